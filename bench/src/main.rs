@@ -1,0 +1,2 @@
+//! Rheo.
+fn main() {}

@@ -1,0 +1,53 @@
+//! Random identifiers. None is ever reused, so a stale one cannot name a new thing.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! random_id {
+    ($(#[$doc:meta])* $vis:vis $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        $vis struct $name(#[serde(with = "postcard::fixint::le")] $vis i64);
+
+        impl $name {
+            pub(crate) fn random() -> Self {
+                Self(random())
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}({:x})", stringify!($name), self.0)
+            }
+        }
+    };
+}
+
+random_id! {
+    /// Tells a stream from an earlier one of the same name.
+    pub StreamId
+}
+random_id! {
+    /// Tells a group from an earlier one of the same name.
+    pub GroupId
+}
+random_id! {
+    /// The compare-and-swap key of a catalogue or a ledger, new at each write.
+    pub Tag
+}
+random_id! {
+    /// Tells apart two deaths of one event in one group.
+    pub DeathId
+}
+random_id! {
+    /// One running consumer. Fencing uses this, never the consumer's name.
+    pub(crate) HolderId
+}
+
+/// 63 bits, so that every database holds it as a positive integer. They come from the generator
+/// behind `uuid`, which the operating system seeds: processes that start together must not agree.
+fn random() -> i64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    ((high ^ low) >> 1).cast_signed()
+}

@@ -1,0 +1,16 @@
+//! The values that everything else is made of.
+
+mod appended;
+mod event;
+pub(crate) mod ids;
+pub mod limits;
+mod position;
+mod record;
+pub(crate) mod time;
+
+pub use appended::Appended;
+pub(crate) use event::Extras;
+pub use event::{Event, Format};
+pub use position::Position;
+pub(crate) use position::{key_hash, partition_of};
+pub use record::Record;

@@ -1,0 +1,73 @@
+//! What is read back.
+
+use std::{fmt, ops::Deref, sync::Arc};
+
+use jiff::Timestamp;
+
+use crate::{Event, Position};
+
+/// A stored [`Event`], to which it derefs, with its place in the log. Cheap to clone.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Record(Arc<Stored>);
+
+#[derive(PartialEq, Eq)]
+struct Stored {
+    event: Event,
+    stream: Arc<str>,
+    position: Position,
+    recorded_at: Timestamp,
+}
+
+impl Record {
+    pub(crate) fn new(
+        event: Event,
+        stream: Arc<str>,
+        position: Position,
+        recorded_at: Timestamp,
+    ) -> Self {
+        Self(Arc::new(Stored { event, stream, position, recorded_at }))
+    }
+
+    /// The event as it was appended.
+    pub fn event(&self) -> &Event {
+        &self.0.event
+    }
+
+    /// The name of the stream that holds it.
+    pub fn stream(&self) -> &str {
+        &self.0.stream
+    }
+
+    /// Its place in the stream.
+    pub fn position(&self) -> Position {
+        self.0.position
+    }
+
+    /// When it entered the log, by the database's clock. Never decreases within a partition.
+    pub fn recorded_at(&self) -> Timestamp {
+        self.0.recorded_at
+    }
+
+    pub(crate) fn sequence(&self) -> u64 {
+        self.0.position.sequence()
+    }
+}
+
+impl Deref for Record {
+    type Target = Event;
+
+    fn deref(&self) -> &Event {
+        self.event()
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("stream", &self.0.stream)
+            .field("position", &self.0.position)
+            .field("recorded_at", &self.0.recorded_at)
+            .field("event", &self.0.event)
+            .finish()
+    }
+}

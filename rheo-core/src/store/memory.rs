@@ -1,0 +1,364 @@
+//! The store that keeps everything in memory.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::{Bound, RangeInclusive},
+    sync::{Arc, Mutex},
+};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{
+    Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Head, LedgerBlob, LedgerRow,
+    Ledgers, Mark, Rows, Select, Signals, Snapshot, Store, StreamId, StreamRef, StreamRow, Swap,
+    Tag, Watch, async_trait,
+};
+use crate::{
+    Appended, Bookmark, Event, Field, Format, Position, Record, Result, model::time, sync::lock,
+};
+
+/// A [`Store`] for tests, with no indexes and no durability. Clones share their contents, so two
+/// logs over clones behave as two processes over one database.
+///
+/// Its clock is Tokio's, so a test with paused time sees leases and retries run out at once.
+#[derive(Clone, Debug)]
+pub struct MemoryStore(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    streams: Mutex<BTreeMap<StreamId, Stream>>,
+    signals: Signals,
+    started: (Instant, i64),
+}
+
+#[derive(Debug)]
+struct Stream {
+    row: StreamRow,
+    floors: Vec<u64>,
+    heads: Vec<Head>,
+    /// Each record with its offset.
+    records: BTreeMap<Position, (Record, u64)>,
+    ids: HashMap<(u32, Box<str>), u64>,
+    ledgers: BTreeMap<(GroupId, u32), Blob>,
+    dead: BTreeMap<GroupId, BTreeMap<DeadKey, DeadRow>>,
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        let started = (Instant::now(), Timestamp::now().as_microsecond());
+        Self(Arc::new(Inner { streams: Mutex::default(), signals: Signals::default(), started }))
+    }
+}
+
+impl MemoryStore {
+    fn now(&self) -> i64 {
+        self.0.started.1 + time::micros(self.0.started.0.elapsed())
+    }
+
+    fn with<T>(&self, stream: &StreamRef, work: impl FnOnce(&mut Stream) -> T) -> Result<T> {
+        lock(&self.0.streams).get_mut(&stream.id).map(work).ok_or_else(|| stream.gone())
+    }
+}
+
+impl Stream {
+    fn set_catalog(&mut self, catalog: &CatalogRow) {
+        self.row.catalog = catalog.blob.clone();
+        self.floors.clone_from(&catalog.floors);
+        for (head, &floor) in self.heads.iter_mut().zip(&catalog.floors) {
+            head.sequence = head.sequence.max(floor);
+        }
+    }
+
+    fn range(
+        &self,
+        partition: u32,
+        sequences: &RangeInclusive<u64>,
+    ) -> impl DoubleEndedIterator<Item = &Record> + use<'_> {
+        let at = |sequence: &u64| Position::new(partition, *sequence);
+        self.records.range(at(sequences.start())..=at(sequences.end())).map(|(_, row)| &row.0)
+    }
+
+    fn append(&mut self, batch: &Batch, now: i64) -> Result<Vec<Appended>> {
+        let key_last = batch.condition().and_then(|condition| {
+            let retained = self.floors[condition.partition as usize] + 1..=u64::MAX;
+            let mut records = self.range(condition.partition, &retained);
+            Some(records.rfind(|record| record.key() == Some(&condition.key))?.sequence())
+        });
+        let stored = |index: usize| {
+            let entry = &batch.entries()[index];
+            let sequence = *self.ids.get(&(entry.partition, entry.event.id.clone()))?;
+            (sequence > self.floors[entry.partition as usize]).then_some(sequence)
+        };
+        let mut heads = self.heads.clone();
+        let plan = batch.plan(now, &mut heads, stored, key_last)?;
+        self.heads = heads;
+        for slot in plan.inserts {
+            let (event, position) = (batch.entries()[slot.entry].event.clone(), slot.position);
+            self.ids.insert((position.partition(), event.id.clone()), position.sequence());
+            let name = self.row.stream.name.clone();
+            let record = Record::new(event, name, position, time::timestamp(slot.recorded_at));
+            self.records.insert(position, (record, slot.offset));
+        }
+        Ok(plan.outcomes)
+    }
+}
+
+/// Lets items through until their payloads reach `max_bytes`.
+fn budget(max_bytes: usize) -> impl FnMut(&Record) -> bool {
+    let mut bytes = 0;
+    move |record| {
+        let within = bytes == 0 || bytes < max_bytes;
+        bytes += record.payload().len();
+        within
+    }
+}
+
+/// Erases `record` if it has `key`, and says whether that changed it.
+fn erase(record: &mut Record, key: &str) -> bool {
+    let changes = record.key() == Some(key) && record.format() != Format::Erased;
+    if changes {
+        let event = Event { format: Format::Erased, payload: Bytes::new(), ..(**record).clone() };
+        *record =
+            Record::new(event, record.stream().into(), record.position(), record.recorded_at());
+    }
+    changes
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
+        let mut streams = lock(&self.0.streams);
+        if let Some(taken) = streams.values().find(|other| other.row.stream.name == stream.name) {
+            return Ok(taken.row.clone());
+        }
+        let created = streams.entry(stream.id).or_insert(Stream {
+            row: StreamRow { stream: stream.clone(), catalog: catalog.blob.clone() },
+            floors: Vec::new(),
+            heads: vec![Head::default(); stream.partitions as usize],
+            records: BTreeMap::new(),
+            ids: HashMap::new(),
+            ledgers: BTreeMap::new(),
+            dead: BTreeMap::new(),
+        });
+        created.set_catalog(catalog);
+        Ok(created.row.clone())
+    }
+
+    async fn load_stream(&self, name: &str) -> Result<Option<StreamRow>> {
+        Ok(self.list_streams().await?.into_iter().find(|row| &*row.stream.name == name))
+    }
+
+    async fn list_streams(&self) -> Result<Vec<StreamRow>> {
+        Ok(lock(&self.0.streams).values().map(|stream| stream.row.clone()).collect())
+    }
+
+    async fn delete_stream(&self, stream: &StreamRef) -> Result<()> {
+        lock(&self.0.streams).remove(&stream.id);
+        Ok(())
+    }
+
+    async fn swap_catalog(
+        &self,
+        stream: &StreamRef,
+        expected: Tag,
+        next: &CatalogRow,
+    ) -> Result<Swap> {
+        self.with(stream, |stream| {
+            if stream.row.catalog.tag != expected {
+                return Swap::Conflict(Some(stream.row.catalog.clone()));
+            }
+            stream.set_catalog(next);
+            Swap::Applied
+        })
+    }
+
+    async fn snapshot(&self, stream: &StreamRef, wanted: Ledgers, _: &[Tag]) -> Result<Snapshot> {
+        self.with(stream, |stream| Snapshot {
+            now: self.now(),
+            catalog: stream.row.catalog.clone(),
+            ledgers: (stream.ledgers.iter())
+                .filter(|((group, _), _)| [Ledgers::All, Ledgers::Group(*group)].contains(&wanted))
+                .map(|(&(group, partition), blob)| LedgerBlob {
+                    group,
+                    partition,
+                    blob: blob.clone(),
+                })
+                .collect(),
+            heads: stream.heads.iter().map(|head| head.sequence).collect(),
+            staged: 0,
+        })
+    }
+
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+        self.with(stream, |stream| stream.append(&batch, self.now()))?
+    }
+
+    async fn scan(
+        &self,
+        stream: &StreamRef,
+        partition: u32,
+        ranges: &[RangeInclusive<u64>],
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
+        self.with(stream, |stream| {
+            let records = ranges.iter().flat_map(|range| stream.range(partition, range));
+            records.cloned().take_while(budget(max_bytes)).collect()
+        })
+    }
+
+    async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
+        let order = |a: Bookmark, b: Bookmark| {
+            let order =
+                if select.by_position { a.position().cmp(&b.position()) } else { a.cmp(&b) };
+            if select.descending { order.reverse() } else { order }
+        };
+        self.with(stream, |stream| {
+            let mut found: Vec<&Record> = (stream.records.values().map(|row| &row.0))
+                .filter(|&record| select.after.is_none_or(|at| order(record.into(), at).is_gt()))
+                .filter(|record| select.tests.iter().all(|test| test.matches(record)))
+                .collect();
+            found.sort_by(|&a, &b| order(a.into(), b.into()));
+            let first = found.iter().take(select.limit).map(|&record| record.clone());
+            let records: Vec<_> = first.take_while(budget(select.max_bytes)).collect();
+            Rows { more: records.len() < found.len(), records }
+        })
+    }
+
+    async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {
+        self.with(stream, |stream| {
+            let rows = positions.iter().filter_map(|position| stream.records.get(position));
+            let marks = rows.map(|(record, offset)| Mark {
+                position: record.position(),
+                id: record.id().to_owned(),
+                time: record.time().as_microsecond(),
+                recorded_at: record.recorded_at().as_microsecond(),
+                offset: *offset,
+                payload_bytes: record.payload().len() as u64,
+            });
+            marks.collect()
+        })
+    }
+
+    async fn delete_events(
+        &self,
+        stream: &StreamRef,
+        through: Position,
+        limit: usize,
+    ) -> Result<u64> {
+        self.with(stream, |stream| {
+            let oldest = stream.range(through.partition(), &(0..=through.sequence()));
+            let oldest: Vec<Record> = oldest.take(limit).cloned().collect();
+            for record in &oldest {
+                stream.records.remove(&record.position());
+                let id = (through.partition(), record.id.clone());
+                if stream.ids.get(&id) == Some(&record.sequence()) {
+                    stream.ids.remove(&id);
+                }
+            }
+            oldest.len() as u64
+        })
+    }
+
+    async fn erase(&self, stream: &StreamRef, key: &str) -> Result<u64> {
+        self.with(stream, |stream| {
+            for dead in stream.dead.values_mut().flat_map(BTreeMap::values_mut) {
+                erase(&mut dead.record, key);
+            }
+            stream.records.values_mut().map(|row| u64::from(erase(&mut row.0, key))).sum()
+        })
+    }
+
+    async fn index_field(&self, stream: &StreamRef, _: &Field) -> Result<()> {
+        self.with(stream, |_| ())
+    }
+
+    async fn swap_ledger(
+        &self,
+        stream: &StreamRef,
+        expected: Option<Tag>,
+        next: &LedgerRow,
+    ) -> Result<Swap> {
+        self.with(stream, |stream| {
+            let current = stream.ledgers.get(&(next.group, next.partition));
+            if current.map(|blob| blob.tag) != expected {
+                return Swap::Conflict(current.cloned());
+            }
+            stream.ledgers.insert((next.group, next.partition), next.blob.clone());
+            Swap::Applied
+        })
+    }
+
+    async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {
+        self.with(stream, |stream| {
+            stream.ledgers.retain(|(owner, _), _| *owner != group);
+            stream.dead.remove(&group);
+        })
+    }
+
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+        self.with(stream, |stream| {
+            let stored = stream.dead.entry(group).or_default();
+            for row in dead {
+                stored.entry(row.key()).or_insert_with(|| row.clone());
+            }
+        })
+    }
+
+    async fn list_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        after: Option<DeadKey>,
+        limit: usize,
+        max_bytes: usize,
+    ) -> Result<Vec<DeadRow>> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let mut within = budget(max_bytes);
+        self.with(stream, |stream| {
+            let rows = stream.dead.get(&group).into_iter().flat_map(|dead| dead.range(range));
+            let rows = rows.map(|(_, row)| row.clone()).take(limit);
+            rows.take_while(|row| within(&row.record)).collect()
+        })
+    }
+
+    async fn remove_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        keys: &[DeadKey],
+    ) -> Result<()> {
+        self.with(stream, |stream| {
+            let stored = stream.dead.entry(group).or_default();
+            for key in keys {
+                stored.remove(key);
+            }
+        })
+    }
+
+    async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>> {
+        self.with(stream, |stream| {
+            let mut counts = BTreeMap::new();
+            for (&group, dead) in &stream.dead {
+                for key in dead.keys() {
+                    *counts.entry((group, key.position.partition())).or_default() += 1;
+                }
+            }
+            let count = |((group, partition), count)| DeadCount { group, partition, count };
+            counts.into_iter().map(count).collect()
+        })
+    }
+
+    fn signal(&self, stream: &StreamRef) {
+        self.0.signals.wake(stream.id);
+    }
+
+    fn watch(&self, stream: &StreamRef) -> Watch {
+        self.0.signals.watch(stream.id)
+    }
+
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}

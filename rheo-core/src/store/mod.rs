@@ -1,0 +1,181 @@
+//! The seam for backend authors. Applications do not need it.
+//!
+//! A backend is storage only: it implements [`Store`] and hands it to [`Log::new`](crate::Log::new).
+//! Leases, retries, ordering and query semantics are core's, and reach the backend as opaque
+//! values to compare and swap.
+
+mod batch;
+mod memory;
+mod row;
+mod select;
+mod signals;
+mod state;
+
+use std::{fmt::Debug, ops::RangeInclusive, sync::Arc};
+
+pub use async_trait::async_trait;
+pub use batch::{Batch, Condition, Entry, Head, Pin, Plan, Slot};
+pub use memory::MemoryStore;
+pub use row::{DeadCount, DeadKey, DeadRow, Mark, Row, headers_json};
+pub use select::{Rows, Select, narrowing};
+pub use signals::{Signals, Watch};
+pub use state::{
+    Blob, CatalogRow, GroupRow, LedgerBlob, LedgerRow, Ledgers, Snapshot, StreamRef, StreamRow,
+    Swap,
+};
+
+use crate::{Appended, Field, Position, Record, Result};
+pub use crate::{
+    model::ids::{DeathId, GroupId, StreamId, Tag},
+    query::{Narrowing, Test, Wildcard},
+};
+
+/// Storage for streams: their events, catalogue, ledgers and dead letters.
+///
+/// # What every call must do
+///
+/// - **Be durable.** `Ok` from a write means committed at the database's strongest ordinary
+///   setting, and a read never shows what could still be rolled back. A read sees every write that
+///   had returned before it began.
+/// - **End.** The store owns its timeouts: core awaits each call to its end, in a task of its own,
+///   and never drops one halfway while the runtime lives.
+/// - **Say what is known.** A write that may have happened, or may yet, fails with
+///   [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown). Any other error means that it did not
+///   happen. Core retries that kind and [`Unavailable`](crate::ErrorKind::Unavailable), with
+///   backoff, so a store need not.
+/// - **Hold no lock across a round trip**, so that a frozen client blocks nobody.
+/// - **Tell streams by id.** Once a stream is deleted, `append`, `snapshot` and `swap_catalog` fail
+///   with [`StreamRef::gone`], even if its name is in use again. Other calls may do the same or
+///   find nothing.
+///
+/// Text that core passes has no NUL, but for the inside of payloads, and every number fits an
+/// `i64`. Times are microseconds since 1970.
+///
+/// # Floors
+///
+/// A partition's floor is the last sequence that has been trimmed. It lives in the catalogue, and
+/// the rows go later. Reads may return rows at or below it, and core hides them. An append must
+/// honour it: the head is never below the floor, and a row at or below it is neither a duplicate
+/// nor a key's last event.
+///
+/// # Staged events
+///
+/// A store with an outbox moves committed staged events into the log, in staging order, at the
+/// start of `append` and `snapshot`. One with no right to write skips the move.
+#[async_trait]
+pub trait Store: Debug + Send + Sync + 'static {
+    /// Creates the stream unless its name is taken. Either way, returns the stream of that name.
+    async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow>;
+
+    /// The stream called `name`.
+    async fn load_stream(&self, name: &str) -> Result<Option<StreamRow>>;
+
+    /// Every stream, in any order.
+    async fn list_streams(&self) -> Result<Vec<StreamRow>>;
+
+    /// Removes the stream and all that it holds. The name goes first, in one step, so that nobody
+    /// sees half a stream. Deleting one that is gone finishes what an earlier try left.
+    async fn delete_stream(&self, stream: &StreamRef) -> Result<()>;
+
+    /// Replaces the catalogue if its tag is `expected`.
+    async fn swap_catalog(
+        &self,
+        stream: &StreamRef,
+        expected: Tag,
+        next: &CatalogRow,
+    ) -> Result<Swap>;
+
+    /// Reads the clock, the catalogue, the chosen ledgers and the heads: at one instant, or else
+    /// in that order. An idle consumer makes this call once a second and no other.
+    ///
+    /// A value whose tag is in `known` may come back with its bytes left out.
+    async fn snapshot(
+        &self,
+        stream: &StreamRef,
+        ledgers: Ledgers,
+        known: &[Tag],
+    ) -> Result<Snapshot>;
+
+    /// Numbers and stores the batch as [`Batch::plan`] lays down, while holding the heads, so that
+    /// sequences have no gaps and become visible in order. Answers for each entry in turn.
+    ///
+    /// A batch that is not [atomic](Batch::is_atomic) may be left as a prefix of each partition's
+    /// entries. The error is then `OutcomeUnknown`.
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>>;
+
+    /// The records of one partition in `ranges`, which ascend and do not overlap. The answer
+    /// ascends too. It may stop short, and should once its payloads reach `max_bytes`, but it has
+    /// the first row if there is one, and skips none.
+    async fn scan(
+        &self,
+        stream: &StreamRef,
+        partition: u32,
+        ranges: &[RangeInclusive<u64>],
+        max_bytes: usize,
+    ) -> Result<Vec<Record>>;
+
+    /// The next rows that may match `select`, in its order.
+    async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows>;
+
+    /// A mark for each of `positions` that has a row, in any order, without reading payloads.
+    async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>>;
+
+    /// Deletes up to `limit` of a partition's oldest rows, none past `through`, which is at or
+    /// below the floor. Returns how many went; fewer than `limit` means that it is done.
+    async fn delete_events(
+        &self,
+        stream: &StreamRef,
+        through: Position,
+        limit: usize,
+    ) -> Result<u64>;
+
+    /// Empties the payloads of `key` and marks them [`Erased`](crate::Format::Erased): in staged
+    /// events, then in the log, then in dead letters. Returns how many events of the log changed.
+    async fn erase(&self, stream: &StreamRef, key: &str) -> Result<u64>;
+
+    /// Gives a payload field an index for `query` to use, unless it has one.
+    async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()>;
+
+    /// Replaces a ledger if its tag is `expected`, or creates it if `expected` is `None` and there
+    /// is none.
+    async fn swap_ledger(
+        &self,
+        stream: &StreamRef,
+        expected: Option<Tag>,
+        next: &LedgerRow,
+    ) -> Result<Swap>;
+
+    /// Removes a deleted group's ledgers and dead letters.
+    async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()>;
+
+    /// Stores dead letters, leaving alone any whose [`DeadKey`] the group already has.
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()>;
+
+    /// Up to `limit` of a group's dead letters that sort after `after`, in key order. It may stop
+    /// short, as `scan` does; only an empty answer means that there are no more.
+    async fn list_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        after: Option<DeadKey>,
+        limit: usize,
+        max_bytes: usize,
+    ) -> Result<Vec<DeadRow>>;
+
+    /// Removes these dead letters, where they exist.
+    async fn remove_dead(&self, stream: &StreamRef, group: GroupId, keys: &[DeadKey])
+    -> Result<()>;
+
+    /// How many dead letters each group has in each partition, leaving out zeros.
+    async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>>;
+
+    /// Hints to the stream's watchers, in this process and in others, that there is something new
+    /// to read. Core calls it after a write. It must not block, and hints may be merged or lost.
+    fn signal(&self, stream: &StreamRef);
+
+    /// Subscribes to those hints. Polling backs them.
+    fn watch(&self, stream: &StreamRef) -> Watch;
+
+    /// Sends any hint still waiting, and releases what the store itself opened.
+    async fn close(&self) -> Result<()>;
+}
