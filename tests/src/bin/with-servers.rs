@@ -1,0 +1,54 @@
+//! Runs a command with the shared servers up and their URLs in its environment. `tests/run` is
+//! the way to call it.
+
+#![allow(clippy::print_stderr, reason = "this is a program, and those are its messages")]
+
+use std::{env, process::ExitCode};
+
+use futures::future::OptionFuture;
+use rheo_tests::servers::{
+    Mongo, Postgres, mongo_bin, postgres_bin,
+    shared::{MONGO_STANDALONE_URL, MONGO_URL, POSTGRES_URL, given},
+};
+use tokio::process::Command;
+
+const USAGE: &str = "usage: with-servers [postgres] [mongo] -- COMMAND [ARGUMENT...]
+       with-servers --installed postgres|mongo";
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let outcome = match arguments[..] {
+        ["--installed", "postgres"] => postgres_bin().map(|_| ExitCode::SUCCESS),
+        ["--installed", "mongo"] => mongo_bin().map(|_| ExitCode::SUCCESS),
+        _ => match arguments.iter().position(|&word| word == "--") {
+            Some(split) => run(&arguments[..split], &arguments[split + 1..]).await,
+            None => Err(USAGE.to_owned()),
+        },
+    };
+    outcome.unwrap_or_else(|why| {
+        eprintln!("{why}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {
+    let (program, arguments) = command.split_first().ok_or(USAGE)?;
+    let needs = |server, variable| servers.contains(&server) && given(variable).is_none();
+    let (postgres, set, standalone) = tokio::join!(
+        OptionFuture::from(needs("postgres", POSTGRES_URL).then(Postgres::start)),
+        OptionFuture::from(needs("mongo", MONGO_URL).then(|| Mongo::replica_set(1))),
+        OptionFuture::from(needs("mongo", MONGO_STANDALONE_URL).then(Mongo::standalone)),
+    );
+    let status = Command::new(program)
+        .args(arguments)
+        .envs(postgres.as_ref().map(|server| (POSTGRES_URL, server.url())))
+        .envs(set.as_ref().map(|server| (MONGO_URL, server.url("rheo"))))
+        .envs(standalone.as_ref().map(|server| (MONGO_STANDALONE_URL, server.url("rheo"))))
+        .status()
+        .await
+        .map_err(|error| format!("cannot run {program}: {error}"))?;
+    let code = status.code().and_then(|code| u8::try_from(code).ok());
+    Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
+}

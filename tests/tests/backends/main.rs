@@ -1,0 +1,5 @@
+//! What only one backend does, and the harness itself. One binary, since each costs a link.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
+
+mod harness;
