@@ -1,0 +1,112 @@
+//! Dead letters.
+
+use rheo_core::{
+    Position,
+    store::{DeadCount, DeadKey, DeadRow, DeathId, GroupId, StreamRef},
+};
+use rusqlite::Connection;
+
+use crate::{
+    error::Outcome,
+    place::Places,
+    row::{self, COLUMNS, columns, signed, unsigned},
+};
+
+pub(crate) fn put(
+    connection: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    dead: &[DeadRow],
+) -> Outcome<()> {
+    let places = Places::of(connection, stream)?;
+    let mut insert = connection.prepare_cached(concat!(
+        "INSERT INTO rheo_dead (",
+        columns!(),
+        ", stream, group_id, partition, sequence, death, attempts, died_at, reason)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    ))?;
+    let reason = insert.parameter_count();
+    for letter in dead {
+        row::bind(&mut insert, &letter.record, letter.record.recorded_at().as_microsecond())?;
+        let key = values(places, group, letter.key());
+        let numbers = key.into_iter().chain([letter.attempts.into(), letter.died_at]);
+        for (parameter, number) in (COLUMNS + 1..).zip(numbers) {
+            insert.raw_bind_parameter(parameter, number)?;
+        }
+        insert.raw_bind_parameter(reason, &letter.reason)?;
+        insert.raw_execute()?;
+    }
+    Ok(())
+}
+
+pub(crate) fn list(
+    connection: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    after: Option<DeadKey>,
+    limit: usize,
+    max_bytes: usize,
+) -> Outcome<Vec<DeadRow>> {
+    let places = Places::of(connection, stream)?;
+    let mut select = connection.prepare_cached(concat!(
+        "SELECT ",
+        columns!(),
+        ", partition, sequence, death, attempts, reason, died_at FROM rheo_dead
+         WHERE stream = ? AND group_id = ? AND (partition, sequence, death) > (?, ?, ?)
+         ORDER BY partition, sequence, death"
+    ))?;
+    let start = [places.stream, group.0, -1, 0, 0];
+    let mut rows = select.query(after.map_or(start, |key| values(places, group, key)))?;
+    let (mut dead, mut bytes) = (Vec::new(), 0);
+    while dead.len() < limit
+        && (dead.is_empty() || bytes < max_bytes)
+        && let Some(row) = rows.next()?
+    {
+        let position = Position::new(row.get(COLUMNS)?, unsigned(row, COLUMNS + 1)?);
+        let record = row::read(row, stream, position)?;
+        bytes += record.payload().len();
+        dead.push(DeadRow {
+            record,
+            death: DeathId(row.get(COLUMNS + 2)?),
+            attempts: row.get(COLUMNS + 3)?,
+            reason: row.get(COLUMNS + 4)?,
+            died_at: row.get(COLUMNS + 5)?,
+        });
+    }
+    Ok(dead)
+}
+
+pub(crate) fn remove(
+    connection: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    keys: &[DeadKey],
+) -> Outcome<()> {
+    let places = Places::of(connection, stream)?;
+    let mut delete = connection.prepare_cached(
+        "DELETE FROM rheo_dead
+         WHERE (stream, group_id, partition, sequence, death) = (?, ?, ?, ?, ?)",
+    )?;
+    for &key in keys {
+        delete.execute(values(places, group, key))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn count(connection: &Connection, stream: &StreamRef) -> Outcome<Vec<DeadCount>> {
+    let places = Places::of(connection, stream)?;
+    let mut select = connection.prepare_cached(
+        "SELECT group_id, partition, count(*) FROM rheo_dead
+         WHERE stream = ? GROUP BY group_id, partition",
+    )?;
+    let counts = select.query_map([places.stream], |row| {
+        let (group, partition) = (GroupId(row.get(0)?), row.get(1)?);
+        Ok(DeadCount { group, partition, count: unsigned(row, 2)? })
+    })?;
+    Ok(counts.collect::<Result<_, _>>()?)
+}
+
+/// The columns of the table's primary key.
+fn values(places: Places, group: GroupId, DeadKey { position, death }: DeadKey) -> [i64; 5] {
+    [places.stream, group.0, position.partition().into(), signed(position.sequence()), death.0]
+}

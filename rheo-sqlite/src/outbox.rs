@@ -1,0 +1,99 @@
+//! Appending inside the application's own transaction.
+
+use std::path::Path;
+
+use rheo_core::{
+    Appended, Error, ErrorKind, Event, Result,
+    store::{Batch, StreamRef},
+};
+use rusqlite::{Connection, Transaction};
+
+use crate::{
+    SqliteLog, append, catalog,
+    connection::run,
+    error::{Outcome, about},
+};
+
+impl SqliteLog {
+    /// Appends `events` inside your own transaction on the same file, so that they commit or roll
+    /// back with your rows. Consumers in every process are woken once you commit.
+    ///
+    /// This blocks, as all of rusqlite does. It takes SQLite's one write lock, waiting as your
+    /// connection's busy timeout says, and every other write waits until your transaction ends: keep
+    /// it short, and await nothing of Rheo's inside it. If it reads before it writes, begin it as
+    /// [`Immediate`](rusqlite::TransactionBehavior::Immediate). The commit is as durable as your
+    /// connection's `synchronous` setting, which is `FULL` unless you lowered it.
+    ///
+    /// The answer has the position of each event, which holds if you commit. Events that share a
+    /// partition and an id are stored, and answered, once.
+    ///
+    /// ```
+    /// # use rheo_sqlite::{BoxError, prelude::*, rusqlite::Connection};
+    /// fn place_order(log: &SqliteLog, shop: &mut Connection, id: i64) -> Result<(), BoxError> {
+    ///     let transaction = shop.transaction()?;
+    ///     transaction.execute("INSERT INTO orders (id) VALUES (?)", [id])?;
+    ///     log.append_in(&transaction, "orders", [Event::json("placed", &id)?])?;
+    ///     Ok(transaction.commit()?)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If the stream does not exist, an event is past a [limit](rheo_core::limits), or the
+    /// transaction is on another file or cannot write. No event is then stored, and your transaction
+    /// is as it was. The exception is a full or failing disk, on which SQLite may roll back all of
+    /// it; the message then says so.
+    pub fn append_in(
+        &self,
+        transaction: &Transaction<'_>,
+        stream: &str,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Result<Vec<Appended>> {
+        self.check_transaction(transaction)?;
+        let appended = all_or_nothing(transaction, || {
+            // A write comes first. SQLite waits for the lock only if nothing has been read yet.
+            run(transaction, "UPDATE rheo_format SET version = version WHERE false")?;
+            let found = catalog::load(transaction, stream)?;
+            let stream = found.ok_or_else(|| StreamRef::missing(stream))?.stream;
+            append::append(transaction, &stream, &Batch::new(&stream, events)?)
+        });
+        self.store.notifier.expect_news();
+        appended.map_err(|fault| match fault.explain(self.path()) {
+            error if transaction.is_autocommit() => {
+                let message = format!("SQLite rolled back the whole transaction: {error}");
+                Error::new(error.kind(), message).with_source(error)
+            }
+            error => error,
+        })
+    }
+
+    fn check_transaction(&self, transaction: &Transaction<'_>) -> Result<()> {
+        let same = |theirs: &Path| {
+            theirs == self.path() || theirs.canonicalize().is_ok_and(|path| path == self.path())
+        };
+        // rusqlite gives no path that is not UTF-8.
+        let text = match transaction.path().map(Path::new) {
+            Some(theirs) if !same(theirs) => format!(
+                "is not the one that the transaction is on, {theirs:?}; open both on one file"
+            ),
+            // The events would commit at once, without the rows that they belong with.
+            _ if transaction.is_autocommit() => {
+                "has already ended this transaction, after an earlier error; begin another".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(about(self.path(), ErrorKind::Invalid, &text))
+    }
+}
+
+/// Runs `work` under a savepoint, so that a failure halfway leaves nothing for the caller to commit.
+fn all_or_nothing<T>(connection: &Connection, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    run(connection, "SAVEPOINT rheo_append")?;
+    let outcome = work();
+    if !connection.is_autocommit() {
+        if outcome.is_err() {
+            run(connection, "ROLLBACK TO rheo_append")?;
+        }
+        run(connection, "RELEASE rheo_append")?;
+    }
+    outcome
+}

@@ -1,0 +1,251 @@
+//! The one thread that writes. Jobs that are waiting together share a commit, and so a sync.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use rheo_core::{ErrorKind, Result};
+use rusqlite::Connection;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    connection::{self, File, LOCK_POLL, roll_back, run},
+    error::{self, Fault, Outcome},
+    schema,
+};
+
+/// Appends dirty the key index all over, and a page that does not fit here is written twice. This
+/// is a quarter of the 64 MiB that the `rheo` command may use in all.
+const CACHE_KIB: u32 = 16 << 10;
+
+/// Pages in the WAL that set off a checkpoint: 32 MiB at the default page size. A page that many
+/// commits changed is copied once, so this is eight times SQLite's default.
+const CHECKPOINT_PAGES: u32 = 8192;
+
+/// A WAL this large has had no moment without a reader in which to start again from its beginning.
+const WAL_BYTES: u64 = 96 << 20;
+
+/// How long to wait for those readers. Rheo's own take milliseconds.
+const READERS_WAIT: Duration = Duration::from_millis(500);
+
+/// How long the write lock is kept, in one transaction or in several with no gap, before other
+/// processes get a chance at it. SQLite keeps no queue of those who wait.
+const TURN: Duration = Duration::from_millis(40);
+
+/// The gap after a turn: long enough that everyone who waits tries once.
+const REST: Duration = LOCK_POLL.saturating_mul(2);
+
+/// The way to the writing thread. Dropping it ends the thread, once the queued jobs are done.
+#[derive(Debug)]
+pub(crate) struct Writer {
+    /// Unbounded, since each sender waits for its answer, and core bounds the senders.
+    queue: mpsc::UnboundedSender<Message>,
+}
+
+enum Message {
+    Job(Box<dyn Job>, Instant),
+    Close,
+}
+
+trait Job: Send {
+    /// Does the work and keeps its answer. It is called again if the transaction is rolled back.
+    fn run(&mut self, connection: &Connection) -> Outcome<()>;
+
+    /// Gives that answer, now that it is durable, or else the error.
+    fn finish(self: Box<Self>, result: Result<()>);
+}
+
+struct Call<T, F> {
+    work: F,
+    answer: Option<T>,
+    reply: oneshot::Sender<Result<T>>,
+}
+
+impl<T: Send, F: Fn(&Connection) -> Outcome<T> + Send> Job for Call<T, F> {
+    fn run(&mut self, connection: &Connection) -> Outcome<()> {
+        self.answer = Some((self.work)(connection)?);
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, result: Result<()>) {
+        let Self { answer, reply, .. } = *self;
+        if let Some(answer) = result.map(|()| answer).transpose() {
+            // The caller may have gone, which changes nothing about the write.
+            let _ = reply.send(answer);
+        }
+    }
+}
+
+impl Writer {
+    /// Connects, sets the database up and starts the thread. It blocks.
+    pub(crate) fn start(file: Arc<File>, create: bool) -> Result<Self> {
+        let connect = || -> Outcome<Connection> {
+            let connection = file.wait_for(Instant::now(), || file.connect(CACHE_KIB))?;
+            // From here on `File::wait_for` does the waiting.
+            connection.busy_timeout(Duration::ZERO)?;
+            schema::prepare(&connection, &file, create)?;
+            connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
+            connection.pragma_update(None, "journal_size_limit", WAL_BYTES.cast_signed())?;
+            Ok(connection)
+        };
+        let connection = connect().map_err(|fault| fault.explain(&file.path))?;
+        let (queue, inbox) = mpsc::unbounded_channel();
+        let now = Instant::now();
+        let thread = Thread {
+            connection,
+            inbox,
+            file,
+            closing: false,
+            turn_began: now,
+            last_held: now,
+            wal_limit: WAL_BYTES,
+        };
+        connection::spawn("rheo-writer", move || thread.serve())?;
+        Ok(Self { queue })
+    }
+
+    /// Queues `work` at once, to run in a write transaction. The future gives its answer after the
+    /// commit, and dropping it does not stop the work.
+    ///
+    /// `work` may run more than once, of which at most one run is committed.
+    pub(crate) fn write<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: Fn(&Connection) -> Outcome<T> + Send + 'static,
+    {
+        let (reply, answer) = oneshot::channel();
+        // If the thread has ended, the job is dropped, and with it `reply`.
+        let job = Box::new(Call { work, answer: None, reply });
+        let _ = self.queue.send(Message::Job(job, Instant::now()));
+        async { answer.await.unwrap_or_else(|_| Err(error::closed())) }
+    }
+
+    /// Finishes the jobs queued so far and closes the connection.
+    pub(crate) async fn close(&self) {
+        let _ = self.queue.send(Message::Close);
+        self.queue.closed().await;
+    }
+}
+
+struct Thread {
+    // Dropped before `inbox`, whose end tells `Writer::close` that the file is closed.
+    connection: Connection,
+    inbox: mpsc::UnboundedReceiver<Message>,
+    file: Arc<File>,
+    closing: bool,
+    turn_began: Instant,
+    last_held: Instant,
+    wal_limit: u64,
+}
+
+/// A job that has run in the open transaction, and whether it was refused.
+type Ran = (Box<dyn Job>, Result<()>);
+
+impl Thread {
+    fn serve(mut self) {
+        while !self.closing
+            && let Some(Message::Job(job, queued)) = self.inbox.blocking_recv()
+        {
+            self.take_turns();
+            self.transact(job, queued, true);
+            self.limit_wal();
+        }
+    }
+
+    fn take_turns(&mut self) {
+        let rest = REST.saturating_sub(self.last_held.elapsed());
+        if rest.is_zero() || self.turn_began.elapsed() >= TURN {
+            thread::sleep(rest);
+            self.turn_began = Instant::now();
+        }
+    }
+
+    /// Runs `first` and, if `shared`, whatever else is waiting, in one transaction.
+    ///
+    /// There are no savepoints, which would copy every page that a job changes. A refusal comes
+    /// before the job's first write, so its neighbours go on. After any other failure all is rolled
+    /// back, and each job runs alone, to get an outcome of its own.
+    fn transact(&mut self, first: Box<dyn Job>, queued: Instant, shared: bool) {
+        if let Err(fault) = self.begin(queued) {
+            return first.finish(Err(fault.explain(&self.file.path)));
+        }
+        let mut group = Vec::new();
+        let result = self.fill(first, shared, &mut group).and_then(|()| {
+            run(&self.connection, "COMMIT")
+                .map_err(|error| error::failed_commit(error, &self.file.path))
+        });
+        roll_back(&self.connection);
+        self.last_held = Instant::now();
+        let alone = group.len() == 1;
+        for (job, refusal) in group {
+            match &result {
+                Ok(()) => job.finish(refusal),
+                Err(error) if alone || error.kind() == ErrorKind::OutcomeUnknown => {
+                    job.finish(Err(error.clone()));
+                }
+                Err(_) => self.transact(job, queued, false),
+            }
+        }
+    }
+
+    fn begin(&self, queued: Instant) -> Outcome<()> {
+        // Time spent behind this process's own writes is not time spent waiting for the lock.
+        let since = queued.max(self.last_held);
+        self.file.wait_for(since, || {
+            self.file.check_present()?;
+            Ok(run(&self.connection, "BEGIN IMMEDIATE")?)
+        })
+    }
+
+    /// Runs jobs into `group` until none is waiting or the turn is over. Fails if the transaction
+    /// must not be committed.
+    fn fill(&mut self, first: Box<dyn Job>, shared: bool, group: &mut Vec<Ran>) -> Result<()> {
+        let (began, mut job) = (Instant::now(), first);
+        loop {
+            let changes = self.connection.total_changes();
+            match job.run(&self.connection) {
+                Ok(()) => group.push((job, Ok(()))),
+                Err(Fault::Refused(error)) if self.connection.total_changes() == changes => {
+                    group.push((job, Err(error)));
+                }
+                Err(fault) => {
+                    let error = fault.explain(&self.file.path);
+                    group.push((job, Err(error.clone())));
+                    return Err(error);
+                }
+            }
+            if !shared || began.elapsed() >= TURN {
+                return Ok(());
+            }
+            match self.inbox.try_recv() {
+                Ok(Message::Job(next, _)) => job = next,
+                Ok(Message::Close) => {
+                    self.closing = true;
+                    return Ok(());
+                }
+                Err(_) => return Ok(()),
+            }
+        }
+    }
+
+    /// Empties the WAL if overlapping reads have kept the ordinary checkpoints from doing so.
+    fn limit_wal(&mut self) {
+        let bytes = self.file.wal_bytes();
+        if bytes <= WAL_BYTES {
+            self.wal_limit = WAL_BYTES;
+        } else if bytes > self.wal_limit {
+            let emptied = self.connection.busy_timeout(READERS_WAIT).and_then(|()| {
+                let sql = "PRAGMA wal_checkpoint(TRUNCATE)";
+                self.connection.query_row(sql, [], |row| row.get(0).map(|busy: bool| !busy))
+            });
+            if self.connection.busy_timeout(Duration::ZERO).and(emptied) != Ok(true) {
+                let path = self.file.path.display();
+                tracing::warn!(%path, bytes, "the WAL is growing; end any long read transaction");
+                // Waiting again at each commit would not end that read, only slow the writes.
+                self.wal_limit = bytes + WAL_BYTES / 2;
+            }
+        }
+    }
+}
