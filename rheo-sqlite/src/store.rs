@@ -116,8 +116,8 @@ impl Store for SqliteStore {
     }
 
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
-        let (stream, select) = (stream.clone(), select.clone());
-        self.readers.search(move |db| query::query(db, &stream, &select)).await
+        let (stream, question) = (stream.clone(), select.into());
+        self.readers.search(move |db| query::query(db, &stream, &question)).await
     }
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {
