@@ -1,1 +1,65 @@
-//! Rheo.
+//! Rheo's event log and consumer groups, stored in MongoDB.
+//!
+//! It runs on a standalone server, a replica set or a sharded cluster. Every write is journaled on
+//! a majority, and every read comes from the primary and shows only such writes, whatever the URL
+//! or the caller's client says.
+//!
+//! ```no_run
+//! # async fn run() -> rheo_mongo::Result<()> {
+//! let log = rheo_mongo::connect("mongodb://localhost/shop").await?;
+//! # Ok(()) }
+//! ```
+//!
+//! # On a standalone server
+//!
+//! It has no transactions and no change streams, and so promises less:
+//!
+//! - A batch is stored as an ordered prefix of each partition's events, not all or nothing.
+//! - [`MongoLog::append_in`] is refused.
+//! - Consumers in other processes learn of new events by polling.
+//! - A query can show an event just before it reaches the journal.
+//!
+//! A replica set of one member has none of these limits.
+
+mod append;
+mod catalog;
+mod connection;
+mod dead;
+mod document;
+mod error;
+mod handle;
+mod ledger;
+mod mirror;
+#[path = "store.rs"]
+mod mongo_store;
+mod notify;
+mod options;
+mod outbox;
+mod query;
+mod read;
+mod retention;
+mod schema;
+mod snapshot;
+mod transaction;
+
+pub use handle::MongoLog;
+pub use mongodb;
+pub use options::Options;
+pub use rheo_core::*;
+
+/// What most programs need, in one import.
+pub mod prelude {
+    pub use rheo_core::prelude::*;
+
+    pub use crate::MongoLog;
+}
+
+/// Connects with the default [`Options`], and sets up Rheo's collections if they are not there.
+///
+/// The database is the one in the URL's path, or `rheo` if it names none.
+///
+/// # Errors
+/// As for [`Options::connect`].
+pub async fn connect(url: &str) -> Result<MongoLog> {
+    Options::new().connect(url).await
+}

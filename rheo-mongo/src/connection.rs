@@ -1,0 +1,381 @@
+//! Sends commands, each with Rheo's own concerns and a time limit.
+//!
+//! Commands are sent raw. The driver's helpers would take their concerns from the caller's client,
+//! and report a duplicate key in place of the write-concern error beside it.
+
+use std::{
+    fmt,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use mongodb::{
+    Database,
+    bson::{RawDocument, RawDocumentBuf, Timestamp, rawdoc},
+    error::{ErrorKind as DriverKind, Result as DriverResult},
+    options::CursorType,
+    raw_batch_cursor::{RawBatch, RawBatchCursor},
+};
+use rheo_core::{Error, ErrorKind, Result};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::{
+    document::{self, decode},
+    error::{self, DUPLICATE_KEY, Effect},
+    schema::Names,
+    transaction::Abandoned,
+};
+
+/// MongoDB 5.0, the first to read from a snapshot outside a transaction.
+const OLDEST_WIRE_VERSION: i32 = 13;
+
+/// Bytes of documents in one command, unless one alone is larger. A command holds 16 MiB.
+const COMMAND_BYTES: usize = 8 << 20;
+/// Documents in one command. The server takes 100,000, but these must go within one timeout.
+const COMMAND_DOCUMENTS: usize = 10_000;
+
+/// What the servers behind a URL are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Deployment {
+    Standalone,
+    ReplicaSet,
+    Sharded,
+}
+
+/// Who made the client, and so must shut it down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Rheo,
+    Caller,
+}
+
+/// One log's way to its database.
+pub(crate) struct Connection {
+    database: Database,
+    owner: Owner,
+    pub(crate) names: Names,
+    pub(crate) deployment: Deployment,
+    pub(crate) timeout: Duration,
+    pub(crate) abandoned: Abandoned,
+    /// The latest cluster time at which anything was read or written, which later reads wait for.
+    /// A new primary's majority view starts out behind the old one's, and a log that seemed to go
+    /// backwards would stop its consumers.
+    seen: AtomicU64,
+}
+
+/// The server's answer to a write.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Written {
+    /// Documents inserted, matched or deleted.
+    pub(crate) n: u64,
+    write_errors: Vec<Refusal>,
+    write_concern_error: Option<Refusal>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Refusal {
+    code: i32,
+    errmsg: String,
+}
+
+/// The documents of one reply.
+#[derive(Debug)]
+pub(crate) struct Page {
+    batch: RawBatch,
+    /// Whether the reply was full, so that more may follow.
+    pub(crate) cut: bool,
+}
+
+impl Connection {
+    /// Finds out what `database` is served by.
+    pub(crate) async fn open(
+        database: Database,
+        owner: Owner,
+        names: Names,
+        timeout: Duration,
+    ) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Hello {
+            msg: Option<String>,
+            set_name: Option<String>,
+            max_wire_version: i32,
+        }
+
+        let (deployment, abandoned, seen) =
+            (Deployment::Standalone, Abandoned::default(), 0.into());
+        let mut db = Self { database, owner, names, deployment, timeout, abandoned, seen };
+        let reply = db.send(rawdoc! { "hello": 1 }).await;
+        let hello: Hello = decode(&reply.map_err(|e| error::from_driver(e, Effect::None))?)?;
+        if hello.max_wire_version < OLDEST_WIRE_VERSION {
+            let message = "this MongoDB server is too old; Rheo needs version 5.0 or later";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        db.deployment = match (hello.msg.as_deref(), hello.set_name) {
+            (Some("isdbgrid"), _) => Deployment::Sharded,
+            (_, Some(_)) => Deployment::ReplicaSet,
+            _ => Deployment::Standalone,
+        };
+        Ok(db)
+    }
+
+    pub(crate) fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// Whether there are transactions and change streams.
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.deployment != Deployment::Standalone
+    }
+
+    /// Gives a call of the driver's the time limit that it lacks.
+    ///
+    /// The call is dropped, not left to run in a task: only then does the pool close a silent
+    /// connection and free its slot. The server has a little longer to report its own timeout,
+    /// which keeps the connection.
+    pub(crate) async fn in_time<T>(
+        &self,
+        call: impl IntoFuture<Output = DriverResult<T>>,
+    ) -> DriverResult<T> {
+        let limit = self.timeout + self.timeout / 4;
+        tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(error::silence(limit)))
+    }
+
+    /// Sends `command` as it is.
+    pub(crate) async fn send(&self, command: RawDocumentBuf) -> DriverResult<RawDocumentBuf> {
+        self.in_time(self.database.run_raw_command(command).as_raw()).await
+    }
+
+    /// Runs a write and waits until a majority has journaled it. It may stop at a duplicate key,
+    /// and then the document that has the key is as durable, and later reads see it.
+    pub(crate) async fn write(&self, command: RawDocumentBuf) -> Result<Written> {
+        self.write_unless(command, None).await
+    }
+
+    /// Like [`write`](Self::write), where a refusal with the code `done` means that there is
+    /// nothing to do.
+    pub(crate) async fn write_unless(
+        &self,
+        mut command: RawDocumentBuf,
+        done: Option<i32>,
+    ) -> Result<Written> {
+        command.append("maxTimeMS", self.timeout_ms());
+        command.append("writeConcern", durable());
+        match self.send(command).await {
+            Ok(reply) => self.confirm(&reply),
+            Err(e) if done.is_some_and(|code| error::has_code(&e, code)) => Ok(Written::default()),
+            Err(e) => Err(error::from_driver(e, Effect::Write)),
+        }
+    }
+
+    /// Reads the reply to a write that asked to be [`durable`].
+    pub(crate) fn confirm(&self, reply: &RawDocument) -> Result<Written> {
+        let written: Written = decode(reply).map_err(|e| error::unconfirmed(&e.to_string()))?;
+        if let Some(refusal) = &written.write_concern_error {
+            return Err(error::unconfirmed(&refusal.errmsg));
+        }
+        written.check(&[DUPLICATE_KEY], Effect::Write)?;
+        self.observe(reply.get_timestamp("operationTime").ok());
+        Ok(written)
+    }
+
+    /// Runs one update statement.
+    pub(crate) async fn update(&self, collection: &str, update: RawDocumentBuf) -> Result<Written> {
+        self.write(rawdoc! { "update": collection, "updates": [update] }).await
+    }
+
+    /// Deletes every document that matches `filter`.
+    pub(crate) async fn delete(&self, collection: &str, filter: RawDocumentBuf) -> Result<Written> {
+        self.write(rawdoc! { "delete": collection, "deletes": [{ "q": filter, "limit": 0 }] }).await
+    }
+
+    /// Runs a `find` or an `aggregate`, and returns the first reply that has any documents.
+    pub(crate) async fn page(&self, command: RawDocumentBuf) -> Result<Page> {
+        self.page_at("majority", command).await
+    }
+
+    /// Like [`page`](Self::page), at another level of read concern.
+    pub(crate) async fn page_at(&self, level: &str, command: RawDocumentBuf) -> Result<Page> {
+        let mut cursor = self.cursor(level, command).await?;
+        loop {
+            let page = self.next(&mut cursor).await?;
+            if !page.cut || page.documents()?.next().is_some() {
+                return Ok(page);
+            }
+        }
+    }
+
+    /// Runs a `find` or an `aggregate` to its end.
+    pub(crate) async fn all<T: DeserializeOwned>(&self, command: RawDocumentBuf) -> Result<Vec<T>> {
+        let (mut cursor, mut found) = (self.cursor("majority", command).await?, Vec::new());
+        loop {
+            let page = self.next(&mut cursor).await?;
+            for document in page.documents()? {
+                found.push(decode(document?)?);
+            }
+            if !page.cut {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// The first document that matches `filter`.
+    pub(crate) async fn one<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        filter: RawDocumentBuf,
+    ) -> Result<Option<T>> {
+        Ok(self.all(find(collection, filter, 1)).await?.pop())
+    }
+
+    /// Opens a change stream. While nothing happens it gives empty replies, well within the timeout.
+    pub(crate) async fn changes(&self, command: RawDocumentBuf) -> Result<RawBatchCursor> {
+        let open = (self.database.run_raw_cursor_command(command))
+            .cursor_type(CursorType::TailableAwait)
+            .max_time((self.timeout / 2).min(Duration::from_secs(1)));
+        self.in_time(open.batch()).await.map_err(|error| error::from_driver(error, Effect::None))
+    }
+
+    async fn cursor(&self, level: &str, mut command: RawDocumentBuf) -> Result<RawBatchCursor> {
+        let mut concern = rawdoc! { "level": level };
+        if let seen @ 1.. = self.seen.load(Ordering::Relaxed) {
+            let (time, increment) = ((seen >> 32) as u32, seen as u32);
+            concern.append("afterClusterTime", Timestamp { time, increment });
+        }
+        command.append("readConcern", concern);
+        command.append("maxTimeMS", self.timeout_ms());
+        let open = |command| self.database.run_raw_cursor_command(command).batch();
+        let opened = self.in_time(async {
+            match open(command.clone()).await {
+                // A pooled connection may have died long ago. Its failure renews the whole pool.
+                Err(error) if matches!(*error.kind, DriverKind::Io(_)) => open(command).await,
+                opened => opened,
+            }
+        });
+        opened.await.map_err(|error| error::from_driver(error, Effect::None))
+    }
+
+    /// The next reply of a cursor whose last one was [`cut`](Page::cut).
+    pub(crate) async fn next(&self, cursor: &mut RawBatchCursor) -> Result<Page> {
+        let batch = self.in_time(async { cursor.next().await.transpose() }).await;
+        let batch = batch.map_err(|error| error::from_driver(error, Effect::None))?;
+        let batch = batch.ok_or_else(|| Error::new(ErrorKind::Unavailable, "a cursor was lost"))?;
+        let reply = batch.as_raw_document();
+        self.observe(reply.get_timestamp("operationTime").ok());
+        let id = reply.get_document("cursor").and_then(|cursor| cursor.get_i64("id"));
+        Ok(Page { cut: id.map_err(error::damaged)? != 0, batch })
+    }
+
+    /// Makes later reads wait for what was durable at `time`.
+    pub(crate) fn observe(&self, time: Option<Timestamp>) {
+        if let Some(Timestamp { time, increment }) = time {
+            self.seen.fetch_max(u64::from(time) << 32 | u64::from(increment), Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn timeout_ms(&self) -> i64 {
+        self.timeout.as_millis() as i64
+    }
+
+    /// Shuts the client down, if it is Rheo's.
+    pub(crate) async fn close(&self) {
+        if self.owner == Owner::Rheo {
+            // This tells the server of ended sessions, which also expire by themselves.
+            let shutdown = self.database.client().clone().shutdown().immediate(true);
+            let _ = tokio::time::timeout(self.timeout.min(Duration::from_secs(1)), shutdown).await;
+        }
+    }
+}
+
+// The driver's own form shows the client's options.
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection")
+            .field("database", &self.database.name())
+            .field("prefix", &self.names.prefix)
+            .field("deployment", &self.deployment)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Written {
+    /// Whether a document was refused because another got there first.
+    pub(crate) fn collided(&self) -> bool {
+        !self.write_errors.is_empty()
+    }
+
+    /// Whether the index that refused it was the one called `index`.
+    pub(crate) fn collided_in(&self, index: &str) -> bool {
+        // A router does not always pass on the key pattern, but it does the message.
+        let named = |refusal: &Refusal| {
+            let after = refusal.errmsg.split_once(" index: ").map(|(_, after)| after);
+            after.and_then(|after| after.split(' ').next()) == Some(index)
+        };
+        self.write_errors.iter().any(named)
+    }
+
+    /// Fails if a document was refused with any code but those of `collisions`.
+    pub(crate) fn check(&self, collisions: &[i32], effect: Effect) -> Result<()> {
+        match self.write_errors.iter().find(|refusal| !collisions.contains(&refusal.code)) {
+            Some(refusal) => {
+                let error = error::from_code(refusal.code, &refusal.errmsg, effect);
+                let partial = self.n > 0 && effect == Effect::Write;
+                Err(if partial { error::as_kind(ErrorKind::OutcomeUnknown, error) } else { error })
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Page {
+    pub(crate) fn documents(&self) -> Result<impl Iterator<Item = Result<&RawDocument>>> {
+        let documents = self.batch.doc_slices().map_err(|e| error::damaged(e.kind))?;
+        Ok(documents.into_iter().map(|item| {
+            item.ok().and_then(|item| item.as_document()).ok_or_else(|| error::damaged("not BSON"))
+        }))
+    }
+}
+
+/// The write concern of every write.
+pub(crate) fn durable() -> RawDocumentBuf {
+    rawdoc! { "w": "majority", "j": true }
+}
+
+/// A `find` for up to `limit` documents, all in one reply if they fit.
+pub(crate) fn find(collection: &str, filter: RawDocumentBuf, limit: usize) -> RawDocumentBuf {
+    let limit = limit.clamp(1, i32::MAX as usize - 1) as i32;
+    // With no room to spare in the batch, the server would keep the cursor open.
+    rawdoc! { "find": collection, "filter": filter, "limit": limit, "batchSize": limit + 1 }
+}
+
+/// An `aggregate` whose documents all come in one reply if they fit.
+pub(crate) fn aggregate(
+    collection: &str,
+    stages: impl IntoIterator<Item = RawDocumentBuf>,
+) -> RawDocumentBuf {
+    let pipeline = document::array(stages);
+    rawdoc! { "aggregate": collection, "pipeline": pipeline, "cursor": { "batchSize": i32::MAX } }
+}
+
+/// The `insert` commands that hold `documents`, in order.
+pub(crate) fn inserts(
+    collection: &str,
+    documents: impl Iterator<Item = RawDocumentBuf>,
+) -> impl Iterator<Item = RawDocumentBuf> {
+    let mut documents = documents.peekable();
+    std::iter::from_fn(move || {
+        let first = documents.next()?;
+        let mut bytes = first.as_bytes().len();
+        let fitting = std::iter::from_fn(|| {
+            documents.next_if(|next| {
+                bytes += next.as_bytes().len();
+                bytes <= COMMAND_BYTES
+            })
+        });
+        let documents = std::iter::once(first).chain(fitting).take(COMMAND_DOCUMENTS);
+        Some(rawdoc! { "insert": collection, "documents": document::array(documents) })
+    })
+}

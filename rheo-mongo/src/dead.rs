@@ -1,0 +1,135 @@
+//! Dead letters: whole copies of events, sorted by their `_id`.
+
+use mongodb::bson::{RawDocumentBuf, rawdoc};
+use rheo_core::{
+    Position, Result,
+    store::{DeadCount, DeadKey, DeadRow, DeathId, GroupId, StreamRef},
+};
+use serde::Deserialize;
+
+use crate::{
+    connection::{Connection, aggregate, find, inserts},
+    document::{self, array, decode, int, long},
+    read::Budget,
+};
+
+/// Keys in one delete. Each takes about 90 bytes of the command's 16 MiB.
+const KEYS: usize = 10_000;
+
+const FIRST: DeadKey = DeadKey { position: Position::new(0, 0), death: DeathId(i64::MIN) };
+const LAST: DeadKey = DeadKey { position: Position::new(u32::MAX, 0), death: DeathId(0) };
+
+fn id(stream: &StreamRef, group: GroupId, key: DeadKey) -> RawDocumentBuf {
+    rawdoc! {
+        "stream": stream.id.0,
+        "group": group.0,
+        "partition": int(key.position.partition()),
+        "sequence": long(key.position.sequence()),
+        "death": key.death.0,
+    }
+}
+
+/// Matches the dead letters of one group, or of all.
+pub(crate) fn within(stream: &StreamRef, group: Option<GroupId>) -> RawDocumentBuf {
+    let (first, last) = (group.unwrap_or(GroupId(i64::MIN)), group.unwrap_or(GroupId(i64::MAX)));
+    rawdoc! { "_id": { "$gte": id(stream, first, FIRST), "$lt": id(stream, last, LAST) } }
+}
+
+pub(crate) async fn put(
+    db: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    dead: &[DeadRow],
+) -> Result<()> {
+    let document = |row: &DeadRow| {
+        let position = row.record.position();
+        let death = rawdoc! {
+            "_id": id(stream, group, row.key()),
+            "attempts": i64::from(row.attempts),
+            "reason": row.reason.as_str(),
+            "died_at": row.died_at,
+            "partition": int(position.partition()),
+            "sequence": long(position.sequence()),
+            "recorded_at": row.record.recorded_at().as_microsecond(),
+        };
+        document::joined(death, &document::event(&row.record))
+    };
+    let commands: Vec<_> = inserts(&db.names.dead, dead.iter().map(document)).collect();
+    for mut insert in commands {
+        // Go on past those that are there already.
+        insert.append("ordered", false);
+        db.write(insert).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn list(
+    db: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    after: Option<DeadKey>,
+    limit: usize,
+    max_bytes: usize,
+) -> Result<Vec<DeadRow>> {
+    #[derive(Deserialize)]
+    struct Death {
+        #[serde(rename = "_id")]
+        id: Id,
+        attempts: u32,
+        reason: String,
+        died_at: i64,
+    }
+    #[derive(Deserialize)]
+    struct Id {
+        death: i64,
+    }
+
+    let (after, end) = (id(stream, group, after.unwrap_or(FIRST)), id(stream, group, LAST));
+    let mut find = find(&db.names.dead, rawdoc! { "_id": { "$gt": after, "$lt": end } }, limit);
+    find.append("sort", rawdoc! { "_id": 1 });
+    let page = db.page(find).await?;
+    let (mut rows, mut budget) = (Vec::new(), Budget::new(max_bytes));
+    for document in page.documents()?.take(limit) {
+        let document = document?;
+        let Death { id, attempts, reason, died_at } = decode(document)?;
+        let record = document::record(stream, document)?;
+        budget.spend(&record);
+        rows.push(DeadRow { record, death: DeathId(id.death), attempts, reason, died_at });
+        if budget.is_spent() {
+            break;
+        }
+    }
+    Ok(rows)
+}
+
+pub(crate) async fn remove(
+    db: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    keys: &[DeadKey],
+) -> Result<()> {
+    for keys in keys.chunks(KEYS) {
+        let ids = array(keys.iter().map(|&key| id(stream, group, key)));
+        db.delete(&db.names.dead, rawdoc! { "_id": { "$in": ids } }).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn count(db: &Connection, stream: &StreamRef) -> Result<Vec<DeadCount>> {
+    #[derive(Deserialize)]
+    struct Count {
+        #[serde(rename = "_id")]
+        of: (i64, u32),
+        count: u64,
+    }
+
+    let stages = [
+        rawdoc! { "$match": within(stream, None) },
+        // Asking for the whole `_id` lets the index answer without the documents.
+        rawdoc! { "$replaceWith": "$_id" },
+        rawdoc! { "$group": { "_id": ["$group", "$partition"], "count": { "$sum": 1 } } },
+    ];
+    let counts: Vec<Count> = db.all(aggregate(&db.names.dead, stages)).await?;
+    let count = |Count { of, count }| DeadCount { group: GroupId(of.0), partition: of.1, count };
+    Ok(counts.into_iter().map(count).collect())
+}

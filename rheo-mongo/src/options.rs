@@ -1,0 +1,135 @@
+//! How to open a log.
+
+use std::time::Duration;
+
+use mongodb::{Client, Database, options::ClientOptions};
+use rheo_core::{Error, ErrorKind, Result};
+
+use crate::{
+    MongoLog,
+    connection::{Connection, Owner},
+    error,
+    mongo_store::MongoStore,
+    schema::{self, Names},
+};
+
+/// The database of a URL that names none.
+const DEFAULT_DATABASE: &str = "rheo";
+
+/// How long to look for a primary, unless the URL says. The driver's 30 s is a long wait for a
+/// mistyped port, and core tries again through an election.
+const SERVER_SELECTION: Duration = Duration::from_secs(5);
+
+/// `maxTimeMS` is a whole number of milliseconds that fits an `i32`, and 0 turns it off.
+const TIMEOUTS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(24 * 24 * 3600);
+
+/// Settings for opening a [`MongoLog`].
+///
+/// ```no_run
+/// # async fn run(shop: rheo_mongo::mongodb::Database) -> rheo_mongo::Result<()> {
+/// let log = rheo_mongo::Options::new().prefix("events_").with_database(shop).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    prefix: String,
+    create: bool,
+    timeout: Duration,
+    listen: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            prefix: "rheo_".into(),
+            create: true,
+            timeout: Duration::from_secs(30),
+            listen: true,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts the name of each of Rheo's collections. Logs with different prefixes share nothing.
+    /// It takes up to 64 ASCII letters, digits and underscores. Default: `rheo_`.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// Whether to set up Rheo's collections if they are not there. If not, opening a database
+    /// that lacks them fails with [`NotFound`](ErrorKind::NotFound). Default: `true`.
+    pub fn create(mut self, create: bool) -> Self {
+        self.create = create;
+        self
+    }
+
+    /// How long one command may take. A connection that stays silent for longer is closed.
+    /// Default: 30 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Whether consumers are woken by a change stream when another process appends. It takes one
+    /// connection of the pool, from the first consumer on; without it they poll. Default: `true`.
+    pub fn listen(mut self, listen: bool) -> Self {
+        self.listen = listen;
+        self
+    }
+
+    /// A `mongosh` script that sets up the current database as opening it would.
+    ///
+    /// # Errors
+    /// [`Invalid`](ErrorKind::Invalid), if the prefix is.
+    pub fn schema_script(&self) -> Result<String> {
+        Ok(schema::script(&Names::new(&self.prefix)?))
+    }
+
+    /// Connects to a `mongodb://` or `mongodb+srv://` URL. The database is the one in its path, or
+    /// `rheo` if it names none.
+    ///
+    /// # Errors
+    /// [`Invalid`](ErrorKind::Invalid) for a bad URL, and otherwise as for
+    /// [`with_database`](Self::with_database).
+    pub async fn connect(mut self, url: &str) -> Result<MongoLog> {
+        let mut options = ClientOptions::parse(url).await.map_err(|e| error::bad_url(url, e))?;
+        options.app_name.get_or_insert_with(|| "rheo".into());
+        options.server_selection_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION));
+        options.connect_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION * 2));
+        // A change stream would leave such a pool with nothing for the work itself.
+        self.listen &= options.max_pool_size != Some(1);
+        let name = options.default_database.clone().unwrap_or_else(|| DEFAULT_DATABASE.into());
+        let client = Client::with_options(options).map_err(|e| error::bad_url(url, e))?;
+        self.open(client.database(&name), Owner::Rheo).await
+    }
+
+    /// Opens the log in a database of the application's own client, which closing the log leaves
+    /// open. The client's read preference and its read and write concerns are not used.
+    ///
+    /// # Errors
+    /// [`Unavailable`](ErrorKind::Unavailable) if no primary answers, [`Denied`](ErrorKind::Denied)
+    /// if it refuses the user, and [`Unsupported`](ErrorKind::Unsupported) if it is older than
+    /// MongoDB 5.0 or a newer Rheo wrote the log.
+    pub async fn with_database(self, database: Database) -> Result<MongoLog> {
+        self.open(database, Owner::Caller).await
+    }
+
+    async fn open(self, database: Database, owner: Owner) -> Result<MongoLog> {
+        let names = Names::new(&self.prefix)?;
+        if !TIMEOUTS.contains(&self.timeout) {
+            let message = format!("the timeout is {:?}; it takes 1 ms to 24 days", self.timeout);
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let db = Connection::open(database, owner, names, self.timeout).await?;
+        schema::ensure(&db, self.create).await?;
+        Ok(MongoLog::new(MongoStore::new(db, self.listen)))
+    }
+}

@@ -1,0 +1,178 @@
+//! Reads a stream's changing state in one round trip.
+//!
+//! One pipeline starts at the stream's document and draws in the other collections with
+//! `$unionWith`, which runs its parts one after another. That gives the order that core needs:
+//! catalogue, ledgers, heads. The outbox comes before the heads, so that an event on its way from
+//! one to the other is seen in at least one.
+
+use mongodb::bson::{Binary, RawDocumentBuf, Timestamp, rawdoc};
+use rheo_core::{
+    Result,
+    store::{GroupId, Head, LedgerBlob, Ledgers, Snapshot, StreamRef, Tag},
+};
+use serde::Deserialize;
+
+use crate::{
+    catalog::{self, blob},
+    connection::{Connection, Deployment, aggregate},
+    document::{array, int},
+    error::damaged,
+    ledger,
+};
+
+/// Where a stream ends, as a writer needs to know it.
+#[derive(Debug)]
+pub(crate) struct Tip {
+    /// The database's clock.
+    pub(crate) now: i64,
+    pub(crate) floors: Vec<u64>,
+    /// One for each partition. Those that were not asked for stand at their floors.
+    pub(crate) heads: Vec<Head>,
+    /// When the newest event in the outbox was staged, if it has any.
+    pub(crate) staged: Option<Timestamp>,
+}
+
+/// One document of the pipeline's answer. It has one of these.
+#[derive(Deserialize)]
+struct Part {
+    stream: Option<Stream>,
+    ledger: Option<Ledger>,
+    staged: Option<Timestamp>,
+    head: Option<Last>,
+}
+
+#[derive(Deserialize)]
+struct Stream {
+    now_ms: i64,
+    floors: Vec<u64>,
+    tag: i64,
+    bytes: Option<Binary>,
+}
+
+#[derive(Deserialize)]
+struct Ledger {
+    group: i64,
+    partition: u32,
+    cursor: u64,
+    tag: i64,
+    bytes: Option<Binary>,
+}
+
+#[derive(Deserialize)]
+struct Last {
+    partition: usize,
+    sequence: u64,
+    recorded_at: i64,
+    offset: u64,
+}
+
+/// Reads the ends of `partitions`.
+pub(crate) async fn tip(db: &Connection, stream: &StreamRef, partitions: &[u32]) -> Result<Tip> {
+    let parts = read(db, stream, None, partitions).await?;
+    Ok(assemble(stream, parts)?.0)
+}
+
+/// Reads a snapshot, and whether the outbox has events that it does not count.
+pub(crate) async fn snapshot(
+    db: &Connection,
+    stream: &StreamRef,
+    wanted: Ledgers,
+    known: &[Tag],
+) -> Result<(Snapshot, bool)> {
+    let partitions: Vec<u32> = (0..stream.partitions).collect();
+    let once = || read(db, stream, Some((wanted, known)), &partitions);
+    let (mut tip, mut found, mut ledgers) = assemble(stream, once().await?)?;
+    // A shard that has just changed its primary can show heads older than another shard's ledgers.
+    // A second read waits for the time of the first.
+    let ahead = |ledger: &Ledger| {
+        tip.heads.get(ledger.partition as usize).is_some_and(|h| ledger.cursor > h.sequence + 1)
+    };
+    if db.deployment == Deployment::Sharded && ledgers.iter().any(ahead) {
+        (tip, found, ledgers) = assemble(stream, once().await?)?;
+    }
+    let ledgers = ledgers.into_iter().map(|Ledger { group, partition, tag, bytes, .. }| {
+        LedgerBlob { group: GroupId(group), partition, blob: blob(tag, bytes) }
+    });
+    let snapshot = Snapshot {
+        now: tip.now,
+        catalog: blob(found.tag, found.bytes),
+        ledgers: ledgers.collect(),
+        heads: tip.heads.iter().map(|head| head.sequence).collect(),
+        staged: 0,
+    };
+    Ok((snapshot, tip.staged.is_some()))
+}
+
+/// `values` says which ledgers to read, and which values to leave out. Without it none is read.
+async fn read(
+    db: &Connection,
+    stream: &StreamRef,
+    values: Option<(Ledgers, &[Tag])>,
+    partitions: &[u32],
+) -> Result<Vec<Part>> {
+    let with_bytes = |mut fields: RawDocumentBuf, field: &str| {
+        if let Some((_, known)) = values {
+            let known = rawdoc! { "$in": ["$tag", array(known.iter().map(|tag| tag.0))] };
+            fields.append("bytes", rawdoc! { "$cond": [known, "$$REMOVE", field] });
+        }
+        fields
+    };
+    let own = rawdoc! { "now_ms": { "$toLong": "$$NOW" }, "floors": "$floors", "tag": "$tag" };
+    let mut stages = vec![
+        rawdoc! { "$match": catalog::this(stream) },
+        rawdoc! { "$replaceWith": { "stream": with_bytes(own, "$catalog") } },
+    ];
+    let ledgers = match values {
+        None | Some((Ledgers::None, _)) => None,
+        Some((Ledgers::Group(group), _)) => Some(ledger::within(stream, Some(group))),
+        Some((Ledgers::All, _)) => Some(ledger::within(stream, None)),
+    };
+    if let Some(ledgers) = ledgers {
+        let fields = rawdoc! {
+            "group": "$_id.group", "partition": "$_id.partition", "cursor": "$cursor", "tag": "$tag",
+        };
+        stages.push(rawdoc! { "$unionWith": { "coll": db.names.ledgers.as_str(), "pipeline": [
+            { "$match": ledgers },
+            { "$replaceWith": { "ledger": with_bytes(fields, "$ledger") } },
+        ] } });
+    }
+    if db.is_replicated() {
+        stages.push(rawdoc! { "$unionWith": { "coll": db.names.outbox.as_str(), "pipeline": [
+            { "$match": { "stream": stream.id.0 } },
+            { "$sort": { "staged": -1 } },
+            { "$limit": 1 },
+            { "$project": { "_id": 0, "staged": 1 } },
+        ] } });
+    }
+    // The server answers a sort and a group of this shape with one seek for each partition.
+    stages.push(rawdoc! { "$unionWith": { "coll": db.names.events(stream), "pipeline": [
+        { "$match": { "partition": { "$in": array(partitions.iter().copied().map(int)) } } },
+        { "$sort": { "partition": -1, "sequence": -1 } },
+        { "$group": { "_id": "$partition", "head": { "$first": {
+            "partition": "$partition",
+            "sequence": "$sequence",
+            "recorded_at": "$recorded_at",
+            "offset": { "$add": ["$offset", "$bytes"] },
+        } } } },
+    ] } });
+    db.all(aggregate(&db.names.streams, stages)).await
+}
+
+fn assemble(stream: &StreamRef, parts: Vec<Part>) -> Result<(Tip, Stream, Vec<Ledger>)> {
+    let mut parts = parts.into_iter();
+    let mut found = parts.next().and_then(|part| part.stream).ok_or_else(|| stream.gone())?;
+    let mut floors = std::mem::take(&mut found.floors);
+    floors.resize(stream.partitions as usize, 0);
+    let heads = floors.iter().map(|&sequence| Head { sequence, ..Head::default() }).collect();
+    let mut tip = Tip { now: found.now_ms * 1000, floors, heads, staged: None };
+    let mut ledgers = Vec::new();
+    for part in parts {
+        ledgers.extend(part.ledger);
+        tip.staged = tip.staged.or(part.staged);
+        if let Some(Last { partition, sequence, recorded_at, offset }) = part.head {
+            let head = tip.heads.get_mut(partition).ok_or_else(|| damaged("no such partition"))?;
+            *head = Head { sequence: sequence.max(head.sequence), recorded_at, offset };
+        }
+    }
+    Ok((tip, found, ledgers))
+}

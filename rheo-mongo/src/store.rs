@@ -1,0 +1,176 @@
+//! The [`Store`], which hands each call to the module for it.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use rheo_core::{
+    Appended, Field, Position, Record, Result,
+    store::{
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, Rows,
+        Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+    },
+};
+
+use crate::{
+    append, catalog,
+    connection::Connection,
+    dead, ledger,
+    notify::Notifier,
+    outbox, query,
+    read::{self, Sizes},
+    retention, snapshot,
+};
+
+#[derive(Debug)]
+pub(crate) struct MongoStore {
+    pub(crate) db: Arc<Connection>,
+    notifier: Notifier,
+    sizes: Sizes,
+}
+
+impl MongoStore {
+    pub(crate) fn new(db: Connection, listen: bool) -> Self {
+        let db = Arc::new(db);
+        Self { notifier: Notifier::start(db.clone(), listen), db, sizes: Sizes::default() }
+    }
+}
+
+#[async_trait]
+impl Store for MongoStore {
+    async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
+        catalog::create(&self.db, stream, catalog).await
+    }
+
+    async fn load_stream(&self, name: &str) -> Result<Option<StreamRow>> {
+        catalog::load(&self.db, name).await
+    }
+
+    async fn list_streams(&self) -> Result<Vec<StreamRow>> {
+        catalog::list(&self.db).await
+    }
+
+    async fn delete_stream(&self, stream: &StreamRef) -> Result<()> {
+        self.sizes.forget(stream);
+        catalog::delete(&self.db, stream).await
+    }
+
+    async fn swap_catalog(
+        &self,
+        stream: &StreamRef,
+        expected: Tag,
+        next: &CatalogRow,
+    ) -> Result<Swap> {
+        catalog::swap(&self.db, stream, expected, next).await
+    }
+
+    async fn snapshot(
+        &self,
+        stream: &StreamRef,
+        ledgers: Ledgers,
+        known: &[Tag],
+    ) -> Result<Snapshot> {
+        let (first, staged) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
+        if !staged {
+            return Ok(first);
+        }
+        outbox::promote(&self.db, stream).await?;
+        let (mut second, staged) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
+        if staged {
+            second.staged = outbox::count(&self.db, stream).await?;
+        }
+        Ok(second)
+    }
+
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+        append::append(&self.db, stream, &batch).await
+    }
+
+    async fn scan(
+        &self,
+        stream: &StreamRef,
+        partition: u32,
+        ranges: &[RangeInclusive<u64>],
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
+        read::scan(&self.db, &self.sizes, stream, partition, ranges, max_bytes).await
+    }
+
+    async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
+        query::query(&self.db, &self.sizes, stream, select).await
+    }
+
+    async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {
+        read::marks(&self.db, stream, positions).await
+    }
+
+    async fn delete_events(
+        &self,
+        stream: &StreamRef,
+        through: Position,
+        limit: usize,
+    ) -> Result<u64> {
+        retention::delete_events(&self.db, stream, through, limit).await
+    }
+
+    async fn erase(&self, stream: &StreamRef, key: &str) -> Result<u64> {
+        retention::erase(&self.db, stream, key).await
+    }
+
+    async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
+        query::index_field(&self.db, stream, field).await
+    }
+
+    async fn swap_ledger(
+        &self,
+        stream: &StreamRef,
+        expected: Option<Tag>,
+        next: &LedgerRow,
+    ) -> Result<Swap> {
+        ledger::swap(&self.db, stream, expected, next).await
+    }
+
+    async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {
+        ledger::delete_group(&self.db, stream, group).await
+    }
+
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+        dead::put(&self.db, stream, group, dead).await
+    }
+
+    async fn list_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        after: Option<DeadKey>,
+        limit: usize,
+        max_bytes: usize,
+    ) -> Result<Vec<DeadRow>> {
+        dead::list(&self.db, stream, group, after, limit, max_bytes).await
+    }
+
+    async fn remove_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        keys: &[DeadKey],
+    ) -> Result<()> {
+        dead::remove(&self.db, stream, group, keys).await
+    }
+
+    async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>> {
+        dead::count(&self.db, stream).await
+    }
+
+    fn signal(&self, stream: &StreamRef) {
+        self.notifier.signal(stream.id);
+    }
+
+    fn watch(&self, stream: &StreamRef) -> Watch {
+        self.notifier.watch(stream.id)
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.notifier.close().await;
+        self.db.close().await;
+        Ok(())
+    }
+}
