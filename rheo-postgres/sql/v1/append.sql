@@ -1,0 +1,206 @@
+-- Appending. A writer numbers events while it holds their heads, so commit order is sequence order.
+
+-- What a write found and did. From this the client works out each event's position.
+CREATE TYPE rheo._written AS (
+    -- 'stored', 'refused' for a pin or a condition, or 'gone'.
+    outcome  text,
+    -- The last sequence of each partition before the write, at the partition's number plus one.
+    heads    bigint[],
+    -- For each event, the retained sequence that already had its id. Null if none had.
+    stored   bigint[],
+    -- The last retained sequence of the condition's key.
+    key_last bigint
+);
+
+-- The SQL twin of Batch::plan. No two events of _events have the same partition and id, and
+-- _touched lists their partitions.
+--
+-- _ranks gives each event's place among the batch's new events of its partition, from 1, and
+-- _offsets the payload bytes of those before it. A caller that expects no duplicate gives both,
+-- and the unique index checks its guess for nothing. Otherwise every id is looked up first.
+CREATE FUNCTION rheo._write(
+    _stream integer, _events rheo._batch, _touched smallint[], _ranks integer[], _offsets bigint[],
+    _pins bigint[], _pinned_at timestamptz[], _key text, _expected bigint
+) RETURNS rheo._written LANGUAGE plpgsql AS $$
+DECLARE
+    _result   rheo._written;
+    _head     record;
+    -- These four, like _result.heads, are indexed by partition plus one.
+    _heads    bigint[] := array_fill(0, ARRAY[_touched[cardinality(_touched)] + 1]);
+    _floors   bigint[] := _heads;
+    _bytes    bigint[] := _heads;
+    _recorded timestamptz[] := array_fill(now(), ARRAY[cardinality(_heads)]);
+    _now      timestamptz;
+    _guessing boolean := _ranks IS NOT NULL;
+    _trimmed  tid[];
+BEGIN
+    PERFORM FROM rheo.partitions WHERE stream = _stream AND partition = ANY (_touched)
+    ORDER BY partition FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        _result.outcome := 'gone';
+        RETURN _result;
+    END IF;
+
+    -- A statement of its own, whose snapshot is taken after the wait for the locks.
+    _now := clock_timestamp();
+    FOR _head IN SELECT * FROM rheo._heads WHERE stream = _stream AND partition = ANY (_touched)
+    LOOP
+        _heads[_head.partition + 1] := _head.sequence;
+        _floors[_head.partition + 1] := _head.floor;
+        _bytes[_head.partition + 1] := _head.bytes;
+        _recorded[_head.partition + 1] := greatest(_now, _head.recorded_at);
+    END LOOP;
+    _result.heads := _heads;
+
+    LOOP
+        IF NOT _guessing THEN
+            SELECT array_agg(stored ORDER BY n), array_agg(rank ORDER BY n),
+                   array_agg(before ORDER BY n), array_agg(ctid) FILTER (WHERE trimmed)
+            INTO _result.stored, _ranks, _offsets, _trimmed
+            FROM (
+                SELECT e.n, copy.ctid, NOT copy.retained AS trimmed,
+                       CASE WHEN copy.retained THEN copy.sequence END AS stored,
+                       CASE WHEN copy.retained IS NOT TRUE THEN
+                           count(*) FILTER (WHERE copy.retained IS NOT TRUE) OVER earlier
+                       END AS rank,
+                       sum(e.bytes) FILTER (WHERE copy.retained IS NOT TRUE) OVER earlier
+                           - e.bytes AS before
+                FROM (
+                    SELECT generate_subscripts(_events.ids, 1) AS n, unnest(_events.ids) AS id,
+                           unnest(_events.partitions) AS partition,
+                           octet_length(unnest(_events.payloads)) AS bytes
+                ) e
+                LEFT JOIN LATERAL (
+                    SELECT l.ctid, l.sequence, l.sequence > _floors[e.partition + 1] AS retained
+                    FROM rheo.log l
+                    -- With = the planner would drop the ORDER BY, and be free to use any index.
+                    WHERE l.id BETWEEN e.id AND e.id
+                      AND l.stream = _stream AND l.partition = e.partition
+                    ORDER BY l.id LIMIT 1
+                ) copy ON true
+                WINDOW earlier AS (PARTITION BY e.partition ORDER BY e.n ROWS UNBOUNDED PRECEDING)
+            ) planned;
+
+            IF _key IS NOT NULL THEN
+                _result.key_last := rheo._key_last(_stream, _key, _floors[_touched[1] + 1], _expected);
+                IF _result.key_last IS DISTINCT FROM _expected
+                   AND array_position(_result.stored, NULL) IS NOT NULL
+                   AND (_result.key_last = ANY (_result.stored)) IS NOT TRUE
+                THEN
+                    _result.outcome := 'refused';
+                    RETURN _result;
+                END IF;
+            END IF;
+
+            IF _pins IS NOT NULL AND EXISTS (
+                SELECT FROM unnest(_pins, _result.stored, _ranks, _events.partitions)
+                    AS e (pin, stored, rank, partition)
+                WHERE e.pin <> coalesce(e.stored, _heads[e.partition + 1] + e.rank)
+            ) THEN
+                _result.outcome := 'refused';
+                RETURN _result;
+            END IF;
+
+            -- A trimmed row is no duplicate, but until it is deleted it holds its id.
+            IF _trimmed IS NOT NULL THEN
+                DELETE FROM rheo.log WHERE ctid = ANY (_trimmed);
+            END IF;
+        END IF;
+
+        BEGIN
+            INSERT INTO rheo.log (
+                stream, partition, sequence, recorded_at, bytes_before, bytes, id, type, key, time,
+                format, payload, correlation, causation, producer, schema, headers
+            )
+            SELECT _stream, e.partition, _heads[e.partition + 1] + e.rank,
+                   coalesce(e.pinned_at, _recorded[e.partition + 1]),
+                   _bytes[e.partition + 1] + e.before, octet_length(e.payload), e.id, e.type, e.key,
+                   e.time, e.format, e.payload, e.correlation, e.causation, e.producer, e.schema,
+                   e.headers
+            FROM (
+                -- In a select list the arrays are read in step. In FROM, each would be copied.
+                SELECT unnest(_ranks), unnest(_offsets), unnest(_pinned_at),
+                       unnest(_events.partitions), unnest(_events.ids), unnest(_events.types),
+                       unnest(_events.keys), unnest(_events.times), unnest(_events.formats),
+                       unnest(_events.payloads), unnest(_events.correlations),
+                       unnest(_events.causations), unnest(_events.producers),
+                       unnest(_events.schemas), unnest(_events.headers)
+            ) e (
+                rank, before, pinned_at, partition, id, type, key, time, format, payload,
+                correlation, causation, producer, schema, headers
+            )
+            WHERE e.rank IS NOT NULL;
+            _result.outcome := 'stored';
+            RETURN _result;
+        EXCEPTION WHEN unique_violation THEN
+            IF NOT _guessing THEN
+                RAISE;
+            END IF;
+            _guessing := false;
+        END;
+    END LOOP;
+END $$;
+
+-- A key's last sequence above the floor. The key's index is in time order, so all its entries are
+-- passed; starting from the sequence that the writer expects saves fetching their rows.
+CREATE FUNCTION rheo._key_last(_stream integer, _key text, _floor bigint, _expected bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _above bigint;
+    _last  bigint;
+BEGIN
+    FOREACH _above IN ARRAY ARRAY[greatest(_floor, _expected - 1), _floor] LOOP
+        SELECT max(sequence) INTO _last FROM (
+            SELECT sequence FROM rheo.log
+            WHERE key = _key AND stream = _stream AND sequence > _above
+            ORDER BY time, sequence
+        ) of_key;
+        EXIT WHEN _last IS NOT NULL OR _above = _floor;
+    END LOOP;
+    RETURN _last;
+END $$;
+
+-- Moves staged events in, then writes. If more are staged than one step moves, the outcome is
+-- 'again'. It runs as its owner, so that a role can append without the right to read.
+CREATE FUNCTION rheo._move_and_write(
+    _id bigint, _events rheo._batch, _touched smallint[], _ranks integer[], _offsets bigint[],
+    _pins bigint[], _pinned_at timestamptz[], _key text, _expected bigint
+) RETURNS rheo._written LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
+    _result rheo._written;
+BEGIN
+    IF _stream IS NULL THEN
+        _result.outcome := 'gone';
+    ELSIF rheo._move_staged(_stream) = 'some' THEN
+        _result.outcome := 'again';
+    ELSIF cardinality(_touched) = 0 THEN
+        _result.outcome := 'stored';
+    ELSE
+        _result := rheo._write(
+            _stream, _events, _touched, _ranks, _offsets, _pins, _pinned_at, _key, _expected
+        );
+    END IF;
+    RETURN _result;
+END $$;
+
+CREATE PROCEDURE rheo._append(
+    _events rheo._batch, _id bigint, _touched smallint[], _ranks integer[], _offsets bigint[],
+    _pins bigint[], _pinned_at timestamptz[], _key text, _expected bigint,
+    INOUT _outcome text DEFAULT NULL, INOUT _heads bigint[] DEFAULT NULL,
+    INOUT _stored bigint[] DEFAULT NULL, INOUT _key_last bigint DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+DECLARE
+    _result rheo._written;
+BEGIN
+    CALL rheo._begin();
+    _result := rheo._move_and_write(
+        _id, _events, _touched, _ranks, _offsets, _pins, _pinned_at, _key, _expected
+    );
+    _outcome := _result.outcome;
+    _heads := _result.heads;
+    _stored := _result.stored;
+    _key_last := _result.key_last;
+    CALL rheo._commit();
+END $$;

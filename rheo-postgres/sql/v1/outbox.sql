@@ -1,0 +1,134 @@
+-- The outbox: events staged in their writers' own transactions, and their move into the log.
+
+CREATE FUNCTION rheo._stage(_events rheo._batch, _id bigint) RETURNS bigint LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
+BEGIN
+    -- An error would abort the caller's transaction.
+    IF _stream IS NULL THEN
+        RETURN NULL;
+    END IF;
+    INSERT INTO rheo.staged (
+        stream, partition, id, type, key, time, format, payload, correlation, causation, producer,
+        schema, headers
+    )
+    SELECT _stream, unnest(_events.partitions), unnest(_events.ids), unnest(_events.types),
+           unnest(_events.keys), unnest(_events.times), unnest(_events.formats),
+           unnest(_events.payloads), unnest(_events.correlations), unnest(_events.causations),
+           unnest(_events.producers), unnest(_events.schemas), unnest(_events.headers);
+    RETURN pg_current_xact_id()::text::bigint;
+END $$;
+
+-- The transactions that the calling statement cannot see: those from next_xid on, and these.
+CREATE FUNCTION rheo._horizon(OUT next_xid bigint, OUT running_xids bigint[])
+RETURNS SETOF record LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
+           ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)
+$$;
+
+-- Up to _limit of the staged rows that the calling statement sees, in no order.
+--
+-- An old snapshot keeps every row that has been moved, and an open transaction may have staged a
+-- million. To crawl over neither, this looks only at transactions that have ended since the horizon.
+CREATE FUNCTION rheo._unmoved(_stream integer, _limit integer)
+RETURNS tid[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _seen rheo.horizons;
+BEGIN
+    SELECT * INTO _seen FROM rheo.horizons
+    WHERE stream = _stream AND server_started = pg_postmaster_start_time()
+    ORDER BY next_xid DESC LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN ARRAY(SELECT ctid FROM rheo.staged WHERE stream = _stream LIMIT _limit);
+    END IF;
+
+    RETURN ARRAY(
+        SELECT s.ctid
+        FROM rheo._horizon() now,
+        LATERAL (
+            SELECT xid - 1, xid + 1 FROM unnest(_seen.running_xids) xid
+            WHERE xid <> ALL (now.running_xids)
+            UNION ALL
+            -- The gaps between those still running, which a snapshot lists in order.
+            SELECT lag(xid, 1, _seen.next_xid - 1) OVER (), xid
+            FROM unnest(now.running_xids || now.next_xid) xid
+            WHERE xid >= _seen.next_xid
+        ) ended (after, before),
+        LATERAL (
+            SELECT ctid FROM rheo.staged
+            WHERE stream = _stream AND xid > ended.after AND xid < ended.before
+            ORDER BY xid
+        ) s
+        LIMIT _limit
+    );
+END $$;
+
+-- Moves one step's worth of committed staged events into the log, in staging order. Answers 'none'
+-- if there were none, 'all', or 'some'. Unless 'none', it leaves every head of the stream locked.
+CREATE FUNCTION rheo._move_staged(_stream integer) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    -- About a fifth of a second's work, for which other writers wait.
+    _max_rows  CONSTANT integer := 10000;
+    _max_bytes CONSTANT integer := 16 << 20;
+    _rows      tid[];
+    _next_xid  bigint;
+    _running   bigint[];
+    _all       boolean;
+    _events    rheo._batch;
+    _touched   smallint[];
+BEGIN
+    IF cardinality(rheo._unmoved(_stream, 1)) = 0 THEN
+        RETURN 'none';
+    ELSIF NOT rheo._lock_heads(_stream) THEN
+        RETURN 'none';
+    END IF;
+
+    -- One statement, so that the rows are exactly those that the new horizon can see.
+    SELECT rheo._unmoved(_stream, _max_rows + 1), next_xid, running_xids
+    INTO _rows, _next_xid, _running FROM rheo._horizon();
+    _all := cardinality(_rows) <= _max_rows;
+    IF cardinality(_rows) = 0 THEN
+        RETURN 'all';
+    ELSIF NOT _all THEN
+        _rows := ARRAY(
+            SELECT ctid FROM rheo.staged WHERE stream = _stream ORDER BY serial LIMIT _max_rows
+        );
+    END IF;
+
+    SELECT array_agg(ctid), _all AND count(*) = cardinality(_rows) INTO _rows, _all
+    FROM (
+        SELECT ctid, sum(octet_length(payload) + coalesce(octet_length(headers), 0)) OVER (
+            ORDER BY serial ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ) AS before
+        FROM rheo.staged WHERE ctid = ANY (_rows)
+    ) sized
+    WHERE coalesce(before, 0) < _max_bytes;
+
+    SELECT array_agg(partition), array_agg(id), array_agg(type), array_agg(key), array_agg(time),
+           array_agg(format), array_agg(payload), array_agg(correlation), array_agg(causation),
+           array_agg(producer), array_agg(schema), array_agg(headers)
+    INTO _events
+    FROM (
+        SELECT * FROM (
+            SELECT DISTINCT ON (id, partition) * FROM rheo.staged WHERE ctid = ANY (_rows)
+            ORDER BY id, partition, serial
+        ) firsts
+        ORDER BY serial
+    ) ordered;
+    DELETE FROM rheo.staged WHERE ctid = ANY (_rows);
+
+    _touched := ARRAY(SELECT DISTINCT unnest(_events.partitions) ORDER BY 1);
+    PERFORM rheo._write(_stream, _events, _touched, NULL, NULL, NULL, NULL, NULL, NULL);
+    IF NOT _all THEN
+        RETURN 'some';
+    END IF;
+
+    -- Replaced, not updated: the newest is then first in the index, however many a snapshot keeps.
+    DELETE FROM rheo.horizons WHERE ctid = (
+        SELECT ctid FROM rheo.horizons WHERE stream = _stream
+        ORDER BY server_started DESC, next_xid DESC LIMIT 1
+    );
+    INSERT INTO rheo.horizons VALUES (_stream, pg_postmaster_start_time(), _next_xid, _running);
+    RETURN 'all';
+END $$;

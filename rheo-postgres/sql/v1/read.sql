@@ -1,0 +1,139 @@
+-- Reading. These functions pin their plans as _begin does, and for the same reason.
+
+-- A stream's changing state, read in one statement. No tag means that the stream is gone.
+-- _ledgers_of is 'none', 'all' or 'group'; _moved is the answer of _move_staged, if it was asked.
+CREATE PROCEDURE rheo._snapshot(
+    _id bigint, _ledgers_of text, _group bigint, _known bigint[], _move boolean,
+    INOUT _moved text DEFAULT NULL, INOUT _tag bigint DEFAULT NULL,
+    INOUT _catalog bytea DEFAULT NULL, INOUT _now timestamptz DEFAULT NULL,
+    INOUT _heads bigint[] DEFAULT NULL, INOUT _staged bigint DEFAULT NULL,
+    INOUT _groups bigint[] DEFAULT NULL, INOUT _partitions smallint[] DEFAULT NULL,
+    INOUT _tags bigint[] DEFAULT NULL, INOUT _ledgers bytea[] DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL rheo._begin();
+    IF _move AND current_setting('transaction_read_only') = 'off'
+       AND has_table_privilege('rheo.staged'::regclass, 'DELETE')
+    THEN
+        SELECT rheo._move_staged(number) INTO _moved FROM rheo.streams WHERE id = _id;
+        IF _moved <> 'none' THEN
+            CALL rheo._commit();
+            IF _moved = 'some' THEN
+                RETURN;
+            END IF;
+            CALL rheo._begin();
+        END IF;
+    END IF;
+
+    SELECT s.tag, CASE WHEN s.tag = ANY (_known) THEN '' ELSE s.catalog END, clock_timestamp(),
+           ARRAY(SELECT sequence FROM rheo._heads WHERE stream = s.number ORDER BY partition),
+           CASE WHEN _moved IS NULL
+               THEN (SELECT count(*) FROM rheo.staged WHERE stream = s.number) ELSE 0
+           END,
+           chosen.*
+    INTO _tag, _catalog, _now, _heads, _staged, _groups, _partitions, _tags, _ledgers
+    FROM rheo.streams s,
+    LATERAL (
+        SELECT array_agg(group_id), array_agg(partition), array_agg(tag),
+               array_agg(CASE WHEN tag = ANY (_known) THEN '' ELSE ledger END)
+        FROM (
+            SELECT group_id, partition, tag, ledger FROM rheo.ledgers
+            WHERE _ledgers_of = 'all' AND stream = s.number
+            UNION ALL
+            SELECT live.* FROM generate_series(0, s.partitions - 1) n,
+            LATERAL (
+                SELECT group_id, partition, tag, ledger FROM rheo.ledgers
+                WHERE stream = s.number AND group_id = _group AND partition = n::smallint
+                ORDER BY era DESC LIMIT 1
+            ) live
+            WHERE _ledgers_of = 'group'
+        ) wanted
+    ) chosen
+    WHERE s.id = _id AND s.name IS NOT NULL;
+END $$;
+
+-- The rows of one partition in the ranges _firsts[n] to _lasts[n], until they reach _max_bytes.
+CREATE FUNCTION rheo._scan(
+    _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint
+) RETURNS SETOF rheo.log LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET jit = off
+-- The answer is gathered before it is sent, and should not go through a file.
+SET work_mem = '32MB' AS $$
+DECLARE
+    _stream integer;
+    _last   bigint := _lasts[cardinality(_lasts)];
+    _bytes  bigint;
+    _row    record;
+BEGIN
+    -- The two ends bound the size of all between them, which nearly always settles it.
+    SELECT s.number, (
+        SELECT bytes_before FROM rheo.log
+        WHERE stream = s.number AND partition = _partition AND sequence BETWEEN _firsts[1] AND _last
+        ORDER BY sequence DESC LIMIT 1
+    ) - (
+        SELECT bytes_before FROM rheo.log
+        WHERE stream = s.number AND partition = _partition AND sequence BETWEEN _firsts[1] AND _last
+        ORDER BY sequence LIMIT 1
+    )
+    INTO _stream, _bytes FROM rheo.streams s WHERE s.id = _id AND s.name IS NOT NULL;
+
+    IF _bytes >= _max_bytes THEN
+        _bytes := 0;
+        FOR _row IN
+            SELECT l.* FROM unnest(_firsts, _lasts) r (low, high),
+            LATERAL (
+                SELECT sequence, octet_length(payload) AS bytes FROM rheo.log
+                WHERE stream = _stream AND partition = _partition
+                  AND sequence BETWEEN r.low AND r.high
+                ORDER BY sequence
+            ) l
+        LOOP
+            _last := _row.sequence;
+            _bytes := _bytes + _row.bytes;
+            EXIT WHEN _bytes >= _max_bytes;
+        END LOOP;
+    END IF;
+
+    RETURN QUERY
+    SELECT l.* FROM unnest(_firsts, _lasts) r (low, high),
+    LATERAL (
+        SELECT * FROM rheo.log
+        WHERE stream = _stream AND partition = _partition
+          AND sequence BETWEEN r.low AND least(r.high, _last)
+        ORDER BY sequence
+    ) l;
+END $$;
+
+CREATE FUNCTION rheo._marks(_id bigint, _partitions smallint[], _sequences bigint[])
+RETURNS SETOF rheo.log LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET jit = off AS $$
+DECLARE
+    _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
+BEGIN
+    RETURN QUERY
+    SELECT l.* FROM unnest(_partitions, _sequences) p (partition, sequence),
+    LATERAL (
+        SELECT * FROM rheo.log
+        WHERE stream = _stream AND partition = p.partition
+          AND sequence BETWEEN p.sequence AND p.sequence
+        ORDER BY sequence LIMIT 1
+    ) l;
+END $$;
+
+-- Runs a query that the client has put together, with the caller's own rights. It is planned for
+-- these values and for today's table, and with _sort false it must take its order from an index.
+-- $1 is the stream's number, and $2 to $5 hold the values.
+CREATE FUNCTION rheo._select(
+    _id bigint, _query text, _sort boolean,
+    _texts text[], _integers bigint[], _times timestamptz[], _floats float8[]
+) RETURNS SETOF rheo.log LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_sort = off SET enable_incremental_sort = off SET jit = off
+SET work_mem = '32MB' AS $$
+DECLARE
+    _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
+BEGIN
+    PERFORM set_config('enable_sort', _sort::text, true);
+    RETURN QUERY EXECUTE _query USING _stream, _texts, _integers, _times, _floats;
+END $$;

@@ -1,0 +1,45 @@
+-- Each write is one CALL of a procedure that begins and commits for itself. So it takes one round
+-- trip, leaves nothing on the session, and holds no lock while the client has the next move.
+
+CREATE PROCEDURE rheo._begin() LANGUAGE plpgsql AS $$
+DECLARE
+    _ text;
+BEGIN
+    -- Each statement must see what the last holder of a lock committed. The CALL has already taken
+    -- a snapshot, so only a new transaction can have another level.
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    END IF;
+    IF current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') THEN
+        _ := set_config('synchronous_commit', 'on', true);
+    END IF;
+    -- A plan made while a table was small is kept when it grows. With these, the only cheap plan
+    -- is the index that gives a statement's ORDER BY, whatever the statistics say.
+    _ := set_config('plan_cache_mode', 'force_generic_plan', true)
+      || set_config('enable_seqscan', 'off', true)
+      || set_config('enable_bitmapscan', 'off', true)
+      || set_config('enable_sort', 'off', true)
+      || set_config('enable_incremental_sort', 'off', true)
+      || set_config('jit', 'off', true)
+      -- Half the client's default timeout, so that it hears "did not happen" and not nothing.
+      || set_config('lock_timeout', '5s', true);
+END $$;
+
+CREATE PROCEDURE rheo._commit() LANGUAGE plpgsql AS $$
+DECLARE
+    _timeout interval := current_setting('statement_timeout');
+BEGIN
+    COMMIT;
+    -- A statement timeout ends the wait for a synchronous standby with only a warning.
+    IF _timeout > '0' AND clock_timestamp() - statement_timestamp() >= _timeout THEN
+        RAISE query_canceled USING MESSAGE = 'statement_timeout passed during the commit';
+    END IF;
+END $$;
+
+-- Takes every head of a stream, in the order that all writers keep. False if it has been deleted.
+CREATE FUNCTION rheo._lock_heads(_stream integer) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM rheo.partitions WHERE stream = _stream ORDER BY partition FOR NO KEY UPDATE;
+    RETURN FOUND;
+END $$;

@@ -1,0 +1,277 @@
+//! Writes the SQL for one step of a query, so that it has one good plan whatever the statistics.
+
+use std::ops::RangeInclusive;
+
+use rheo_core::{
+    Comparison, Position,
+    store::{Narrowing, Select, StreamRef, Test, narrowing},
+};
+
+use crate::{
+    call::Call,
+    field,
+    row::{Time, bigint, record_columns, smallint},
+    schema::Schema,
+};
+
+/// The most rows that it pays to fetch and sort for each step, rather than to walk in order.
+const SORTABLE_ROWS: u64 = 20_000;
+
+/// `rheo._field` keeps numbers within this.
+const LARGEST_NUMBER: f64 = 1e301;
+
+/// The tests of a query, as SQL for `rheo._select`. Users' text is never part of that SQL: it goes
+/// in the arrays `$2` to `$5`.
+#[derive(Default)]
+pub(crate) struct Plan {
+    conditions: Vec<String>,
+    order: String,
+    /// Whether Postgres may sort. If not, it must walk the one index that has the order.
+    sort: bool,
+    /// Whether some test is left to be tried on row after row, for however long that takes.
+    filters: bool,
+    texts: Vec<String>,
+    integers: Vec<i64>,
+    times: Vec<Time>,
+    floats: Vec<f64>,
+}
+
+/// The column and value of an equality, and how few rows it is likely to leave, the fewest first.
+fn equality(test: &Test) -> Option<(&'static str, &str, Option<u8>)> {
+    Some(match test {
+        Test::Id(text) => ("id", text, Some(0)),
+        Test::Causation(text) => ("causation", text, Some(1)),
+        Test::Correlation(text) => ("correlation", text, Some(2)),
+        Test::Key(text) => ("key", text, Some(3)),
+        Test::Type(text) => ("type", text, Some(4)),
+        Test::Producer(text) => ("producer", text, None),
+        Test::Schema(text) => ("schema", text, None),
+        _ => return None,
+    })
+}
+
+/// The test whose index is to be used.
+fn driver(select: &Select) -> Option<&Test> {
+    let ranked = select.tests.iter().filter_map(|test| Some((equality(test)?.2?, test)));
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, test)| test)
+}
+
+/// Whether the query has no better way in than an index on a payload field.
+pub(crate) fn wants_field_index(select: &Select) -> bool {
+    matches!(driver(select), None | Some(Test::Type(_))) && !select.tests.iter().any(is_short_range)
+}
+
+fn is_short_range(test: &Test) -> bool {
+    matches!(test, Test::Positions(range) if range.start().partition() == range.end().partition()
+        && range.end().sequence().saturating_sub(range.start().sequence()) < SORTABLE_ROWS)
+}
+
+impl Plan {
+    /// `indexed` is a comparison whose index is known to leave few enough rows to sort.
+    pub(crate) fn new(stream: &StreamRef, select: &Select, indexed: Option<&Comparison>) -> Self {
+        let mut plan = Self::default();
+        let driver = driver(select).filter(|_| indexed.is_none());
+        for test in &select.tests {
+            plan.test(test, driver, indexed);
+        }
+        plan.sort |= indexed.is_some()
+            || select.tests.iter().any(is_short_range)
+            || match driver {
+                Some(Test::Id(_)) => true,
+                // A type's events are many, and are best met on a walk through the log.
+                Some(Test::Type(_)) | None => false,
+                Some(_) => select.by_position,
+            };
+        let key = match driver {
+            Some(Test::Key(key)) if !select.by_position => Some(key.as_str()),
+            _ => None,
+        };
+        plan.order(stream, select, key);
+        // Were it free to, Postgres might walk in order instead, and parse every payload it met.
+        if indexed.is_some() {
+            plan.order = plan.order.replace("sequence", "sequence + 0");
+        }
+        plan
+    }
+
+    /// A call that answers with one row if more than [`SORTABLE_ROWS`] pass `comparison`.
+    pub(crate) fn probe(schema: &Schema, stream: &StreamRef, comparison: &Comparison) -> Call {
+        let mut plan = Self::default();
+        let test = plan.field_test(comparison, &field::expression(comparison.field()));
+        let sql = format!(
+            "SELECT * FROM rheo.log WHERE stream = $1 AND {test} OFFSET {SORTABLE_ROWS} LIMIT 1"
+        );
+        plan.call(
+            "SELECT FROM rheo._select($1, $2, $3, $4, $5, $6, $7)",
+            stream,
+            schema.qualify(&sql),
+        )
+    }
+
+    /// The call that runs the query, and answers with each row's partition and record.
+    pub(crate) fn select(self, schema: &Schema, stream: &StreamRef, select: &Select) -> Call {
+        let (limit, max_bytes) = (bigint(select.limit), bigint(select.max_bytes));
+        let conditions: String =
+            self.conditions.iter().map(|test| format!(" AND {test}")).collect();
+        let order = &self.order;
+        let mut sql = format!(
+            "SELECT * FROM rheo.log WHERE stream = $1{conditions} ORDER BY {order} LIMIT {limit}"
+        );
+        if limit > 1 {
+            sql = format!(
+                "SELECT (found).* FROM (SELECT found::rheo.log, sum(octet_length(payload)) OVER \
+                 (ROWS UNBOUNDED PRECEDING) - octet_length(payload) AS before FROM ({sql}) found) \
+                 sized WHERE before = 0 OR before < {max_bytes}"
+            );
+        }
+        // Five minutes by default, in which Postgres can read tens of millions of rows.
+        let patience = if self.filters { 30 } else { 1 };
+        let statement = concat!(
+            "SELECT partition, ",
+            record_columns!(),
+            " FROM rheo._select($1, $2, $3, $4, $5, $6, $7)"
+        );
+        self.call(statement, stream, schema.qualify(&sql)).patience(patience)
+    }
+
+    fn call(self, statement: &'static str, stream: &StreamRef, sql: String) -> Call {
+        Call::read(statement)
+            .bind(stream.id.0)
+            .bind(sql)
+            .bind(self.sort)
+            .bind(self.texts)
+            .bind(self.integers)
+            .bind(self.times)
+            .bind(self.floats)
+    }
+
+    fn test(&mut self, test: &Test, driver: Option<&Test>, indexed: Option<&Comparison>) {
+        let condition = match (test, equality(test)) {
+            (_, Some((column, text, _))) if driver == Some(test) => {
+                format!("{column} = {}", self.text(text))
+            }
+            (_, Some((column, text, _))) => {
+                self.filters = true;
+                // In this form it can use no index, and so cannot draw the planner to a worse one.
+                format!("({column} = {}) IS TRUE", self.text(text))
+            }
+            (Test::KeyLike(pattern), _) => self.prefix("key", pattern.prefix(), driver),
+            (Test::TypeLike(pattern), _) => self.prefix("type", pattern.prefix(), driver),
+            (Test::From(time), _) => format!("time >= {}", self.time(*time)),
+            (Test::To(time), _) => format!("time < {}", self.time(*time)),
+            (Test::Positions(range), _) => self.positions(range),
+            (Test::Field(comparison), _) if indexed == Some(comparison) => {
+                self.field_test(comparison, &field::expression(comparison.field()))
+            }
+            (Test::Field(comparison), _) => self.field_filter(comparison),
+            _ => return,
+        };
+        self.conditions.push(condition);
+    }
+
+    fn prefix(&mut self, column: &str, prefix: &str, driver: Option<&Test>) -> String {
+        self.filters = true;
+        if driver.is_some() || prefix.is_empty() {
+            return format!("starts_with({column}, {}) IS TRUE", self.text(prefix));
+        }
+        // Only the statistics can tell a prefix that few rows have from one that most have.
+        self.sort = true;
+        let like = prefix.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_") + "%";
+        format!("{column} LIKE {}", self.text(&like))
+    }
+
+    fn positions(&mut self, range: &RangeInclusive<Position>) -> String {
+        let (first, last) = (*range.start(), *range.end());
+        let (low, high) = (self.position(first), self.position(last));
+        if first.partition() == last.partition() {
+            format!("partition = {} AND sequence BETWEEN {} AND {}", low.0, low.1, high.1)
+        } else {
+            format!(
+                "(partition, sequence) >= ({}, {}) AND (partition, sequence) <= ({}, {})",
+                low.0, low.1, high.0, high.1
+            )
+        }
+    }
+
+    /// The test on `place`, a value of `rheo._field`.
+    fn field_test(&mut self, comparison: &Comparison, place: &str) -> String {
+        let test = match narrowing(comparison) {
+            Narrowing::Text(text) => format!("= rheo._text_place({})", self.text(&text)),
+            Narrowing::Number { low, high } => format!(
+                "BETWEEN {} AND {}",
+                self.float(low.max(-LARGEST_NUMBER)),
+                self.float(high.min(LARGEST_NUMBER))
+            ),
+            _ => return format!("{place} IS NOT NULL"),
+        };
+        format!("({place} {test} OR {place} = 'NaN')")
+    }
+
+    /// The test for a field with no index. Parsing is slow, so it comes second: unless something is
+    /// escaped, a payload that matches has the wanted text, or else the field's name, in quotes.
+    fn field_filter(&mut self, comparison: &Comparison) -> String {
+        self.filters = true;
+        let quoted = match narrowing(comparison) {
+            Narrowing::Text(text) => format!("\"{text}\""),
+            _ => format!("\"{}\"", comparison.field().path().last().map_or("", String::as_str)),
+        };
+        let quoted = self.text(&quoted);
+        let test = self.field_test(comparison, "place");
+        format!(
+            "CASE WHEN position(convert_to({quoted}, 'UTF8') IN payload) > 0 \
+             OR position(decode('5c', 'hex') IN payload) > 0 \
+             THEN (SELECT {test} FROM {} place) END",
+            field::expression(comparison.field())
+        )
+    }
+
+    /// Sets the order, and starts after the bookmark. `key` is given if its index is to be walked.
+    fn order(&mut self, stream: &StreamRef, select: &Select, key: Option<&str>) {
+        let (direction, beyond) = if select.descending { (" DESC", "<") } else { ("", ">") };
+        let columns: &[&str] = match (select.by_position, key) {
+            (true, _) => &["partition", "sequence"],
+            (false, Some(_)) => &["time", "sequence"],
+            (false, None) => &["time", "partition", "sequence"],
+        };
+        let order: Vec<_> = columns.iter().map(|column| format!("{column}{direction}")).collect();
+        self.order = order.join(", ");
+
+        let Some(after) = select.after else { return };
+        let (partition, sequence) = self.position(after.position());
+        let time = self.time(after.time().as_microsecond());
+        let values = match (select.by_position, key) {
+            (true, _) => format!("{partition}, {sequence}"),
+            // A bookmark in another partition is before or after all the key's rows of its time.
+            (false, Some(key)) => format!(
+                "{time}, CASE sign(rheo._hash({}) % {} - {partition}) \
+                 WHEN 0 THEN {sequence} WHEN 1 THEN 0 ELSE {} END",
+                self.text(key),
+                stream.partitions,
+                i64::MAX
+            ),
+            (false, None) => format!("{time}, {partition}, {sequence}"),
+        };
+        self.conditions.push(format!("({}) {beyond} ({values})", columns.join(", ")));
+    }
+
+    fn position(&mut self, position: Position) -> (String, String) {
+        self.integers.extend([smallint(position.partition()).into(), bigint(position.sequence())]);
+        let count = self.integers.len();
+        (format!("$3[{}]::smallint", count - 1), format!("$3[{count}]"))
+    }
+
+    fn text(&mut self, text: &str) -> String {
+        self.texts.push(text.to_owned());
+        format!("$2[{}]", self.texts.len())
+    }
+
+    fn time(&mut self, time: i64) -> String {
+        self.times.push(Time(time));
+        format!("$4[{}]", self.times.len())
+    }
+
+    fn float(&mut self, float: f64) -> String {
+        self.floats.push(float);
+        format!("$5[{}]", self.floats.len())
+    }
+}

@@ -1,0 +1,105 @@
+//! Reading by position, and snapshots.
+
+use std::ops::RangeInclusive;
+
+use rheo_core::{
+    Position, Record, Result,
+    store::{Blob, GroupId, LedgerBlob, Ledgers, Mark, Snapshot, StreamRef, Tag},
+};
+use tokio::time::Instant;
+
+use crate::{
+    call::Call,
+    connection::Database,
+    row::{Columns, bigint, record_columns, smallint},
+};
+
+/// Also says whether staged events were moved into the log.
+pub(crate) async fn snapshot(
+    db: &Database,
+    stream: &StreamRef,
+    ledgers: Ledgers,
+    known: &[Tag],
+) -> Result<(Snapshot, bool)> {
+    let (ledgers_of, group) = match ledgers {
+        Ledgers::None => ("none", None),
+        Ledgers::Group(group) => ("group", Some(group.0)),
+        Ledgers::All => ("all", None),
+    };
+    let (started, mut moved) = (Instant::now(), false);
+    loop {
+        // Writers may stage faster than one reader can move, and the call must end.
+        let call = Call::read("CALL rheo._snapshot($1, $2, $3, $4, $5)")
+            .bind(stream.id.0)
+            .bind(ledgers_of)
+            .bind(group)
+            .bind_each(known.iter().map(|tag| tag.0))
+            .bind(started.elapsed() < db.timeout);
+        let read = |row: &mut Columns<'_>| {
+            let step: Option<&str> = row.next()?;
+            moved |= matches!(step, Some("some" | "all"));
+            if step == Some("some") { Ok(None) } else { read_snapshot(stream, row).map(Some) }
+        };
+        if let Some(snapshot) = db.one(call, read).await? {
+            return Ok((snapshot, moved));
+        }
+    }
+}
+
+fn read_snapshot(stream: &StreamRef, row: &mut Columns<'_>) -> Result<Snapshot> {
+    let catalog = row.blob()?.ok_or_else(|| stream.gone())?;
+    let now = row.time()?;
+    let heads = row.array()?.into_iter().map(i64::cast_unsigned).collect();
+    let staged = row.count()?;
+    let owners = row.array::<i64>()?.into_iter().zip(row.array::<i16>()?);
+    let blobs = row.array::<i64>()?.into_iter().zip(row.array::<Vec<u8>>()?);
+    let ledgers = owners.zip(blobs).map(|((group, partition), (tag, bytes))| LedgerBlob {
+        group: GroupId(group),
+        partition: partition.cast_unsigned().into(),
+        blob: Blob { tag: Tag(tag), bytes: bytes.into() },
+    });
+    Ok(Snapshot { now, catalog, ledgers: ledgers.collect(), heads, staged })
+}
+
+pub(crate) async fn scan(
+    db: &Database,
+    stream: &StreamRef,
+    partition: u32,
+    ranges: &[RangeInclusive<u64>],
+    max_bytes: usize,
+) -> Result<Vec<Record>> {
+    let call =
+        Call::read(concat!("SELECT ", record_columns!(), " FROM rheo._scan($1, $2, $3, $4, $5)"))
+            .bind(stream.id.0)
+            .bind(smallint(partition))
+            .bind_each(ranges.iter().map(|range| bigint(*range.start())))
+            .bind_each(ranges.iter().map(|range| bigint(*range.end())))
+            .bind(bigint(max_bytes));
+    db.all(call, |row| row.record(stream, partition)).await
+}
+
+pub(crate) async fn marks(
+    db: &Database,
+    stream: &StreamRef,
+    positions: &[Position],
+) -> Result<Vec<Mark>> {
+    let call = Call::read(
+        "SELECT partition, sequence, id, time, recorded_at, bytes_before, \
+                octet_length(payload)::bigint \
+         FROM rheo._marks($1, $2, $3)",
+    )
+    .bind(stream.id.0)
+    .bind_each(positions.iter().map(|position| smallint(position.partition())))
+    .bind_each(positions.iter().map(|position| bigint(position.sequence())));
+    let read = |row: &mut Columns<'_>| {
+        Ok(Mark {
+            position: Position::new(row.partition()?, row.count()?),
+            id: row.next()?,
+            time: row.time()?,
+            recorded_at: row.time()?,
+            offset: row.count()?,
+            payload_bytes: row.count()?,
+        })
+    };
+    db.all(call, read).await
+}

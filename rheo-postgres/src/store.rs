@@ -1,0 +1,185 @@
+//! The [`Store`], which hands each call to the module that does it.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use rheo_core::{
+    Appended, Field, Position, Record, Result,
+    store::{
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, Rows,
+        Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+    },
+};
+use tokio::{sync::Mutex, time::timeout};
+
+use crate::{
+    append, catalog,
+    connection::Database,
+    dead, field, ledger,
+    notify::Notifier,
+    query, read,
+    retention::{self, Vacuum},
+    tasks::Tasks,
+};
+
+#[derive(Debug)]
+pub(crate) struct PostgresStore {
+    pub(crate) db: Arc<Database>,
+    pub(crate) notifier: Notifier,
+    tasks: Arc<Tasks>,
+    vacuum: Arc<Vacuum>,
+    /// Two builds on one table deadlock: each waits for the other's transaction.
+    indexing: Mutex<()>,
+}
+
+impl PostgresStore {
+    pub(crate) fn new(db: Arc<Database>, listen: bool) -> Self {
+        let tasks = Arc::new(Tasks::new());
+        let notifier = Notifier::new(db.clone(), tasks.clone(), listen);
+        Self { db, notifier, tasks, vacuum: Arc::default(), indexing: Mutex::default() }
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
+        catalog::create(&self.db, stream, catalog).await
+    }
+
+    async fn load_stream(&self, name: &str) -> Result<Option<StreamRow>> {
+        catalog::load(&self.db, name).await
+    }
+
+    async fn list_streams(&self) -> Result<Vec<StreamRow>> {
+        catalog::list(&self.db).await
+    }
+
+    async fn delete_stream(&self, stream: &StreamRef) -> Result<()> {
+        catalog::delete(&self.db, stream).await
+    }
+
+    async fn swap_catalog(
+        &self,
+        stream: &StreamRef,
+        expected: Tag,
+        next: &CatalogRow,
+    ) -> Result<Swap> {
+        catalog::swap(&self.db, stream, expected, next).await
+    }
+
+    async fn snapshot(
+        &self,
+        stream: &StreamRef,
+        ledgers: Ledgers,
+        known: &[Tag],
+    ) -> Result<Snapshot> {
+        let (snapshot, moved) = read::snapshot(&self.db, stream, ledgers, known).await?;
+        if moved {
+            self.signal(stream);
+        }
+        Ok(snapshot)
+    }
+
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+        append::append(&self.db, stream, &batch).await
+    }
+
+    async fn scan(
+        &self,
+        stream: &StreamRef,
+        partition: u32,
+        ranges: &[RangeInclusive<u64>],
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
+        read::scan(&self.db, stream, partition, ranges, max_bytes).await
+    }
+
+    async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
+        query::query(&self.db, stream, select).await
+    }
+
+    async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {
+        read::marks(&self.db, stream, positions).await
+    }
+
+    async fn delete_events(
+        &self,
+        stream: &StreamRef,
+        through: Position,
+        limit: usize,
+    ) -> Result<u64> {
+        let deleted = retention::delete_events(&self.db, stream, through, limit).await?;
+        if self.vacuum.is_due(deleted) {
+            self.tasks.spawn(self.vacuum.clone().run(self.db.clone()));
+        }
+        Ok(deleted)
+    }
+
+    async fn erase(&self, stream: &StreamRef, key: &str) -> Result<u64> {
+        retention::erase(&self.db, stream, key).await
+    }
+
+    async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
+        let _turn = self.indexing.lock().await;
+        field::index(&self.db, stream, field).await
+    }
+
+    async fn swap_ledger(
+        &self,
+        stream: &StreamRef,
+        expected: Option<Tag>,
+        next: &LedgerRow,
+    ) -> Result<Swap> {
+        ledger::swap(&self.db, stream, expected, next).await
+    }
+
+    async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {
+        ledger::delete_group(&self.db, stream, group).await
+    }
+
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+        dead::put(&self.db, stream, group, dead).await
+    }
+
+    async fn list_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        after: Option<DeadKey>,
+        limit: usize,
+        max_bytes: usize,
+    ) -> Result<Vec<DeadRow>> {
+        dead::list(&self.db, stream, group, after, limit, max_bytes).await
+    }
+
+    async fn remove_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        keys: &[DeadKey],
+    ) -> Result<()> {
+        dead::remove(&self.db, stream, group, keys).await
+    }
+
+    async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>> {
+        dead::count(&self.db, stream).await
+    }
+
+    fn signal(&self, stream: &StreamRef) {
+        self.notifier.signal(stream.id);
+    }
+
+    fn watch(&self, stream: &StreamRef) -> Watch {
+        self.notifier.watch(stream.id)
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.tasks.stop().await;
+        // Neither hints nor goodbyes are worth an error, or a long wait for a server that is down.
+        let _ = timeout(self.db.timeout, async {
+            self.notifier.flush().await;
+            self.db.pool.close().await;
+        })
+        .await;
+        Ok(())
+    }
+}
