@@ -93,6 +93,14 @@ impl Error {
         Self::new(ErrorKind::Closed, "the log is closed")
     }
 
+    /// A read leaves nothing in doubt, whatever tidying the store did along the way.
+    pub(crate) fn of_a_read(mut self) -> Self {
+        if self.kind == ErrorKind::OutcomeUnknown {
+            self.kind = ErrorKind::Unavailable;
+        }
+        self
+    }
+
     /// The same cause under another kind and message.
     pub(crate) fn reworded(&self, kind: ErrorKind, message: String) -> Self {
         Self { kind, message: message.into(), source: self.source.clone() }

@@ -1,21 +1,83 @@
 //! A durable, searchable event log with consumer groups, inside your own database.
+//!
+//! Applications depend on one backend crate (`rheo-sqlite`, `rheo-postgres` or `rheo-mongo`), which
+//! re-exports all of this. Start at [`Log`].
+//!
+//! ```
+//! use rheo_core::prelude::*;
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> rheo_core::Result<()> {
+//! let log = Log::memory();
+//! log.create_stream("orders").await?;
+//! log.create_group("orders", "billing").await?;
+//! log.append("orders", [Event::json("placed", &12.5)?.with_key("customer-42")]).await?;
+//!
+//! // Give the next one to a worker...
+//! let mut consumer = log.consumer("orders", "billing").until_caught_up().await?;
+//! while let Some(delivery) = consumer.next().await {
+//!     assert_eq!(delivery.decode::<f64>()?, 12.5);
+//!     delivery.ack();
+//! }
+//!
+//! // ...and it is still there to be searched.
+//! assert_eq!(log.query("orders").key("customer-42").count().await?, 1);
+//! log.close().await
+//! # }
+//! ```
 
+// Each module imports only from the paragraphs above its own.
+mod backoff;
 mod error;
-mod log;
 mod model;
-mod query;
-pub mod store;
 mod sync;
 
+mod query;
+
+pub mod store;
+
+mod catalog;
+
+mod ledger;
+
+mod link;
+
+mod admin;
+mod append;
+mod consumer;
+mod read;
+
+mod log;
+
+pub use admin::{
+    DeadLetter, DeadLetters, GroupInfo, HeldUp, Lag, PartitionInfo, PartitionLag, StreamInfo,
+};
+pub use append::{Appender, Totals};
+pub use catalog::{Order, Start};
+pub use consumer::{AckGuard, Consumer, Control, Delivery, Probe, Status, Verdict};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use jiff::Timestamp;
+pub use futures;
+pub use jiff::{self, Timestamp};
 pub use log::Log;
 pub use model::{Appended, Event, Format, Position, Record, limits};
 pub use query::{Bookmark, Comparison, Field, Filter};
+pub use read::{Page, Query, Records};
 
-/// What most programs need, in one import.
+/// The builders that [`Log`]'s methods return. Programs await them, and seldom name them.
+pub mod builders {
+    pub use crate::{
+        admin::{CreateGroup, CreateStream},
+        append::Append,
+        consumer::ConsumerBuilder,
+        read::Tail,
+    };
+}
+
+/// What most programs need, in one import. The stream traits are those of `futures`.
 pub mod prelude {
     pub use futures::{SinkExt, StreamExt, TryStreamExt};
 
-    pub use crate::{Event, Field, Filter, Log, Position, Record, Timestamp};
+    pub use crate::{
+        Appender, Consumer, Delivery, Event, Field, Filter, Log, Order, Position, Record, Start,
+        Timestamp, Verdict,
+    };
 }

@@ -48,6 +48,11 @@ impl Record {
         self.0.recorded_at
     }
 
+    /// Roughly the memory that it takes.
+    pub(crate) fn footprint(&self) -> usize {
+        size_of::<Stored>() + self.size()
+    }
+
     pub(crate) fn sequence(&self) -> u64 {
         self.0.position.sequence()
     }

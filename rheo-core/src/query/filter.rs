@@ -21,6 +21,7 @@ const MAX_TESTS: usize = 64;
 ///     Filter::new().type_like("trade.>").key("EUR").field(Field::new("amount").ge(1_000_000));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
 pub struct Filter {
     tests: Vec<Test>,
 }
@@ -62,93 +63,78 @@ pub enum Test {
 macro_rules! filter_methods {
     ($($path:ident).*) => {
         /// Only events with exactly this key.
-        #[must_use]
         pub fn key(self, key: impl Into<String>) -> Self {
             self.test($crate::query::Test::Key(key.into()))
         }
 
         /// Only events whose key fits `pattern`, in which `*` stands for one part between dots and
         /// a final `>` for one or more.
-        #[must_use]
         pub fn key_like(self, pattern: impl Into<String>) -> Self {
             self.test($crate::query::Test::KeyLike($crate::query::Wildcard::new(pattern.into())))
         }
 
         /// Only events of exactly this type.
-        #[must_use]
         pub fn event_type(self, event_type: impl Into<String>) -> Self {
             self.test($crate::query::Test::Type(event_type.into()))
         }
 
         /// Only events whose type fits `pattern`, as in [`key_like`](Self::key_like).
-        #[must_use]
         pub fn type_like(self, pattern: impl Into<String>) -> Self {
             self.test($crate::query::Test::TypeLike($crate::query::Wildcard::new(pattern.into())))
         }
 
         /// Only events with this id.
-        #[must_use]
         pub fn id(self, id: impl Into<String>) -> Self {
             self.test($crate::query::Test::Id(id.into()))
         }
 
         /// Only events with this correlation.
-        #[must_use]
         pub fn correlation(self, correlation: impl Into<String>) -> Self {
             self.test($crate::query::Test::Correlation(correlation.into()))
         }
 
         /// Only events caused by the event with this id.
-        #[must_use]
         pub fn causation(self, causation: impl Into<String>) -> Self {
             self.test($crate::query::Test::Causation(causation.into()))
         }
 
         /// Only events from this producer.
-        #[must_use]
         pub fn producer(self, producer: impl Into<String>) -> Self {
             self.test($crate::query::Test::Producer(producer.into()))
         }
 
         /// Only events with this schema.
-        #[must_use]
         pub fn schema(self, schema: impl Into<String>) -> Self {
             self.test($crate::query::Test::Schema(schema.into()))
         }
 
         /// Only events whose own time is `time` or later.
-        #[must_use]
         pub fn from(self, time: $crate::Timestamp) -> Self {
             self.test($crate::query::Test::From($crate::model::time::ceiling(time)))
         }
 
         /// Only events whose own time is earlier than `time`.
-        #[must_use]
         pub fn to(self, time: $crate::Timestamp) -> Self {
             self.test($crate::query::Test::To($crate::model::time::ceiling(time)))
         }
 
         /// Only events in this partition.
-        #[must_use]
         pub fn partition(self, partition: u32) -> Self {
             let at = |sequence| $crate::Position::new(partition, sequence);
             self.positions(at(0)..=at(u64::MAX))
         }
 
         /// Only events in this range of positions, which sort by partition and then by sequence.
-        #[must_use]
         pub fn positions(self, range: std::ops::RangeInclusive<$crate::Position>) -> Self {
             self.test($crate::query::Test::Positions(range))
         }
 
         /// Only events whose JSON payload passes `comparison`.
-        #[must_use]
         pub fn field(self, comparison: $crate::Comparison) -> Self {
             self.test($crate::query::Test::Field(comparison))
         }
 
         /// Only events that also pass `filter`.
-        #[must_use]
         pub fn matching(self, filter: $crate::Filter) -> Self {
             filter.tests().iter().cloned().fold(self, Self::test)
         }

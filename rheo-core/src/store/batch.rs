@@ -212,6 +212,11 @@ impl Batch {
         }
     }
 
+    /// The event that stands for the one given at `index`.
+    pub(crate) fn given(&self, index: usize) -> &Event {
+        &self.entries[self.given.get(index).copied().unwrap_or(index)].event
+    }
+
     /// Turns the answers for the entries into answers for the events as they were given.
     pub(crate) fn answers(&self, outcomes: Vec<Appended>) -> Vec<Appended> {
         if self.given.is_empty() {

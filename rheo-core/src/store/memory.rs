@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    fmt,
     ops::{Bound, RangeInclusive},
     sync::{Arc, Mutex},
 };
@@ -23,7 +24,7 @@ use crate::{
 /// logs over clones behave as two processes over one database.
 ///
 /// Its clock is Tokio's, so a test with paused time sees leases and retries run out at once.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct MemoryStore(Arc<Inner>);
 
 #[derive(Debug)]
@@ -49,6 +50,12 @@ impl Default for MemoryStore {
     fn default() -> Self {
         let started = (Instant::now(), Timestamp::now().as_microsecond());
         Self(Arc::new(Inner { streams: Mutex::default(), signals: Signals::default(), started }))
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryStore").finish_non_exhaustive()
     }
 }
 

@@ -1,7 +1,9 @@
 //! A query, as a store sees it.
 
-use super::{Narrowing, Test};
-use crate::{Bookmark, Comparison, Record};
+use jiff::Timestamp;
+
+use super::{Narrowing, StreamRef, Test};
+use crate::{Bookmark, Comparison, Position, Record, model::time};
 
 /// One step of a query.
 ///
@@ -26,6 +28,42 @@ pub struct Select {
     pub limit: usize,
     /// Stop once the payloads reach this many bytes.
     pub max_bytes: usize,
+}
+
+/// Payload bytes in one step.
+const STEP_BYTES: usize = 4 << 20;
+
+impl Select {
+    /// The first step of a query, with its tests cut to what every database can take. `None` if
+    /// nothing can match.
+    pub(crate) fn new(
+        stream: &StreamRef,
+        tests: &[Test],
+        by_position: bool,
+        descending: bool,
+    ) -> Option<Self> {
+        let (first, last) = (*time::STORABLE.start(), time::floor(Timestamp::MAX));
+        let end = Position::new(stream.partitions - 1, Position::LAST_SEQUENCE);
+        let storable = |at: &Position| {
+            Position::new(at.partition(), at.sequence().min(Position::LAST_SEQUENCE)).min(end)
+        };
+        let mut kept = Vec::with_capacity(tests.len());
+        for test in tests {
+            kept.extend(match test {
+                Test::From(from) if *from > last => return None,
+                Test::To(to) if *to <= first => return None,
+                Test::Positions(range) if range.is_empty() || *range.start() > end => return None,
+                Test::From(time) | Test::To(time) if !(first..=last).contains(time) => None,
+                Test::Positions(range) => {
+                    Some(Test::Positions(storable(range.start())..=storable(range.end())))
+                }
+                Test::Field(it) if it.field().path().iter().any(|name| name.contains('\0')) => None,
+                _ => Some(test.clone()),
+            });
+        }
+        let (after, limit, max_bytes) = (None, 1, STEP_BYTES);
+        Some(Self { tests: kept, by_position, descending, after, limit, max_bytes })
+    }
 }
 
 /// The answer to a [`Select`].

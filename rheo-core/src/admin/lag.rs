@@ -1,0 +1,260 @@
+//! How far behind a group is, and why. It is read off the ledgers, with no scan of the log.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{
+    Order, Position, Result,
+    catalog::Group,
+    ledger::{Ledger, Now, State},
+    link::{Link, View},
+    model::time,
+    store::Ledgers,
+};
+
+/// How far behind a group is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lag {
+    /// The name of the stream.
+    pub stream: String,
+    /// The name of the group.
+    pub group: String,
+    /// Each partition, in order.
+    pub partitions: Vec<PartitionLag>,
+    /// Events that are committed to the outbox and have no position yet.
+    pub staged: u64,
+}
+
+/// How far behind a group is in one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionLag {
+    /// The last sequence that has been appended.
+    pub head: u64,
+    /// The first sequence that has never been handed out.
+    pub cursor: u64,
+    /// The highest sequence with everything up to it settled.
+    pub frontier: u64,
+    /// Events that are not settled. For a group with a filter, an upper bound.
+    pub lag: u64,
+    /// How many of them are under a live lease.
+    pub in_flight: u64,
+    /// How many have been out and wait to go again, or wait behind an earlier event of their key.
+    pub waiting: u64,
+    /// Dead letters. They count as settled.
+    pub dead: u64,
+    /// Events that a forced trim removed before the group had settled them.
+    pub missed: u64,
+    /// How long ago the first unsettled event was recorded.
+    pub age: Option<Duration>,
+    /// What keeps the frontier from moving, if anything but the amount of work does.
+    pub held_up: Option<HeldUp>,
+}
+
+/// Why a group is not moving on. Its text form is a sentence for an operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeldUp {
+    /// The group is paused.
+    Paused,
+    /// So many events are unsettled that no new ones are handed out.
+    Full,
+    /// The first unsettled event is waiting to be tried again.
+    #[non_exhaustive]
+    Retry {
+        /// That event.
+        position: Position,
+        /// How many of its attempts have failed.
+        attempts: u32,
+        /// Its last failure.
+        reason: Option<String>,
+        /// How long it has still to wait.
+        due_in: Duration,
+    },
+    /// A handler has had the first unsettled event for longer than a lease.
+    #[non_exhaustive]
+    Handler {
+        /// That event.
+        position: Position,
+        /// The name of the consumer that has it.
+        consumer: String,
+        /// For how long.
+        held: Duration,
+    },
+    /// There is work to hand out, and no consumer has taken any for a lease period.
+    NoConsumer,
+}
+
+impl Lag {
+    /// Events that are not settled, staged ones included. With a filter, an upper bound.
+    pub fn lag(&self) -> u64 {
+        self.sum(|partition| partition.lag) + self.staged
+    }
+
+    /// [`PartitionLag::in_flight`], over all partitions.
+    pub fn in_flight(&self) -> u64 {
+        self.sum(|partition| partition.in_flight)
+    }
+
+    /// [`PartitionLag::waiting`], over all partitions.
+    pub fn waiting(&self) -> u64 {
+        self.sum(|partition| partition.waiting)
+    }
+
+    /// [`PartitionLag::dead`], over all partitions.
+    pub fn dead(&self) -> u64 {
+        self.sum(|partition| partition.dead)
+    }
+
+    /// [`PartitionLag::missed`], over all partitions.
+    pub fn missed(&self) -> u64 {
+        self.sum(|partition| partition.missed)
+    }
+
+    /// How long ago the oldest unsettled event was recorded.
+    pub fn age(&self) -> Option<Duration> {
+        self.partitions.iter().filter_map(|partition| partition.age).max()
+    }
+
+    /// What holds up the partition that is furthest behind in time, of those that are held up.
+    pub fn held_up(&self) -> Option<&HeldUp> {
+        let held_up = self.partitions.iter().filter(|partition| partition.held_up.is_some());
+        held_up.max_by_key(|partition| partition.age)?.held_up.as_ref()
+    }
+
+    fn sum(&self, count: impl Fn(&PartitionLag) -> u64) -> u64 {
+        self.partitions.iter().map(count).fold(0, u64::saturating_add)
+    }
+}
+
+/// The lag of the group called `name`, or with no name, of every group by name.
+pub(crate) async fn lags(
+    link: Arc<Link>,
+    stream: String,
+    name: Option<String>,
+) -> Result<Vec<Lag>> {
+    let (view, mut groups) = match name {
+        Some(name) => {
+            link.group_view(&stream, &name).await.map(|(view, group)| (view, vec![group]))?
+        }
+        None => {
+            let view = link.view(&stream, Ledgers::All).await?;
+            let groups = view.catalog.groups.clone();
+            (view, groups)
+        }
+    };
+    groups.sort_by(|a, b| a.name.cmp(&b.name));
+    let ledgers = groups.iter().map(|group| {
+        view.partitions().map(|partition| Ok(view.ledger(group, partition)?.1)).collect()
+    });
+    let ledgers = ledgers.collect::<Result<Vec<Vec<Ledger>>>>()?;
+
+    let firsts = ledgers.iter().flat_map(|ledgers| view.partitions().zip(ledgers));
+    let firsts = firsts.map(|(partition, ledger)| first_retained(&view, partition, ledger));
+    let mut firsts: Vec<_> = firsts.flatten().collect();
+    firsts.sort();
+    firsts.dedup();
+    let mut recorded = BTreeMap::new();
+    if !firsts.is_empty() {
+        let marks = link.retry(|| link.store.marks(&view.stream, &firsts)).await?;
+        recorded.extend(marks.iter().map(|mark| (mark.position, mark.recorded_at)));
+    }
+    let dead = link.retry(|| link.store.count_dead(&view.stream)).await?;
+    let dead: BTreeMap<_, _> = dead.iter().map(|it| ((it.group, it.partition), it.count)).collect();
+
+    let now = view.clock.at(Instant::now());
+    let lag = |(group, ledgers): (&Group, &Vec<Ledger>)| {
+        let attended = ledgers.iter().any(|ledger| is_attended(ledger, now));
+        let partitions = view.partitions().zip(ledgers).map(|(partition, ledger)| {
+            let recorded_at =
+                first_retained(&view, partition, ledger).and_then(|at| recorded.get(&at));
+            let stored_dead = dead.get(&(group.id, partition)).copied().unwrap_or(0);
+            let head = view.head(partition);
+            let in_flight = ledger.count(|state| is_live_lease(ledger, state, now));
+            let dying = ledger.count(|state| matches!(state, State::Dying { .. }));
+            let lag = (head + 1).saturating_sub(ledger.cursor).saturating_add(ledger.unsettled());
+            PartitionLag {
+                head,
+                cursor: ledger.cursor,
+                frontier: ledger.frontier(),
+                lag,
+                in_flight,
+                waiting: ledger.unsettled() - in_flight - dying,
+                dead: stored_dead
+                    .saturating_sub((ledger.redriven.len() + ledger.spent.len()) as u64),
+                missed: ledger.missed,
+                age: recorded_at.map(|at| time::duration(now.earliest.saturating_sub(*at))),
+                held_up: match group.paused {
+                    true => Some(HeldUp::Paused),
+                    false if lag == 0 => None,
+                    false => held_up(group, partition, ledger, now)
+                        .or((!attended).then_some(HeldUp::NoConsumer)),
+                },
+            }
+        });
+        let (stream, group, staged) = (stream.clone(), group.name.clone(), view.staged);
+        Lag { stream, group, partitions: partitions.collect(), staged }
+    };
+    Ok(groups.iter().zip(&ledgers).map(lag).collect())
+}
+
+/// The first unsettled event, or the oldest retained one if that has been trimmed.
+fn first_retained(view: &View, partition: u32, ledger: &Ledger) -> Option<Position> {
+    let first = ledger.first_unsettled().max(view.catalog.floor(partition) + 1);
+    (first <= view.head(partition)).then(|| Position::new(partition, first))
+}
+
+fn is_live_lease(ledger: &Ledger, state: &State, now: Now) -> bool {
+    let State::Leased { holder, .. } = state else { return false };
+    ledger.holders.get(holder).is_some_and(|holder| holder.deadline >= now.earliest)
+}
+
+fn is_attended(ledger: &Ledger, now: Now) -> bool {
+    ledger.holders.values().any(|holder| holder.hungry && holder.deadline >= now.earliest)
+        || ledger.count(|state| is_live_lease(ledger, state, now)) > 0
+}
+
+fn held_up(group: &Group, partition: u32, ledger: &Ledger, now: Now) -> Option<HeldUp> {
+    if ledger.is_full() && ledger.order != Order::Strict {
+        return Some(HeldUp::Full);
+    }
+    let position = Position::new(partition, ledger.first_unsettled());
+    let standing = ledger.standing(position.sequence())?;
+    match standing.state {
+        State::Waiting { until } if until > now.earliest => Some(HeldUp::Retry {
+            position,
+            attempts: standing.attempts,
+            reason: standing.failure.as_deref().map(Into::into),
+            due_in: time::duration(until.saturating_sub(now.earliest)),
+        }),
+        State::Leased { holder, since, .. } if is_live_lease(ledger, &standing.state, now) => {
+            let held = now.earliest.saturating_sub(since);
+            let consumer = ledger.holders.get(&holder)?.name.clone();
+            let handler = HeldUp::Handler { position, consumer, held: time::duration(held) };
+            (held > group.settings.lease).then_some(handler)
+        }
+        _ => None,
+    }
+}
+
+impl fmt::Display for HeldUp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused => f.write_str("paused"),
+            Self::Full => f.write_str("too many events are unsettled to hand out new ones"),
+            Self::Retry { position, attempts: 0, due_in, .. } => {
+                write!(f, "{position} is snoozed for {due_in:.0?}")
+            }
+            Self::Retry { position, attempts, reason, due_in } => {
+                write!(f, "{position} failed attempt {attempts} and is retried in {due_in:.0?}")?;
+                reason.as_ref().map_or(Ok(()), |reason| write!(f, ": {reason}"))
+            }
+            Self::Handler { position, consumer, held } => {
+                write!(f, "{consumer} has held {position} for {held:.0?}")
+            }
+            Self::NoConsumer => f.write_str("no consumer is taking events"),
+        }
+    }
+}

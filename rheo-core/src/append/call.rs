@@ -1,0 +1,120 @@
+//! An all-or-nothing append.
+
+use std::{fmt, sync::Arc};
+
+use futures::future::BoxFuture;
+
+use super::{
+    Writers,
+    writer::{Refused, Writer},
+};
+use crate::{
+    Appended, Error, Event, Position, Result,
+    link::Link,
+    model::limits,
+    store::{Condition, Entry},
+};
+
+/// A batch about to be appended, from [`Log::append`](crate::Log::append). Await it.
+#[must_use = "nothing is appended until this is awaited"]
+pub struct Append {
+    link: Arc<Link>,
+    writers: Arc<Writers>,
+    stream: String,
+    events: Vec<Event>,
+    expected: Option<(String, Option<Position>)>,
+}
+
+impl Append {
+    pub(crate) fn new(
+        link: Arc<Link>,
+        writers: Arc<Writers>,
+        stream: &str,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Self {
+        // One past the limit is enough to be refused, even if the iterator never ends.
+        let mut bytes = 0;
+        let events = events.into_iter().take(limits::BATCH_EVENTS + 1).take_while(|event| {
+            let within = bytes <= limits::BATCH_BYTES;
+            bytes += event.size();
+            within
+        });
+        Self { link, writers, stream: stream.to_owned(), events: events.collect(), expected: None }
+    }
+
+    /// Appends only if the last retained event of `key` is at `position`, and otherwise fails with
+    /// [`Conflict`](crate::ErrorKind::Conflict). Every event of the batch must have that key.
+    ///
+    /// Sending a batch again after it was stored is no conflict: it answers with duplicates.
+    pub fn if_last(mut self, key: impl Into<String>, position: Position) -> Self {
+        self.expected = Some((key.into(), Some(position)));
+        self
+    }
+
+    /// Appends only if `key` has no retained event, as [`if_last`](Self::if_last) does otherwise.
+    pub fn if_new(mut self, key: impl Into<String>) -> Self {
+        self.expected = Some((key.into(), None));
+        self
+    }
+
+    async fn run(mut self) -> Result<Vec<Appended>> {
+        let mut events = std::mem::take(&mut self.events);
+        // An empty batch reaches no store, so only a look-up can say that its stream is missing.
+        if let Some(writer) = self.writers.remembered(&self.stream).filter(|_| !events.is_empty()) {
+            match self.through(&writer, events).await {
+                Err(refused) if !refused.events.is_empty() => events = refused.events,
+                result => return result.map_err(|refused| refused.error),
+            }
+        }
+        let writer = self.writers.find(&self.link, &self.stream).await?;
+        self.through(&writer, events).await.map_err(|refused| refused.error)
+    }
+
+    async fn through(
+        &self,
+        writer: &Arc<Writer>,
+        events: Vec<Event>,
+    ) -> Result<Vec<Appended>, Refused> {
+        // The limit that refuses these may be that of an earlier stream with this name.
+        let too_large = |event: &Event| event.payload().len() > writer.stream.max_payload;
+        let kept = if events.iter().any(too_large) { events.clone() } else { Vec::new() };
+        let entries =
+            Entry::all(&writer.stream, events).map_err(|error| Refused { error, events: kept })?;
+        let Some(first) = entries.first() else { return Ok(Vec::new()) };
+        let condition = self.condition(&entries, first.partition)?;
+        writer.append(entries, condition).await
+    }
+
+    fn condition(&self, entries: &[Entry], partition: u32) -> Result<Option<Condition>> {
+        let Some((key, last)) = &self.expected else { return Ok(None) };
+        if let Some(index) = entries.iter().position(|entry| entry.event.key() != Some(key)) {
+            let message = format!("the condition is on key {key:?}, which event {index} lacks");
+            return Err(Error::invalid(message));
+        }
+        // Sequence 0 is one that no key has, as is any position in another partition.
+        let possible = |last: &Position| {
+            last.partition() == partition && last.sequence() <= Position::LAST_SEQUENCE
+        };
+        let last = last.map(|last| if possible(&last) { last.sequence() } else { 0 });
+        Ok(Some(Condition { key: key.clone(), partition, last }))
+    }
+}
+
+impl IntoFuture for Append {
+    type Output = Result<Vec<Appended>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+impl fmt::Debug for Append {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Append")
+            .field("stream", &self.stream)
+            .field("events", &self.events.len())
+            .field("expected", &self.expected)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,40 @@
+//! Waits between tries. The `backoff` crate is unmaintained, so it is kept to this one file.
+
+use std::time::Duration;
+
+use ::backoff::{ExponentialBackoff, backoff::Backoff as _};
+
+/// Waits that double up to a cap, each drawn from the upper half of its length.
+#[derive(Debug)]
+pub(crate) struct Backoff(ExponentialBackoff);
+
+impl Backoff {
+    pub(crate) fn new(first: Duration, cap: Duration) -> Self {
+        Self(ExponentialBackoff {
+            current_interval: first.min(cap),
+            initial_interval: first.min(cap),
+            max_interval: cap,
+            multiplier: 2.0,
+            // The jitter is drawn below, from a generator that a simulation can seed.
+            randomization_factor: 0.0,
+            max_elapsed_time: None,
+            ..ExponentialBackoff::default()
+        })
+    }
+
+    /// For a database that is failing: quick at first, since most faults are one dropped
+    /// connection, and never so slow that a recovery goes unnoticed for long.
+    pub(crate) fn for_faults() -> Self {
+        Self::new(Duration::from_millis(20), Duration::from_secs(2))
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        // The crate adds a random nanosecond even with no jitter.
+        let wait = self.0.next_backoff().unwrap_or(self.0.max_interval).as_micros() as u64;
+        Duration::from_micros(fastrand::u64(wait / 2..=wait))
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.0.reset();
+    }
+}

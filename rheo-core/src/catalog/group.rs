@@ -1,0 +1,140 @@
+//! A group as the catalogue holds it.
+
+use std::{fmt, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Filter, Position, Result,
+    model::time::{self, Micros},
+    store::GroupId,
+};
+
+/// Which of a group's events may be in flight together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Order {
+    /// Any of them. Consumers share a partition freely, and a retry does not hold up what follows.
+    #[default]
+    Any,
+    /// One event per key, in order, through retries and crashes. Other keys go on meanwhile, a dead
+    /// letter frees its key, and events with no key are unordered.
+    PerKey,
+    /// One event per partition, in order.
+    Strict,
+}
+
+/// Where a group or a tail begins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest event that is retained.
+    #[default]
+    Beginning,
+    /// After the last event that has been appended.
+    End,
+    /// In each partition, at the first event whose own time is this or later, or else at the end.
+    Time(Timestamp),
+    /// At these events. A partition that is not named starts at the beginning, or in a seek stays
+    /// where it is.
+    Positions(Vec<Position>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub(crate) id: GroupId,
+    pub(crate) name: String,
+    /// Rises with every change. Ledgers carry it, which is how a consumer learns that it is behind.
+    pub(crate) epoch: u64,
+    /// As it was asked for at creation.
+    pub(crate) start: Start,
+    /// One for each partition.
+    pub(crate) origins: Vec<Origin>,
+    pub(crate) settings: Settings,
+    pub(crate) paused: bool,
+}
+
+/// Where the group's creation or its latest seek put one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// The last sequence that the group skips.
+    pub(crate) skipped: u64,
+    /// A ledger from before this epoch is void.
+    pub(crate) epoch: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub(crate) order: Order,
+    pub(crate) max_attempts: u32,
+    pub(crate) lease: Micros,
+    pub(crate) longest_hold: Micros,
+    pub(crate) retry_delay: Micros,
+    pub(crate) max_retry_delay: Micros,
+    pub(crate) filter: Filter,
+}
+
+/// A shorter lease would run out during one slow commit.
+const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            order: Order::Any,
+            max_attempts: 10,
+            lease: time::micros(Duration::from_secs(30)),
+            longest_hold: time::micros(Duration::from_mins(15)),
+            retry_delay: time::micros(Duration::from_secs(1)),
+            max_retry_delay: time::micros(Duration::from_mins(5)),
+            filter: Filter::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.max_attempts == 0 {
+            return Err(Error::invalid("max_attempts is 0; an event needs at least one attempt"));
+        }
+        for (name, length) in [("the lease", self.lease), ("the longest hold", self.longest_hold)] {
+            let length = time::duration(length);
+            if length < SHORTEST_LEASE {
+                let message = format!("{name} is {length:?}; the least is {SHORTEST_LEASE:?}");
+                return Err(Error::invalid(message));
+            }
+        }
+        self.filter.check()
+    }
+
+    /// The wait after failure number `attempts`. `jitter`, from 0 to 1, adds up to a quarter.
+    pub(crate) fn backoff(&self, attempts: u32, jitter: f64) -> Micros {
+        let delay = self.retry_delay.saturating_mul(1 << attempts.saturating_sub(1).min(62));
+        let jittered = delay.saturating_add((delay as f64 * jitter / 4.0) as Micros);
+        jittered.min(self.max_retry_delay.max(self.retry_delay))
+    }
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Any => "any",
+            Self::PerKey => "key",
+            Self::Strict => "strict",
+        })
+    }
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Beginning => f.write_str("beginning"),
+            Self::End => f.write_str("end"),
+            Self::Time(time) => time.fmt(f),
+            Self::Positions(positions) => {
+                let positions: Vec<_> = positions.iter().map(Position::to_string).collect();
+                f.write_str(&positions.join(","))
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Starting a consumer.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use tracing::Instrument;
+
+use super::{Consumer, driver::Driver, mailbox::Mailbox, session::Session};
+use crate::{
+    Error, Result,
+    link::{Link, POLL_INTERVAL, check_poll_interval},
+    model::limits,
+};
+
+/// A consumer about to start, from [`Log::consumer`](crate::Log::consumer). Await it.
+#[derive(Debug)]
+#[must_use = "no consumer starts until this is awaited"]
+pub struct ConsumerBuilder {
+    link: Arc<Link>,
+    stream: String,
+    group: String,
+    name: Option<String>,
+    until_caught_up: bool,
+    poll_interval: Duration,
+}
+
+impl ConsumerBuilder {
+    pub(crate) fn new(link: Arc<Link>, stream: &str, group: &str) -> Self {
+        let (stream, group) = (stream.to_owned(), group.to_owned());
+        Self {
+            link,
+            stream,
+            group,
+            name: None,
+            until_caught_up: false,
+            poll_interval: POLL_INTERVAL,
+        }
+    }
+
+    /// Names the consumer, for people to read. The default is the host and the process id. Two may
+    /// share a name: leases are not fenced by it.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Ends the stream once every event that is there at the start has been acked or is dead.
+    ///
+    /// It waits for retries and for other consumers' leases, but not for guards in your own hands,
+    /// or `collect` would hang. A retry posted after the end stays in the group. Under an
+    /// [`Order`](crate::Order) other than `Any`, a key's next event does wait for its guard.
+    pub fn until_caught_up(mut self) -> Self {
+        self.until_caught_up = true;
+        self
+    }
+
+    /// How often an idle consumer looks for events that no notification told it of. The default is
+    /// one second.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.poll_interval = interval;
+        self
+    }
+
+    async fn start(self) -> Result<Consumer> {
+        let Self { link, stream, group, until_caught_up, .. } = self;
+        let name = self.name.unwrap_or_else(default_name);
+        limits::check_name("the consumer's name", &name)?;
+        let interval = check_poll_interval(self.poll_interval)?;
+        let (view, group) =
+            link.run(|link| async move { link.group_view(&stream, &group).await }).await?;
+
+        let stream = view.stream.clone();
+        let span =
+            tracing::info_span!("consumer", stream = &*stream.name, group = group.name, name);
+        let mailbox =
+            Mailbox::new(stream.name.clone(), group.name.as_str().into(), stream.partitions);
+        let mailbox = Arc::new(mailbox);
+        let permits = link.suspects.clone();
+        let session = Session::new(&view, group, name, until_caught_up, interval, permits)?;
+        // Taken before the check, so that a close either refuses this consumer or waits for it.
+        let _starting = link.consumers.token();
+        if link.closing.borrow().is_some() {
+            return Err(Error::closed());
+        }
+        let driver = Driver { link: link.clone(), stream, mailbox: mailbox.clone(), session };
+        link.consumers.spawn(driver.run().instrument(span));
+        Ok(Consumer::new(mailbox))
+    }
+}
+
+fn default_name() -> String {
+    let host = gethostname::gethostname().to_string_lossy().replace(char::is_control, "");
+    format!("{}:{}", &host[..host.floor_char_boundary(limits::NAME_BYTES / 2)], std::process::id())
+}
+
+impl IntoFuture for ConsumerBuilder {
+    type Output = Result<Consumer>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.start())
+    }
+}

@@ -1,0 +1,375 @@
+//! What a consumer's stream, its guards and its session share. It is told the time and does no I/O.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    mem,
+    task::{Poll, Waker},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    pace::Meter,
+    queue::{Item, Queue},
+    tray::{Confirm, Out, Posted, Ticket, Tray},
+};
+use crate::{
+    Error, ErrorKind, Result,
+    ledger::{Grant, KeyHash, Outcome, Sequences, Token},
+};
+
+#[derive(Debug)]
+pub(super) struct Desk {
+    pub(super) phase: Phase,
+    pub(super) queue: Queue,
+    pub(super) trays: Vec<Tray>,
+    pub(super) meter: Meter,
+    /// The stream's waker, while it waits for an event.
+    pub(super) waiting: Option<Waker>,
+    /// The session wants to hear when the queue has shrunk to this.
+    pub(super) low_water: usize,
+    /// How many of the events that are out are tracked.
+    pub(super) tracked: usize,
+    /// Verdicts that came too late to count.
+    pub(super) void: u64,
+    /// Events that forced trims took from the group.
+    pub(super) missed: u64,
+    pub(super) fault: Option<Error>,
+    /// Set on a test's desk, which has no session to store its verdicts.
+    pub(super) confirms_at_once: bool,
+    pub(super) wakes: Wakes,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Phase {
+    Open,
+    /// The stream is over. Its guards go on as usual.
+    Ending,
+    /// A dropped guard is free, and those still out at this instant are recalled.
+    Closing(Instant),
+    Ended(Result<()>),
+}
+
+/// Whom to wake once the lock is released.
+#[derive(Debug, Default)]
+pub(super) struct Wakes {
+    pub(super) stream: Option<Waker>,
+    pub(super) session: bool,
+    /// Those who await the loss of a lease, or the consumer's end.
+    pub(super) watchers: bool,
+}
+
+impl Desk {
+    pub(super) fn new(partitions: u32, now: Instant) -> Self {
+        Self {
+            phase: Phase::Open,
+            queue: Queue::default(),
+            trays: (0..partitions).map(|_| Tray::new(now)).collect(),
+            meter: Meter::new(now),
+            waiting: None,
+            low_water: 0,
+            tracked: 0,
+            void: 0,
+            missed: 0,
+            fault: None,
+            confirms_at_once: false,
+            wakes: Wakes::default(),
+        }
+    }
+
+    pub(super) fn tray(&mut self, partition: u32) -> &mut Tray {
+        &mut self.trays[partition as usize]
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open)
+    }
+
+    pub(super) fn out(&self) -> usize {
+        self.trays.iter().map(|tray| tray.out.len()).sum()
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.trays.iter().all(|tray| tray.posted.is_empty())
+    }
+
+    /// Yields the next event, unless its lease has run out.
+    pub(super) fn pull(&mut self, now: Instant) -> Option<Item> {
+        loop {
+            let item = self.queue.pop()?;
+            if now < self.tray(item.partition).deadline {
+                return Some(self.hand_out(item, now));
+            }
+            self.lapse(item.partition, now);
+            if let Some(key) = item.grant.key {
+                self.queue.pass(item.partition, key, now);
+            }
+            self.give_back([item], now);
+        }
+    }
+
+    /// Yields the next event of a key that was pulled at this same `now`, for the same batch.
+    pub(super) fn pull_behind(
+        &mut self,
+        partition: u32,
+        key: KeyHash,
+        now: Instant,
+    ) -> Option<Item> {
+        self.queue.pop_behind(partition, key).map(|item| self.hand_out(item, now))
+    }
+
+    fn hand_out(&mut self, item: Item, now: Instant) -> Item {
+        let out = Out { key: item.grant.key, since: now, tracked: false };
+        self.tray(item.partition).out.insert((item.token, item.sequence()), out);
+        self.meter.pulled();
+        self.wakes.session |= self.queue.len() == self.low_water;
+        item
+    }
+
+    /// What the stream answers when it has found nothing to yield.
+    pub(super) fn starve<T>(&mut self, waker: &Waker, now: Instant) -> Poll<Option<T>> {
+        if !self.is_open() {
+            return Poll::Ready(None);
+        }
+        if self.waiting.replace(waker.clone()).is_none() {
+            self.meter.ran_dry(now, self.queue.len() == 0);
+            self.wakes.session = true;
+        }
+        Poll::Pending
+    }
+
+    fn feed(&mut self, now: Instant) {
+        if self.queue.ready() > 0 && self.waiting.is_some() {
+            self.meter.fed(now);
+            self.wakes.stream = self.waiting.take();
+        }
+    }
+
+    /// Whether the delivery's lease is live.
+    pub(super) fn holds(&mut self, partition: u32, ticket: Ticket, now: Instant) -> bool {
+        self.lapse(partition, now);
+        self.tray(partition).out.contains_key(&ticket)
+    }
+
+    pub(super) fn track(&mut self, partition: u32, ticket: Ticket) {
+        let out = self.trays[partition as usize].out.get_mut(&ticket);
+        self.tracked += usize::from(out.is_some_and(|out| !mem::replace(&mut out.tracked, true)));
+    }
+
+    /// Takes a guard's verdict, and says whether its lease was still live.
+    pub(super) fn post(
+        &mut self,
+        partition: u32,
+        ticket: Ticket,
+        outcome: Outcome,
+        mut confirm: Option<Confirm>,
+        now: Instant,
+    ) -> bool {
+        self.lapse(partition, now);
+        let at_once = confirm.take_if(|_| self.confirms_at_once);
+        let live = self.recall(partition, ticket, outcome, &mut confirm, now);
+        if let Some(confirm) = confirm.or(at_once) {
+            drop(confirm.send(if live { Ok(()) } else { Err(lease_lost()) }));
+        }
+        self.void += u64::from(!live);
+        live
+    }
+
+    /// Ends a delivery that is out, and says whether it was.
+    fn recall(
+        &mut self,
+        partition: u32,
+        ticket: Ticket,
+        outcome: Outcome,
+        confirm: &mut Option<Confirm>,
+        now: Instant,
+    ) -> bool {
+        let Some(Out { key, tracked, .. }) = self.tray(partition).out.remove(&ticket) else {
+            return false;
+        };
+        self.tracked -= usize::from(tracked);
+        let frees_key = outcome.frees_key();
+        self.file(partition, Posted { ticket, key, outcome, at: now, confirm: confirm.take() });
+        if let Some(key) = key {
+            if !frees_key {
+                self.hold_back(partition, key, ticket.1, now);
+            }
+            self.queue.pass(partition, key, now);
+            self.feed(now);
+        }
+        // A stream that waits may be waiting for this very key, or to end.
+        let awaited = self.waiting.is_some() && (key.is_some() || tracked && self.tracked == 0);
+        self.wakes.session |= awaited || !self.is_open();
+        true
+    }
+
+    /// An event that is going back takes the later events of its key with it.
+    fn hold_back(&mut self, partition: u32, key: KeyHash, after: u64, now: Instant) {
+        let behind = self.queue.clear_behind(partition, key);
+        self.give_back(behind, now);
+        if self.queue.is_batched(partition, key) {
+            let later = |ticket: &Ticket, out: &mut Out| out.key == Some(key) && ticket.1 > after;
+            let later: Vec<_> = self.tray(partition).out.extract_if(.., later).collect();
+            for (ticket, out) in later {
+                self.tracked -= usize::from(out.tracked);
+                self.queue.pass(partition, key, now);
+                let outcome = Outcome::Release(0);
+                self.file(
+                    partition,
+                    Posted { ticket, key: out.key, outcome, at: now, confirm: None },
+                );
+                self.wakes.watchers = true;
+            }
+        }
+    }
+
+    fn file(&mut self, partition: u32, posted: Posted) {
+        let tray = &mut self.trays[partition as usize];
+        let urgent = posted.confirm.is_some();
+        self.wakes.session |= urgent || tray.posted.is_empty();
+        tray.posted.push(posted);
+        if urgent {
+            tray.urgent = tray.posted.len();
+        }
+    }
+
+    /// Releases, at no cost, events that were never yielded.
+    fn give_back(&mut self, items: impl IntoIterator<Item = Item>, now: Instant) {
+        for item in items {
+            let (ticket, key) = ((item.token, item.sequence()), item.grant.key);
+            let outcome = Outcome::Release(0);
+            self.file(item.partition, Posted { ticket, key, outcome, at: now, confirm: None });
+        }
+    }
+
+    /// Releases everything that has not been yielded.
+    pub(super) fn take_back(&mut self, now: Instant) {
+        for partition in 0..self.trays.len() as u32 {
+            if self.queue.len() > 0 {
+                self.take_back_from(partition, now);
+            }
+        }
+    }
+
+    fn take_back_from(&mut self, partition: u32, now: Instant) {
+        let items = self.queue.clear(partition, now);
+        self.give_back(items, now);
+    }
+
+    /// Ends, with `outcome`, the deliveries that are out and that `chosen` picks.
+    pub(super) fn revoke(
+        &mut self,
+        partition: u32,
+        outcome: &Outcome,
+        chosen: impl Fn(Ticket, &Out) -> bool,
+        now: Instant,
+    ) {
+        let out = self.tray(partition).out.iter();
+        let chosen = out.filter(|&(&ticket, out)| chosen(ticket, out)).map(|(&ticket, _)| ticket);
+        // Latest first, so that each event of a batch gets this outcome, and is not held back.
+        for ticket in chosen.rev().collect::<Vec<_>>() {
+            self.wakes.watchers |= self.recall(partition, ticket, outcome.clone(), &mut None, now);
+        }
+    }
+
+    /// Gives up a partition's leases if their deadline has passed. Whoever first sees it does this,
+    /// so a loss never waits for the database, and a renewal that comes late cannot undo it.
+    pub(super) fn lapse(&mut self, partition: u32, now: Instant) {
+        if now >= self.tray(partition).deadline {
+            if self.queue.len() > 0 {
+                self.take_back_from(partition, now);
+            }
+            self.revoke(partition, &Outcome::Expire, |_, _| true, now);
+        }
+    }
+
+    /// Gives up leases that the ledger no longer has.
+    pub(super) fn lose(&mut self, partition: u32, lost: &BTreeMap<Token, Sequences>, now: Instant) {
+        // Sorting out which of the queued events depend on these is not worth it: this is rare.
+        self.take_back_from(partition, now);
+        let is_lost = |(token, sequence): Ticket, _: &Out| {
+            lost.get(&token).is_some_and(|sequences| sequences.contains(sequence))
+        };
+        self.revoke(partition, &Outcome::Release(0), is_lost, now);
+    }
+
+    /// Notes that a swap was applied: it renewed the leases, and made these `grants`.
+    pub(super) fn renew(
+        &mut self,
+        partition: u32,
+        token: Token,
+        grants: Vec<Grant>,
+        deadline: Instant,
+        now: Instant,
+    ) {
+        self.lapse(partition, now);
+        let tray = self.tray(partition);
+        tray.deadline = tray.deadline.max(deadline);
+        // An earlier event of the key may have started on its way back while the swap was out.
+        let going_back = tray.posted.iter().filter(|posted| !posted.outcome.frees_key());
+        let going_back: HashSet<_> = going_back.filter_map(|posted| posted.key).collect();
+        let usable = now < tray.deadline && self.is_open();
+        for grant in grants {
+            let item = Item { grant, partition, token, ready_at: now };
+            match usable && !item.grant.key.is_some_and(|key| going_back.contains(&key)) {
+                true => self.queue.push(item),
+                false => self.give_back([item], now),
+            }
+        }
+        self.feed(now);
+    }
+
+    /// Removes the first `count` verdicts, which a swap has carried. `answer` tells how each fared.
+    pub(super) fn confirm(
+        &mut self,
+        partition: u32,
+        count: usize,
+        answer: impl Fn(Ticket) -> Result<()>,
+    ) {
+        let tray = self.tray(partition);
+        tray.urgent = tray.urgent.saturating_sub(count);
+        for posted in tray.posted.drain(..count) {
+            if let Some(confirm) = posted.confirm {
+                drop(confirm.send(answer(posted.ticket)));
+            }
+        }
+    }
+
+    /// Moves on to `next`, unless the consumer is already further along.
+    pub(super) fn advance(&mut self, next: Phase, now: Instant) {
+        self.phase = match (&self.phase, next) {
+            (Phase::Ended(_), _) | (Phase::Closing(_), Phase::Ending) | (_, Phase::Open) => return,
+            (Phase::Closing(first), Phase::Closing(second)) => Phase::Closing(second.min(*first)),
+            (_, next) => next,
+        };
+        self.take_back(now);
+        if matches!(self.phase, Phase::Ended(_)) {
+            self.trays.iter_mut().for_each(|tray| *tray = Tray::new(now));
+            self.tracked = 0;
+        }
+        let stream = self.waiting.take().or(self.wakes.stream.take());
+        self.wakes = Wakes { stream, session: true, watchers: true };
+    }
+
+    /// Expires deliveries that have been out for `longest`, and says when the next one will have.
+    pub(super) fn expire_holds(&mut self, longest: Duration, now: Instant) -> Instant {
+        for partition in 0..self.trays.len() as u32 {
+            self.revoke(partition, &Outcome::Expire, |_, out| out.since + longest <= now, now);
+        }
+        let out = self.trays.iter().flat_map(|tray| tray.out.values());
+        out.map(|out| out.since).fold(now, Instant::min) + longest
+    }
+}
+
+pub(super) fn lease_lost() -> Error {
+    let message = "the lease had ended, so the verdict changed nothing; the event goes to \
+                   whoever holds it next";
+    Error::new(ErrorKind::LeaseLost, message)
+}
+
+pub(super) fn unconfirmed() -> Error {
+    let message = "the database did not confirm the verdict in time; the event may be delivered \
+                   again";
+    Error::new(ErrorKind::OutcomeUnknown, message)
+}

@@ -1,0 +1,342 @@
+//! One partition of a consumer: its copy of the ledger, and what each answer does to it.
+//! What to ask for next is in `plan`.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    desk::{Desk, lease_lost, unconfirmed},
+    tray::Ticket,
+};
+use crate::{
+    Error, ErrorKind, Record, Result,
+    backoff::Backoff,
+    catalog::Group,
+    ledger::{Anchor, Grant, Hand, Intents, Ledger, Outcome, Sequences, Token, Turn},
+    link::{Buried, Clock, decode_ledger, diverged},
+    model::{ids::HolderId, time},
+    store::{Blob, LedgerRow, StreamRef, Swap, Tag},
+};
+
+/// Bounds on the pause after claims collide. The first is about one commit; at the cap, a few
+/// hundred consumers of one partition leave each other room.
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+/// What every lane of a consumer goes by.
+#[derive(Debug)]
+pub(super) struct Terms {
+    pub(super) stream: StreamRef,
+    pub(super) group: Group,
+    pub(super) floors: Vec<u64>,
+    pub(super) clock: Clock,
+    pub(super) holder: HolderId,
+    pub(super) name: String,
+}
+
+impl Terms {
+    pub(super) fn lease(&self) -> Duration {
+        time::duration(self.group.settings.lease)
+    }
+
+    pub(super) fn turn(&self, token: Token, now: Instant) -> Turn<'_> {
+        Turn::new(self.holder, token, self.clock.at(now), &self.group.settings)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Lane {
+    pub(super) partition: u32,
+    pub(super) head: u64,
+    /// The last sequence to deliver, for a consumer that ends once it has caught up.
+    pub(super) target: Option<u64>,
+    /// The latest ledger that is known to be stored, aligned, and the tag that it is stored under.
+    pub(super) ledger: Ledger,
+    pub(super) tag: Option<Tag>,
+    /// A later one that a snapshot brought while a swap was out.
+    later: Option<(Option<Tag>, Ledger)>,
+    pub(super) proposal: Option<Proposal>,
+    pub(super) token: Token,
+    pub(super) renew_at: Instant,
+
+    pub(super) hand: Hand,
+    /// What the next claim needs in hand, and whether it is worth reading now.
+    pub(super) wanted: Sequences,
+    pub(super) should_read: bool,
+    pub(super) reading: bool,
+    /// How far to read ahead when events are being skipped, or taken by others.
+    pub(super) reach: usize,
+    /// The anchor that has been seen in the log since the last fault.
+    pub(super) verified: Option<Anchor>,
+
+    pub(super) burying: bool,
+    pub(super) buried: Option<Buried>,
+
+    /// Since when swaps have been colliding, and how many have.
+    contention: Option<(Instant, u32)>,
+    pause: Backoff,
+    pub(super) claim_at: Instant,
+}
+
+/// A swap that has been sent and has no definite answer yet.
+#[derive(Debug)]
+pub(super) struct Proposal {
+    pub(super) row: Arc<LedgerRow>,
+    pub(super) next: Ledger,
+    pub(super) grants: Vec<Grant>,
+    /// The verdicts that it carries: so many from the front of the tray, and the same as sets.
+    pub(super) verdicts: usize,
+    pub(super) intents: Intents,
+    /// The leases that those verdicts met.
+    pub(super) leases: BTreeMap<Token, Sequences>,
+    pub(super) carries_burial: bool,
+    pub(super) made_at: Instant,
+    pub(super) lease: Duration,
+    pub(super) in_flight: bool,
+    /// An earlier send of it may have been applied, or may yet be.
+    pub(super) in_doubt: bool,
+}
+
+/// A swap that was applied.
+#[derive(Debug)]
+pub(super) struct Swapped {
+    /// How long it took, counting the conflicts before it.
+    pub(super) took: Duration,
+    /// Whether it freed events that another consumer could take at once.
+    pub(super) released: bool,
+}
+
+impl Lane {
+    pub(super) fn new(
+        partition: u32,
+        head: u64,
+        stored: (Option<Tag>, Ledger),
+        now: Instant,
+    ) -> Self {
+        Self {
+            partition,
+            head,
+            target: None,
+            tag: stored.0,
+            ledger: stored.1,
+            later: None,
+            proposal: None,
+            token: Token::default(),
+            renew_at: now,
+            hand: Hand::default(),
+            wanted: Sequences::default(),
+            should_read: false,
+            reading: false,
+            reach: 1,
+            verified: None,
+            burying: false,
+            buried: None,
+            contention: None,
+            pause: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE),
+            claim_at: now,
+        }
+    }
+
+    pub(super) fn floor(&self, terms: &Terms) -> u64 {
+        terms.floors[self.partition as usize]
+    }
+
+    /// Takes in what a snapshot showed. `before` is the head and the version known when it was sent.
+    pub(super) fn observe(
+        &mut self,
+        terms: &Terms,
+        desk: &mut Desk,
+        (head, blob): (u64, Option<&Blob>),
+        before: (u64, u64),
+        now: Instant,
+    ) -> Result<()> {
+        let partition = self.partition;
+        let tag = blob.map(|blob| blob.tag);
+        // With a tag that was known, the bytes may have been left out.
+        let known = tag == self.tag || blob.is_some_and(|blob| blob.bytes.is_empty());
+        let ledger = match known {
+            true => None,
+            false => Some(decode_ledger(&terms.stream, &terms.group, partition, blob)?),
+        };
+        if ledger.as_ref().is_some_and(|ledger| ledger.version < before.1) {
+            return Err(self.went_backwards(terms));
+        }
+        let ledger = ledger.filter(|ledger| ledger.version >= self.ledger.version);
+        let reached = ledger.as_ref().map_or(0, |ledger| ledger.cursor.saturating_sub(1));
+        if head < before.0.max(reached) {
+            let had = before.0.max(reached);
+            let evidence = format_args!("partition {partition} has lost events up to {had}");
+            return Err(diverged(&terms.stream, evidence));
+        }
+        self.head = self.head.max(head);
+        match ledger {
+            Some(ledger) if self.proposal.is_none() => {
+                self.adopt(terms, desk, tag, ledger, None, now)
+            }
+            Some(ledger) => self.later = Some((tag, ledger)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Applies a new catalogue: a seek ends every lease at once.
+    pub(super) fn realign(&mut self, terms: &Terms, desk: &mut Desk, now: Instant) {
+        self.adopt(terms, desk, self.tag, self.ledger.clone(), None, now);
+    }
+
+    fn went_backwards(&self, terms: &Terms) -> Error {
+        let (group, partition) = (&terms.group.name, self.partition);
+        let evidence =
+            format_args!("group {group:?} has lost its progress in partition {partition}");
+        diverged(&terms.stream, evidence)
+    }
+
+    /// Makes `ledger` the known one, and gives up the leases that it lacks. Those that `settled`
+    /// names were given up on purpose.
+    fn adopt(
+        &mut self,
+        terms: &Terms,
+        desk: &mut Desk,
+        tag: Option<Tag>,
+        mut ledger: Ledger,
+        settled: Option<&Intents>,
+        now: Instant,
+    ) {
+        ledger.align(&terms.group, self.partition, self.floor(terms));
+        let (mut lost, kept) = (self.ledger.leases(terms.holder), ledger.leases(terms.holder));
+        let settled = settled.into_iter().flatten().map(|((token, _), set)| (token, set));
+        for (token, sequences) in kept.iter().chain(settled) {
+            lost.entry(*token).and_modify(|lost| *lost = lost.without(sequences));
+        }
+        if lost.values().any(|lost| !lost.is_empty()) {
+            desk.lose(self.partition, &lost, now);
+        }
+        // Whoever moved the cursor had seen the log reach that far.
+        self.head = self.head.max(ledger.cursor - 1);
+        (self.tag, self.ledger) = (tag, ledger);
+    }
+
+    pub(super) fn swapped(
+        &mut self,
+        terms: &Terms,
+        desk: &mut Desk,
+        answer: Result<Swap>,
+        now: Instant,
+    ) -> Result<Option<Swapped>> {
+        let Some(mut proposal) = self.proposal.take() else { return Ok(None) };
+        let result = match answer {
+            Ok(Swap::Applied) => Ok(Some(self.applied(terms, desk, proposal, now))),
+            Ok(Swap::Conflict(current)) => self.beaten(terms, desk, proposal, current, now),
+            Err(error) => {
+                // Only the very same swap can tell whether the first one landed.
+                proposal.in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
+                proposal.in_flight = false;
+                self.proposal = Some(proposal).filter(|proposal| proposal.in_doubt);
+                Err(error)
+            }
+        };
+        if self.proposal.is_none()
+            && let Some((tag, later)) = self.later.take()
+            && later.version > self.ledger.version
+        {
+            self.adopt(terms, desk, tag, later, None, now);
+        }
+        result
+    }
+
+    fn beaten(
+        &mut self,
+        terms: &Terms,
+        desk: &mut Desk,
+        proposal: Proposal,
+        current: Option<Blob>,
+        now: Instant,
+    ) -> Result<Option<Swapped>> {
+        let ledger = decode_ledger(&terms.stream, &terms.group, self.partition, current.as_ref())?;
+        if ledger.version < proposal.next.version {
+            // If that was only a stale read, the doubt still stands.
+            self.proposal =
+                Some(Proposal { in_flight: false, ..proposal }).filter(|it| it.in_doubt);
+            return Err(self.went_backwards(terms));
+        }
+        let swapped = match ledger.holders.get(&terms.holder).map(|holder| holder.token) {
+            Some(token) if token == self.token => Some(self.applied(terms, desk, proposal, now)),
+            // The ledger has forgotten this holder, and with it whether the swap landed. It holds
+            // no lease either way.
+            None if proposal.in_doubt => {
+                desk.confirm(self.partition, proposal.verdicts, |_| Err(unconfirmed()));
+                None
+            }
+            _ => {
+                self.collided(&proposal, now);
+                None
+            }
+        };
+        self.adopt(terms, desk, current.map(|blob| blob.tag), ledger, None, now);
+        Ok(swapped)
+    }
+
+    fn collided(&mut self, proposal: &Proposal, now: Instant) {
+        let (_, conflicts) = self.contention.get_or_insert((proposal.made_at, 0));
+        *conflicts += 1;
+        // A pause leaves the ledger stale, so the try after one mostly just refreshes it. The next
+        // is the one with a real chance, and follows at once.
+        if conflicts.is_multiple_of(2) {
+            self.claim_at = now + self.pause.next();
+        }
+        self.reach_further(proposal.grants.len());
+    }
+
+    fn applied(
+        &mut self,
+        terms: &Terms,
+        desk: &mut Desk,
+        proposal: Proposal,
+        now: Instant,
+    ) -> Swapped {
+        let Proposal { row, next, mut grants, intents, leases, made_at, lease, .. } = proposal;
+        let held = |(token, sequence): Ticket| {
+            leases.get(&token).is_some_and(|set| set.contains(sequence))
+        };
+        desk.confirm(self.partition, proposal.verdicts, |ticket| {
+            if held(ticket) { Ok(()) } else { Err(lease_lost()) }
+        });
+        if proposal.carries_burial {
+            self.buried = None;
+        }
+        if next.anchor != self.ledger.anchor && next.epoch == self.ledger.epoch {
+            self.verified = next.anchor;
+        }
+        self.adopt(terms, desk, Some(row.blob.tag), next, Some(&intents), now);
+        if !self.ledger.leases(terms.holder).contains_key(&self.token) {
+            // A seek came to light while the swap was out.
+            grants.clear();
+        }
+        desk.renew(self.partition, self.token, grants, made_at + lease, now);
+        self.hand.keep(&self.wanted, self.ledger.cursor);
+        // A third of the lease leaves time for two more tries.
+        self.renew_at = made_at + lease / 3;
+        self.pause.reset();
+        Swapped {
+            took: now - self.contention.take().map_or(made_at, |(since, _)| since),
+            released: intents.keys().any(|(_, outcome)| *outcome == Outcome::Release(0)),
+        }
+    }
+
+    pub(super) fn received(&mut self, terms: &Terms, records: Vec<Record>, now: Instant) {
+        self.hand.add(records, terms.clock.at(now).earliest);
+    }
+
+    /// After a fault, the database may be another one: nothing that was read can be trusted.
+    pub(super) fn distrust(&mut self) {
+        (self.hand, self.verified) = (Hand::default(), None);
+    }
+
+    /// Stops counting a spell of collisions that ended without a swap.
+    pub(super) fn rest(&mut self, now: Instant) {
+        if now >= self.claim_at && !self.reading && !self.should_read {
+            self.contention = None;
+        }
+    }
+}

@@ -1,0 +1,423 @@
+//! A consumer's bookkeeping across its partitions. It is told the time and does no I/O: it takes
+//! answers, and says which calls to make and when to look again.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, time::Instant};
+
+use super::{
+    desk::{Desk, Phase},
+    isolation::{Isolation, Mode, Scene},
+    lane::{Lane, Terms},
+    op::{Answer, Op},
+    pace::{MAX_WINDOW, Pace},
+    plan::Want,
+    polling::Polling,
+    trouble::{Call, Trouble, call_of},
+};
+use crate::{
+    Error, ErrorKind, Order, Result,
+    catalog::{Catalog, Group},
+    ledger::Outcome,
+    link::{Clock, View, diverged},
+    model::{ids::HolderId, time},
+    store::{Snapshot, Tag},
+};
+
+/// Bytes that are in hand or queued, past which nothing is read unless the stream is waiting.
+const BUFFER_BYTES: usize = 12 << 20;
+
+/// Reads that are out at once. With two, one is decoded while the database works on the other.
+const READS: usize = 2;
+
+/// How long a prefetched event may wait to be yielded before other consumers get their chance.
+const STALE: Duration = Duration::from_secs(1);
+
+/// How long a consumer that is ending goes on trying to store its verdicts in a failing database.
+const FAREWELL: Duration = Duration::from_secs(10);
+
+/// How long an ordered consumer waits on guards in the user's hands before it says so.
+const STUCK: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct Session {
+    terms: Terms,
+    catalog_tag: Tag,
+    lanes: Vec<Lane>,
+    /// The lane that is served first. It moves on past each lane that claims, so none starves.
+    turn: usize,
+    pace: Pace,
+    pub(super) polling: Polling,
+    isolation: Isolation,
+    trouble: Trouble,
+    /// While a snapshot is out, the head and version that each lane knew when it was sent.
+    observing: Option<Vec<(u64, u64)>>,
+    check_holds_at: Instant,
+    give_up_at: Option<Instant>,
+    warned_stuck: bool,
+    /// A swap has handed events back, and other consumers should hear of it.
+    pub(super) released: bool,
+}
+
+/// What a step decided.
+#[derive(Debug, Default)]
+pub(super) struct Step {
+    pub(super) ops: Vec<Op>,
+    pub(super) wake_at: Option<Instant>,
+}
+
+impl Step {
+    fn wake(&mut self, at: impl Into<Option<Instant>>) {
+        self.wake_at = self.wake_at.into_iter().chain(at.into()).min();
+    }
+}
+
+impl Session {
+    pub(super) fn new(
+        view: &View,
+        group: Group,
+        name: String,
+        until_caught_up: bool,
+        poll_interval: Duration,
+        permits: Arc<Semaphore>,
+    ) -> Result<Self> {
+        let now = Instant::now();
+        let lanes = view.partitions().map(|partition| {
+            let (head, stored) = (view.head(partition), view.ledger(&group, partition)?);
+            if stored.1.cursor - 1 > head {
+                let (name, read) = (&group.name, stored.1.cursor - 1);
+                let evidence =
+                    format_args!("{name:?} has read to {partition}:{read}, past the end");
+                return Err(diverged(&view.stream, evidence));
+            }
+            let mut lane = Lane::new(partition, head, stored, now);
+            lane.target = until_caught_up.then_some(head);
+            Ok(lane)
+        });
+        let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        let (stream, floors, clock) =
+            (view.stream.clone(), view.catalog.floors.clone(), view.clock);
+        Ok(Self {
+            terms: Terms { stream, group, floors, clock, holder: HolderId::random(), name },
+            catalog_tag: view.tag,
+            // Consumers that start together then begin on different ledgers.
+            turn: fastrand::usize(..lanes.len()),
+            lanes,
+            pace: Pace::default(),
+            polling: Polling::new(poll_interval, now),
+            isolation: Isolation::new(permits),
+            trouble: Trouble::new(now),
+            observing: None,
+            check_holds_at: now,
+            give_up_at: None,
+            warned_stuck: false,
+            released: false,
+        })
+    }
+
+    /// Takes in the answer to a call that was `sent` earlier.
+    pub(super) fn hear(&mut self, desk: &mut Desk, answer: Answer, sent: Instant, now: Instant) {
+        if matches!(desk.phase, Phase::Ended(_)) {
+            return;
+        }
+        let (call, terms) = (call_of(&answer), &self.terms);
+        let result = match answer {
+            Answer::Snapshot(snapshot) => {
+                let before = self.observing.take().unwrap_or_default();
+                snapshot.and_then(|snapshot| self.observe(desk, &snapshot, &before, sent, now))
+            }
+            Answer::Swap(partition, answer) => {
+                self.lanes[partition as usize].swapped(terms, desk, answer, now).map(|swapped| {
+                    if let Some(swapped) = swapped {
+                        self.pace.swapped(swapped.took);
+                        self.polling.progressed();
+                        self.released |= swapped.released;
+                    }
+                })
+            }
+            Answer::Read(partition, records) => {
+                let lane = &mut self.lanes[partition as usize];
+                lane.reading = false;
+                self.pace.read(now - sent);
+                records.map(|records| lane.received(terms, records, now))
+            }
+            Answer::Bury(partition, buried) => {
+                let lane = &mut self.lanes[partition as usize];
+                lane.burying = false;
+                buried.map(|buried| lane.buried = Some(buried))
+            }
+        };
+        match result {
+            Ok(()) => self.trouble.succeeded(call, now),
+            Err(error) => self.failed(desk, error, Some(call), now),
+        }
+        desk.fault = self.trouble.fault().cloned();
+    }
+
+    fn failed(&mut self, desk: &mut Desk, error: Error, call: Option<Call>, now: Instant) {
+        self.lanes.iter_mut().for_each(Lane::distrust);
+        self.polling.insist();
+        let result = match self.give_up_at {
+            Some(at) if now >= at => Err(error.about("the last verdicts could not be stored")),
+            _ => self.trouble.failed(error, call, self.terms.lease(), now),
+        };
+        if result.is_err() {
+            desk.advance(Phase::Ended(result), now);
+        }
+    }
+
+    fn observe(
+        &mut self,
+        desk: &mut Desk,
+        snapshot: &Snapshot,
+        before: &[(u64, u64)],
+        sent: Instant,
+        now: Instant,
+    ) -> Result<()> {
+        self.terms.clock = Clock { reading: snapshot.now, sent, received: now };
+        if snapshot.catalog.tag != self.catalog_tag {
+            self.load(&Catalog::decode(&self.terms.stream, &snapshot.catalog.bytes)?)?;
+            (self.catalog_tag, self.check_holds_at) = (snapshot.catalog.tag, now);
+            self.lanes.iter_mut().for_each(|lane| lane.realign(&self.terms, desk, now));
+        }
+        let mut blobs = vec![None; self.lanes.len()];
+        for row in &snapshot.ledgers {
+            blobs.get_mut(row.partition as usize).into_iter().for_each(|it| *it = Some(&row.blob));
+        }
+        let shown = snapshot.heads.iter().copied().zip(blobs);
+        for ((lane, shown), &before) in self.lanes.iter_mut().zip(shown).zip(before) {
+            lane.observe(&self.terms, desk, shown, before, now)?;
+        }
+        let missed = self.lanes.iter().fold(0, |sum, lane| lane.ledger.missed.saturating_add(sum));
+        if missed > std::mem::replace(&mut desk.missed, missed) {
+            tracing::warn!(
+                missed,
+                "a forced trim has removed events that the group had not settled"
+            );
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, catalog: &Catalog) -> Result<()> {
+        let Terms { stream, group: known, .. } = &self.terms;
+        let Some(group) = catalog.groups.iter().find(|group| group.id == known.id) else {
+            let message =
+                format!("group {:?} of stream {:?} has been deleted", known.name, stream.name);
+            return Err(Error::new(ErrorKind::NotFound, message));
+        };
+        if group.epoch < known.epoch {
+            return Err(diverged(
+                stream,
+                format_args!("a change to group {:?} is undone", known.name),
+            ));
+        }
+        (self.terms.group, self.terms.floors) = (group.clone(), catalog.floors.clone());
+        Ok(())
+    }
+
+    /// Does whatever is due.
+    pub(super) fn step(&mut self, desk: &mut Desk, now: Instant) -> Step {
+        let mut step = Step::default();
+        if matches!(desk.phase, Phase::Ended(_)) {
+            return step;
+        }
+        self.tend_desk(desk, &mut step, now);
+        let want = self.want(desk, &mut step, now);
+        if now < self.trouble.rest_until {
+            step.wake(self.trouble.rest_until);
+        } else if let Err(error) = self.serve_lanes(desk, want, &mut step, now) {
+            self.failed(desk, error, None, now);
+            step.wake(self.trouble.rest_until);
+        } else {
+            self.poll(want, &mut step, now);
+        }
+        for (lane, tray) in self.lanes.iter().zip(&desk.trays) {
+            step.wake(lane.wake_at(&self.terms, tray, want, now));
+        }
+        self.consider_ending(desk, now);
+        step
+    }
+
+    /// Takes back what has been held too long.
+    fn tend_desk(&mut self, desk: &mut Desk, step: &mut Step, now: Instant) {
+        self.pace.measure(&mut desk.meter, now);
+        if self.terms.group.paused || desk.queue.waiting_since().is_some_and(|at| now >= at + STALE)
+        {
+            desk.take_back(now);
+            self.pace.window = 0;
+        }
+        step.wake(desk.queue.waiting_since().map(|since| since + STALE));
+        if now >= self.check_holds_at {
+            let longest = time::duration(self.terms.group.settings.longest_hold);
+            self.check_holds_at = desk.expire_holds(longest, now);
+        }
+        step.wake((desk.out() + desk.queue.len() > 0).then_some(self.check_holds_at));
+        let grace_ends = if let Phase::Closing(at) = desk.phase { Some(at) } else { None };
+        step.wake(grace_ends.filter(|&at| at > now));
+        for partition in 0..self.terms.stream.partitions {
+            if !desk.tray(partition).out.is_empty() {
+                desk.lapse(partition, now);
+            }
+            if grace_ends.is_some_and(|at| at <= now) {
+                desk.revoke(partition, &Outcome::Release(0), |_, _| true, now);
+            }
+        }
+        self.warn_if_stuck(desk, now);
+    }
+
+    fn warn_if_stuck(&mut self, desk: &Desk, now: Instant) {
+        let mut out = desk.trays.iter().flat_map(|tray| tray.out.values());
+        let suspect = !self.warned_stuck && desk.waiting.is_some() && desk.queue.len() > 0;
+        if suspect && out.all(|out| !out.tracked && now >= out.since + STUCK) {
+            self.warned_stuck = true;
+            tracing::warn!(
+                "each key's next event is waiting for a guard that has been held for {STUCK:?}; \
+                 to collect events of an ordered group before settling them, use \
+                 Consumer::in_batches"
+            );
+        }
+    }
+
+    /// Sizes the claims of this step.
+    fn want(&mut self, desk: &mut Desk, step: &mut Step, now: Instant) -> Want {
+        let (terms, window) = (&self.terms, self.pace.window);
+        let waiting = desk.waiting.is_some();
+        let proposals = self.lanes.iter().filter_map(|lane| lane.proposal.as_ref());
+        let coming: usize = proposals.map(|proposal| proposal.grants.len()).sum();
+        // Events behind their keys are no use to a stream that is waiting: it needs other keys.
+        let supply = coming + if waiting { 0 } else { desk.queue.len() };
+        desk.low_water = window / 2;
+        let active = desk.is_open() && !terms.group.paused;
+        let hungry = active && supply <= desk.low_water && desk.queue.len() < 2 * MAX_WINDOW;
+        let room = if hungry { window.max(usize::from(waiting)) - supply } else { 0 };
+
+        let turn = terms.turn(Default::default(), now);
+        let next = |lane: &'_ Lane| {
+            lane.proposal.as_ref().is_some_and(|it| it.next.has_solo(terms.holder))
+        };
+        let scene = Scene {
+            suspect_ready: active
+                && self.lanes.iter().any(|lane| lane.ledger.has_suspect(&turn, lane.last())),
+            suspect_out: self
+                .lanes
+                .iter()
+                .any(|lane| lane.ledger.has_solo(terms.holder) || next(lane)),
+            has_room: room > 0,
+            stream_waiting: waiting,
+            drained: coming + desk.out() + desk.queue.len() == 0 && desk.is_flushed(),
+            lease: terms.lease(),
+        };
+        let (mode, until) = self.isolation.mode(scene, now);
+        step.wake(until);
+        if mode != Mode::Usual && !scene.suspect_out {
+            desk.take_back(now);
+        }
+        let (count, ahead) = match mode {
+            Mode::Usual => (room, if room > 0 { window.max(1) } else { 0 }),
+            Mode::Hold => (0, 0),
+            Mode::Solo => (1, 1),
+        };
+        // No other verdict is coming to share the swap, and something is waiting for this one.
+        let last = self.isolation.is_active() || !desk.is_open() && desk.out() == 0;
+        let finishing = waiting && coming == 0 && self.is_caught_up();
+        Want {
+            count,
+            ahead,
+            depth: if desk.queue.bytes() > BUFFER_BYTES { 1 } else { window + 1 },
+            solo: mode == Mode::Solo,
+            linger: if last || finishing { Duration::ZERO } else { self.pace.linger() },
+            staying: desk.is_open(),
+        }
+    }
+
+    fn serve_lanes(
+        &mut self,
+        desk: &Desk,
+        mut want: Want,
+        step: &mut Step,
+        now: Instant,
+    ) -> Result<()> {
+        let (terms, count) = (&self.terms, self.lanes.len());
+        let rotation = |first: usize| (first..count).chain(0..first);
+        for index in rotation(self.turn) {
+            let lane = &mut self.lanes[index];
+            let fresh = lane.proposal.is_none();
+            if let Some(swap) = lane.propose(terms, &desk.trays[index], want, now)? {
+                step.ops.push(swap);
+                let claimed: usize =
+                    lane.proposal.iter().filter(|_| fresh).map(|it| it.grants.len()).sum();
+                want.count -= claimed;
+                self.turn = if claimed > 0 { (index + 1) % count } else { self.turn };
+            }
+            step.ops.extend(lane.bury(terms, now));
+        }
+        let bytes =
+            desk.queue.bytes() + self.lanes.iter().map(|lane| lane.hand.bytes()).sum::<usize>();
+        let mut reads = self.lanes.iter().filter(|lane| lane.reading).count();
+        let starving = desk.waiting.is_some() && want.count > 0;
+        let most = if bytes < BUFFER_BYTES { READS } else { usize::from(starving) };
+        for index in rotation(self.turn) {
+            let lane = &mut self.lanes[index];
+            if reads < most
+                && let Some(read) = lane.read(terms)
+            {
+                step.ops.push(read);
+                reads += 1;
+            }
+            if lane.proposal.is_none() {
+                lane.rest(now);
+            }
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, want: Want, step: &mut Step, now: Instant) {
+        if self.observing.is_some() {
+            return;
+        }
+        let terms = &self.terms;
+        let busy = |lane: &Lane| {
+            lane.reading || lane.ledger.cursor <= lane.last() && lane.proposal.is_some()
+        };
+        let eager = want.count > 0 && !self.lanes.iter().any(busy);
+        // Other consumers send no hint when they ack, and an ack may be what this one waits for.
+        let awaits_others = self.lanes.iter().any(|lane| {
+            let depends = lane.ledger.order != Order::Any || lane.target.is_some();
+            depends && lane.ledger.leasing().any(|holder| holder != terms.holder)
+        });
+        if self.lanes.iter().any(|lane| lane.is_behind(terms)) {
+            self.polling.insist();
+        }
+        let due = self.polling.due(eager, eager && awaits_others);
+        if due > now {
+            return step.wake(due);
+        }
+        self.polling.polled(now);
+        self.observing =
+            Some(self.lanes.iter().map(|lane| (lane.head, lane.ledger.version)).collect());
+        let known = self.lanes.iter().filter_map(|lane| lane.tag).chain([self.catalog_tag]);
+        step.ops.push(Op::Snapshot(terms.group.id, known.collect()));
+    }
+
+    /// Whether everything that was there at the start is settled, or leased by this consumer.
+    fn is_caught_up(&self) -> bool {
+        self.lanes.iter().all(|lane| {
+            lane.target.is_some_and(|target| lane.ledger.is_done_but_for(self.terms.holder, target))
+        })
+    }
+
+    fn consider_ending(&mut self, desk: &mut Desk, now: Instant) {
+        let quiet =
+            || desk.is_flushed() && self.lanes.iter().all(|lane| lane.is_quiet(&self.terms));
+        let emptied = desk.waiting.is_some() && desk.queue.len() + desk.tracked == 0;
+        if desk.is_open() {
+            if emptied && self.is_caught_up() && quiet() {
+                desk.advance(Phase::Ending, now);
+            }
+        } else if desk.out() == 0 && quiet() {
+            desk.advance(Phase::Ended(Ok(())), now);
+        } else if desk.out() == 0 {
+            self.give_up_at.get_or_insert(now + FAREWELL);
+        }
+    }
+}

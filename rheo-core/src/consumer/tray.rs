@@ -1,0 +1,62 @@
+//! One partition's events that are out with handlers, and the verdicts that have come back.
+
+use std::collections::BTreeMap;
+
+use tokio::{sync::oneshot, time::Instant};
+
+use crate::{
+    Result,
+    ledger::{Intents, KeyHash, Outcome, Token},
+};
+
+/// Names one delivery within its partition.
+pub(super) type Ticket = (Token, u64);
+
+/// Tells a guard's owner how its verdict fared.
+pub(super) type Confirm = oneshot::Sender<Result<()>>;
+
+#[derive(Debug)]
+pub(super) struct Tray {
+    /// When every lease in this partition ends, by the local clock. It counts from before the swap
+    /// that renewed them was sent, so it comes before the ledger's deadline.
+    pub(super) deadline: Instant,
+    pub(super) out: BTreeMap<Ticket, Out>,
+    /// Verdicts in the order of posting. They stay until a swap that carries them is applied.
+    pub(super) posted: Vec<Posted>,
+    /// How many of the first of those must not wait for others to share their swap.
+    pub(super) urgent: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Out {
+    pub(super) key: Option<KeyHash>,
+    pub(super) since: Instant,
+    /// One of Rheo's own drivers holds the guard, so the verdict is sure to come.
+    pub(super) tracked: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Posted {
+    pub(super) ticket: Ticket,
+    pub(super) key: Option<KeyHash>,
+    pub(super) outcome: Outcome,
+    pub(super) at: Instant,
+    pub(super) confirm: Option<Confirm>,
+}
+
+impl Tray {
+    pub(super) fn new(deadline: Instant) -> Self {
+        Self { deadline, out: BTreeMap::new(), posted: Vec::new(), urgent: 0 }
+    }
+
+    /// The posted verdicts as sets.
+    pub(super) fn intents(&self) -> Intents {
+        let mut sequences: BTreeMap<_, Vec<u64>> = BTreeMap::new();
+        let alike = |a: &Posted, b: &Posted| a.ticket.0 == b.ticket.0 && a.outcome == b.outcome;
+        for run in self.posted.chunk_by(alike) {
+            let set = sequences.entry((run[0].ticket.0, run[0].outcome.clone())).or_default();
+            set.extend(run.iter().map(|posted| posted.ticket.1));
+        }
+        sequences.into_iter().map(|(intent, set)| (intent, set.into_iter().collect())).collect()
+    }
+}

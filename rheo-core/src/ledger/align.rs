@@ -1,0 +1,52 @@
+//! Brings a ledger in line with the catalogue.
+
+use std::mem;
+
+use super::{Ledger, Sequences, Standing};
+use crate::catalog::Group;
+
+impl Ledger {
+    /// Applies a seek or a forced trim that this ledger has not seen. An empty ledger comes out at
+    /// the group's start. Everybody does this on loading, so nobody has to write it.
+    pub(crate) fn align(&mut self, group: &Group, partition: u32, floor: u64) {
+        let origin = group.origins[partition as usize];
+        if self.epoch < origin.epoch {
+            // The holders stay, so that a swap that was in doubt can still be recognised.
+            *self = Self {
+                version: self.version,
+                order: group.settings.order,
+                cursor: origin.skipped + 1,
+                holders: mem::take(&mut self.holders),
+                spent: mem::take(&mut self.spent),
+                ..Self::default()
+            };
+        }
+        self.epoch = self.epoch.max(group.epoch);
+        self.overtake(floor);
+    }
+
+    /// Gives up, and counts, what can no longer be read.
+    pub(crate) fn overtake(&mut self, floor: u64) {
+        let mut missed = (floor + 1).saturating_sub(self.cursor);
+        self.cursor += missed;
+        self.anchor.take_if(|anchor| anchor.sequence <= floor);
+
+        if self.open.values().any(|sequences| sequences.first() <= Some(floor)) {
+            // A holder has its events in hand, and a redriven one has its dead letter's copy.
+            let gone =
+                Sequences::range(0..=floor).without(&self.redriven.keys().copied().collect());
+            let lost = self.take(|standing: &Standing| standing.holder().is_none(), Some(&gone));
+            missed += lost.iter().map(|(_, sequences)| sequences.len()).sum::<u64>();
+            self.forget_settled();
+        }
+        self.parked.retain(|_, parked| {
+            if parked.last <= floor {
+                missed = missed.saturating_add(parked.count);
+            } else if parked.first <= floor {
+                (parked.first, parked.trimmed) = (floor + 1, true);
+            }
+            parked.last > floor
+        });
+        self.missed = self.missed.saturating_add(missed);
+    }
+}

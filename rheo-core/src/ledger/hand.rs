@@ -1,0 +1,74 @@
+//! Records that have been read and not yet claimed.
+
+use std::ops::RangeInclusive;
+
+use super::Sequences;
+use crate::{Record, model::time::Micros};
+
+/// The records of one partition that a consumer has in hand, by ascending sequence.
+///
+/// A claim takes only what is here. So the cursor never passes a row that was not read, and a
+/// consumer never leases more than it has room for.
+#[derive(Debug, Default)]
+pub(crate) struct Hand {
+    held: Vec<Held>,
+    bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Held {
+    pub(super) sequence: u64,
+    pub(super) record: Record,
+    read_at: Micros,
+    bytes: usize,
+}
+
+impl Hand {
+    pub(crate) fn add(&mut self, records: Vec<Record>, read_at: Micros) {
+        let held = records.into_iter().map(|record| Held {
+            sequence: record.sequence(),
+            bytes: record.footprint(),
+            record,
+            read_at,
+        });
+        self.held.extend(held);
+        self.held.sort_by_key(|held| held.sequence);
+        self.held.dedup_by_key(|held| held.sequence);
+        self.count_bytes();
+    }
+
+    /// Keeps what is `wanted`, and everything from `cursor` on.
+    pub(crate) fn keep(&mut self, wanted: &Sequences, cursor: u64) {
+        self.held.retain(|held| held.sequence >= cursor || wanted.contains(held.sequence));
+        self.count_bytes();
+    }
+
+    pub(crate) fn forget_before(&mut self, time: Micros) {
+        self.held.retain(|held| held.read_at >= time);
+        self.count_bytes();
+    }
+
+    fn count_bytes(&mut self) {
+        self.bytes = self.held.iter().map(|held| held.bytes).sum();
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn get(&self, sequence: u64) -> Option<&Record> {
+        let index = self.held.binary_search_by_key(&sequence, |held| held.sequence).ok()?;
+        Some(&self.held[index].record)
+    }
+
+    pub(crate) fn sequences(&self) -> Sequences {
+        self.held.iter().map(|held| held.sequence).collect()
+    }
+
+    /// The stretches with no gap that lie within `range`.
+    pub(super) fn runs(&self, range: RangeInclusive<u64>) -> impl Iterator<Item = &[Held]> {
+        let end = self.held.partition_point(|held| held.sequence <= *range.end());
+        let start = self.held[..end].partition_point(|held| held.sequence < *range.start());
+        self.held[start..end].chunk_by(|a, b| a.sequence + 1 == b.sequence)
+    }
+}

@@ -1,0 +1,204 @@
+//! How events leave a lease.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    mem,
+    sync::Arc,
+};
+
+use super::{AT_ONCE, Ledger, SUSPECT_AFTER, Sequences, Standing, State, Token, Turn};
+use crate::{Order, model::time::Micros, store::DeathId};
+
+/// Different last failures that a ledger remembers: 32 KB at most. A dead letter's reason is not
+/// among them, and is always kept.
+const MAX_FAILURES: usize = 64;
+
+const EXPIRED: &str = "the lease ran out while this event was the only one in flight: \
+                       the process died, or the handler hung";
+const PANICKED: &str = "the handler panicked";
+
+/// What became of a delivery.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Outcome {
+    Ack,
+    Reject(Arc<str>),
+    /// Spends an attempt. Without a delay, the group's backoff decides.
+    Retry(Option<Micros>, Arc<str>),
+    /// Goes back at no cost, after this delay.
+    Release(Micros),
+    /// Its lease ran out.
+    Expire,
+    /// Its guard was dropped in a panic, which need not have been its own.
+    Panic,
+}
+
+impl Outcome {
+    /// Whether the next event of its key may go ahead.
+    pub(crate) fn frees_key(&self) -> bool {
+        matches!(self, Self::Ack | Self::Reject(_))
+    }
+}
+
+/// A holder's outcomes, each for some events of one lease.
+pub(crate) type Intents = BTreeMap<(Token, Outcome), Sequences>;
+
+impl Ledger {
+    /// Applies the outcomes of events that are still under the lease named. The rest change
+    /// nothing: that is the fence.
+    pub(crate) fn settle(&mut self, turn: &Turn<'_>, intents: &Intents) {
+        let mut leases: BTreeMap<Token, Vec<(Standing, Sequences)>> = BTreeMap::new();
+        for (standing, held) in self.take(|standing| standing.holder() == Some(turn.holder), None) {
+            if let State::Leased { token, .. } = standing.state {
+                leases.entry(token).or_default().push((standing, held));
+            }
+        }
+        let mut ended = Vec::new();
+        for ((token, outcome), sequences) in intents {
+            for (standing, held) in leases.get_mut(token).into_iter().flatten() {
+                ended.push((standing.clone(), held.take(sequences), outcome));
+            }
+        }
+        for (standing, held) in leases.into_values().flatten() {
+            self.put(standing, &held);
+        }
+        self.end(turn, ended);
+    }
+
+    /// Ends the leases of other holders whose deadline has passed, and says whether there were any.
+    /// A holder judges its own by its own clock, which runs out first.
+    pub(crate) fn expire(&mut self, turn: &Turn<'_>) -> bool {
+        let live = self.holders.iter().filter(|(_, holder)| holder.deadline >= turn.now.earliest);
+        let live: BTreeSet<_> = live.map(|(&id, _)| id).chain([turn.holder]).collect();
+        let expired =
+            self.take(|standing| standing.holder().is_some_and(|id| !live.contains(&id)), None);
+        self.end_all(turn, expired, &Outcome::Expire) > 0
+    }
+
+    /// Removes events that are now safe in the dead letters.
+    pub(crate) fn buried(&mut self, death: DeathId, sequences: &Sequences) {
+        let is_this = |state| matches!(state, State::Dying { death: own, .. } if own == death);
+        self.take(|standing| is_this(standing.state), Some(sequences));
+        self.forget_settled();
+    }
+
+    /// Forgets spent dead letters that the store no longer has.
+    pub(crate) fn swept(&mut self, removed: &[(u64, DeathId)]) {
+        let removed: BTreeSet<_> = removed.iter().collect();
+        self.spent.retain(|spent| !removed.contains(spent));
+    }
+
+    /// Gives one outcome to entries that have been taken out. Returns how many events they hold.
+    pub(super) fn end_all(
+        &mut self,
+        turn: &Turn<'_>,
+        taken: Vec<(Standing, Sequences)>,
+        outcome: &Outcome,
+    ) -> u64 {
+        let count = taken.iter().map(|(_, sequences)| sequences.len()).sum();
+        self.end(turn, taken.into_iter().map(|(standing, set)| (standing, set, outcome)).collect());
+        count
+    }
+
+    fn end(&mut self, turn: &Turn<'_>, ended: Vec<(Standing, Sequences, &Outcome)>) {
+        if ended.is_empty() {
+            return;
+        }
+        let mut returned = Sequences::default();
+        for (standing, sequences, outcome) in ended {
+            let Some(next) = standing.after(outcome, turn) else { continue };
+            if matches!(next.state, State::Waiting { .. }) {
+                returned.add(&sequences);
+            }
+            self.put(next, &sequences);
+        }
+        if !returned.is_empty() {
+            self.pull_back_behind(&returned);
+            self.limit_failures();
+        }
+        self.forget_settled();
+    }
+
+    /// An event that goes back to wait takes the later leased events of its key with it, so that
+    /// the key resumes in order.
+    fn pull_back_behind(&mut self, returned: &Sequences) {
+        if self.order == Order::Any {
+            return;
+        }
+        let mut firsts = HashMap::new();
+        for sequence in returned.iter() {
+            firsts.entry(self.key_at(sequence)).or_insert(sequence);
+        }
+        firsts.remove(&None);
+        let leased = self.open.iter().take_while(|(standing, _)| standing.holder().is_some());
+        let behind: Sequences = leased
+            .flat_map(|(_, sequences)| sequences.iter())
+            .filter(|&at| firsts.get(&self.key_at(at)).is_some_and(|&first| first < at))
+            .collect();
+        for (standing, pulled) in self.take(|standing| standing.holder().is_some(), Some(&behind)) {
+            self.put(standing.moved_to(State::Waiting { until: AT_ONCE }), &pulled);
+        }
+    }
+
+    fn limit_failures(&mut self) {
+        let mut kept = BTreeSet::new();
+        for (mut standing, sequences) in mem::take(&mut self.open) {
+            if !matches!(standing.state, State::Dying { .. }) {
+                standing.failure.take_if(|failure| {
+                    if kept.len() < MAX_FAILURES {
+                        kept.insert(failure.clone());
+                    }
+                    !kept.contains(failure)
+                });
+            }
+            self.put(standing, &sequences);
+        }
+    }
+}
+
+impl Standing {
+    /// Where `outcome` leaves these events, or `None` if it settles them.
+    fn after(self, outcome: &Outcome, turn: &Turn<'_>) -> Option<Self> {
+        let solo = matches!(self.state, State::Leased { solo: true, .. });
+        Some(match outcome {
+            Outcome::Ack => return None,
+            Outcome::Reject(reason) => self.failed(reason.clone()).dying(turn),
+            // It failed in the ordinary way, so it does not kill its process.
+            Outcome::Retry(delay, reason) => {
+                Self { expiries: 0, ..self }.failed(reason.clone()).retried(*delay, turn)
+            }
+            Outcome::Release(delay) => self.waiting(*delay, turn),
+            // Only an event that was alone can be blamed.
+            Outcome::Expire if solo => self.failed(EXPIRED.into()).retried(None, turn),
+            Outcome::Panic if solo => self.failed(PANICKED.into()).retried(None, turn),
+            Outcome::Expire => {
+                let expiries = self.expiries.saturating_add(1).min(SUSPECT_AFTER);
+                Self { expiries, ..self }.waiting(0, turn)
+            }
+            Outcome::Panic => Self { expiries: SUSPECT_AFTER, ..self }.waiting(0, turn),
+        })
+    }
+
+    fn failed(self, reason: Arc<str>) -> Self {
+        Self { attempts: self.attempts.saturating_add(1), failure: Some(reason), ..self }
+    }
+
+    fn retried(self, delay: Option<Micros>, turn: &Turn<'_>) -> Self {
+        if self.attempts >= turn.settings.max_attempts {
+            return self.dying(turn);
+        }
+        let delay = delay.unwrap_or_else(|| turn.settings.backoff(self.attempts, turn.jitter));
+        self.waiting(delay, turn)
+    }
+
+    fn waiting(self, delay: Micros, turn: &Turn<'_>) -> Self {
+        // Rounding up, by a thirty-second of the delay and never a second, lets sets merge.
+        let step = 1 << (delay / 32).clamp(1, 1 << 19).ilog2();
+        let due = turn.now.latest.saturating_add(delay).saturating_add(step - 1) / step * step;
+        Self { state: State::Waiting { until: if delay > 0 { due } else { AT_ONCE } }, ..self }
+    }
+
+    fn dying(self, turn: &Turn<'_>) -> Self {
+        let state = State::Dying { death: turn.death, by: turn.holder, at: turn.now.latest };
+        Self { state, ..self }
+    }
+}

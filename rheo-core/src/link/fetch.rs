@@ -1,0 +1,88 @@
+//! Reads records by sequence, and refuses to step over one that is missing.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Error, ErrorKind, Position, Record, Result,
+    ledger::{Ledger, Sequences},
+    store::{DeadKey, DeathId, GroupId, Store, StreamRef},
+};
+
+/// Ranges in one scan. Each is a probe of an index, and a parameter or two.
+const MAX_RANGES: usize = 1024;
+
+/// Dead letters listed at a time in search of redriven ones.
+const DEAD_PAGE: usize = 256;
+
+/// How often the same evidence of a diverged log must be seen. A trim, or the first reads from a
+/// newly elected primary, can show it for a moment; the rests between these add up to about a second.
+pub(crate) const SIGHTINGS: u32 = 7;
+
+/// Records to read from one partition.
+#[derive(Clone, Debug)]
+pub(crate) struct Fetch {
+    pub(crate) partition: u32,
+    wanted: Sequences,
+    /// Wanted events that have been trimmed, and live on only as a group's dead letters.
+    copies: Option<(GroupId, BTreeMap<u64, DeathId>)>,
+}
+
+impl Fetch {
+    pub(crate) fn new(partition: u32, wanted: Sequences) -> Self {
+        Self { partition, wanted, copies: None }
+    }
+
+    /// Reads redriven events at or below `floor` from the dead letters.
+    pub(crate) fn with_copies(mut self, group: GroupId, ledger: &Ledger, floor: u64) -> Self {
+        let trimmed = ledger.redriven.range(..=floor).map(|(&sequence, &death)| (sequence, death));
+        let copies = trimmed.filter(|&(sequence, _)| self.wanted.contains(sequence));
+        self.copies = Some((group, copies.collect()));
+        self
+    }
+
+    /// The lowest of the wanted records: at least one, and about `max_bytes` at most.
+    ///
+    /// A row that is not there gives [`Diverged`](ErrorKind::Diverged). A trim since the floor was
+    /// read looks just the same, so the caller reloads the catalogue before it believes that.
+    pub(crate) async fn run(
+        &self,
+        store: &dyn Store,
+        stream: &StreamRef,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
+        let Some(first) = self.wanted.first() else { return Ok(Vec::new()) };
+        let first = Position::new(self.partition, first);
+        let mut records = match &self.copies {
+            Some((group, copies)) if let Some(death) = copies.get(&first.sequence()) => {
+                let after = DeadKey { position: first, death: DeathId(death.0.saturating_sub(1)) };
+                let rows =
+                    store.list_dead(stream, *group, Some(after), DEAD_PAGE, max_bytes).await?;
+                let rows = rows.into_iter().filter(|row| {
+                    row.record.position().partition() == self.partition
+                        && copies.get(&row.record.sequence()) == Some(&row.death)
+                });
+                rows.map(|row| row.record).collect()
+            }
+            _ => {
+                let ranges: Vec<_> = self.wanted.ranges().take(MAX_RANGES).collect();
+                store.scan(stream, self.partition, &ranges, max_bytes).await?
+            }
+        };
+        let pairs = records.iter().zip(self.wanted.iter());
+        records.truncate(pairs.take_while(|(record, at)| record.sequence() == *at).count());
+        match records.is_empty() {
+            true => Err(diverged(stream, format_args!("the event at {first} is missing"))),
+            false => Ok(records),
+        }
+    }
+}
+
+pub(crate) fn diverged(stream: &StreamRef, evidence: std::fmt::Arguments<'_>) -> Error {
+    let message = format!(
+        "stream {:?} is not the log that it was: {evidence}. Was a backup restored, a lagging \
+         replica promoted, or a row deleted by hand? Check what was lost; then restart, and if \
+         this remains, seek the group",
+        stream.name
+    );
+    Error::new(ErrorKind::Diverged, message)
+}

@@ -1,0 +1,176 @@
+//! What all the parts of one [`Log`](crate::Log) share: its store, its tasks and its fate.
+
+mod burial;
+mod clock;
+mod fetch;
+mod start;
+mod view;
+
+use std::{
+    collections::BTreeMap,
+    fmt, panic,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+pub(crate) use burial::{Burial, Buried};
+pub(crate) use clock::Clock;
+pub(crate) use fetch::{Fetch, SIGHTINGS, diverged};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, sleep},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+pub(crate) use view::{View, decode_ledger};
+
+use crate::{
+    Error, ErrorKind, Result,
+    backoff::Backoff,
+    model::time,
+    store::{Store, StreamRef},
+    sync::lock,
+};
+
+/// Long enough for a database to restart or fail over.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+
+/// How often a reader that has caught up looks again, unless a hint comes first.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) fn check_poll_interval(interval: Duration) -> Result<Duration> {
+    if interval < Duration::from_millis(1) {
+        return Err(Error::invalid(format!("the poll interval is {interval:?}; the least is 1ms")));
+    }
+    Ok(time::bounded(interval))
+}
+
+pub(crate) struct Link {
+    pub(crate) store: Arc<dyn Store>,
+    /// Lets one suspect out at a time. The logs of a process share it.
+    pub(crate) suspects: Arc<Semaphore>,
+    /// The consumers' tasks. A close waits for them first, since their handlers may still append.
+    pub(crate) consumers: TaskTracker,
+    /// Every other task.
+    pub(crate) tasks: TaskTracker,
+    /// Once a close has begun, when its grace ends.
+    pub(crate) closing: watch::Sender<Option<Instant>>,
+    /// Cancelled once no new work is taken.
+    pub(crate) closed: CancellationToken,
+    /// The first fatal fault of a background task.
+    pub(crate) failure: watch::Sender<Option<Error>>,
+    /// Failed writes that no caller has been told of, by the sink that they went through.
+    pub(crate) untold: Mutex<BTreeMap<u64, Error>>,
+    patience: Mutex<Duration>,
+    /// Streams by name, as last seen. A stale one is found out by its id.
+    streams: Mutex<BTreeMap<Arc<str>, StreamRef>>,
+}
+
+impl Link {
+    pub(crate) fn new(store: Arc<dyn Store>, suspects: Arc<Semaphore>) -> Self {
+        Self {
+            store,
+            suspects,
+            consumers: TaskTracker::new(),
+            tasks: TaskTracker::new(),
+            closing: watch::Sender::new(None),
+            closed: CancellationToken::new(),
+            failure: watch::Sender::new(None),
+            untold: Mutex::default(),
+            patience: Mutex::new(DEFAULT_PATIENCE),
+            streams: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        *lock(&self.patience)
+    }
+
+    pub(crate) fn set_patience(&self, patience: Duration) {
+        *lock(&self.patience) = time::bounded(patience);
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.closed.is_cancelled() { Err(Error::closed()) } else { Ok(()) }
+    }
+
+    /// Reports a fault that ended a background task.
+    pub(crate) fn fail(&self, error: &Error) {
+        tracing::error!(kind = ?error.kind(), "{error}");
+        self.record_failure(error);
+    }
+
+    /// The same, for a caller that logs it itself.
+    pub(crate) fn record_failure(&self, error: &Error) {
+        self.failure
+            .send_if_modified(|first| first.is_none() && first.replace(error.clone()).is_none());
+    }
+
+    /// Runs `work` in a task of its own, so that dropping this future leaves no call half made.
+    pub(crate) async fn run<T, F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.check_open()?;
+        match self.tasks.spawn(work(self.clone())).await.map_err(|error| error.try_into_panic()) {
+            Ok(result) => result,
+            Err(Ok(payload)) => panic::resume_unwind(payload),
+            Err(Err(_)) => Err(Self::runtime_gone()),
+        }
+    }
+
+    pub(crate) fn runtime_gone() -> Error {
+        Error::new(
+            ErrorKind::OutcomeUnknown,
+            "the Tokio runtime shut down before the work was done",
+        )
+    }
+
+    /// Makes a call that is safe to repeat, riding out passing faults for as long as is patient.
+    pub(crate) async fn retry<T, F>(&self, call: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.retry_from(Instant::now(), call).await
+    }
+
+    /// The same, for work that has been waiting since `start`.
+    pub(crate) async fn retry_from<T, F>(
+        &self,
+        start: Instant,
+        mut call: impl FnMut() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let (mut backoff, mut in_doubt) = (None, false);
+        loop {
+            let error = match call().await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            let left = self.patience().saturating_sub(start.elapsed());
+            if !error.is_transient() || left.is_zero() {
+                // A later refusal does not prove that an earlier try never lands.
+                return Err(match in_doubt && error.kind() != ErrorKind::OutcomeUnknown {
+                    true => error.reworded(
+                        ErrorKind::OutcomeUnknown,
+                        format!("{error} (an earlier try may have been applied)"),
+                    ),
+                    false => error,
+                });
+            }
+            in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
+            if backoff.is_none() {
+                tracing::warn!("trying again for up to {left:.0?}: {error}");
+            }
+            sleep(backoff.get_or_insert_with(Backoff::for_faults).next().min(left)).await;
+        }
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.store.fmt(f)
+    }
+}

@@ -1,0 +1,190 @@
+//! Following a stream with no group.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{future::BoxFuture, stream};
+use tokio::time::{sleep, timeout};
+
+use super::Records;
+use crate::{
+    ErrorKind, Filter, Position, Record, Result, Start,
+    backoff::Backoff,
+    ledger::{Anchor, Sequences},
+    link::{Fetch, Link, POLL_INTERVAL, SIGHTINGS, View, check_poll_interval, diverged},
+    query::filter_methods,
+    store::{Ledgers, Watch},
+};
+
+/// What one step reads of one partition.
+const STEP: usize = 2048;
+const STEP_BYTES: usize = 4 << 20;
+
+/// A tail about to start, from [`Log::tail`](crate::Log::tail). Await it for its [`Records`].
+///
+/// It yields each partition in order, by position, and stores nothing: there are no acks, and it
+/// holds back no trim. It rides out passing faults, and ends when the log is closed. If a trim
+/// overtakes it, it logs a warning and goes on from the oldest event left.
+#[derive(Debug)]
+#[must_use = "nothing is followed until this is awaited"]
+pub struct Tail {
+    link: Arc<Link>,
+    stream: String,
+    filter: Filter,
+    start: Start,
+    poll_interval: Duration,
+}
+
+impl Tail {
+    pub(crate) fn new(link: Arc<Link>, stream: &str) -> Self {
+        let (stream, filter) = (stream.to_owned(), Filter::new());
+        Self { link, stream, filter, start: Start::End, poll_interval: POLL_INTERVAL }
+    }
+
+    filter_methods!(filter);
+
+    /// Where to begin. The default is the end, as it stands when this is awaited.
+    pub fn start(mut self, start: Start) -> Self {
+        self.start = start;
+        self
+    }
+
+    /// How often to look for events that no notification told of. The default is one second.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.poll_interval = interval;
+        self
+    }
+
+    async fn begin(self, link: Arc<Link>) -> Result<Follower> {
+        self.filter.check()?;
+        let poll_interval = check_poll_interval(self.poll_interval)?;
+        let stream = link.stream(&self.stream).await?;
+        let hints = link.store.watch(&stream);
+        let view = link.view_of(&stream, Ledgers::None).await?;
+        let skipped = link.resolve(&view, &self.start).await?.into_iter().zip(&view.catalog.floors);
+        let places = skipped.map(|(skipped, &floor)| (skipped.unwrap_or(floor), None)).collect();
+        Ok(Follower { link, view, hints, poll_interval, filter: self.filter, places, turn: 0 })
+    }
+}
+
+impl IntoFuture for Tail {
+    type Output = Result<Records>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let follower = self.link.clone().run(|link| self.begin(link)).await?;
+            Ok(Records::new(stream::try_unfold(follower, |mut follower| async move {
+                match follower.next().await {
+                    Err(error) if error.kind() == ErrorKind::Closed => Ok(None),
+                    page => Ok(Some((page?, follower))),
+                }
+            })))
+        })
+    }
+}
+
+struct Follower {
+    link: Arc<Link>,
+    view: View,
+    hints: Watch,
+    poll_interval: Duration,
+    filter: Filter,
+    /// For each partition, the last sequence that has been passed, and the event that was there.
+    places: Vec<(u64, Option<Anchor>)>,
+    /// The next partition to read. The heads are read afresh after the last.
+    turn: u32,
+}
+
+impl Follower {
+    async fn next(&mut self) -> Result<Vec<Record>> {
+        let (mut backoff, mut sightings) = (Backoff::for_faults(), 0);
+        let mut result = self.step(false).await;
+        while let Err(error) = &result {
+            sightings += u32::from(error.kind() == ErrorKind::Diverged);
+            let doubted = error.kind() == ErrorKind::Diverged && sightings < SIGHTINGS;
+            if error.is_fatal() && !doubted {
+                break;
+            }
+            sleep(backoff.next()).await;
+            result = self.step(true).await;
+        }
+        result
+    }
+
+    async fn step(&mut self, refresh: bool) -> Result<Vec<Record>> {
+        if refresh {
+            self.refresh().await?;
+        }
+        loop {
+            while self.turn < self.view.stream.partitions {
+                let partition = self.turn;
+                if self.has_news(partition) {
+                    let records = self.read(partition).await?;
+                    self.turn += 1;
+                    return Ok(records);
+                }
+                self.turn += 1;
+            }
+            if !self.view.partitions().any(|partition| self.has_news(partition)) {
+                let wait = timeout(self.poll_interval, self.hints.changed());
+                self.link.closed.run_until_cancelled(wait).await;
+            }
+            self.refresh().await?;
+            self.turn = 0;
+        }
+    }
+
+    fn has_news(&self, partition: u32) -> bool {
+        self.places[partition as usize].0 < self.view.head(partition)
+    }
+
+    async fn refresh(&mut self) -> Result<()> {
+        let stream = self.view.stream.clone();
+        let view = self.link.run(|link| async move { link.view_of(&stream, Ledgers::None).await });
+        self.view = view.await?;
+        for (partition, place) in self.view.partitions().zip(&mut self.places) {
+            let (floor, stream) = (self.view.catalog.floor(partition), &self.view.stream);
+            if self.view.head(partition) < place.0 {
+                let evidence =
+                    format_args!("partition {partition} has lost events up to {}", place.0);
+                return Err(diverged(stream, evidence));
+            }
+            if place.0 < floor {
+                let missed = floor - place.0;
+                tracing::warn!(stream = &*stream.name, partition, missed, "a trim overtook a tail");
+            }
+            if place.0 <= floor {
+                *place = (floor, None);
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, partition: u32) -> Result<Vec<Record>> {
+        let (passed, anchor) = self.places[partition as usize];
+        let wanted = Sequences::range(passed + 1..=self.view.head(partition)).lowest(STEP);
+        let stream = self.view.stream.clone();
+        let read = self.link.run(|link| async move {
+            let records =
+                Fetch::new(partition, wanted).run(&*link.store, &stream, STEP_BYTES).await?;
+            // Read after the records, so that it vouches for the log that they came from.
+            let before = [Position::new(partition, passed)];
+            if let Some(anchor) = anchor
+                && let Some(mark) = link.store.marks(&stream, &before).await?.pop()
+                && Anchor::new(passed, &mark.id) != anchor
+            {
+                return Err(diverged(
+                    &stream,
+                    format_args!("the event at {} has changed", before[0]),
+                ));
+            }
+            Ok(records)
+        });
+        let mut records = read.await?;
+        if let Some(last) = records.last() {
+            self.places[partition as usize] = (last.sequence(), Some(Anchor::of(last)));
+        }
+        records.retain(|record| self.filter.matches(record));
+        Ok(records)
+    }
+}
