@@ -22,7 +22,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     document::{self, decode},
-    error::{self, DUPLICATE_KEY, Effect},
+    error::{self, DUPLICATE_KEY, Effect, MAX_TIME_EXPIRED},
     schema::Names,
     transaction::Abandoned,
 };
@@ -199,7 +199,20 @@ impl Connection {
 
     /// Like [`page`](Self::page), at another level of read concern.
     pub(crate) async fn page_at(&self, level: &str, command: RawDocumentBuf) -> Result<Page> {
-        let mut cursor = self.cursor(level, command).await?;
+        let cursor = self.cursor(level, command).await;
+        self.first(cursor.map_err(|error| error::from_driver(error, Effect::None))?).await
+    }
+
+    /// Like [`page`](Self::page), but gives `None` if the server was still at it when time ran out.
+    pub(crate) async fn page_in_time(&self, command: RawDocumentBuf) -> Result<Option<Page>> {
+        match self.cursor("majority", command).await {
+            Ok(cursor) => self.first(cursor).await.map(Some),
+            Err(error) if error::has_code(&error, MAX_TIME_EXPIRED) => Ok(None),
+            Err(error) => Err(error::from_driver(error, Effect::None)),
+        }
+    }
+
+    async fn first(&self, mut cursor: RawBatchCursor) -> Result<Page> {
         loop {
             let page = self.next(&mut cursor).await?;
             if !page.cut || page.documents()?.next().is_some() {
@@ -210,7 +223,9 @@ impl Connection {
 
     /// Runs a `find` or an `aggregate` to its end.
     pub(crate) async fn all<T: DeserializeOwned>(&self, command: RawDocumentBuf) -> Result<Vec<T>> {
-        let (mut cursor, mut found) = (self.cursor("majority", command).await?, Vec::new());
+        let cursor = self.cursor("majority", command).await;
+        let mut cursor = cursor.map_err(|error| error::from_driver(error, Effect::None))?;
+        let mut found = Vec::new();
         loop {
             let page = self.next(&mut cursor).await?;
             for document in page.documents()? {
@@ -239,7 +254,11 @@ impl Connection {
         self.in_time(open.batch()).await.map_err(|error| error::from_driver(error, Effect::None))
     }
 
-    async fn cursor(&self, level: &str, mut command: RawDocumentBuf) -> Result<RawBatchCursor> {
+    async fn cursor(
+        &self,
+        level: &str,
+        mut command: RawDocumentBuf,
+    ) -> DriverResult<RawBatchCursor> {
         let mut concern = rawdoc! { "level": level };
         if let seen @ 1.. = self.seen.load(Ordering::Relaxed) {
             let (time, increment) = ((seen >> 32) as u32, seen as u32);
@@ -255,7 +274,7 @@ impl Connection {
                 opened => opened,
             }
         });
-        opened.await.map_err(|error| error::from_driver(error, Effect::None))
+        opened.await
     }
 
     /// The next reply of a cursor whose last one was [`cut`](Page::cut).

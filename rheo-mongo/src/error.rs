@@ -10,6 +10,7 @@ use rheo_core::{Error, ErrorKind};
 pub(crate) const DUPLICATE_KEY: i32 = 11000;
 pub(crate) const NAMESPACE_NOT_FOUND: i32 = 26;
 pub(crate) const NAMESPACE_EXISTS: i32 = 48;
+pub(crate) const MAX_TIME_EXPIRED: i32 = 50;
 pub(crate) const WRITE_CONFLICT: i32 = 112;
 
 /// Server codes for what passes by itself, from MongoDB's `error_codes.yml`.
@@ -20,7 +21,7 @@ const PASSING: &[i32] = &[
     // Elections and shutdowns.
     91, 134, 189, 10058, 10107, 11600, 11602, 13435, 13436,
     // Time limits, and operations or cursors that were killed.
-    24, 43, 50, 64, 175, 202, 237, 262, 11601,
+    24, 43, MAX_TIME_EXPIRED, 64, 175, 202, 237, 262, 11601,
     // Lost races and aborted transactions.
     46, WRITE_CONFLICT, 117, 225, 239, 246, 251, 267, 272, 276, 290,
     // Data that is moving between shards.

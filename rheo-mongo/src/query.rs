@@ -8,7 +8,7 @@ use rheo_core::{
 
 use crate::{
     catalog,
-    connection::{self, Connection, find},
+    connection::{self, Connection, Page, find},
     document::{self, array, int, long},
     error::{self, Effect},
     mirror::{self, OPAQUE},
@@ -16,29 +16,115 @@ use crate::{
     schema::{BY_ID, BY_POSITION, BY_TIME, lookup_index},
 };
 
+/// Events that one step of a long search looks at: a few tens of milliseconds' work.
+const STRETCH: i32 = 20_000;
+
 pub(crate) async fn query(
     db: &Connection,
     sizes: &Sizes,
     stream: &StreamRef,
     select: &Select,
 ) -> Result<Rows> {
-    let mut budget = Budget::new(select.max_bytes);
-    let limit = select.limit.min(sizes.count(stream, &budget)).max(1);
-    let mut find = find(&db.names.events(stream), filter(stream, select), limit);
-    let way = if select.descending { -1 } else { 1 };
-    let sort = match select.by_position {
-        true => rawdoc! { "partition": way, "sequence": way },
-        false => rawdoc! { "time": way, "partition": way, "sequence": way },
-    };
-    find.append("sort", sort);
-    find.append("projection", document::record_fields());
-    find.append("allowDiskUse", true);
-    if let Some(index) = index(select) {
-        find.append("hint", index);
+    let limit = select.limit.min(sizes.count(stream, &Budget::new(select.max_bytes))).max(1);
+    let search = Search { db, sizes, stream, select, limit };
+    let tests: Vec<_> = select.tests.iter().filter_map(|test| narrow(stream, test)).collect();
+    match db.page_in_time(search.find(&tests, select.after, index(select), limit)).await? {
+        Some(page) => search.rows(&page),
+        None => search.in_stretches(&tests).await,
     }
-    let (page, mut records) = (db.page(find).await?, Vec::new());
-    let spent = sizes.take(stream, &page, &mut budget, &mut records)?;
-    Ok(Rows { more: !records.is_empty() && (spent || page.cut || records.len() == limit), records })
+}
+
+/// One step of a query.
+struct Search<'a> {
+    db: &'a Connection,
+    sizes: &'a Sizes,
+    stream: &'a StreamRef,
+    select: &'a Select,
+    limit: usize,
+}
+
+impl Search<'_> {
+    /// Walks the log in order, a stretch at a time, for a match that is too far off to be found
+    /// within one timeout.
+    async fn in_stretches(&self, tests: &[RawDocumentBuf]) -> Result<Rows> {
+        let (mut after, index) = (self.select.after, Some(in_order(self.select)));
+        loop {
+            let mut find = self.find(&[], after, index, 1);
+            find.append("skip", STRETCH);
+            let end = self.rows(&self.db.page(find).await?)?.records.first().map(Bookmark::from);
+
+            // These bound the walk along the index, where a filter would only hide its rows. The
+            // lower is inclusive and the upper is not.
+            let mut find = self.find(tests, after, index, self.limit);
+            let (low, high) = match self.select.descending {
+                false => (after, end.map(|end| self.key(end, 1))),
+                true => (end, after.map(|after| self.key(after, 0))),
+            };
+            low.into_iter().for_each(|low| find.append("min", self.key(low, 0)));
+            high.into_iter().for_each(|high| find.append("max", high));
+            let rows = self.rows(&self.db.page(find).await?)?;
+            if end.is_none() || !rows.records.is_empty() {
+                return Ok(Rows { more: rows.more || end.is_some(), ..rows });
+            }
+            after = end;
+        }
+    }
+
+    /// The index key that lies `further` sequences past `bookmark`.
+    fn key(&self, bookmark: Bookmark, further: u64) -> RawDocumentBuf {
+        let position = bookmark.position();
+        let sequence = long(position.sequence().saturating_add(further));
+        self.sorted_by(bookmark.time().as_microsecond(), int(position.partition()), sequence)
+    }
+
+    /// A value for each field that the rows are sorted by.
+    fn sorted_by(&self, time: i64, partition: i32, sequence: i64) -> RawDocumentBuf {
+        match self.select.by_position {
+            true => rawdoc! { "partition": partition, "sequence": sequence },
+            false => rawdoc! { "time": time, "partition": partition, "sequence": sequence },
+        }
+    }
+
+    fn find(
+        &self,
+        tests: &[RawDocumentBuf],
+        after: Option<Bookmark>,
+        index: Option<&str>,
+        limit: usize,
+    ) -> RawDocumentBuf {
+        // What a trim leaves at the floor has no time.
+        let is_event = rawdoc! { "time": { "$gte": i64::MIN } };
+        let all = |step: Option<RawDocumentBuf>| {
+            rawdoc! { "$and": array(tests.iter().chain([&is_event]).cloned().chain(step)) }
+        };
+        // With every test in each branch, a branch is one run of an index, and the server merges
+        // them in order. Otherwise each page would walk again through all events of one time.
+        let filter = match after {
+            Some(at) => {
+                rawdoc! { "$or": array(beyond(at, self.select).into_iter().map(Some).map(all)) }
+            }
+            None => all(None),
+        };
+        let mut find = find(&self.db.names.events(self.stream), filter, limit);
+        let way = if self.select.descending { -1 } else { 1 };
+        find.append("sort", self.sorted_by(way.into(), way, way.into()));
+        find.append("projection", document::record_fields());
+        find.append("allowDiskUse", true);
+        index.into_iter().for_each(|index| find.append("hint", index));
+        find
+    }
+
+    fn rows(&self, page: &Page) -> Result<Rows> {
+        let (mut budget, mut records) = (Budget::new(self.select.max_bytes), Vec::new());
+        let spent = self.sizes.take(self.stream, page, &mut budget, &mut records)?;
+        let more = !records.is_empty() && (spent || page.cut || records.len() == self.limit);
+        Ok(Rows { more, records })
+    }
+}
+
+/// The index that has every event in the order asked for.
+fn in_order(select: &Select) -> &'static str {
+    if select.by_position { BY_POSITION } else { BY_TIME }
 }
 
 /// The index to use, where one is plainly best. Left to itself, the server keeps the plan that won
@@ -59,19 +145,7 @@ fn index(select: &Select) -> Option<&'static str> {
         Test::From(_) | Test::To(_) if select.by_position => Some((6, None)),
         _ => None,
     });
-    let in_order = if select.by_position { BY_POSITION } else { BY_TIME };
-    ranked.min().map_or(Some(in_order), |(_, index)| index)
-}
-
-fn filter(stream: &StreamRef, select: &Select) -> RawDocumentBuf {
-    let mut tests: Vec<_> = select.tests.iter().filter_map(|test| narrow(stream, test)).collect();
-    // What a trim leaves at the floor has no time.
-    tests.push(rawdoc! { "time": { "$gte": i64::MIN } });
-    let Some(after) = select.after else { return rawdoc! { "$and": array(tests) } };
-    // With every test in each branch, a branch is one stretch of an index, and the server merges
-    // them in order. Otherwise each page would walk again through all events of one time.
-    let branch = |step| rawdoc! { "$and": array(tests.iter().cloned().chain([step])) };
-    rawdoc! { "$or": array(beyond(after, select).into_iter().map(branch)) }
+    ranked.min().map_or(Some(in_order(select)), |(_, index)| index)
 }
 
 /// The ways in which a row can come after `bookmark`.
