@@ -1,2 +1,44 @@
-//! Rheo.
-fn main() {}
+//! Measures Rheo beside the plain database that it runs on.
+//!
+//! Speeds depend on the machine, so each is given as a ratio to a baseline from the same run.
+
+#![allow(clippy::print_stdout, clippy::print_stderr, reason = "the report is the product")]
+
+mod backend;
+mod measure;
+mod report;
+mod sqlite;
+mod workload;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::measure::Settings;
+
+/// Measures Rheo beside the plain database that it runs on. Build it with --release.
+#[derive(Debug, Parser)]
+struct Arguments {
+    #[command(subcommand)]
+    database: Database,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Debug, Subcommand)]
+enum Database {
+    /// A SQLite file.
+    Sqlite(sqlite::Arguments),
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Arguments { database, settings } = Arguments::parse();
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is a debug build, whose figures mean nothing; add --release");
+    }
+    let report = match database {
+        Database::Sqlite(arguments) => measure::run(arguments.start()?, &settings).await?,
+    };
+    println!("{report}");
+    Ok(())
+}
