@@ -10,6 +10,8 @@ mod format;
 mod hand;
 mod intervene;
 mod keys;
+#[cfg(test)]
+mod model;
 mod sequences;
 mod settle;
 mod summary;
