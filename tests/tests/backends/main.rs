@@ -3,3 +3,6 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
 mod harness;
+mod sqlite_file;
+mod sqlite_outbox;
+mod sqlite_tables;
