@@ -1,9 +1,13 @@
-//! What Rheo's tests stand on: throwaway servers, and ways to make them misbehave.
+//! Rheo's conformance [suite], and what its other tests stand on: throwaway [servers], and ways to
+//! make a [network](proxy) or a [store](faulty) misbehave.
 //!
 //! Everything here panics when it cannot do its job, as a test does.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
+pub mod faulty;
+pub mod fixtures;
 pub mod proxy;
 pub mod servers;
+pub mod suite;
 pub mod wait;

@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 
 /// How long anything may take. Only a failing test waits this long, so it is sized for a machine
 /// with many times more work than cores.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Awaits `future`, and panics with `what` if that outlasts [`PATIENCE`].
 pub async fn within<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {

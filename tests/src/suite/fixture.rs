@@ -1,0 +1,38 @@
+//! What the suite needs from a backend.
+
+use std::{fmt::Debug, sync::Arc};
+
+use rheo_core::{
+    Result,
+    store::{Store, async_trait},
+};
+
+/// An empty database that one test has to itself.
+#[async_trait(?Send)]
+pub trait Fixture: Debug + Send + Sync + 'static {
+    /// Makes the database, and leaves it to the first [`open`](Self::open) to set it up. Panics if
+    /// there is no server to make it on: a test never skips.
+    async fn create() -> Self
+    where
+        Self: Sized;
+
+    /// Connects as another process would, sharing nothing with earlier stores but the database.
+    async fn open(&self) -> Result<Arc<dyn Store>>;
+
+    /// What a child process or `rheo --db` can reach it by, if anything.
+    fn url(&self) -> Option<&str>;
+
+    /// Whether an append of several events is all or nothing. Where it is not, the suite expects
+    /// an ordered prefix of each partition's events.
+    fn has_transactions(&self) -> bool {
+        true
+    }
+
+    /// Whether a write wakes the watchers of other processes. Where it does not, they poll.
+    fn has_notifications(&self) -> bool {
+        true
+    }
+
+    /// Removes the database. It is called after a failed test too.
+    async fn destroy(&self) {}
+}

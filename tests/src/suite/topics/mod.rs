@@ -1,0 +1,34 @@
+//! The tests, a file for each topic.
+//!
+//! A topic names its tests in `tests![…]`. Each is an `async fn(Case)`, and one that is left out
+//! of the list is reported as dead code. A new topic needs its file, and its `mod` line below.
+
+#![allow(
+    unexpected_cfgs,
+    reason = "the macro of `inventory` names a system that rustc does not know"
+)]
+
+macro_rules! tests {
+    ($($name:ident),+ $(,)?) => {
+        $(inventory::submit!($crate::suite::runner::Test {
+            module: module_path!(),
+            name: stringify!($name),
+            body: |case| Box::pin($name(case)),
+        });)+
+    };
+}
+
+mod append;
+mod appender;
+mod content;
+mod delivery;
+mod groups;
+mod guard;
+mod leases;
+mod order;
+mod outages;
+mod query;
+mod shutdown;
+mod store_rows;
+mod store_state;
+mod suspects;

@@ -1,0 +1,290 @@
+//! Queries and tails.
+
+use rheo_core::{Bookmark, Comparison, ErrorKind, prelude::*};
+
+use crate::{
+    suite::{Case, data::*, steps::*},
+    wait::within,
+};
+
+tests![
+    each_test_of_a_filter_picks_what_it_should,
+    wildcards_stand_for_whole_parts_and_nothing_else_is_special,
+    a_comparison_holds_within_one_json_type,
+    random_queries_agree_with_cores_evaluator,
+    pages_neither_skip_nor_repeat_while_events_arrive,
+    as_of_gives_the_latest_match_at_or_before_a_time,
+    a_rare_match_is_found_behind_many_near_misses,
+    a_broken_filter_is_refused,
+    a_tail_follows_by_position_with_no_group,
+];
+
+async fn each_test_of_a_filter_picks_what_it_should(case: Case) {
+    let events = [
+        one(0).with_key("a").with_time(at(30)).with_correlation("c").with_producer("p"),
+        one(1).with_key("b").with_time(at(10)).with_correlation("c").with_causation("0"),
+        one(2).with_key("a").with_time(at(20)).with_schema("v2"),
+        Event::bytes("other", "").with_id("3").with_time(at(20)),
+    ];
+    let log = case.log_with(1, events).await;
+    let all = Filter::new;
+    let sequence = |n| Position::new(0, n);
+
+    for (filter, expected) in [
+        (all(), &[1, 2, 3, 0][..]),
+        (all().key("a"), &[2, 0]),
+        (all().key("a").key("b"), &[]),
+        (all().event_type("other"), &[3]),
+        (all().id("1"), &[1]),
+        (all().correlation("c"), &[1, 0]),
+        (all().causation("0"), &[1]),
+        (all().producer("p"), &[0]),
+        (all().schema("v2"), &[2]),
+        (all().from(at(20)), &[2, 3, 0]),
+        (all().to(at(20)), &[1]),
+        (all().from(Timestamp::MIN).to(Timestamp::MAX), &[1, 2, 3, 0]),
+        (all().from(at(30)).to(at(10)), &[]),
+        (all().positions(sequence(2)..=sequence(3)), &[1, 2]),
+        (all().positions(sequence(4)..=Position::new(u32::MAX, u64::MAX)), &[3]),
+        (all().partition(1), &[]),
+        (all().key("a").from(at(21)).field(Field::new("n").lt(9)), &[0]),
+    ] {
+        let query = || log.query(STREAM).matching(filter.clone());
+        assert_eq!(numbers(&found(query()).await), expected, "{filter}");
+        assert_eq!(query().count().await.unwrap(), expected.len() as u64, "{filter}");
+    }
+}
+
+async fn wildcards_stand_for_whole_parts_and_nothing_else_is_special(case: Case) {
+    let names =
+        ["fx", "fx.eur", "fx.eur.spot", "fxx.eur", "FX.eur", "f_.eur", "fx.*", "fx.😀", "fx/a"];
+    let event =
+        |(name, n): (&str, u64)| Event::bytes(name, "").with_key(name).with_id(n.to_string());
+    let log = case.log_with(1, names.into_iter().zip(0..).map(event)).await;
+
+    for (pattern, expected) in [
+        ("fx", &[0][..]),
+        ("fx.*", &[1, 6, 7]),
+        ("fx.>", &[1, 2, 6, 7]),
+        ("*.eur", &[1, 3, 4, 5]),
+        ("*.*.spot", &[2]),
+        ("f_.*", &[5]),
+        ("f%.*", &[]),
+    ] {
+        let all = || log.query(STREAM).by_position();
+        for query in [all().key_like(pattern), all().type_like(pattern)] {
+            assert_eq!(numbers(&found(query).await), expected, "{pattern}");
+        }
+    }
+    assert_eq!(numbers(&found(log.query(STREAM).key("fx.*")).await), [6]);
+}
+
+async fn a_comparison_holds_within_one_json_type(case: Case) {
+    let values = ["5", "5.0", "6", r#""5""#, "true", "null", "[5]", r#"{"r":5}"#];
+    let payloads = values.map(|value| format!(r#"{{"q":{{"r":{value}}}}}"#));
+    let others = [r#"{"q":[{"r":5}]}"#, r#"{"q.r":5}"#, "{}"].map(String::from);
+    let event =
+        |(json, n): (String, u64)| Event::raw_json("t", json).unwrap().with_id(n.to_string());
+    let log = case.log_with(1, payloads.into_iter().chain(others).zip(0..).map(event)).await;
+
+    for (comparison, expected) in [
+        ("q.r=5", &[0, 1][..]),
+        ("q.r!=5", &[2]),
+        ("q.r>5", &[2]),
+        ("q.r<=6", &[0, 1, 2]),
+        (r#"q.r="5""#, &[3]),
+        (r#"q.r>"""#, &[3]),
+        ("q.r!=false", &[4]),
+        ("q.r=null", &[5]),
+        ("q.r=[5]", &[6]),
+        ("q.r.r=5", &[7]),
+        (r#""q.r"=5"#, &[9]),
+        ("q.r exists", &[0, 1, 2, 3, 4, 5, 6, 7]),
+        ("q.0 exists", &[]),
+    ] {
+        let query = log.query(STREAM).by_position().field(comparison.parse().unwrap());
+        assert_eq!(numbers(&found(query).await), expected, "{comparison}");
+    }
+}
+
+/// Member names as JSON text. The last is the first, escaped.
+const NAMES: &[&str] = &[
+    r#""a""#,
+    r#""b""#,
+    r#""a.b""#,
+    r#""$a""#,
+    r#""é""#,
+    r#""""#,
+    r#""0""#,
+    r#""'\"""#,
+    r#""\u0061""#,
+];
+const VALUES: &[&str] = &[
+    "0",
+    "-0.0",
+    "1",
+    "1.10",
+    "-1",
+    "1e100",
+    "1e-320",
+    "1e999",
+    "9007199254740993",
+    "9007199254740992",
+    "18446744073709551615",
+    r#""""#,
+    r#""1""#,
+    r#""Z""#,
+    r#""a""#,
+    r#""\u0061""#,
+    r#""é""#,
+    r#""$a""#,
+    r#""\u0000""#,
+    r#""😀""#,
+    "true",
+    "false",
+    "null",
+    "[1]",
+    "[]",
+];
+const KEYS: &[&str] = &["a", "a.b", "a.é", "A", "ü.a.b"];
+
+fn pick(random: &mut fastrand::Rng, from: &[&'static str]) -> &'static str {
+    from[random.usize(..from.len())]
+}
+
+fn random_object(random: &mut fastrand::Rng, depth: u32) -> String {
+    let members = (0..random.usize(..6)).map(|_| {
+        let value = match depth > 0 && random.u8(..4) == 0 {
+            true => random_object(random, depth - 1),
+            false => pick(random, VALUES).to_owned(),
+        };
+        format!("{}:{value}", pick(random, NAMES))
+    });
+    format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+}
+
+fn random_comparison(random: &mut fastrand::Rng) -> Comparison {
+    let mut path = pick(random, NAMES).to_owned();
+    if random.u8(..4) == 0 {
+        path = format!("{path}.{}", pick(random, NAMES));
+    }
+    let text = match pick(random, &["=", "=", "!=", "<", "<=", ">", ">=", "exists"]) {
+        "exists" => format!("{path} exists"),
+        operator => format!("{path}{operator}{}", pick(random, VALUES)),
+    };
+    text.parse().unwrap()
+}
+
+/// The seed is fixed and the expected rows are worked out here, so every backend that passes gives
+/// the same rows in the same order.
+async fn random_queries_agree_with_cores_evaluator(case: Case) {
+    let random = &mut fastrand::Rng::with_seed(1);
+    let events = (0..300).map(|n| {
+        let event = Event::raw_json(pick(random, KEYS), random_object(random, 1)).unwrap();
+        event.with_id(n.to_string()).with_key(pick(random, KEYS)).with_time(at(random.i64(-9..9)))
+    });
+    let log = case.log_with(3, events).await;
+    let all = records(&log).await;
+    assert_eq!(all.len(), 300);
+
+    let mut matched = 0;
+    for round in 0..300 {
+        if round == 150 {
+            for name in NAMES {
+                index_field(&case, name.parse().unwrap()).await;
+            }
+        }
+        let filter = Filter::new().field(random_comparison(random));
+        let filter = match random.u8(..8) {
+            0 => filter.key(pick(random, KEYS)),
+            1 => filter.type_like(pick(random, &["a.*", "*.a.>", ">"])),
+            2 => filter.from(at(random.i64(-9..3))).to(at(random.i64(-3..9))),
+            3 => filter.positions(Position::new(0, 30)..=Position::new(2, 30)),
+            _ => filter,
+        };
+        let mut query = log.query(STREAM).matching(filter.clone());
+        let mut expected: Vec<_> = all.iter().filter(|it| filter.matches(it)).cloned().collect();
+        match random.bool() {
+            true => query = query.by_position(),
+            false => expected.sort_by_key(|record| Bookmark::from(record)),
+        }
+        if random.bool() {
+            query = query.descending();
+            expected.reverse();
+        }
+        assert_eq!(numbers(&found(query).await), numbers(&expected), "round {round}: {filter}");
+        matched += usize::from(!expected.is_empty());
+    }
+    assert!(matched > 100, "only {matched} queries matched anything");
+}
+
+async fn pages_neither_skip_nor_repeat_while_events_arrive(case: Case) {
+    let at_once = |numbers| numbered(numbers).map(|event| event.with_time(at(5)));
+    let log = case.log_with(4, at_once(0..50)).await;
+    let expected = found(log.query(STREAM)).await;
+
+    let (mut seen, mut query) = (Vec::new(), log.query(STREAM));
+    for early in 100.. {
+        let page = query.page(7).await.unwrap();
+        assert!(page.records.len() <= 7);
+        seen.extend(page.records);
+        let Some(next) = page.next else { break };
+        // It would shift every later page, if pages were counted from the start.
+        log.append(STREAM, [one(early).with_time(at(1))]).await.unwrap();
+        query = log.query(STREAM).resume(next.to_string().parse::<Bookmark>().unwrap());
+    }
+    assert_eq!((seen.len(), seen), (50, expected));
+}
+
+async fn as_of_gives_the_latest_match_at_or_before_a_time(case: Case) {
+    let ticks = [("eur", 10), ("eur", 30), ("usd", 25), ("eur", 20), ("eur", 20)];
+    let tick = |(event, (key, time)): (Event, _)| event.with_key(key).with_time(at(time));
+    let log = case.log_with(4, numbered(0..5).zip(ticks).map(tick)).await;
+
+    let nanosecond = jiff::SignedDuration::from_nanos(1);
+    for (time, expected) in [
+        (Timestamp::MIN, None),
+        (at(10) - nanosecond, None),
+        (at(10), Some(0)),
+        // The later of two with one time is a correction.
+        (at(29), Some(4)),
+        (Timestamp::MAX, Some(1)),
+    ] {
+        let tick = log.query(STREAM).key("eur").as_of(time).await.unwrap();
+        assert_eq!(tick.map(|tick| number(&tick)), expected, "as of {time}");
+    }
+}
+
+async fn a_rare_match_is_found_behind_many_near_misses(case: Case) {
+    // No database can tell these from the match, so core must page past them all.
+    let miss = |_| Event::raw_json("t", r#"{"n":18446744073709551614}"#).unwrap().with_time(at(2));
+    let hit = Event::raw_json("t", r#"{"n":18446744073709551615}"#).unwrap().with_time(at(1));
+    let log = case.log_with(1, (0..3000).map(miss).chain([hit.with_id("7")])).await;
+
+    let query = || log.query(STREAM).field(Field::new("n").eq(u64::MAX));
+    assert_eq!(query().as_of(at(3)).await.unwrap().map(|record| number(&record)), Some(7));
+    assert_eq!(numbers(&found(query().by_position().limit(1)).await), [7]);
+    assert_eq!(numbers(&query().descending().page(1).await.unwrap().records), [7]);
+}
+
+async fn a_broken_filter_is_refused(case: Case) {
+    let log = case.log_with(1, numbered(0..1)).await;
+    let error = fails(ErrorKind::Invalid, log.query(STREAM).key_like("fx*").count().await);
+    assert_mentions(&error, ["fx*"]);
+    let filter = Filter::new().type_like("a.>.b");
+    fails(ErrorKind::Invalid, log.create_group(STREAM, GROUP).filter(filter).await);
+}
+
+async fn a_tail_follows_by_position_with_no_group(case: Case) {
+    let (writer, log) = (case.log_with(2, dealt(4, 0..8)).await, case.log().await);
+    let whole = log.tail(STREAM).start(Start::Beginning).await.unwrap();
+    let news = log.tail(STREAM).start(Start::End).key("k1").await.unwrap();
+    // A tail that went by time would miss these.
+    writer.append(STREAM, dealt(4, 8..16).map(|event| event.with_time(at(0)))).await.unwrap();
+
+    let news: Vec<_> = within("the news", news.take(2).try_collect()).await.unwrap();
+    assert_eq!(numbers(&news), [9, 13]);
+    let mut whole: Vec<Record> = within("the log", whole.take(16).try_collect()).await.unwrap();
+    whole.sort_by_key(|record| record.position().partition());
+    assert_eq!(whole, records(&log).await);
+}

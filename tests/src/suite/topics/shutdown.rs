@@ -1,0 +1,163 @@
+//! Closing, cancelling and dropping.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    time::Duration,
+};
+
+use rheo_core::{ErrorKind, prelude::*};
+
+use crate::{
+    faulty::{Call, Fault},
+    suite::{Case, data::*, steps::*},
+    wait::{until, within},
+};
+
+tests![
+    nothing_acked_before_a_close_comes_back,
+    a_close_waits_for_a_live_guard,
+    a_guard_dropped_during_a_close_costs_nothing,
+    a_close_reports_acks_that_it_could_not_write,
+    a_closed_log_says_so,
+    abandoned_futures_lose_nothing,
+    handles_drop_quietly_anywhere_with_the_database_down,
+];
+
+async fn nothing_acked_before_a_close_comes_back(case: Case) {
+    let admin = case.log_with(2, numbered(0..21_000)).await;
+    admin.create_group(STREAM, GROUP).max_attempts(1).lease(HOUR).await.unwrap();
+    let mut acked = Vec::new();
+    for _ in 0..20 {
+        let log = case.log().await;
+        let mut consumer = consumer(&log).await;
+        acked.extend(ack_next(&mut consumer, 1000).await);
+        let in_flight = hold_next::<5>(&mut consumer).await;
+        let interrupted = async {
+            // The stream ends once the close has begun.
+            while let Some(delivery) = consumer.next().await {
+                delivery.release();
+            }
+            drop(in_flight);
+        };
+        tokio::join!(log.close(), interrupted).0.unwrap();
+    }
+    acked.extend(numbers(&drain(&admin).await));
+    assert!(sorted(acked).into_iter().eq(0..21_000));
+    assert_eq!(deaths(&admin).await, []);
+}
+
+/// A delivery whose log has begun to close, and that close.
+async fn closing(case: &Case) -> (Log, Delivery, impl Future<Output = ()>) {
+    let admin = case.log_with(1, numbered(0..1)).await;
+    admin.create_group(STREAM, GROUP).lease(HOUR).await.unwrap();
+    let log = case.log().await;
+    let mut consumer = consumer(&log).await;
+    let live = next(&mut consumer).await;
+    let close = tokio::spawn(async move { log.close().await });
+    assert!(within("the stream to end", consumer.next()).await.is_none());
+    (admin, live, async { within("the close", close).await.unwrap().unwrap() })
+}
+
+async fn a_close_waits_for_a_live_guard(case: Case) {
+    let (admin, live, closed) = closing(&case).await;
+    assert_eq!(lag(&admin).await.in_flight, 1);
+    live.ack();
+    closed.await;
+    assert_eq!(lag(&admin).await.lag, 0);
+}
+
+async fn a_guard_dropped_during_a_close_costs_nothing(case: Case) {
+    let (admin, live, closed) = closing(&case).await;
+    drop(live);
+    closed.await;
+    assert_eq!(next(&mut consumer(&admin).await).await.attempt(), 1);
+}
+
+async fn a_close_reports_acks_that_it_could_not_write(case: Case) {
+    let admin = case.log_with(1, numbered(0..1)).await;
+    admin.create_group(STREAM, GROUP).lease(SAFE_LEASE).await.unwrap();
+    let (log, store) = case.faulty_log().await;
+    let delivery = next(&mut consumer(&log).await).await;
+    log.set_patience(Duration::from_millis(200));
+    store.on_all(Fault::Fail(ErrorKind::Unavailable));
+    delivery.ack();
+
+    within("the close", log.close()).await.unwrap_err();
+    assert_eq!(numbers(&drain(&admin).await), [0]);
+}
+
+async fn a_closed_log_says_so(case: Case) {
+    let log = case.log_with(1, numbered(0..1)).await;
+    log.create_group(STREAM, GROUP).await.unwrap();
+    let mut appender = log.appender(STREAM).await.unwrap();
+    log.close().await.unwrap();
+    log.close().await.unwrap();
+
+    fails(ErrorKind::Closed, appender.send(one(1)).await);
+    fails(ErrorKind::Closed, log.query(STREAM).count().await);
+    fails(ErrorKind::Closed, log.consumer(STREAM, GROUP).await);
+    fails(ErrorKind::Closed, log.create_stream("other").await);
+}
+
+async fn abandoned_futures_lose_nothing(case: Case) {
+    let admin = case.log_with(1, numbered(0..20)).await;
+    admin.create_group(STREAM, GROUP).max_attempts(1).lease(HOUR).await.unwrap();
+    let mut acked = Vec::new();
+    for polls in 1..=5 {
+        let (log, name) = (case.log().await, format!("made{polls}"));
+        abandon_after(polls, log.create_stream(&name)).await;
+        log.create_stream(&name).await.unwrap();
+        abandon_after(polls, log.create_group(&name, GROUP)).await;
+        log.create_group(&name, GROUP).await.unwrap();
+        abandon_after(polls, log.query(STREAM).count()).await;
+        abandon_after(polls, log.consumer(STREAM, GROUP)).await;
+
+        let mut consumer = consumer(&log).await;
+        let delivery = match abandon_after(polls, consumer.next()).await {
+            Some(delivery) => delivery.unwrap(),
+            None => next(&mut consumer).await,
+        };
+        acked.push(number(&delivery));
+        abandon_after(polls, delivery.ack_confirmed()).await;
+        abandon_after(polls, log.close()).await;
+        log.close().await.unwrap();
+    }
+    acked.extend(numbers(&drain(&admin).await));
+    assert_eq!(sorted(acked), Vec::from_iter(0..20));
+}
+
+async fn handles_drop_quietly_anywhere_with_the_database_down(case: Case) {
+    let admin = case.log_with(1, numbered(0..1)).await;
+    for place in ["in a panic", "on a plain thread", "after the runtime"] {
+        admin.create_group(STREAM, place).lease(SHORT_LEASE).await.unwrap();
+        let (send, handles) = tokio::sync::oneshot::channel();
+        let process = case.process(async move |log, store| {
+            let mut consumer = log.consumer(STREAM, place).await.unwrap();
+            let delivery = next(&mut consumer).await;
+            let mut appender = log.appender(STREAM).await.unwrap();
+            store.on_all(Fault::Fail(ErrorKind::Unavailable));
+            appender.feed(one(1)).await.unwrap();
+            until("a write to fail", async || store.calls(Call::Append) > 0).await;
+            send.send((delivery, consumer.control(), consumer, appender, log)).unwrap();
+        });
+        let handles = handles.await.unwrap();
+
+        let thread = case.thread(move || match place {
+            "in a panic" => {
+                let unwinding = move || {
+                    let _handles = handles;
+                    resume_unwind(Box::new(place));
+                };
+                catch_unwind(AssertUnwindSafe(unwinding)).unwrap_err();
+            }
+            "on a plain thread" => drop(handles),
+            _ => {
+                process.end();
+                drop(handles);
+            }
+        });
+        until("the handles to drop", async || thread.is_finished()).await;
+        thread.join().unwrap();
+        assert_eq!(numbers(&drain_group(&admin, place).await), [0]);
+    }
+}

@@ -1,0 +1,219 @@
+//! The `Store` contract for streams, catalogues, ledgers and hints.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use rheo_core::{
+    ErrorKind, Timestamp,
+    store::{GroupId, Ledgers, StreamId, StreamRef, Swap, Tag},
+};
+use tokio::time::timeout;
+
+use crate::{
+    suite::{Case, data::numbered, rows::*},
+    wait::{until, within},
+};
+
+tests![
+    a_name_goes_to_one_of_the_streams_that_race_for_it,
+    a_stream_loads_as_it_was_created,
+    a_deleted_stream_is_gone_though_its_name_is_used_again,
+    a_catalogue_swaps_only_from_the_expected_tag,
+    a_ledger_swaps_only_from_the_expected_tag,
+    one_of_many_racing_swaps_is_applied,
+    a_snapshot_holds_the_ledgers_that_were_asked_for,
+    a_snapshot_gives_the_bytes_of_every_unknown_tag,
+    a_snapshot_reads_a_clock_in_microseconds,
+    a_hint_that_comes_before_the_wait_is_kept,
+    a_write_reaches_the_watchers_of_another_process,
+];
+
+async fn a_name_goes_to_one_of_the_streams_that_race_for_it(case: Case) {
+    let stores = [case.store().await, case.store().await];
+    let blank = catalog(&[0]).await;
+    let racers = stores
+        .iter()
+        .cycle()
+        .take(8)
+        .map(async |store| store.create_stream(&stream("s", 1), &blank).await.unwrap().stream);
+    let winners = join_all(racers).await;
+
+    assert!(winners.iter().all(|winner| *winner == winners[0]), "{winners:?}");
+    assert_eq!(stores[0].list_streams().await.unwrap().len(), 1);
+}
+
+async fn a_stream_loads_as_it_was_created(case: Case) {
+    let (writer, reader) = (case.store().await, case.store().await);
+    assert!(reader.load_stream("s").await.unwrap().is_none());
+    assert!(reader.list_streams().await.unwrap().is_empty());
+
+    let made = StreamRef { id: StreamId(i64::MAX), max_payload: 77, ..stream("s", 3) };
+    let first = catalog(&[0, 5, 1 << 40]).await;
+    writer.create_stream(&made, &first).await.unwrap();
+
+    let loaded = reader.load_stream("s").await.unwrap().unwrap();
+    let listed = reader.list_streams().await.unwrap().pop().unwrap();
+    for row in [loaded, listed] {
+        assert_eq!((&row.stream, &row.catalog), (&made, &first.blob));
+    }
+    assert_eq!(heads(&*reader, &made).await, first.floors);
+}
+
+async fn a_deleted_stream_is_gone_though_its_name_is_used_again(case: Case) {
+    let (stale, other) = (case.store().await, case.store().await);
+    let old = create(&*stale, "s", 1).await;
+    append(&*stale, &old, numbered(0..3)).await;
+    stale.swap_ledger(&old, None, &ledger(GroupId(1), 0).await).await.unwrap();
+    let tag = stale.snapshot(&old, Ledgers::None, &[]).await.unwrap().catalog.tag;
+
+    other.delete_stream(&old).await.unwrap();
+    assert!(stale.load_stream("s").await.unwrap().is_none());
+    let new = create(&*other, "s", 1).await;
+    stale.delete_stream(&old).await.unwrap();
+
+    let errors = [
+        stale.append(&old, batch(&old, numbered(3..4))).await.unwrap_err(),
+        stale.snapshot(&old, Ledgers::All, &[]).await.unwrap_err(),
+        stale.swap_catalog(&old, tag, &catalog(&[0]).await).await.unwrap_err(),
+    ];
+    assert!(errors.iter().all(|error| error.kind() == ErrorKind::NotFound), "{errors:?}");
+    let fresh = stale.snapshot(&new, Ledgers::All, &[]).await.unwrap();
+    assert_eq!((fresh.heads, fresh.ledgers.len()), (vec![0], 0));
+    assert!(scan(&*stale, &new, 0).await.is_empty());
+}
+
+async fn a_catalogue_swaps_only_from_the_expected_tag(case: Case) {
+    let (store, other) = (case.store().await, case.store().await);
+    let s = stream("s", 1);
+    let (first, second, third) = (catalog(&[0]).await, catalog(&[0]).await, catalog(&[9]).await);
+    store.create_stream(&s, &first).await.unwrap();
+
+    assert_eq!(store.swap_catalog(&s, first.blob.tag, &second).await.unwrap(), Swap::Applied);
+    let beaten = other.swap_catalog(&s, first.blob.tag, &third).await.unwrap();
+    assert_eq!(beaten, Swap::Conflict(Some(second.blob.clone())));
+
+    let now = other.snapshot(&s, Ledgers::None, &[]).await.unwrap();
+    assert_eq!((now.catalog, now.heads), (second.blob, vec![0]));
+}
+
+async fn a_ledger_swaps_only_from_the_expected_tag(case: Case) {
+    let (store, other) = (case.store().await, case.store().await);
+    let s = create(&*store, "s", 1).await;
+    let (first, mut second) = (ledger(GroupId(1), 0).await, ledger(GroupId(1), 0).await);
+    second.blob.bytes = (0..=255).cycle().take(1 << 20).collect();
+    second.cursor = i64::MAX as u64;
+
+    assert_eq!(store.swap_ledger(&s, Some(Tag(1)), &first).await.unwrap(), Swap::Conflict(None));
+    assert_eq!(store.swap_ledger(&s, None, &first).await.unwrap(), Swap::Applied);
+    for wrong in [None, Some(Tag(1))] {
+        let beaten = other.swap_ledger(&s, wrong, &second).await.unwrap();
+        assert_eq!(beaten, Swap::Conflict(Some(first.blob.clone())));
+    }
+    let from = Some(first.blob.tag);
+    assert_eq!(other.swap_ledger(&s, from, &second).await.unwrap(), Swap::Applied);
+    // This is how core learns that a swap whose reply was lost had been applied.
+    let resent = store.swap_ledger(&s, from, &second).await.unwrap();
+    assert!(resent == Swap::Conflict(Some(second.blob)));
+}
+
+async fn one_of_many_racing_swaps_is_applied(case: Case) {
+    let stores = [case.store().await, case.store().await, case.store().await];
+    let s = create(&*stores[0], "s", 1).await;
+    let mut catalog_tag = stores[0].load_stream("s").await.unwrap().unwrap().catalog.tag;
+    let mut ledger_tag = None;
+
+    // Each loser is told of the winner.
+    let winner = |answers: Vec<(Tag, Swap)>| {
+        let applied: Vec<_> = answers.iter().filter(|(_, swap)| *swap == Swap::Applied).collect();
+        let [&(won, _)] = applied[..] else { panic!("not one winner: {answers:?}") };
+        let told = |swap: &Swap| matches!(swap, Swap::Conflict(Some(blob)) if blob.tag == won);
+        assert!(answers.iter().all(|(tag, swap)| *tag == won || told(swap)), "{answers:?}");
+        won
+    };
+    for _ in 0..10 {
+        let ledgers = stores.iter().cycle().take(6).map(async |store| {
+            let next = ledger(GroupId(1), 0).await;
+            (next.blob.tag, store.swap_ledger(&s, ledger_tag, &next).await.unwrap())
+        });
+        ledger_tag = Some(winner(join_all(ledgers).await));
+        let catalogs = stores.iter().cycle().take(6).map(async |store| {
+            let next = catalog(&[0]).await;
+            (next.blob.tag, store.swap_catalog(&s, catalog_tag, &next).await.unwrap())
+        });
+        catalog_tag = winner(join_all(catalogs).await);
+    }
+}
+
+async fn a_snapshot_holds_the_ledgers_that_were_asked_for(case: Case) {
+    let store = case.store().await;
+    let (s, other) = (create(&*store, "s", 2).await, create(&*store, "other", 2).await);
+    for (stream, group, partition) in [(&s, 1, 0), (&s, 1, 1), (&s, 2, 1), (&other, 3, 0)] {
+        store.swap_ledger(stream, None, &ledger(GroupId(group), partition).await).await.unwrap();
+    }
+    let held = async |wanted| {
+        let ledgers = store.snapshot(&s, wanted, &[]).await.unwrap().ledgers;
+        let mut held: Vec<_> = ledgers.iter().map(|it| (it.group.0, it.partition)).collect();
+        held.sort_unstable();
+        held
+    };
+
+    assert_eq!(held(Ledgers::None).await, []);
+    assert_eq!(held(Ledgers::Group(GroupId(1))).await, [(1, 0), (1, 1)]);
+    assert_eq!(held(Ledgers::Group(GroupId(3))).await, []);
+    assert_eq!(held(Ledgers::All).await, [(1, 0), (1, 1), (2, 1)]);
+    store.delete_group(&s, GroupId(1)).await.unwrap();
+    assert_eq!(held(Ledgers::All).await, [(2, 1)]);
+}
+
+async fn a_snapshot_gives_the_bytes_of_every_unknown_tag(case: Case) {
+    let store = case.store().await;
+    let (s, first) = (stream("s", 2), catalog(&[0, 0]).await);
+    store.create_stream(&s, &first).await.unwrap();
+    let (known, unknown) = (ledger(GroupId(1), 0).await, ledger(GroupId(1), 1).await);
+    for row in [&known, &unknown] {
+        store.swap_ledger(&s, None, row).await.unwrap();
+    }
+
+    let mut snapshot = store.snapshot(&s, Ledgers::All, &[known.blob.tag]).await.unwrap();
+    snapshot.ledgers.sort_by_key(|ledger| ledger.partition);
+    assert_eq!(snapshot.catalog, first.blob);
+    assert_eq!(snapshot.ledgers[0].blob.tag, known.blob.tag);
+    assert_eq!(snapshot.ledgers[1].blob, unknown.blob);
+}
+
+async fn a_snapshot_reads_a_clock_in_microseconds(case: Case) {
+    let store = case.store().await;
+    let s = create(&*store, "s", 1).await;
+    let now = async || store.snapshot(&s, Ledgers::None, &[]).await.unwrap().now;
+
+    let first = now().await;
+    // The server may be another machine, but not one in another hour.
+    assert!((first - Timestamp::now().as_microsecond()).abs() < 600_000_000);
+    until("the clock to move with nothing written", async || now().await > first).await;
+}
+
+async fn a_hint_that_comes_before_the_wait_is_kept(case: Case) {
+    let store = case.store().await;
+    let s = create(&*store, "s", 1).await;
+    let mut watch = store.watch(&s);
+    append(&*store, &s, numbered(0..1)).await;
+    store.signal(&s);
+    within("the hint", watch.changed()).await;
+}
+
+async fn a_write_reaches_the_watchers_of_another_process(case: Case) {
+    let (writer, reader) = (case.store().await, case.store().await);
+    let s = create(&*writer, "s", 1).await;
+    let mut watch = reader.watch(&s);
+    let mut written = 0;
+    // A hint may be lost while the subscription is being set up, but not every one.
+    until("a hint", async || {
+        append(&*writer, &s, numbered(written..written + 1)).await;
+        writer.signal(&s);
+        written += 1;
+        let heard = timeout(Duration::from_millis(100), watch.changed()).await.is_ok();
+        heard || !case.fixture().has_notifications()
+    })
+    .await;
+    assert_eq!(heads(&*reader, &s).await, [written]);
+}

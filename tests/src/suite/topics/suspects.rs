@@ -1,0 +1,93 @@
+//! An event that takes its neighbours down with it, and is the only one to pay.
+
+use std::{
+    panic::{AssertUnwindSafe, resume_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::FutureExt;
+use rheo_core::prelude::*;
+use tokio::{sync::Notify, time::sleep};
+
+use crate::{
+    faulty::Fault,
+    suite::{Case, data::*, steps::*},
+    wait::within,
+};
+
+tests![
+    an_event_that_kills_its_process_is_the_only_dead_letter,
+    an_event_that_panics_through_its_neighbours_is_the_only_dead_letter,
+];
+
+const POISON: u64 = 25;
+
+/// Long enough for the poison to strike while the others are in flight.
+const WORK: Duration = Duration::from_millis(20);
+
+async fn assert_only_the_poison_died(log: &Log) {
+    settled(log).await;
+    let dead: Vec<_> =
+        deaths(log).await.into_iter().map(|(n, attempts, _)| (n, attempts)).collect();
+    assert_eq!(dead, [(POISON, 2)]);
+}
+
+async fn an_event_that_kills_its_process_is_the_only_dead_letter(case: Case) {
+    let admin = case.log_with(1, numbered(0..50)).await;
+    let group = admin.create_group(STREAM, GROUP).lease(SHORT_LEASE);
+    group.max_attempts(2).retry_delay(MOMENT).await.unwrap();
+
+    for life in 1.. {
+        assert!(life < 30, "the poison keeps coming back");
+        let died = Arc::new(Notify::new());
+        let dying = died.clone();
+        let _process = case.process(async move |log, store| {
+            let consumer = eager(&log).await;
+            let (store, dying) = (&store, &dying);
+            let handled = consumer.for_each_concurrent(50, move |delivery| async move {
+                if number(&delivery) == POISON {
+                    // From here on, nothing that the process does reaches the database.
+                    store.on_all(Fault::Freeze);
+                    dying.notify_one();
+                    std::future::pending::<()>().await;
+                }
+                sleep(WORK).await;
+                delivery.ack();
+            });
+            handled.await;
+        });
+        tokio::select! {
+            () = died.notified() => {}
+            () = settled(&admin) => break,
+        }
+    }
+    assert_only_the_poison_died(&admin).await;
+}
+
+async fn an_event_that_panics_through_its_neighbours_is_the_only_dead_letter(case: Case) {
+    let log = case.log_with(1, numbered(0..50)).await;
+    log.create_group(STREAM, GROUP).max_attempts(2).retry_delay(MOMENT).await.unwrap();
+
+    let supervisor = async {
+        loop {
+            let worker = async {
+                let handled = consumer(&log).await.for_each_concurrent(50, async |delivery| {
+                    assert!(number(&delivery) == POISON || delivery.attempt() == 1);
+                    if number(&delivery) == POISON {
+                        // A panic that the harness does not take for a failure.
+                        resume_unwind(Box::new("poison"));
+                    }
+                    sleep(WORK).await;
+                    delivery.ack();
+                });
+                handled.await;
+            };
+            AssertUnwindSafe(worker).catch_unwind().await.expect_err("the consumer ended");
+        }
+    };
+    tokio::select! {
+        () = within("the group to settle", assert_only_the_poison_died(&log)) => {}
+        () = supervisor => {}
+    }
+}
