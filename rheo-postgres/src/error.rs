@@ -116,7 +116,9 @@ fn classify(error: &PgDatabaseError, effect: Effect) -> (ErrorKind, Option<&'sta
     let code = error.code();
     let (kind, remedy) = match (code, code.get(..2).unwrap_or_default()) {
         (_, "28") => (Denied, Some("check the user, the password and pg_hba.conf")),
-        ("42501", _) => (Denied, Some("have the schema's owner call its grant_access function")),
+        ("42501", _) => {
+            (Denied, Some("grant the role that right (for Rheo's own, with grant_access)"))
+        }
         ("3D000", _) => (NotFound, Some("create the database, or correct its name in the URL")),
         _ if ended => (in_doubt(effect), None),
         // After a failover, the next connection may lead to the new primary.

@@ -13,6 +13,7 @@
 
 mod append;
 mod call;
+mod capture;
 mod catalog;
 mod connection;
 mod dead;
@@ -35,6 +36,7 @@ mod row;
 mod schema;
 mod tasks;
 
+pub use capture::{AddCapture, Capture};
 pub use handle::PostgresLog;
 pub use options::Options;
 pub use rheo_core::*;

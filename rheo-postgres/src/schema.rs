@@ -20,6 +20,7 @@ const MIGRATIONS: [&str; 1] = [concat!(
     include_str!("../sql/v1/interface.sql"),
     include_str!("../sql/v1/views.sql"),
     include_str!("../sql/v1/capture.sql"),
+    include_str!("../sql/v1/capture_setup.sql"),
     include_str!("../sql/v1/roles.sql"),
 )];
 

@@ -1,7 +1,8 @@
 -- Rights. The routines that run as their owner are closed to all until they are granted; every
 -- other routine can do no more than its caller's rights on the tables allow.
 
-REVOKE ALL ON FUNCTION rheo._move_and_write, rheo._stage, rheo._check_and_stage FROM PUBLIC;
+REVOKE ALL ON FUNCTION rheo._move_and_write, rheo._stage, rheo._check_and_stage, rheo._capture
+FROM PUBLIC;
 
 -- Gives a role one level of access to every stream: 'append', 'read' or 'all'.
 CREATE FUNCTION rheo.grant_access(role name, access text) RETURNS void LANGUAGE plpgsql AS $$
@@ -28,5 +29,6 @@ BEGIN
     END IF;
     IF access = 'all' THEN
         EXECUTE format('GRANT INSERT, UPDATE, DELETE ON %s TO %I', _tables, role);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION rheo._capture TO %I', role);
     END IF;
 END $$;
