@@ -296,6 +296,11 @@ impl Lane {
         now: Instant,
     ) -> Swapped {
         let Proposal { row, next, mut grants, intents, leases, made_at, lease, .. } = proposal;
+        let fenced = fenced(&intents, &leases);
+        if fenced > 0 {
+            desk.void += fenced;
+            tracing::warn!(partition = self.partition, verdicts = fenced, "{}", lease_lost());
+        }
         let held = |(token, sequence): Ticket| {
             leases.get(&token).is_some_and(|set| set.contains(sequence))
         };
@@ -339,4 +344,16 @@ impl Lane {
             self.contention = None;
         }
     }
+}
+
+/// How many verdicts met no lease in the ledger. Their guards could not know when they posted them.
+fn fenced(intents: &Intents, leases: &BTreeMap<Token, Sequences>) -> u64 {
+    // These two ask for what has happened anyway.
+    let matters = |outcome: &Outcome| !matches!(outcome, Outcome::Release(0) | Outcome::Expire);
+    let verdicts = intents.iter().filter(|((_, outcome), _)| matters(outcome));
+    let missed = verdicts.map(|((token, _), sequences)| match leases.get(token) {
+        Some(held) => sequences.without(held).len(),
+        None => sequences.len(),
+    });
+    missed.sum()
 }

@@ -107,6 +107,15 @@ pub(super) async fn ack_next(
     within("deliveries", numbers.collect()).await
 }
 
+/// Acks deliveries until the consumer has sped up enough to lease ahead, and returns their numbers.
+pub(super) async fn ack_until_prefetching(consumer: &mut Consumer) -> Vec<u64> {
+    let mut numbers = Vec::new();
+    while consumer.control().status().prefetched == 0 {
+        numbers.extend(ack_next(consumer, 1).await);
+    }
+    numbers
+}
+
 pub(super) fn acked(delivery: Delivery) -> Record {
     let (record, guard) = delivery.into_parts();
     guard.ack();

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     faulty::Fault,
     suite::{Case, data::*, steps::*},
-    wait::{until, within},
+    wait::within,
 };
 
 tests![
@@ -106,7 +106,8 @@ async fn a_stale_lease_settles_nothing_even_under_the_same_name(case: Case) {
     let confirmed = tokio::spawn(confirmed.ack_confirmed());
     store.heal();
     fails(ErrorKind::LeaseLost, within("the verdict", confirmed).await.unwrap());
-    assert!(case.logged().contains("lease"), "the loss was not reported");
+    assert!(case.logged().contains("the lease had ended"), "the loss was not logged");
+    assert_eq!(first.control().status().lost, 5, "every verdict but the release is counted");
 
     assert_eq!(lag(&later).await, Counts { lag: 6, in_flight: 6, ..Counts::default() });
     for delivery in live {
@@ -119,11 +120,7 @@ async fn an_expired_delivery_is_never_yielded(case: Case) {
     other.create_group(STREAM, GROUP).lease(SHORT_LEASE).await.unwrap();
     let (log, store) = case.faulty_log().await;
     let mut frozen = consumer(&log).await;
-    until("events to be prefetched", async || {
-        next(&mut frozen).await.release();
-        lag(&other).await.in_flight > 1
-    })
-    .await;
+    ack_until_prefetching(&mut frozen).await;
     store.on_all(Fault::Freeze);
 
     drain(&other).await;
