@@ -4,6 +4,10 @@
 //! Everything here panics when it cannot do its job, as a test does.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
+#![allow(
+    unexpected_cfgs,
+    reason = "a macro of `inventory` names a system that rustc does not know"
+)]
 
 pub mod faulty;
 pub mod fixtures;

@@ -24,7 +24,7 @@ async fn specimens() -> &'static Seen {
         log.create_stream("s").await.unwrap();
         log.create_group("s", "g").await.unwrap();
         log.append("s", numbered(0..1)).await.unwrap();
-        log.query("s").count().await.unwrap();
+        log.query("s").await.unwrap();
         log.consumer("s", "g").await.unwrap().next().await.unwrap().ack();
         log.close().await.unwrap();
         store.seen()

@@ -146,14 +146,11 @@ async fn prefetched_events_go_back_at_no_cost(case: Case) {
     let log = case.log_with(1, numbered(0..200)).await;
     log.create_group(STREAM, GROUP).max_attempts(1).lease(HOUR).await.unwrap();
     let mut consumer = consumer(&log).await;
-    until("events to be prefetched", async || {
-        next(&mut consumer).await.release();
-        lag(&log).await.in_flight > 1
-    })
-    .await;
+    let mut acked = ack_until_prefetching(&mut consumer).await;
     drop(consumer);
 
-    assert_eq!(sorted(numbers(&drain(&case.log().await).await)), Vec::from_iter(0..200));
+    acked.extend(numbers(&drain(&case.log().await).await));
+    assert_eq!(sorted(acked), Vec::from_iter(0..200));
 }
 
 async fn any_reason_is_cleaned_and_stored(case: Case) {

@@ -3,11 +3,6 @@
 //! A topic names its tests in `tests![…]`. Each is an `async fn(Case)`, and one that is left out
 //! of the list is reported as dead code. A new topic needs its file, and its `mod` line below.
 
-#![allow(
-    unexpected_cfgs,
-    reason = "the macro of `inventory` names a system that rustc does not know"
-)]
-
 macro_rules! tests {
     ($($name:ident),+ $(,)?) => {
         $(inventory::submit!($crate::suite::runner::Test {

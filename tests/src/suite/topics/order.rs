@@ -163,7 +163,8 @@ async fn keys_keep_order_through_random_delays_retries_and_expiries(case: Case) 
         {
             assert!(earlier.now_or_never().is_some(), "two events of key {key} are in flight");
         }
-        let (delay, fails) = (random.borrow_mut().u64(..8), random.borrow_mut().u8(..8) == 0);
+        let delay = random.borrow_mut().u64(..8);
+        let fails = random.borrow_mut().u8(..8) == 0;
         sleep(Duration::from_millis(delay)).await;
         if lost() {
             return delivery.release();
