@@ -249,3 +249,28 @@ impl Thread {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_disk_fails_only_the_write_that_does_not_fit() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = File::find(&folder.path().join("a.db"), true, Duration::ZERO).unwrap();
+        let writer = Writer::start(Arc::new(file), true).unwrap();
+        let run = |sql: &'static str| writer.write(move |db| Ok(db.execute_batch(sql)?));
+        let large = "INSERT INTO t VALUES (zeroblob(1000000))";
+        run("CREATE TABLE t (x); PRAGMA max_page_count = 100").await.unwrap();
+
+        let small = || run("INSERT INTO t VALUES (1)");
+        let (before, refused, after) = tokio::join!(small(), run(large), small());
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::Full);
+        before.and(after).unwrap();
+
+        run("PRAGMA max_page_count = 1000").await.unwrap();
+        run(large).await.unwrap();
+        let count = |db: &Connection| Ok(db.query_row("SELECT count(*) FROM t", [], |r| r.get(0))?);
+        assert_eq!(writer.write::<i64, _>(count).await.unwrap(), 3);
+    }
+}
