@@ -1,0 +1,207 @@
+//! `rheo group`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rheo_core::{GroupInfo, Order, Start, builders::CreateGroup};
+
+use crate::{
+    confirm::Confirm,
+    database::Database,
+    filter::FilterArgs,
+    output::{Output, Row, text},
+    parse,
+};
+
+/// Create, list, show and delete consumer groups
+#[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Example:\n  rheo group create orders billing --order key")]
+pub(crate) enum Group {
+    Create(Box<Create>),
+    List(List),
+    Show(Show),
+    Delete(Delete),
+}
+
+impl Group {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        match self {
+            Self::Create(command) => command.run(database, output).await,
+            Self::List(command) => command.run(database, output).await,
+            Self::Show(command) => command.run(database, output).await,
+            Self::Delete(command) => command.run(database, output).await,
+        }
+    }
+}
+
+/// Create a group, unless it is there already
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  rheo group create orders billing --order key --max-attempts 5
+  rheo group create orders audit --start end --where 'total>=1000'")]
+pub(crate) struct Create {
+    /// The stream
+    stream: String,
+
+    /// The group's name
+    group: String,
+
+    /// Which events may be in flight together [default: any]
+    #[arg(long)]
+    order: Option<OrderArg>,
+
+    /// How many times an event may fail before it is a dead letter [default: 10]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+
+    /// How long a consumer that has crashed keeps its events [default: 30s]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    lease: Option<Duration>,
+
+    /// How long a live consumer may keep one event [default: 15m]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    longest_hold: Option<Duration>,
+
+    /// The wait after an event's first failure; it doubles with each one after [default: 1s]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    retry_delay: Option<Duration>,
+
+    /// Where that doubling stops [default: 5m]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    max_retry_delay: Option<Duration>,
+
+    /// Where the group begins [default: beginning]
+    #[arg(long, value_name = "beginning|end|TIME", value_parser = parse::start)]
+    start: Option<Start>,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum OrderArg {
+    /// Any of them
+    Any,
+    /// One for each key, in order
+    Key,
+    /// One for each partition, in order
+    Strict,
+}
+
+impl From<OrderArg> for Order {
+    fn from(order: OrderArg) -> Self {
+        match order {
+            OrderArg::Any => Self::Any,
+            OrderArg::Key => Self::PerKey,
+            OrderArg::Strict => Self::Strict,
+        }
+    }
+}
+
+impl Create {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        // Only what was given is set, since a group that exists is compared on those settings.
+        let filter = Some(self.filter.to_filter()).filter(|filter| !filter.is_empty());
+        let mut create = database.open().await?.create_group(&self.stream, &self.group);
+        create = self.order.map(Order::from).into_iter().fold(create, CreateGroup::order);
+        create = self.max_attempts.into_iter().fold(create, CreateGroup::max_attempts);
+        create = self.lease.into_iter().fold(create, CreateGroup::lease);
+        create = self.longest_hold.into_iter().fold(create, CreateGroup::longest_hold);
+        create = self.retry_delay.into_iter().fold(create, CreateGroup::retry_delay);
+        create = self.max_retry_delay.into_iter().fold(create, CreateGroup::max_retry_delay);
+        create = self.start.into_iter().fold(create, CreateGroup::start);
+        create = filter.into_iter().fold(create, CreateGroup::filter);
+        output.details(&details(&create.await?));
+        Ok(())
+    }
+}
+
+/// List a stream's groups
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo group list orders")]
+pub(crate) struct List {
+    /// The stream
+    stream: String,
+}
+
+impl List {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let groups = database.open().await?.groups(&self.stream).await?;
+        groups.iter().for_each(|group| output.push(&summary(group)));
+        if groups.is_empty() {
+            output.remark(format!("Stream {:?} has no groups.", self.stream));
+        }
+        Ok(())
+    }
+}
+
+/// Show a group's settings
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo group show orders billing")]
+pub(crate) struct Show {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+}
+
+impl Show {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        output.details(&details(&database.open().await?.group(&self.stream, &self.group).await?));
+        Ok(())
+    }
+}
+
+/// Delete a group, with its progress and dead letters. The stream keeps its events
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo group delete orders billing --dry-run")]
+pub(crate) struct Delete {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+
+    #[command(flatten)]
+    confirm: Confirm,
+}
+
+impl Delete {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let (log, Self { stream, group, confirm }) = (database.open().await?, self);
+        let lag = log.lag(&stream, &group).await?;
+        let what = format!(
+            "group {group:?} of stream {stream:?}, with {} and {}",
+            text::count(lag.lag(), "unsettled event"),
+            text::count(lag.dead(), "dead letter")
+        );
+        let row = Row::new().with("stream", stream.as_str()).with("group", group.as_str());
+        let row = row.with("lag", lag.lag()).with("dead", lag.dead());
+        if confirm.allows(&format!("delete {what}"), &row, output).await? {
+            log.delete_group(&stream, &group).await?;
+            output.done(format!("Deleted {what}."), &row.with("deleted", true));
+        }
+        Ok(())
+    }
+}
+
+fn summary(group: &GroupInfo) -> Row {
+    Row::new()
+        .with("stream", group.stream.as_str())
+        .with("group", group.name.as_str())
+        .with("order", group.order.to_string())
+        .with("max_attempts", group.max_attempts)
+        .duration("lease", group.lease)
+        .with("paused", group.paused)
+        .with("filter", (!group.filter.is_empty()).then(|| group.filter.to_string()))
+}
+
+fn details(group: &GroupInfo) -> Row {
+    summary(group)
+        .with("start", group.start.to_string())
+        .duration("longest_hold", group.longest_hold)
+        .duration("retry_delay", group.retry_delay)
+        .duration("max_retry_delay", group.max_retry_delay)
+}

@@ -1,0 +1,38 @@
+//! `rheo migrate`.
+
+use anyhow::Result;
+
+use crate::{
+    database::{Database, Location},
+    output::{Output, Row},
+};
+
+/// Set up or upgrade Rheo's tables
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  rheo migrate --db postgres://owner@localhost/app
+  rheo migrate --db postgres://localhost/app --print > rheo.sql")]
+pub(crate) struct Migrate {
+    /// Print the statements for you to apply, and connect to nothing
+    #[arg(long)]
+    print: bool,
+}
+
+impl Migrate {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        if self.print {
+            output.verbatim(&match database.location() {
+                Location::Sqlite(_) => rheo_sqlite::Options::new().schema_sql(),
+                Location::Postgres(url) => {
+                    rheo_postgres::Options::new().url_settings(url)?.schema_sql()?
+                }
+                Location::Mongo(_) => rheo_mongo::Options::new().schema_script()?,
+            });
+        } else {
+            database.open_or_create().await?;
+            output.done("The schema is up to date.", &Row::new().with("up_to_date", true));
+        }
+        Ok(())
+    }
+}

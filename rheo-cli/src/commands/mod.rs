@@ -1,0 +1,50 @@
+//! The commands, a file for each family. Each has its arguments, its help and a `run`.
+
+mod append;
+mod completions;
+mod consume;
+mod dead;
+mod group;
+mod lag;
+mod migrate;
+mod query;
+mod stream;
+mod tail;
+
+use anyhow::Result;
+
+use crate::{database::Database, output::Output};
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    Append(append::Append),
+    Query(query::Query),
+    Tail(tail::Tail),
+    Consume(consume::Consume),
+    Lag(lag::Lag),
+    #[command(subcommand)]
+    Stream(stream::Stream),
+    #[command(subcommand)]
+    Group(group::Group),
+    #[command(subcommand)]
+    Dead(dead::Dead),
+    Migrate(migrate::Migrate),
+    Completions(completions::Completions),
+}
+
+impl Command {
+    pub(crate) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        match self {
+            Self::Append(command) => command.run(database, output).await,
+            Self::Query(command) => command.run(database, output).await,
+            Self::Tail(command) => command.run(database, output).await,
+            Self::Consume(command) => command.run(database, output).await,
+            Self::Lag(command) => command.run(database, output).await,
+            Self::Stream(command) => command.run(database, output).await,
+            Self::Group(command) => command.run(database, output).await,
+            Self::Dead(command) => command.run(database, output).await,
+            Self::Migrate(command) => command.run(database, output).await,
+            Self::Completions(command) => command.run(output),
+        }
+    }
+}

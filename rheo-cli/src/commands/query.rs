@@ -1,0 +1,86 @@
+//! `rheo query`.
+
+use anyhow::Result;
+use futures::TryStreamExt;
+use rheo_core::{Position, Timestamp};
+
+use crate::{
+    database::Database,
+    filter::FilterArgs,
+    output::{Line, Output, progress},
+    parse,
+};
+
+/// Print a stream's history, oldest first
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  rheo query fx --key Japan --as-of 2008-09-15
+  rheo query fx --where 'rate<80' --from 2011-01-01 --desc --limit 10")]
+pub(crate) struct Query {
+    /// The stream
+    stream: String,
+
+    /// Only the latest match at or before this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time, allow_negative_numbers = true)]
+    #[arg(conflicts_with = "after")]
+    as_of: Option<Timestamp>,
+
+    /// Go on from the event at this PARTITION:SEQUENCE, such as the last of the page before
+    #[arg(long, value_name = "POSITION")]
+    after: Option<Position>,
+
+    /// Newest first
+    #[arg(long)]
+    desc: bool,
+
+    /// Print at most this many
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+
+    /// Print only how many match
+    #[arg(long)]
+    count: bool,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+impl Query {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let mut query =
+            database.open().await?.query(&self.stream).matching(self.filter.to_filter());
+        query = self.after.into_iter().fold(query, rheo_core::Query::after);
+        query = self.limit.into_iter().fold(query, rheo_core::Query::limit);
+        if self.desc {
+            query = query.descending();
+        }
+        let bar = progress(None).with_message("searching");
+        let mut found = 0;
+        if let Some(time) = self.as_of {
+            let latest = query.as_of(time).await?.filter(|_| self.limit != Some(0));
+            found = u64::from(latest.is_some());
+            if let Some(record) = latest.filter(|_| !self.count) {
+                output.push(&Line::new(&record));
+            }
+        } else if self.count {
+            found = query.count().await?;
+        } else {
+            let mut records = query.stream();
+            while let Some(record) = records.try_next().await? {
+                // Results are their own progress, and a bar would draw over a pager.
+                if found == 0 {
+                    bar.finish_and_clear();
+                }
+                found += 1;
+                output.print(&Line::new(&record)).await?;
+            }
+        }
+        if self.count {
+            output.verbatim(&format!("{found}\n"));
+        } else if found == 0 {
+            output.remark("No events match.");
+        }
+        Ok(())
+    }
+}

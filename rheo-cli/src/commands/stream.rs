@@ -1,0 +1,134 @@
+//! `rheo stream`.
+
+use anyhow::Result;
+use rheo_core::StreamInfo;
+
+use crate::{
+    confirm::Confirm,
+    database::Database,
+    output::{Output, Row, text},
+    parse,
+};
+
+/// Create, list, show and delete streams
+#[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Example:\n  rheo stream create orders --partitions 8")]
+pub(crate) enum Stream {
+    Create(Create),
+    List(List),
+    Show(Show),
+    Delete(Delete),
+}
+
+impl Stream {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        match self {
+            Self::Create(command) => command.run(database, output).await,
+            Self::List(command) => command.run(database, output).await,
+            Self::Show(command) => command.run(database, output).await,
+            Self::Delete(command) => command.run(database, output).await,
+        }
+    }
+}
+
+/// Create a stream, unless it is there already
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo stream create orders --partitions 8")]
+pub(crate) struct Create {
+    /// The stream's name
+    stream: String,
+
+    /// How many partitions it has, for good [default: 1]
+    #[arg(long, value_name = "N")]
+    partitions: Option<u32>,
+
+    /// The largest payload that it takes, up to 12MiB [default: 4MiB]
+    #[arg(long, value_name = "B", value_parser = parse::size)]
+    max_payload: Option<u64>,
+}
+
+impl Create {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let mut create = database.open_or_create().await?.create_stream(&self.stream);
+        if let Some(partitions) = self.partitions {
+            create = create.partitions(partitions);
+        }
+        if let Some(bytes) = self.max_payload {
+            create = create.max_payload(bytes.try_into()?);
+        }
+        output.details(&details(&create.await?));
+        Ok(())
+    }
+}
+
+/// List the streams
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo stream list")]
+pub(crate) struct List {}
+
+impl List {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let streams = database.open().await?.streams().await?;
+        streams.iter().for_each(|stream| output.push(&summary(stream)));
+        if streams.is_empty() {
+            output.remark("There are no streams. `rheo append` creates one.");
+        }
+        Ok(())
+    }
+}
+
+/// Show one stream
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo stream show orders")]
+pub(crate) struct Show {
+    /// The stream
+    stream: String,
+}
+
+impl Show {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        output.details(&details(&database.open().await?.stream(&self.stream).await?));
+        Ok(())
+    }
+}
+
+/// Delete a stream, with its events, groups and dead letters
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo stream delete orders --dry-run")]
+pub(crate) struct Delete {
+    /// The stream
+    stream: String,
+
+    #[command(flatten)]
+    confirm: Confirm,
+}
+
+impl Delete {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let log = database.open().await?;
+        let stream = log.stream(&self.stream).await?;
+        let events = text::count(stream.events(), "event");
+        let groups = text::count(stream.groups.len() as u64, "group");
+        let what = format!("stream {:?}, with {events} and {groups}", stream.name);
+        if self.confirm.allows(&format!("delete {what}"), &summary(&stream), output).await? {
+            log.delete_stream(&self.stream).await?;
+            output.done(format!("Deleted {what}."), &summary(&stream).with("deleted", true));
+        }
+        Ok(())
+    }
+}
+
+fn summary(stream: &StreamInfo) -> Row {
+    Row::new()
+        .with("stream", stream.name.as_str())
+        .with("partitions", stream.partitions.len())
+        .with("events", stream.events())
+        .list("groups", stream.groups.iter().cloned())
+}
+
+fn details(stream: &StreamInfo) -> Row {
+    summary(stream)
+        .with("max_payload", stream.max_payload)
+        .list("heads", stream.partitions.iter().map(|partition| partition.head))
+        .list("floors", stream.partitions.iter().map(|partition| partition.floor))
+}

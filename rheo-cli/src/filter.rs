@@ -1,0 +1,66 @@
+//! The FILTER flags, which every command that picks events shares.
+
+use rheo_core::{Comparison, Filter, Timestamp};
+
+use crate::parse;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Filter")]
+pub(crate) struct FilterArgs {
+    /// Only events with exactly this key
+    #[arg(long, value_name = "K", allow_negative_numbers = true)]
+    key: Option<String>,
+
+    /// Only keys that fit: `*` is one part between dots, and a final `>` is the rest
+    #[arg(long, value_name = "PATTERN")]
+    key_like: Option<String>,
+
+    /// Only events of exactly this type
+    #[arg(long = "type", value_name = "T")]
+    event_type: Option<String>,
+
+    /// Only types that fit, as with --key-like
+    #[arg(long, value_name = "PATTERN")]
+    type_like: Option<String>,
+
+    /// Only events with this id
+    #[arg(long, value_name = "I", allow_negative_numbers = true)]
+    id: Option<String>,
+
+    /// Only events with this correlation
+    #[arg(long, value_name = "C")]
+    correlation: Option<String>,
+
+    /// Only events at or after this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time, allow_negative_numbers = true)]
+    from: Option<Timestamp>,
+
+    /// Only events before this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time, allow_negative_numbers = true)]
+    to: Option<Timestamp>,
+
+    /// Only payloads that pass, as in 'quote.rate>=2.5'; OP is = != < <= > or >=. Repeatable
+    #[arg(long = "where", value_name = "PATH OP VALUE")]
+    comparisons: Vec<Comparison>,
+}
+
+impl FilterArgs {
+    /// The time of `--from`.
+    pub(crate) fn earliest(&self) -> Option<Timestamp> {
+        self.from
+    }
+
+    pub(crate) fn to_filter(&self) -> Filter {
+        let given = self.clone();
+        let mut filter = Filter::new();
+        filter = given.key.into_iter().fold(filter, Filter::key);
+        filter = given.key_like.into_iter().fold(filter, Filter::key_like);
+        filter = given.event_type.into_iter().fold(filter, Filter::event_type);
+        filter = given.type_like.into_iter().fold(filter, Filter::type_like);
+        filter = given.id.into_iter().fold(filter, Filter::id);
+        filter = given.correlation.into_iter().fold(filter, Filter::correlation);
+        filter = given.from.into_iter().fold(filter, Filter::from);
+        filter = given.to.into_iter().fold(filter, Filter::to);
+        given.comparisons.into_iter().fold(filter, Filter::field)
+    }
+}

@@ -1,0 +1,71 @@
+//! What goes to stderr: notes, the library's warnings, and progress.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use tracing_subscriber::EnvFilter;
+
+use super::text;
+use crate::secrets;
+
+/// Draws only if stderr is a terminal. Notes go through it so that they do not land inside a bar.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Tells the user something that is not a result. It shows no password and no control code.
+pub(crate) fn note(message: impl Display) {
+    let message = secrets::hide(&message.to_string());
+    let line = format!("rheo: {}\n", text::safe(&message));
+    // With stderr gone there is nowhere left to say so.
+    BARS.suspend(|| io::stderr().write_all(line.as_bytes()).ok());
+}
+
+/// Shows progress until it is dropped: a bar if the `total` is known, and otherwise a spinner.
+/// Its message says how much has been done.
+pub(crate) fn progress(total: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total), "{bar:30} {percent:>3}%  {msg}  {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} {msg}  {elapsed}"),
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    let bar = BARS.add(bar.with_style(style).with_finish(ProgressFinish::AndClear));
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(200));
+    }
+    bar
+}
+
+/// Runs `write` with any progress bar out of its way.
+pub(super) fn above_progress<T>(write: impl FnOnce() -> T) -> T {
+    BARS.suspend(write)
+}
+
+/// Turns the library's warnings, or what `RHEO_LOG` asks for, into notes.
+pub(crate) fn show_warnings() {
+    let wanted = EnvFilter::try_from_env("RHEO_LOG").unwrap_or_else(|_| "rheo=warn".into());
+    tracing_subscriber::fmt()
+        .with_env_filter(wanted)
+        .with_writer(|| Notes)
+        .with_ansi(false)
+        .with_target(false)
+        .without_time()
+        .init();
+}
+
+/// The subscriber writes each message whole, in one call.
+struct Notes;
+
+impl Write for Notes {
+    fn write(&mut self, message: &[u8]) -> io::Result<usize> {
+        note(String::from_utf8_lossy(message).trim());
+        Ok(message.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

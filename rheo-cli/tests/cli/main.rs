@@ -1,0 +1,12 @@
+//! The `rheo` binary, run as a script would run it, on SQLite.
+
+#![cfg(unix)]
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
+
+mod append;
+mod catalog;
+mod consume;
+mod crash;
+mod harness;
+mod query;
+mod usage;
