@@ -1,1 +1,59 @@
-//! Rheo.
+//! What the examples share: the choice of a database.
+
+use anyhow::{Result, bail};
+use rheo_sqlite::Log;
+use tempfile::TempDir;
+
+/// The database that an example's first argument names: a SQLite path, or a `postgres://` or
+/// `mongodb://` URL. With no argument it is a temporary SQLite file, which goes when this does.
+pub struct Database {
+    location: String,
+    _directory: Option<TempDir>,
+}
+
+impl Database {
+    /// Reads the program's first argument.
+    pub fn from_args() -> Result<Self> {
+        if let Some(location) = std::env::args().nth(1) {
+            return Ok(Self { location, _directory: None });
+        }
+        let directory = tempfile::tempdir()?;
+        let location = directory.path().join("events.db").display().to_string();
+        Ok(Self { location, _directory: Some(directory) })
+    }
+
+    /// The path or the URL.
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// Opens the log. An application has just one of these lines, and nothing else in it depends
+    /// on which.
+    pub async fn open(&self) -> Result<Log> {
+        let url = self.location();
+        Ok(match url.split_once(':').unwrap_or_default() {
+            #[cfg(feature = "postgres")]
+            ("postgres" | "postgresql", _) => rheo_postgres::connect(url).await?.into(),
+            #[cfg(feature = "mongo")]
+            ("mongodb" | "mongodb+srv", _) => rheo_mongo::connect(url).await?.into(),
+            ("sqlite", path) => rheo_sqlite::open(path.trim_start_matches("//")).await?.into(),
+            (scheme, rest) if rest.starts_with("//") => bail!(
+                "this build cannot open {scheme}:// URLs; \
+                 give cargo `--features postgres` or `--features mongo`"
+            ),
+            _ => rheo_sqlite::open(url).await?.into(),
+        })
+    }
+}
+
+// A URL can hold a password.
+impl std::fmt::Debug for Database {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Database").finish_non_exhaustive()
+    }
+}
+
+/// A name that no earlier run has used, so that an example can run again in the same database.
+pub fn fresh_name(name: &str) -> String {
+    format!("{name}-{}", jiff::Timestamp::now().as_millisecond())
+}
