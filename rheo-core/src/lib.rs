@@ -39,6 +39,8 @@ mod catalog;
 
 mod ledger;
 
+mod telemetry;
+
 mod link;
 
 mod admin;

@@ -8,6 +8,7 @@ use std::{
 };
 
 use tokio::{runtime::Handle, sync::oneshot, time::Instant};
+use tracing::Instrument;
 
 use super::progress::Progress;
 use crate::{
@@ -15,6 +16,7 @@ use crate::{
     link::{Link, diverged},
     store::{Batch, Condition, Entry, StreamRef},
     sync::lock,
+    telemetry,
 };
 
 /// The most that merging puts in one commit. Past this the commit's own cost is lost in the rows',
@@ -276,7 +278,10 @@ impl Task {
         self.commit.iter_mut().for_each(|request| entries.append(&mut request.entries));
         let batch = Arc::new(Batch::of(entries, atomic, condition));
 
-        let result = link.retry_from(queued, || link.store.append(stream, batch.clone())).await;
+        let span = telemetry::send_span(&stream.name, batch.entries().len());
+        let commit = link.retry_from(queued, || link.store.append(stream, batch.clone()));
+        let result = commit.instrument(span.clone()).await;
+        telemetry::sent(span, &stream.name, queued.elapsed(), result.as_deref());
         let mut start = 0;
         let requests = self.commit.drain(..).map(|request| {
             start += request.load.events;

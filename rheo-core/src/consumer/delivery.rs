@@ -3,7 +3,7 @@
 use std::{fmt::Display, ops::Deref, sync::Arc, time::Duration};
 
 use super::{AckGuard, Verdict, guard::verbs, mailbox::Mailbox, queue::Item};
-use crate::{Record, Result};
+use crate::{Record, Result, telemetry};
 
 /// A [`Record`], to which it derefs, with its attempt number and its [`AckGuard`], whose verbs it
 /// shares. `T` is a value that has been decoded from it.
@@ -56,6 +56,12 @@ impl<T> Delivery<T> {
     /// Whether it has come back from the dead letters, and so out of order.
     pub fn is_redriven(&self) -> bool {
         self.redriven
+    }
+
+    /// A new span to handle it in, with the fields of OpenTelemetry's messaging conventions and the
+    /// event's `traceparent` header. It costs next to nothing while no subscriber wants it.
+    pub fn span(&self) -> tracing::Span {
+        telemetry::process_span(&self.record, self.guard.group(), self.attempt)
     }
 
     /// The guard, to ask about the lease.

@@ -150,6 +150,10 @@ impl AckGuard {
         self.mailbox.with(|desk, _| desk.track(self.partition, self.ticket));
     }
 
+    pub(super) fn group(&self) -> &str {
+        &self.mailbox.group
+    }
+
     fn position(&self) -> Position {
         Position::new(self.partition, self.ticket.1)
     }

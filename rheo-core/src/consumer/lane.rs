@@ -17,6 +17,7 @@ use crate::{
     link::{Buried, Clock, decode_ledger, diverged},
     model::{ids::HolderId, time},
     store::{Blob, LedgerRow, StreamRef, Swap, Tag},
+    telemetry::GroupMetrics,
 };
 
 /// Bounds on the pause after claims collide. The first is about one commit; at the cap, a few
@@ -33,6 +34,7 @@ pub(super) struct Terms {
     pub(super) clock: Clock,
     pub(super) holder: HolderId,
     pub(super) name: String,
+    pub(super) metrics: GroupMetrics,
 }
 
 impl Terms {
@@ -140,6 +142,10 @@ impl Lane {
 
     pub(super) fn floor(&self, terms: &Terms) -> u64 {
         terms.floors[self.partition as usize]
+    }
+
+    pub(super) fn lag(&self) -> u64 {
+        (self.head + 1).saturating_sub(self.ledger.cursor).saturating_add(self.ledger.unsettled())
     }
 
     /// Takes in what a snapshot showed. `before` is the head and the version known when it was sent.
@@ -269,6 +275,7 @@ impl Lane {
                 None
             }
             _ => {
+                terms.metrics.collided();
                 self.collided(&proposal, now);
                 None
             }
@@ -318,6 +325,7 @@ impl Lane {
             // A seek came to light while the swap was out.
             grants.clear();
         }
+        terms.metrics.swapped(&intents, grants.len(), now - made_at);
         desk.renew(self.partition, self.token, grants, made_at + lease, now);
         self.hand.keep(&self.wanted, self.ledger.cursor);
         // A third of the lease leaves time for two more tries.

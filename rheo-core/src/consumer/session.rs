@@ -22,6 +22,7 @@ use crate::{
     link::{Clock, View, diverged},
     model::{ids::HolderId, time},
     store::{Snapshot, Tag},
+    telemetry::GroupMetrics,
 };
 
 /// Bytes that are in hand or queued, past which nothing is read unless the stream is waiting.
@@ -97,8 +98,9 @@ impl Session {
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
         let (stream, floors, clock) =
             (view.stream.clone(), view.catalog.floors.clone(), view.clock);
+        let (holder, metrics) = (HolderId::random(), GroupMetrics::new(&stream.name, &group.name));
         Ok(Self {
-            terms: Terms { stream, group, floors, clock, holder: HolderId::random(), name },
+            terms: Terms { stream, group, floors, clock, holder, name, metrics },
             catalog_tag: view.tag,
             // Consumers that start together then begin on different ledgers.
             turn: fastrand::usize(..lanes.len()),
@@ -144,7 +146,10 @@ impl Session {
             Answer::Bury(partition, buried) => {
                 let lane = &mut self.lanes[partition as usize];
                 lane.burying = false;
-                buried.map(|buried| lane.buried = Some(buried))
+                buried.map(|buried| {
+                    terms.metrics.buried(buried.copies());
+                    lane.buried = Some(buried);
+                })
             }
         };
         match result {
@@ -155,6 +160,7 @@ impl Session {
     }
 
     fn failed(&mut self, desk: &mut Desk, error: Error, call: Option<Call>, now: Instant) {
+        self.terms.metrics.faulted();
         self.lanes.iter_mut().for_each(Lane::distrust);
         self.polling.insist();
         let result = match self.give_up_at {
@@ -188,7 +194,9 @@ impl Session {
         for ((lane, shown), &before) in self.lanes.iter_mut().zip(shown).zip(before) {
             lane.observe(&self.terms, desk, shown, before, now)?;
         }
-        let missed = self.lanes.iter().fold(0, |sum, lane| lane.ledger.missed.saturating_add(sum));
+        let sum = |of: fn(&Lane) -> u64| self.lanes.iter().map(of).fold(0, u64::saturating_add);
+        let missed = sum(|lane| lane.ledger.missed);
+        self.terms.metrics.stands_at(sum(Lane::lag), sum(|lane| lane.ledger.in_flight()), missed);
         if missed > std::mem::replace(&mut desk.missed, missed) {
             tracing::warn!(
                 missed,

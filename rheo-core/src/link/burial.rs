@@ -80,6 +80,11 @@ impl Burial {
 }
 
 impl Buried {
+    /// How many dead letters it stored.
+    pub(crate) fn copies(&self) -> u64 {
+        self.copied.iter().map(|(_, sequences)| sequences.len()).sum()
+    }
+
     pub(crate) fn apply(&self, ledger: &mut Ledger) {
         for (death, sequences) in &self.copied {
             ledger.buried(*death, sequences);
