@@ -1,0 +1,3 @@
+//! The history checker's own tests, and the simulation that it judges.
+
+mod checker;
