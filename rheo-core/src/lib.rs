@@ -43,15 +43,18 @@ mod telemetry;
 
 mod link;
 
-mod admin;
 mod append;
 mod consumer;
 mod read;
 
+mod admin;
+
 mod log;
+mod operations;
 
 pub use admin::{
-    DeadLetter, DeadLetters, GroupInfo, HeldUp, Lag, PartitionInfo, PartitionLag, StreamInfo,
+    DeadLetter, DeadLetters, EventState, Explanation, Export, GroupInfo, HeldUp, Lag, Manifest,
+    PartitionInfo, PartitionLag, Pending, PendingEvent, Redriven, Retention, Sought, StreamInfo,
 };
 pub use append::{Appender, Totals};
 pub use catalog::{Order, Start};
@@ -59,6 +62,7 @@ pub use consumer::{AckGuard, Consumer, Control, Delivery, Probe, Status, Verdict
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use futures;
 pub use jiff::{self, Timestamp};
+pub use link::Trimmed;
 pub use log::Log;
 pub use model::{Appended, Event, Format, Position, Record, limits};
 pub use query::{Bookmark, Comparison, Field, Filter};
@@ -67,7 +71,10 @@ pub use read::{Page, Query, Records};
 /// The builders that [`Log`]'s methods return. Programs await them, and seldom name them.
 pub mod builders {
     pub use crate::{
-        admin::{CreateGroup, CreateStream},
+        admin::{
+            CreateGroup, CreateStream, Erase, Explain, Reclaim, Reject, Retain, SeekGroup, Trim,
+            UpdateGroup,
+        },
         append::Append,
         consumer::ConsumerBuilder,
         read::Tail,

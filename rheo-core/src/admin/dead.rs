@@ -9,6 +9,7 @@ use futures::{
 };
 use jiff::Timestamp;
 
+use super::redrive::{Action, Redriven, revise};
 use crate::{
     Filter, Record, Result,
     ledger::Ledger,
@@ -19,8 +20,8 @@ use crate::{
 };
 
 /// What one step lists.
-const STEP: usize = 1024;
-const STEP_BYTES: usize = 4 << 20;
+pub(super) const STEP: usize = 1024;
+pub(super) const STEP_BYTES: usize = 4 << 20;
 
 /// An event that a group gave up on. It derefs to its [`Record`], a copy that outlives any trim.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,10 +51,10 @@ impl Deref for DeadLetter {
 #[must_use = "nothing is read until this is awaited or finished"]
 pub struct DeadLetters {
     link: Arc<Link>,
-    stream: String,
-    group: String,
-    filter: Filter,
-    limit: usize,
+    pub(super) stream: String,
+    pub(super) group: String,
+    pub(super) filter: Filter,
+    pub(super) limit: usize,
 }
 
 impl DeadLetters {
@@ -77,6 +78,30 @@ impl DeadLetters {
         let pages =
             listing.map_ok(|listing| try_unfold(listing, Listing::step)).try_flatten_stream();
         pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten().take(limit).boxed()
+    }
+
+    /// How many there are: what [`redrive`](Self::redrive) or [`discard`](Self::discard) would
+    /// take. This reads them.
+    pub async fn count(self) -> Result<u64> {
+        self.stream().try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
+    }
+
+    /// Gives them back to this group, and to no other, with no attempts spent. They come out of
+    /// order, and [`Delivery::is_redriven`](crate::Delivery::is_redriven) says so. It works even for
+    /// events that have been trimmed.
+    ///
+    /// # Errors
+    /// It goes a page at a time, so some may have been redriven. Calling it again does the rest.
+    pub async fn redrive(self) -> Result<Redriven> {
+        self.link.clone().run(|link| revise(link, self, Action::Redrive)).await
+    }
+
+    /// Removes them for good, and returns how many there were. The events stay in the log.
+    ///
+    /// # Errors
+    /// As for [`redrive`](Self::redrive).
+    pub async fn discard(self) -> Result<u64> {
+        Ok(self.link.clone().run(|link| revise(link, self, Action::Discard)).await?.events)
     }
 
     async fn begin(self, link: Arc<Link>) -> Result<Listing> {

@@ -2,10 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
-
 use super::{
-    differs,
+    awaitable, differs,
     settings::{Given, settings_methods},
 };
 use crate::{
@@ -88,7 +86,7 @@ impl CreateGroup {
         self
     }
 
-    async fn create(self, link: Arc<Link>) -> Result<GroupInfo> {
+    async fn run(self, link: Arc<Link>) -> Result<GroupInfo> {
         limits::check_name("the group's name", &self.name)?;
         let settings = self.given.over(&Settings::default())?;
         let start = self.start.clone().unwrap_or_default();
@@ -133,14 +131,7 @@ impl CreateGroup {
     }
 }
 
-impl IntoFuture for CreateGroup {
-    type Output = Result<GroupInfo>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.link.clone().run(|link| self.create(link)).await })
-    }
-}
+awaitable!(CreateGroup => GroupInfo);
 
 /// The group called `name`, or with no name, every group by name.
 pub(crate) async fn groups(

@@ -1,20 +1,59 @@
-//! Creating, describing and removing streams and groups, and looking into their state.
+//! Looking after streams and groups: creating and removing them, seeing their state, and mending it.
 
 mod dead;
+mod erase;
+mod explain;
+mod export;
 mod group;
+mod import;
 mod lag;
+mod locate;
+mod pending;
+mod reclaim;
+mod redrive;
+mod reject;
+mod retention;
 mod settings;
+mod state;
+mod steer;
 mod stream;
 
 pub use dead::{DeadLetter, DeadLetters};
+pub use erase::Erase;
+pub use explain::{Explain, Explanation};
+pub(crate) use export::export;
+pub use export::{Export, Manifest};
 pub use group::{CreateGroup, GroupInfo};
 pub(crate) use group::{delete_group, groups};
+pub(crate) use import::import;
 pub(crate) use lag::lags;
 pub use lag::{HeldUp, Lag, PartitionLag};
+pub use pending::{Pending, PendingEvent};
+pub use reclaim::Reclaim;
+pub use redrive::Redriven;
+pub use reject::Reject;
+pub use retention::{Retain, Retention, Trim};
+pub use state::EventState;
+pub use steer::{SeekGroup, Sought, UpdateGroup};
 pub use stream::{CreateStream, PartitionInfo, StreamInfo};
-pub(crate) use stream::{delete_stream, stream_info, streams};
+pub(crate) use stream::{delete_stream, index_field, stream_info, streams};
 
 use crate::{Error, ErrorKind};
+
+/// Makes awaiting a builder call its `run`, in a task of the log's own.
+macro_rules! awaitable {
+    ($builder:ty => $answer:ty) => {
+        impl IntoFuture for $builder {
+            type Output = $crate::Result<$answer>;
+            type IntoFuture = futures::future::BoxFuture<'static, Self::Output>;
+
+            fn into_future(self) -> Self::IntoFuture {
+                Box::pin(async move { self.link.clone().run(|link| self.run(link)).await })
+            }
+        }
+    };
+}
+use awaitable;
 
 /// The error for creating what exists with another value of `setting`.
 fn differs(

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
-
-use super::differs;
+use super::{Retention, awaitable, differs};
 use crate::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Field, Filter, Result,
     catalog::Catalog,
     link::{Link, View},
     model::limits,
@@ -25,6 +23,8 @@ pub struct StreamInfo {
     pub max_payload: usize,
     /// The names of its groups, sorted.
     pub groups: Vec<String>,
+    /// What it keeps.
+    pub retention: Retention,
 }
 
 /// The sequences that a partition retains: those after `floor`, up to `head`.
@@ -52,6 +52,7 @@ impl StreamInfo {
             partitions: partitions.map(|(&floor, &head)| PartitionInfo { floor, head }).collect(),
             max_payload: view.stream.max_payload,
             groups,
+            retention: Retention::of(view.catalog.policy),
         }
     }
 }
@@ -84,7 +85,7 @@ impl CreateStream {
         self
     }
 
-    async fn create(self, link: Arc<Link>) -> Result<StreamInfo> {
+    async fn run(self, link: Arc<Link>) -> Result<StreamInfo> {
         let wanted = StreamRef {
             id: StreamId::random(),
             name: self.name.into(),
@@ -92,14 +93,7 @@ impl CreateStream {
             max_payload: self.max_payload.unwrap_or(limits::DEFAULT_PAYLOAD_BYTES),
         };
         check(&wanted)?;
-        // Looking first lets a role that may only read or append start up with the same code.
-        let stream = match link.retry(|| link.store.load_stream(&wanted.name)).await? {
-            Some(row) => row.stream,
-            None => {
-                let catalog = Catalog::new(vec![0; wanted.partitions as usize]).row();
-                link.retry(|| link.store.create_stream(&wanted, &catalog)).await?.stream
-            }
-        };
+        let stream = find_or_create(&link, &wanted, vec![0; wanted.partitions as usize]).await?;
         let what = format!("stream {:?}", stream.name);
         if let Some(asked) = self.partitions.filter(|&asked| asked != stream.partitions) {
             return Err(differs(&what, "partitions", stream.partitions, asked));
@@ -111,7 +105,21 @@ impl CreateStream {
     }
 }
 
-fn check(stream: &StreamRef) -> Result<()> {
+/// The stream that has the name of `wanted`, whatever its settings.
+pub(super) async fn find_or_create(
+    link: &Link,
+    wanted: &StreamRef,
+    floors: Vec<u64>,
+) -> Result<StreamRef> {
+    // Looking first lets a role that may only read or append start up with the same code.
+    if let Some(row) = link.retry(|| link.store.load_stream(&wanted.name)).await? {
+        return Ok(row.stream);
+    }
+    let catalog = Catalog::new(floors).row();
+    Ok(link.retry(|| link.store.create_stream(wanted, &catalog)).await?.stream)
+}
+
+pub(super) fn check(stream: &StreamRef) -> Result<()> {
     limits::check_name("the stream's name", &stream.name)?;
     for (setting, value, most) in [
         ("partitions", stream.partitions as usize, limits::PARTITIONS as usize),
@@ -124,14 +132,7 @@ fn check(stream: &StreamRef) -> Result<()> {
     Ok(())
 }
 
-impl IntoFuture for CreateStream {
-    type Output = Result<StreamInfo>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.link.clone().run(|link| self.create(link)).await })
-    }
-}
+awaitable!(CreateStream => StreamInfo);
 
 pub(crate) async fn stream_info(link: Arc<Link>, name: String) -> Result<StreamInfo> {
     Ok(StreamInfo::of(&link.view(&name, Ledgers::None).await?))
@@ -154,4 +155,13 @@ pub(crate) async fn delete_stream(link: Arc<Link>, name: String) -> Result<()> {
     link.retry(|| link.store.delete_stream(&stream)).await?;
     link.store.signal(&stream);
     Ok(())
+}
+
+pub(crate) async fn index_field(link: Arc<Link>, name: String, field: Field) -> Result<()> {
+    Filter::new().field(field.clone().exists()).check()?;
+    if field.path().iter().any(|name| name.contains('\0')) {
+        return Err(Error::invalid("a field whose name has a NUL character cannot have an index"));
+    }
+    let stream = link.stream(&name).await?;
+    link.retry(|| link.store.index_field(&stream, &field)).await
 }

@@ -8,4 +8,4 @@ mod writer;
 pub use appender::Appender;
 pub use call::Append;
 pub use progress::Totals;
-pub(crate) use writer::Writers;
+pub(crate) use writer::{Writer, Writers};

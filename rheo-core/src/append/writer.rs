@@ -154,6 +154,11 @@ impl Writer {
         answer.await.unwrap_or_else(|_| Err(Link::runtime_gone().into()))
     }
 
+    /// The same, for entries that are pinned to their positions.
+    pub(crate) async fn import(self: &Arc<Self>, entries: Vec<Entry>) -> Result<Vec<Appended>> {
+        self.append(entries, None).await.map_err(|refused| refused.error)
+    }
+
     /// Queues one event of a sink, beside its last if that is still at the back.
     pub(super) fn send(
         self: &Arc<Self>,
@@ -282,6 +287,7 @@ impl Task {
         let commit = link.retry_from(queued, || link.store.append(stream, batch.clone()));
         let result = commit.instrument(span.clone()).await;
         telemetry::sent(span, &stream.name, queued.elapsed(), result.as_deref());
+        let load = self.commit.iter().fold(Load::default(), |sum, it| sum.plus(it.load));
         let mut start = 0;
         let requests = self.commit.drain(..).map(|request| {
             start += request.load.events;
@@ -290,6 +296,7 @@ impl Task {
         match result {
             Ok(outcomes) => {
                 link.store.signal(stream);
+                link.appended(stream, load.events, load.bytes);
                 self.writer.check_forward(&outcomes);
                 let answers = batch.answers(outcomes);
                 requests.for_each(|(range, request)| request.succeed(link, &answers[range]));

@@ -32,6 +32,15 @@ pub(crate) struct Policy {
     pub(crate) holds_state: bool,
 }
 
+impl Policy {
+    /// Whether there is anything to enforce in the background.
+    pub(crate) fn has_limits(&self) -> bool {
+        let limited =
+            self.max_age.is_some() || self.max_events.is_some() || self.max_bytes.is_some();
+        limited && !self.holds_state
+    }
+}
+
 impl Catalog {
     pub(crate) fn new(floors: Vec<u64>) -> Self {
         Self { floors, policy: Policy::default(), groups: Vec::new() }

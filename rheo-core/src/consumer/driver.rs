@@ -6,7 +6,11 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep_until};
 
 use super::{desk::Phase, mailbox::Mailbox, session::Session};
-use crate::{link::Link, store::StreamRef};
+use crate::{
+    catalog::Policy,
+    link::{Attendance, Link},
+    store::StreamRef,
+};
 
 /// Ends the consumer even if its task is dropped, so that no stream or guard waits for it in vain.
 pub(super) struct Driver {
@@ -19,7 +23,8 @@ pub(super) struct Driver {
 impl Driver {
     pub(super) async fn run(mut self) {
         let Self { link, stream, mailbox, session } = &mut self;
-        let (link, stream) = (&**link, &*stream);
+        let (link, stream) = (&*link, &*stream);
+        let mut attendance: Option<(Policy, Attendance)> = None;
         let mut hints = link.store.watch(stream);
         let mut closing = link.closing.subscribe();
         closing.mark_changed();
@@ -42,6 +47,11 @@ impl Driver {
             });
             if std::mem::take(&mut session.released) {
                 link.store.signal(stream);
+            }
+            if let Some(policy) = session.policy.take()
+                && attendance.as_ref().is_none_or(|(known, _)| *known != policy)
+            {
+                attendance = policy.has_limits().then(|| (policy, link.attend(stream)));
             }
             if let Some(result) = ended {
                 break result;

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Order, Result,
-    catalog::{Catalog, Group},
+    catalog::{Catalog, Group, Policy},
     ledger::Outcome,
     link::{Clock, View, diverged},
     model::{ids::HolderId, time},
@@ -58,6 +58,8 @@ pub(super) struct Session {
     warned_stuck: bool,
     /// A swap has handed events back, and other consumers should hear of it.
     pub(super) released: bool,
+    /// The stream's retention policy, whenever a catalogue has been loaded, for the driver to take.
+    pub(super) policy: Option<Policy>,
 }
 
 /// What a step decided.
@@ -114,6 +116,7 @@ impl Session {
             give_up_at: None,
             warned_stuck: false,
             released: false,
+            policy: Some(view.catalog.policy),
         })
     }
 
@@ -220,6 +223,7 @@ impl Session {
             ));
         }
         (self.terms.group, self.terms.floors) = (group.clone(), catalog.floors.clone());
+        self.policy = Some(catalog.policy);
         Ok(())
     }
 

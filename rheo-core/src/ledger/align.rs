@@ -18,6 +18,7 @@ impl Ledger {
                 cursor: origin.skipped + 1,
                 holders: mem::take(&mut self.holders),
                 spent: mem::take(&mut self.spent),
+                revisions: self.revisions,
                 ..Self::default()
             };
         }

@@ -51,9 +51,7 @@ impl Claim<'_> {
 impl Ledger {
     /// Leases what the order allows of the records in `hand`. Each key's grants ascend.
     pub(crate) fn claim(&mut self, turn: &Turn<'_>, demand: Demand, hand: &Hand) -> Vec<Grant> {
-        if self.open.is_empty() && self.parked.is_empty() {
-            self.order = turn.settings.order;
-        }
+        self.take_up_order(turn.settings.order);
         let keys = Keys::new(self, turn, demand.depth);
         let mut claim = Claim { turn, demand, hand, keys, grants: Vec::new(), limit: 0 };
         let (holder, token, since) = (turn.holder, turn.token, turn.now.latest);
@@ -75,6 +73,13 @@ impl Ledger {
             }
         }
         claim.grants
+    }
+
+    /// Changes to `order`, unless events that went out under another have yet to drain.
+    pub(crate) fn take_up_order(&mut self, order: Order) {
+        if self.open.is_empty() && self.parked.is_empty() {
+            self.order = order;
+        }
     }
 
     /// The records that a claim would need in hand. Each scan looks at up to `reach` of them.
@@ -218,7 +223,7 @@ impl Ledger {
     }
 
     /// Notes that nothing of `key` is parked below `first`, and unparks it if that is all.
-    fn move_parked(&mut self, key: KeyHash, first: u64) {
+    pub(super) fn move_parked(&mut self, key: KeyHash, first: u64) {
         let Some(parked) = self.parked.get_mut(&key) else { return };
         parked.first = parked.first.max(first);
         if parked.first > parked.last {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{AT_ONCE, Ledger, Outcome, Sequences, Standing, State, Turn};
+use super::{AT_ONCE, Anchor, KeyHash, Ledger, Outcome, Sequences, Standing, State, Turn};
 use crate::{
     Order,
     model::{ids::HolderId, time::Micros},
@@ -32,6 +32,52 @@ impl Ledger {
         self.end_all(turn, taken, &Outcome::Reject(reason)) > 0
     }
 
+    /// The first sequence that [`open_through`](Self::open_through) needs to be told of, to reach
+    /// an event that has never been handed out. `None` if it has been.
+    pub(crate) fn line_to(&self, sequence: u64, key: Option<KeyHash>) -> Option<u64> {
+        let first = key.and_then(|key| self.parked.get(&key)).map_or(self.cursor, |it| it.first);
+        (first <= sequence && self.standing(sequence).is_none()).then_some(first)
+    }
+
+    /// Opens an event that is parked or past the cursor, as if it had been claimed and handed back.
+    /// A ledger can tell it from its neighbours only if all that stands before it in line is opened
+    /// too. Says whether there was room; if not, the ledger must be thrown away.
+    ///
+    /// `line` has each event that passes the group's filter, with its key, from
+    /// [`line_to`](Self::line_to) or earlier. It ends with the event wanted, which `anchor` is of.
+    pub(crate) fn open_through(&mut self, line: &[(u64, Option<KeyHash>)], anchor: Anchor) -> bool {
+        let Some(&(last, own)) = line.last() else { return false };
+        let mut opened = Vec::new();
+        for &(sequence, key) in line {
+            let fresh = sequence >= self.cursor;
+            match key.and_then(|key| self.parked.get_mut(&key)) {
+                Some(parked) if key == own && sequence >= parked.first => {
+                    parked.count = parked.count.saturating_sub(u64::from(!fresh));
+                    opened.push((sequence, key));
+                }
+                Some(parked) if fresh => {
+                    (parked.last, parked.count) = (sequence, parked.count.saturating_add(1));
+                }
+                None if fresh => opened.push((sequence, key)),
+                _ => {}
+            }
+        }
+        if let Some(own) = own {
+            self.move_parked(own, last + 1);
+        }
+        if last >= self.cursor {
+            (self.cursor, self.anchor) = (last + 1, Some(anchor));
+        }
+        let fits = opened.len() <= self.room();
+        let sequences = opened.iter().map(|&(sequence, _)| sequence).collect();
+        self.put(Standing::fresh(State::Waiting { until: AT_ONCE }), &sequences);
+        if self.order == Order::PerKey {
+            self.keys.extend(opened.iter().filter_map(|&(sequence, key)| Some((sequence, key?))));
+            self.keys.sort();
+        }
+        fits
+    }
+
     /// Whether a stored dead letter still is one: it has not been redriven or discarded.
     pub(crate) fn is_dead(&self, sequence: u64, death: DeathId) -> bool {
         self.redriven.get(&sequence) != Some(&death) && !self.spent.contains(&(sequence, death))
@@ -41,8 +87,8 @@ impl Ledger {
     /// cannot while the ledger is full, or while the event is on its way in any case, as after a
     /// seek.
     ///
-    /// Load the ledger before listing the dead letters. The swap then proves that nobody redrove
-    /// and settled one in between.
+    /// Read `revisions` before listing the dead letters. If it is the same in the ledger that is
+    /// swapped, nobody redrove and settled one in between.
     pub(crate) fn redrive(&mut self, dead: &DeadRow) -> bool {
         let (sequence, key) = (dead.record.sequence(), self.key_of(&dead.record));
         let one = Sequences::range(sequence..=sequence);
@@ -59,6 +105,7 @@ impl Ledger {
         }
         self.put(Standing::fresh(State::Waiting { until: AT_ONCE }), &one);
         self.redriven.insert(sequence, dead.death);
+        self.revisions = self.revisions.wrapping_add(1);
         if let Some(key) = key.filter(|_| self.order == Order::PerKey) {
             self.keys.insert(self.keys.partition_point(|&(at, _)| at < sequence), (sequence, key));
         }
@@ -73,7 +120,8 @@ impl Ledger {
             if self.standing(sequence).is_some() {
                 self.buried(death, &Sequences::range(sequence..=sequence));
             }
-            self.spent.push((sequence, death));
+            self.spent.insert((sequence, death));
+            self.revisions = self.revisions.wrapping_add(1);
         }
         dead
     }

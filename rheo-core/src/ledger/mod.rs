@@ -16,7 +16,10 @@ mod sequences;
 mod settle;
 mod summary;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub(crate) use claim::{Demand, Grant};
 pub(crate) use hand::Hand;
@@ -69,7 +72,10 @@ pub(crate) struct Ledger {
     /// Open events that came back from the dead letters. Their copy stays until they settle.
     pub(crate) redriven: BTreeMap<u64, DeathId>,
     /// Dead letters that are settled or discarded, and only wait to be removed from the store.
-    pub(crate) spent: Vec<(u64, DeathId)>,
+    pub(crate) spent: BTreeSet<(u64, DeathId)>,
+    /// How many dead letters have been redriven or discarded. While it stays the same, a listing
+    /// that was made after reading it still holds.
+    pub(crate) revisions: u64,
 }
 
 /// The state and the history that a set of open events shares.
@@ -206,6 +212,15 @@ impl Ledger {
         let leasing: Vec<_> = self.leasing().collect();
         let forget_before = turn.now.earliest.saturating_sub(HOLDER_MEMORY);
         self.holders.retain(|id, holder| holder.seen >= forget_before || leasing.contains(id));
+    }
+
+    /// Whether the swap that `holder` signed with `token`, `age` ago, was stored. `None` if that is
+    /// too long ago to tell.
+    pub(crate) fn bears(&self, holder: HolderId, token: Token, age: Micros) -> Option<bool> {
+        match self.holders.get(&holder) {
+            Some(known) => Some(known.token == token),
+            None => (age < HOLDER_MEMORY).then_some(false),
+        }
     }
 
     fn put(&mut self, standing: Standing, sequences: &Sequences) {

@@ -40,6 +40,16 @@ impl Ledger {
         self.count(|_| true).saturating_add(self.parked_events())
     }
 
+    /// The most events up to `last` that can be unsettled, handed out or not. Redriven ones have
+    /// their copies, and are left out.
+    pub(crate) fn unsettled_through(&self, last: u64) -> u64 {
+        let open = self.all_open().take(&Sequences::range(0..=last)).len();
+        let parked =
+            self.parked.values().map(|it| it.count.min((last + 1).saturating_sub(it.first)));
+        let fresh = (last + 1).saturating_sub(self.cursor);
+        parked.fold(open - self.redriven.range(..=last).count() as u64 + fresh, u64::saturating_add)
+    }
+
     /// The standing of an event, if it is open.
     pub(crate) fn standing(&self, sequence: u64) -> Option<&Standing> {
         self.open.iter().find(|(_, sequences)| sequences.contains(sequence)).map(|entry| entry.0)

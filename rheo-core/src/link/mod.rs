@@ -2,8 +2,12 @@
 
 mod burial;
 mod clock;
+mod cut;
+mod editor;
 mod fetch;
 mod start;
+mod trim;
+mod upkeep;
 mod view;
 
 use std::{
@@ -15,12 +19,16 @@ use std::{
 
 pub(crate) use burial::{Burial, Buried};
 pub(crate) use clock::Clock;
+pub(crate) use editor::Editor;
 pub(crate) use fetch::{Fetch, SIGHTINGS, diverged};
 use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, sleep},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+pub use trim::Trimmed;
+pub(crate) use trim::{Orders, holds_state};
+pub(crate) use upkeep::Attendance;
 pub(crate) use view::{View, decode_ledger};
 
 use crate::{
@@ -63,6 +71,7 @@ pub(crate) struct Link {
     patience: Mutex<Duration>,
     /// Streams by name, as last seen. A stale one is found out by its id.
     streams: Mutex<BTreeMap<Arc<str>, StreamRef>>,
+    keepers: upkeep::Keepers,
 }
 
 impl Link {
@@ -78,7 +87,15 @@ impl Link {
             untold: Mutex::default(),
             patience: Mutex::new(DEFAULT_PATIENCE),
             streams: Mutex::default(),
+            keepers: upkeep::Keepers::default(),
         }
+    }
+
+    /// The same store, for background work that gives up at the first fault, and so never holds up
+    /// a close by waiting for the database to come back.
+    fn impatient(&self) -> Self {
+        let (closed, patience) = (self.closed.clone(), Mutex::new(Duration::ZERO));
+        Self { closed, patience, ..Self::new(self.store.clone(), self.suspects.clone()) }
     }
 
     pub(crate) fn patience(&self) -> Duration {

@@ -41,10 +41,19 @@ impl View {
 
     /// A ledger that the snapshot was asked for, aligned, with the tag to swap it under.
     pub(crate) fn ledger(&self, group: &Group, partition: u32) -> Result<(Option<Tag>, Ledger)> {
-        let blob = self.ledgers.get(&(group.id, partition));
-        let mut ledger = decode_ledger(&self.stream, group, partition, blob)?;
+        let (tag, mut ledger) = self.stored_ledger(group, partition)?;
         ledger.align(group, partition, self.catalog.floor(partition));
-        Ok((blob.map(|blob| blob.tag), ledger))
+        Ok((tag, ledger))
+    }
+
+    /// The same, before it is aligned.
+    pub(super) fn stored_ledger(
+        &self,
+        group: &Group,
+        partition: u32,
+    ) -> Result<(Option<Tag>, Ledger)> {
+        let blob = self.ledgers.get(&(group.id, partition));
+        Ok((blob.map(|blob| blob.tag), decode_ledger(&self.stream, group, partition, blob)?))
     }
 }
 
@@ -69,6 +78,7 @@ impl Link {
         limits::check_name("the stream's name", name)?;
         if let Some(row) = self.retry(|| self.store.load_stream(name)).await? {
             lock(&self.streams).insert(row.stream.name.clone(), row.stream.clone());
+            self.looked_up(&row);
             return Ok(row.stream);
         }
         lock(&self.streams).remove(name);

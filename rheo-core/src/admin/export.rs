@@ -1,0 +1,165 @@
+//! Reading a whole stream out, to be imported elsewhere.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream, try_unfold},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ErrorKind, Position, Record, Result,
+    ledger::Sequences,
+    link::{Fetch, Link, View},
+    store::Ledgers,
+};
+
+/// The version of [`Manifest`], and of the order and meaning of the records that follow it.
+pub(super) const VERSION: u32 = 1;
+
+/// What one step reads.
+const STEP: u64 = 4096;
+const STEP_BYTES: usize = 4 << 20;
+
+/// What an import must know before the first record. Store it with serde, ahead of the records.
+///
+/// It has a version. A Rheo that is too old for it refuses the import.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub(super) version: u32,
+    // A later version may lack any of these, and must get as far as being refused by number.
+    #[serde(default)]
+    pub(super) stream: String,
+    #[serde(default)]
+    pub(super) partitions: u32,
+    #[serde(default)]
+    pub(super) floors: Vec<u64>,
+    /// With these, an import can tell that its input was cut short.
+    #[serde(default)]
+    pub(super) heads: Vec<u64>,
+    /// The id of each partition's first event. With these, an import can refuse a stream that holds
+    /// other events before it has written to any partition.
+    #[serde(default)]
+    pub(super) first_ids: Vec<Option<String>>,
+    #[serde(default)]
+    pub(super) max_payload: usize,
+}
+
+impl Manifest {
+    /// How many records the export has.
+    pub fn events(&self) -> u64 {
+        let partitions = self.heads.iter().zip(&self.floors);
+        partitions.map(|(head, floor)| head.saturating_sub(*floor)).fold(0, u64::saturating_add)
+    }
+}
+
+/// A [`Stream`] of every record that a stream held when [`Log::export`](crate::Log::export) was
+/// called, by position and in constant memory. An error is its last item.
+#[must_use = "nothing is read until this is polled"]
+pub struct Export {
+    manifest: Manifest,
+    records: BoxStream<'static, Result<Record>>,
+}
+
+impl Export {
+    /// What [`Log::import`](crate::Log::import) needs beside the records.
+    pub fn manifest(&self) -> Manifest {
+        self.manifest.clone()
+    }
+}
+
+impl Stream for Export {
+    type Item = Result<Record>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.records.poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Export {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Export").field("manifest", &self.manifest).finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn export(link: Arc<Link>, stream: String) -> Result<Export> {
+    let view = link.view(&stream, Ledgers::None).await?;
+    let manifest = Manifest {
+        version: VERSION,
+        stream,
+        partitions: view.stream.partitions,
+        floors: view.catalog.floors.clone(),
+        heads: view.heads.clone(),
+        first_ids: ids_after(&link, &view, &view.catalog.floors).await?,
+        max_payload: view.stream.max_payload,
+    };
+    let reading = Reading { next: Position::new(0, view.catalog.floor(0) + 1), link, view };
+    let pages = try_unfold(reading, Reading::step).map_ok(|page| stream::iter(page).map(Ok));
+    Ok(Export { manifest, records: pages.try_flatten().fuse().boxed() })
+}
+
+/// For each partition, the id of the event that follows its entry in `floors`, if there is one.
+pub(super) async fn ids_after(
+    link: &Link,
+    view: &View,
+    floors: &[u64],
+) -> Result<Vec<Option<String>>> {
+    let filled = view.partitions().zip(floors).filter(|&(at, &floor)| view.head(at) > floor);
+    let firsts: Vec<_> = filled.map(|(at, floor)| Position::new(at, floor + 1)).collect();
+    let mut ids = vec![None; floors.len()];
+    if !firsts.is_empty() {
+        for mark in link.retry(|| link.store.marks(&view.stream, &firsts)).await? {
+            ids[mark.position.partition() as usize] = Some(mark.id);
+        }
+    }
+    Ok(ids)
+}
+
+struct Reading {
+    link: Arc<Link>,
+    view: View,
+    next: Position,
+}
+
+impl Reading {
+    async fn step(mut self) -> Result<Option<(Vec<Record>, Self)>> {
+        while self.next.sequence() > self.view.head(self.next.partition()) {
+            let partition = self.next.partition() + 1;
+            if partition == self.view.stream.partitions {
+                return Ok(None);
+            }
+            self.next = Position::new(partition, self.view.catalog.floor(partition) + 1);
+        }
+        let link = self.link.clone();
+        link.run(|_| async move { Ok(Some((self.read().await?, self))) }).await
+    }
+
+    async fn read(&mut self) -> Result<Vec<Record>> {
+        let (link, stream, next) = (&self.link, &self.view.stream, self.next);
+        let (partition, first) = (next.partition(), next.sequence());
+        let last = self.view.head(partition).min(first + STEP - 1);
+        let fetch = Fetch::new(partition, Sequences::range(first..=last));
+        let records = match link.retry(|| fetch.run(&*link.store, stream, STEP_BYTES)).await {
+            Err(error) if error.kind() == ErrorKind::Diverged => {
+                if link.view_of(stream, Ledgers::None).await?.catalog.floor(partition) < first {
+                    return Err(error);
+                }
+                let message = format!(
+                    "a trim of stream {:?} overtook the export at {next}; export it again, with a \
+                     new group in place to hold trims back",
+                    stream.name
+                );
+                return Err(error.reworded(ErrorKind::Conflict, message));
+            }
+            records => records?,
+        };
+        self.next = Position::new(partition, first + records.len() as u64);
+        Ok(records)
+    }
+}

@@ -1,0 +1,186 @@
+//! Sending one event to the dead letters by hand.
+
+use std::{slice, sync::Arc};
+
+use super::{EventState, PendingEvent, awaitable, dead::STEP_BYTES, locate};
+use crate::{
+    Error, ErrorKind, Record, Result,
+    catalog::Group,
+    ledger::{Anchor, KeyHash, Ledger, Sequences, State, Turn},
+    link::{Editor, Fetch, Link, View},
+    model::limits,
+    store::Ledgers,
+};
+
+const DEFAULT_REASON: &str = "rejected by an operator";
+
+/// How far ahead of its turn an event can be rejected. Those before it become open, and this many
+/// leave a per-key ledger half its room.
+const REACH: u64 = 16 * 1024;
+
+/// A rejection about to be made, from [`Log::reject`](crate::Log::reject). Await it for the event,
+/// with the state that it was in.
+#[derive(Clone, Debug)]
+#[must_use = "nothing is rejected until this is awaited"]
+pub struct Reject {
+    link: Arc<Link>,
+    stream: String,
+    group: String,
+    id: String,
+    partition: Option<u32>,
+    reason: Arc<str>,
+    dry_run: bool,
+}
+
+/// The events that pass a group's filter, from `first` to the one that is being rejected.
+struct Line {
+    first: u64,
+    events: Vec<(u64, Option<KeyHash>)>,
+}
+
+impl Reject {
+    pub(crate) fn new(link: Arc<Link>, stream: &str, group: &str, id: &str) -> Self {
+        let (stream, group, id) = (stream.to_owned(), group.to_owned(), id.to_owned());
+        let reason = DEFAULT_REASON.into();
+        Self { link, stream, group, id, partition: None, reason, dry_run: false }
+    }
+
+    /// The dead letter's reason. The default is "rejected by an operator".
+    pub fn reason(mut self, reason: &str) -> Self {
+        self.reason = limits::clean_reason(reason).into();
+        self
+    }
+
+    /// Says which event is meant, if several partitions have one with this id.
+    pub fn partition(mut self, partition: u32) -> Self {
+        self.partition = Some(partition);
+        self
+    }
+
+    /// Finds the event and checks that it can be rejected, and changes nothing.
+    pub async fn dry_run(mut self) -> Result<PendingEvent> {
+        self.dry_run = true;
+        self.await
+    }
+
+    async fn run(self, link: Arc<Link>) -> Result<PendingEvent> {
+        let (_, group) = link.group_view(&self.stream, &self.group).await?;
+        let id = (self.id.as_str(), self.partition);
+        let record = locate::find(&link, &self.stream, id, slice::from_ref(&group)).await?;
+        loop {
+            let (view, group) = link.group_view(&self.stream, &self.group).await?;
+            let state = locate::state(&link, &view, &group, &record).await?;
+            if let EventState::Dead { .. } | EventState::Settled | EventState::Skipped = state {
+                return Err(self.refusal(&format!("it is {state}")));
+            }
+            if self.try_once(&link, &view, &group, &record).await? {
+                return Ok(PendingEvent { record, state });
+            }
+        }
+    }
+
+    /// Says whether it is done. If not, the event or the group has changed since `view`.
+    async fn try_once(
+        &self,
+        link: &Link,
+        view: &View,
+        group: &Group,
+        record: &Record,
+    ) -> Result<bool> {
+        let mut editor = Editor::new(link, view, group, record.position().partition())?;
+        let line = match self.read_line(link, view, group, &editor.ledger, record).await {
+            // A trim since `view` explains a missing row.
+            Err(error) if error.kind() == ErrorKind::Diverged => {
+                let trimmed = link.view_of(&view.stream, Ledgers::None).await?.tag != view.tag;
+                return if trimmed { Ok(false) } else { Err(error) };
+            }
+            line => line?,
+        };
+        let mut verdict = Ok(false);
+        let reject = |ledger: &mut Ledger, turn: &Turn<'_>| {
+            verdict = match ledger.epoch == group.epoch {
+                true => self.doom(ledger, turn, record, &line),
+                false => Ok(false),
+            };
+            (matches!(verdict, Ok(true)) && !self.dry_run).then_some(())
+        };
+        editor.edit(reject).await?;
+        let own = editor.holder;
+        let ours = |state: &State| matches!(state, State::Dying { by, .. } if *by == own);
+        while editor.ledger.count(ours) > 0 {
+            editor.bury(|by, _| by == own).await?;
+        }
+        verdict
+    }
+
+    fn doom(
+        &self,
+        ledger: &mut Ledger,
+        turn: &Turn<'_>,
+        record: &Record,
+        line: &Line,
+    ) -> Result<bool> {
+        let sequence = record.sequence();
+        if ledger.standing(sequence).is_none() {
+            ledger.take_up_order(turn.settings.order);
+            if ledger
+                .line_to(sequence, ledger.key_of(record))
+                .is_none_or(|first| first < line.first)
+            {
+                return Ok(false);
+            }
+            if ledger.order != turn.settings.order {
+                return Err(
+                    self.refusal("the group is changing its order; wait until that is done")
+                );
+            }
+            if !ledger.open_through(&line.events, Anchor::of(record)) {
+                return Err(self.refusal("the partition has too many unsettled events before it"));
+            }
+        }
+        Ok(ledger.reject(turn, sequence, self.reason.clone()))
+    }
+
+    /// Reads what stands before an event that has never been handed out.
+    async fn read_line(
+        &self,
+        link: &Link,
+        view: &View,
+        group: &Group,
+        ledger: &Ledger,
+        record: &Record,
+    ) -> Result<Line> {
+        let (partition, last) = (record.position().partition(), record.sequence());
+        let first = ledger.line_to(last, ledger.key_of(record)).unwrap_or(last + 1);
+        if last.saturating_sub(first) > REACH {
+            return Err(self.refusal(&format!(
+                "it is {} events ahead of its turn, and the most is {REACH}; reject it when the \
+                 group is nearer, or seek past it",
+                last - first
+            )));
+        }
+        let (mut line, mut next) = (Line { first, events: Vec::new() }, first);
+        let keys = Ledger { order: group.settings.order, ..Ledger::default() };
+        while next <= last {
+            let fetch = Fetch::new(partition, Sequences::range(next..=last));
+            for record in link.retry(|| fetch.run(&*link.store, &view.stream, STEP_BYTES)).await? {
+                next = record.sequence() + 1;
+                if group.settings.filter.matches(&record) {
+                    line.events.push((record.sequence(), keys.key_of(&record)));
+                }
+            }
+        }
+        Ok(line)
+    }
+
+    fn refusal(&self, why: &str) -> Error {
+        let Self { id, group, stream, .. } = self;
+        let what = format!("event {id:?} of stream {stream:?}");
+        Error::new(
+            ErrorKind::Conflict,
+            format!("{what} cannot be rejected in group {group:?}: {why}"),
+        )
+    }
+}
+
+awaitable!(Reject => PendingEvent);

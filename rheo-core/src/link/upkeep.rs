@@ -1,0 +1,263 @@
+//! Enforces retention policies in the background.
+//!
+//! A process keeps a stream while it has a consumer of it, or has lately appended to it. Nobody is
+//! elected: a keeper that finds nothing to do rests twice as long as before, so of many processes
+//! one ends up doing the work, and an idle stream costs each of them a look every half minute. A
+//! keeper is also woken by the volume of its own process's appends, so whoever fills a stream
+//! fastest also empties it most.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
+
+use super::{Link, Orders};
+use crate::{
+    ErrorKind, Result,
+    backoff::Backoff,
+    catalog::Catalog,
+    store::{Ledgers, StreamRef, StreamRow},
+    sync::lock,
+};
+
+/// The rests between passes. The longest is also how long a writer goes on believing that a stream
+/// has no policy.
+const SHORTEST_REST: Duration = Duration::from_millis(500);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+
+/// How long a process keeps a stream after its last append.
+const RECENTLY: Duration = Duration::from_secs(60);
+
+/// Appends that call for a pass at once: two full commits.
+const VOLUME_EVENTS: usize = 8192;
+const VOLUME_BYTES: usize = 8 << 20;
+
+/// How often such a volume makes a writer look for a policy that it has not heard of.
+const BUSY_LOOK: Duration = Duration::from_secs(1);
+
+/// The keeper of each stream that a log has looked up, by name.
+#[derive(Debug, Default)]
+pub(super) struct Keepers(Mutex<BTreeMap<Arc<str>, Arc<Keeper>>>);
+
+#[derive(Debug)]
+struct Keeper {
+    stream: StreamRef,
+    state: Mutex<State>,
+    wake: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Whether the stream had limits when its catalogue was last read, and when that was.
+    limited: bool,
+    looked: Option<Instant>,
+    /// Live consumers whose own copy of the catalogue has limits.
+    consumers: usize,
+    appended: Option<Instant>,
+    /// Appended since the last pass began.
+    events: usize,
+    bytes: usize,
+    running: bool,
+}
+
+/// Keeps a stream's policy enforced for as long as a consumer holds it.
+#[derive(Debug)]
+pub(crate) struct Attendance(Arc<Keeper>);
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        lock(&self.0.state).consumers -= 1;
+    }
+}
+
+impl Link {
+    fn keeper(&self, stream: &StreamRef) -> Arc<Keeper> {
+        let mut keepers = lock(&self.keepers.0);
+        if let Some(keeper) = keepers.get(&stream.name).filter(|it| it.stream.id == stream.id) {
+            return keeper.clone();
+        }
+        let keeper =
+            Keeper { stream: stream.clone(), state: Mutex::default(), wake: Notify::new() };
+        let keeper = Arc::new(keeper);
+        keepers.insert(stream.name.clone(), keeper.clone());
+        keeper
+    }
+
+    /// Takes note of a catalogue that came with a look-up, which saves a writer its own look.
+    pub(super) fn looked_up(&self, row: &StreamRow) {
+        self.keeper(&row.stream).saw(has_limits(row));
+    }
+
+    /// Takes note of a policy that this process has set.
+    pub(crate) fn policy_changed(self: &Arc<Self>, stream: &StreamRef, limited: bool) {
+        let keeper = self.keeper(stream);
+        keeper.saw(limited);
+        if lock(&keeper.state).is_wanted() {
+            keeper.rouse(self);
+        }
+    }
+
+    /// For a consumer whose catalogue has limits.
+    pub(crate) fn attend(self: &Arc<Self>, stream: &StreamRef) -> Attendance {
+        let keeper = self.keeper(stream);
+        lock(&keeper.state).consumers += 1;
+        keeper.saw(true);
+        keeper.rouse(self);
+        Attendance(keeper)
+    }
+
+    /// For a writer, after each commit.
+    pub(crate) fn appended(self: &Arc<Self>, stream: &StreamRef, events: usize, bytes: usize) {
+        let (keeper, now) = (self.keeper(stream), Instant::now());
+        let mut state = lock(&keeper.state);
+        state.appended = Some(now);
+        state.events = state.events.saturating_add(events);
+        state.bytes = state.bytes.saturating_add(bytes);
+        let busy = state.events >= VOLUME_EVENTS || state.bytes >= VOLUME_BYTES;
+        let trust = if busy { BUSY_LOOK } else { LONGEST_REST };
+        let due = match state.limited {
+            true => busy || !state.running,
+            false => !state.running && state.looked.is_none_or(|at| now >= at + trust),
+        };
+        drop(state);
+        if due {
+            keeper.rouse(self);
+        }
+    }
+}
+
+/// A catalogue that cannot be read is reported by whoever needs it.
+fn has_limits(row: &StreamRow) -> bool {
+    Catalog::decode(&row.stream, &row.catalog.bytes).is_ok_and(|it| it.policy.has_limits())
+}
+
+impl State {
+    fn is_wanted(&self) -> bool {
+        self.consumers > 0
+            || self.limited && self.appended.is_some_and(|at| at.elapsed() < RECENTLY)
+    }
+}
+
+impl Keeper {
+    fn saw(&self, limited: bool) {
+        let mut state = lock(&self.state);
+        (state.limited, state.looked) = (limited, Some(Instant::now()));
+    }
+
+    /// Has a pass made soon.
+    fn rouse(self: &Arc<Self>, link: &Arc<Link>) {
+        // Taken before the check, so that a close either refuses this or waits for it.
+        let _starting = link.tasks.token();
+        if link.closed.is_cancelled() {
+            return;
+        }
+        if std::mem::replace(&mut lock(&self.state).running, true) {
+            return self.wake.notify_one();
+        }
+        let (keeper, link_left) = (self.clone(), Arc::downgrade(link));
+        let shift =
+            Shift { keeper, link: link_left, floors: Vec::new(), swept: false, over: false };
+        link.tasks.spawn(shift.run(link.impatient()));
+    }
+}
+
+/// A keeper's task.
+struct Shift {
+    keeper: Arc<Keeper>,
+    /// Weak, so that a log that is dropped without a close lets go of its database.
+    link: Weak<Link>,
+    /// The floors that the last pass left, and whether the rows under them are known to be gone.
+    floors: Vec<u64>,
+    swept: bool,
+    over: bool,
+}
+
+impl Shift {
+    /// The first pass is made even if the log is closing by then. Otherwise a program that appends
+    /// and exits would never trim.
+    async fn run(mut self, first: Link) {
+        let (closed, mut next) = (first.closed.clone(), Some(first));
+        let (mut rest, mut failing) = (Backoff::new(SHORTEST_REST, LONGEST_REST), false);
+        while let Some(link) = next.take() {
+            let result = self.pass(link).await;
+            match &result {
+                Ok(true) => rest.reset(),
+                Ok(false) => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => return,
+                // A role that may only append leaves the trimming to others.
+                Err(error) if failing || error.kind() == ErrorKind::Denied => {
+                    tracing::debug!(stream = &*self.keeper.stream.name, "cannot trim: {error}");
+                }
+                Err(error) => {
+                    tracing::warn!(stream = &*self.keeper.stream.name, "cannot trim: {error}");
+                }
+            }
+            failing = result.is_err();
+            if self.ends() {
+                return;
+            }
+            tokio::select! {
+                biased;
+                () = closed.cancelled() => return,
+                () = self.keeper.wake.notified(), if !failing => {}
+                () = sleep(rest.next()) => {}
+            }
+            next = self.link.upgrade().map(|link| link.impatient());
+        }
+    }
+
+    /// Decided under the lock, so that whoever wants a pass either prevents it or starts anew.
+    fn ends(&mut self) -> bool {
+        let mut state = lock(&self.keeper.state);
+        state.running = state.is_wanted();
+        self.over = !state.running;
+        self.over
+    }
+
+    /// Says whether it removed anything.
+    async fn pass(&mut self, link: Link) -> Result<bool> {
+        let Keeper { stream, state, .. } = &*self.keeper;
+        let expected = {
+            let mut state = lock(state);
+            (state.events, state.bytes, state.looked) = (0, 0, Some(Instant::now()));
+            state.limited || state.consumers > 0
+        };
+        if !expected {
+            let row = link.store.load_stream(&stream.name).await?;
+            if !row.is_some_and(|row| row.stream.id == stream.id && has_limits(&row)) {
+                return Ok(false);
+            }
+        }
+        let view = link.view_of(stream, Ledgers::All).await?;
+        let limited = view.catalog.policy.has_limits();
+        self.keeper.saw(limited);
+        if !limited {
+            return Ok(false);
+        }
+        let (trimmed, floors) = link.trim(view, Orders::default()).await?;
+        // Floors that others are moving are theirs to sweep. Once those stand still, whoever moved
+        // them has finished or died. A first pass cannot tell, and may be the only one.
+        let others_at_work = !self.floors.is_empty() && floors != self.floors;
+        self.swept &= floors == self.floors;
+        self.floors = floors;
+        if trimmed.events > 0 || !others_at_work && !self.swept {
+            link.sweep(stream, &self.floors).await?;
+            self.swept = true;
+        }
+        Ok(trimmed.events > 0)
+    }
+}
+
+impl Drop for Shift {
+    fn drop(&mut self) {
+        if !self.over {
+            lock(&self.keeper.state).running = false;
+        }
+    }
+}
