@@ -194,9 +194,7 @@ impl<'a> Writer<'a> {
                 }
             }
         }
-        for trimmed in trimmed.chunks(LOOKUP_IDS) {
-            retention::blank(self.db, self.stream, trimmed).await?;
-        }
+        retention::blank(self.db, self.stream, &trimmed).await?;
         Ok(stored)
     }
 
@@ -288,16 +286,17 @@ impl<'a> Writer<'a> {
         for (_, position, _) in reached.iter().filter(|(.., found)| !found) {
             ends[position.partition() as usize] = position.sequence();
         }
+        let mut trimmed = Vec::new();
         for &(index, position, found) in reached {
             let partition = position.partition() as usize;
             let end = if found { position.sequence() } else { ends[partition] };
             if end >= floors[partition] {
                 self.outcomes[index] = Some(Appended::new(position, found));
             } else {
-                self.wary = true;
+                trimmed.push(position);
             }
         }
-        Ok(())
+        retention::blank(self.db, self.stream, &trimmed).await
     }
 }
 

@@ -60,6 +60,6 @@ pub mod prelude {
 ///
 /// # Errors
 /// As for [`Options::connect`].
-pub async fn connect(url: &str) -> Result<MongoLog> {
+pub async fn connect(url: impl AsRef<str>) -> Result<MongoLog> {
     Options::new().connect(url).await
 }

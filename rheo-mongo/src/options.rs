@@ -99,16 +99,17 @@ impl Options {
     /// # Errors
     /// [`Invalid`](ErrorKind::Invalid) for a bad URL, and otherwise as for
     /// [`with_database`](Self::with_database).
-    pub async fn connect(mut self, url: &str) -> Result<MongoLog> {
+    pub async fn connect(&self, url: impl AsRef<str>) -> Result<MongoLog> {
+        let url = url.as_ref();
         let mut options = ClientOptions::parse(url).await.map_err(|e| error::bad_url(url, e))?;
         options.app_name.get_or_insert_with(|| "rheo".into());
         options.server_selection_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION));
         options.connect_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION * 2));
         // A change stream would leave such a pool with nothing for the work itself.
-        self.listen &= options.max_pool_size != Some(1);
+        let settings = self.clone().listen(self.listen && options.max_pool_size != Some(1));
         let name = options.default_database.clone().unwrap_or_else(|| DEFAULT_DATABASE.into());
         let client = Client::with_options(options).map_err(|e| error::bad_url(url, e))?;
-        self.open(client.database(&name), Owner::Rheo).await
+        settings.open(client.database(&name), Owner::Rheo).await
     }
 
     /// Opens the log in a database of the application's own client, which closing the log leaves
@@ -118,11 +119,11 @@ impl Options {
     /// [`Unavailable`](ErrorKind::Unavailable) if no primary answers, [`Denied`](ErrorKind::Denied)
     /// if it refuses the user, and [`Unsupported`](ErrorKind::Unsupported) if it is older than
     /// MongoDB 5.0 or a newer Rheo wrote the log.
-    pub async fn with_database(self, database: Database) -> Result<MongoLog> {
+    pub async fn with_database(&self, database: Database) -> Result<MongoLog> {
         self.open(database, Owner::Caller).await
     }
 
-    async fn open(self, database: Database, owner: Owner) -> Result<MongoLog> {
+    async fn open(&self, database: Database, owner: Owner) -> Result<MongoLog> {
         let names = Names::new(&self.prefix)?;
         if !TIMEOUTS.contains(&self.timeout) {
             let message = format!("the timeout is {:?}; it takes 1 ms to 24 days", self.timeout);

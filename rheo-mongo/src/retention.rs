@@ -13,6 +13,9 @@ use crate::{
     schema::BY_POSITION,
 };
 
+/// Rows in one update, which must go within one timeout.
+const BLANKED_AT_ONCE: usize = 10_000;
+
 /// Narrows `filter` to events, leaving out what [`blank`] makes of them.
 pub(crate) fn events_only(mut filter: RawDocumentBuf) -> RawDocumentBuf {
     filter.append("time", rawdoc! { "$exists": true });
@@ -36,9 +39,11 @@ pub(crate) async fn blank(db: &Connection, stream: &StreamRef, rows: &[Position]
     let kept = rawdoc! {
         "partition": 1, "sequence": 1, "recorded_at": 1, "offset": 1, "bytes": 1, "id": "$sequence",
     };
-    let update =
-        rawdoc! { "q": at(rows), "u": [{ "$project": kept }], "multi": true, "hint": BY_POSITION };
-    db.update(&db.names.events(stream), update).await?;
+    for rows in rows.chunks(BLANKED_AT_ONCE) {
+        let strip = rawdoc! { "$project": kept.clone() };
+        let update = rawdoc! { "q": at(rows), "u": [strip], "multi": true, "hint": BY_POSITION };
+        db.update(&db.names.events(stream), update).await?;
+    }
     Ok(())
 }
 

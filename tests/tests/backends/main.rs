@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
+mod differential;
 mod harness;
+mod mongo;
 mod sqlite_file;
 mod sqlite_outbox;
 mod sqlite_tables;

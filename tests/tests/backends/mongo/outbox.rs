@@ -1,0 +1,159 @@
+//! Appending inside the caller's transaction.
+
+use futures::future::join_all;
+use mongodb::{ClientSession, bson::doc, options::WriteConcern};
+use rheo_mongo::{ErrorKind, Format, MongoLog, prelude::*, store::Ledgers};
+use rheo_tests::wait::within;
+use tokio::task::JoinHandle;
+
+use super::{events, finish, keyed, log_at, numbered, spy::Spy, stored, stream, trim, url};
+
+/// An open transaction that has staged `events`.
+pub(super) async fn staging(log: &MongoLog, events: Vec<Event>) -> ClientSession {
+    let mut session = log.database().client().start_session().await.unwrap();
+    session.start_transaction().write_concern(WriteConcern::majority()).await.unwrap();
+    let ids: Vec<_> = events.iter().map(|event| event.id().to_owned()).collect();
+    assert_eq!(log.append_in(&mut session, "s", events).await.unwrap(), ids);
+    session
+}
+
+pub(super) async fn commit(log: &MongoLog, events: Vec<Event>) {
+    staging(log, events).await.commit_transaction().await.unwrap();
+}
+
+/// Polls the stream, which moves its staged events, and gives its head.
+fn poll(log: &MongoLog) -> JoinHandle<u64> {
+    let log = log.clone();
+    tokio::spawn(async move {
+        log.store().snapshot(&stream(&log).await, Ledgers::None, &[]).await.unwrap().heads[0]
+    })
+}
+
+#[tokio::test]
+async fn open_transaction_holds_up_nobody_and_an_aborted_one_leaves_no_gap() {
+    let log = log_at(&url().await).await;
+    let mut slow = staging(&log, numbered(100..102)).await;
+    let mut aborted = staging(&log, numbered(200..202)).await;
+    log.append("s", numbered(0..2)).await.unwrap();
+    commit(&log, numbered(2..4)).await;
+    assert_eq!(stored(&log).await, [0, 1, 2, 3]);
+
+    aborted.abort_transaction().await.unwrap();
+    slow.commit_transaction().await.unwrap();
+    let last = log.append("s", numbered(4..5)).await.unwrap()[0];
+    assert_eq!(stored(&log).await, [0, 1, 2, 3, 100, 101, 4]);
+    assert_eq!(last.position().sequence(), 7);
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn staged_events_enter_in_staging_order_without_duplicates() {
+    let url = url().await;
+    let (log, other) = (log_at(&url).await, log_at(&url).await);
+    log.append("s", numbered(3..4)).await.unwrap();
+    let mut first = staging(&log, numbered(7..9)).await;
+    commit(&other, numbered(2..5)).await;
+    log.append_in(&mut first, "s", [numbered(0..2), numbered(4..5)].concat()).await.unwrap();
+    first.commit_transaction().await.unwrap();
+
+    assert_eq!(stored(&log).await, [3, 7, 8, 2, 4, 0, 1]);
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn staged_event_becomes_the_same_record() {
+    let log = log_at(&url().await).await;
+    let json =
+        Event::raw_json("$t", r#" {"$b": 1.10} "#).unwrap().with_key("$k").with_header("a", "");
+    let sent =
+        vec![json.with_correlation("c").with_causation("d"), Event::bytes("t", &b"\0\xff"[..])];
+    commit(&log, Vec::new()).await;
+    commit(&log, sent.clone()).await;
+
+    let found = log.query("s").by_position().stream().map_ok(|record| record.event().clone());
+    assert_eq!(found.try_collect::<Vec<_>>().await.unwrap(), sent);
+    assert_eq!(log.query("s").field(Field::new("$b").eq(1.1)).count().await.unwrap(), 1);
+    finish(log).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn movers_that_race_store_each_event_once_and_in_order() {
+    let url = url().await;
+    let mut logs = join_all((0..4).map(|_| log_at(&url))).await;
+    // More than one command stages, and several pages to move.
+    commit(&logs[0], numbered(0..10_500)).await;
+
+    for head in join_all(logs.iter().map(poll)).await {
+        assert_eq!(head.unwrap(), 10_500);
+    }
+    assert_eq!(stored(&logs[0]).await, Vec::from_iter(0..10_500));
+    finish(logs.remove(0)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mover_that_freezes_holds_up_nobody_and_brings_nothing_back() {
+    for command in ["insert", "delete"] {
+        let url = url().await;
+        let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
+        commit(&log, numbered(0..3)).await;
+        let mut stall = spy.stall(command);
+        let frozen = poll(&slow);
+        stall.reached().await;
+
+        log.append("s", numbered(3..6)).await.unwrap();
+        assert_eq!(stored(&log).await, [0, 1, 2, 3, 4, 5]);
+        trim(&log, 5).await;
+        drop(stall);
+        assert_eq!(frozen.await.unwrap(), 6);
+        assert_eq!(stored(&log).await, [5]);
+        finish(log).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn erase_reaches_a_payload_that_a_mover_has_read() {
+    let url = url().await;
+    let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
+    commit(&log, keyed("k", 0..2)).await;
+    let mut stall = spy.stall("insert");
+    let frozen = poll(&slow);
+    stall.reached().await;
+    log.store().erase(&stream(&log).await, "k").await.unwrap();
+    drop(stall);
+    frozen.await.unwrap();
+
+    let formats = log.query("s").stream().map_ok(|record| record.format());
+    assert_eq!(formats.try_collect::<Vec<_>>().await.unwrap(), [Format::Erased; 2]);
+    let copies = doc! { "data": { "$exists": true } };
+    assert_eq!(events(log.database()).await.count_documents(copies).await.unwrap(), 0);
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn commit_wakes_a_watcher() {
+    let log = log_at(&url().await).await;
+    let mut watch = log.store().watch(&stream(&log).await);
+    within("the change stream to open", watch.changed()).await;
+
+    commit(&log, numbered(0..1)).await;
+    within("the hint", watch.changed()).await;
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn refusals_leave_the_transaction_usable() {
+    let url = url().await;
+    let (log, other) = (log_at(&url).await, log_at(&url).await);
+    let mut session = staging(&log, numbered(0..1)).await;
+    for (log, stream, event, kind) in [
+        (&log, "missing", Event::bytes("t", ""), ErrorKind::NotFound),
+        (&log, "s", Event::bytes("", ""), ErrorKind::Invalid),
+        (&other, "s", Event::bytes("t", ""), ErrorKind::Invalid),
+    ] {
+        assert_eq!(log.append_in(&mut session, stream, [event]).await.unwrap_err().kind(), kind);
+    }
+    session.commit_transaction().await.unwrap();
+
+    assert_eq!(stored(&log).await, [0]);
+    finish(log).await;
+}
