@@ -33,7 +33,7 @@ const OLDEST_WIRE_VERSION: i32 = 13;
 /// Bytes of documents in one command, unless one alone is larger. A command holds 16 MiB.
 const COMMAND_BYTES: usize = 8 << 20;
 /// Documents in one command. The server takes 100,000, but these must go within one timeout.
-const COMMAND_DOCUMENTS: usize = 10_000;
+const COMMAND_DOCUMENTS: usize = 5000;
 
 /// What the servers behind a URL are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

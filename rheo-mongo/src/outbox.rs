@@ -27,7 +27,7 @@ use crate::{
 /// Events moved at a time: enough that the round trips around the insert cost little.
 const PAGE: usize = 2000;
 /// Events staged by one command, which must go within one timeout.
-const STAGED_AT_ONCE: usize = 10_000;
+const STAGED_AT_ONCE: usize = 5000;
 
 pub(crate) async fn stage(
     db: &Connection,

@@ -4,11 +4,7 @@ use mongodb::bson::{RawDocumentBuf, rawdoc};
 use rheo_core::{Error, ErrorKind, Result, store::StreamRef};
 use serde::Deserialize;
 
-use crate::{
-    connection::Connection,
-    document,
-    error::{self, NAMESPACE_EXISTS},
-};
+use crate::{connection::Connection, document, error};
 
 /// The stored format that this version reads and writes.
 const FORMAT: i32 = 1;
@@ -68,12 +64,6 @@ impl Names {
         let name: String = plain.take(NAME_BYTES).collect();
         format!("{}events_{name}_{:016x}", self.prefix, stream.id.0)
     }
-
-    /// Those that are made up front, because a transaction or a sharded pipeline needs them to be
-    /// there. All but the outbox are read by `_id` alone.
-    fn shared(&self) -> [&str; 5] {
-        [&self.streams, &self.ledgers, &self.dead, &self.outbox, &self.signals]
-    }
 }
 
 fn is_plain(character: char) -> bool {
@@ -118,9 +108,7 @@ async fn format(db: &Connection) -> Result<Option<i32>> {
 /// Safe beside other processes that do the same. The version goes last, and so vouches for the rest.
 async fn set_up(db: &Connection) -> Result<()> {
     let names = &db.names;
-    for name in names.shared() {
-        db.write_unless(rawdoc! { "create": name }, Some(NAMESPACE_EXISTS)).await?;
-    }
+    // The other shared collections are read by `_id` alone, and their first write makes them.
     let index = rawdoc! { "name": "staged", "key": { "stream": 1, "staged": 1 } };
     db.write(rawdoc! { "createIndexes": names.outbox.as_str(), "indexes": [index] }).await?;
     let meta = rawdoc! { "_id": "format", "version": FORMAT };
@@ -130,13 +118,10 @@ async fn set_up(db: &Connection) -> Result<()> {
 
 /// What [`set_up`] does, for `mongosh`.
 pub(crate) fn script(names: &Names) -> String {
-    let (shared, outbox, meta) = (names.shared(), &names.outbox, &names.meta);
+    let (outbox, meta) = (&names.outbox, &names.meta);
     format!(
         r#"// Sets up Rheo, format {FORMAT}, in the current database. It is safe to run twice.
-// Each stream's own collection is made when the stream is created.
-for (const name of {shared:?}) {{
-  if (!db.getCollectionNames().includes(name)) db.createCollection(name);
-}}
+// The other collections are made when they are first written.
 db.getCollection("{outbox}").createIndex({{ stream: 1, staged: 1 }}, {{ name: "staged" }});
 db.getCollection("{meta}").updateOne(
   {{ _id: "format" }},

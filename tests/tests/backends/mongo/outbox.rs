@@ -81,12 +81,12 @@ async fn movers_that_race_store_each_event_once_and_in_order() {
     let url = url().await;
     let mut logs = join_all((0..4).map(|_| log_at(&url))).await;
     // More than one command stages, and several pages to move.
-    commit(&logs[0], numbered(0..10_500)).await;
+    commit(&logs[0], numbered(0..5100)).await;
 
     for head in join_all(logs.iter().map(poll)).await {
-        assert_eq!(head.unwrap(), 10_500);
+        assert_eq!(head.unwrap(), 5100);
     }
-    assert_eq!(stored(&logs[0]).await, Vec::from_iter(0..10_500));
+    assert_eq!(stored(&logs[0]).await, Vec::from_iter(0..5100));
     finish(logs.remove(0)).await;
 }
 
