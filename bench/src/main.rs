@@ -6,6 +6,7 @@
 
 mod backend;
 mod measure;
+mod mongo;
 mod report;
 mod sqlite;
 mod workload;
@@ -28,6 +29,8 @@ struct Arguments {
 enum Database {
     /// A SQLite file.
     Sqlite(sqlite::Arguments),
+    /// A MongoDB deployment.
+    Mongo(mongo::Arguments),
 }
 
 #[tokio::main]
@@ -38,6 +41,7 @@ async fn main() -> Result<()> {
     }
     let report = match database {
         Database::Sqlite(arguments) => measure::run(arguments.start()?, &settings).await?,
+        Database::Mongo(arguments) => arguments.run(&settings).await?,
     };
     println!("{report}");
     Ok(())
