@@ -5,7 +5,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use rheo_core::{Event, Log, store::Store};
 
 use super::{Fixture, journal::Journal, process::Process, steps::STREAM};
@@ -48,7 +48,9 @@ impl Case {
     ) -> Log {
         let log = self.log().await;
         log.create_stream(STREAM).partitions(partitions).await.unwrap();
-        log.append(STREAM, events).await.unwrap();
+        // The sink needs no transaction, which makes a long log much cheaper on MongoDB.
+        let appender = log.appender(STREAM).await.unwrap();
+        stream::iter(events).map(Ok).forward(appender).await.unwrap();
         log
     }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, thread};
 
 use rheo_core::Log;
-use tokio::sync::oneshot;
+use tokio::{runtime::Builder, sync::oneshot};
 
 use super::{Fixture, journal::Journal};
 use crate::faulty::FaultyStore;
@@ -30,7 +30,8 @@ impl Process {
         };
         let thread = thread::spawn(move || {
             journal.adopt_thread();
-            journal.runtime().block_on(async {
+            // With one thread, no task runs on while the others are being dropped.
+            Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
                 tokio::select! {
                     () = life() => {}
                     _ = killed => {}

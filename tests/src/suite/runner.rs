@@ -75,10 +75,10 @@ fn run(backend: Backend, test: Test) -> Result<(), Failed> {
             matches!(outcome.map(|timed| timed.expect("the test did not end")), Ok(()))
         })
     }));
-    runtime.shutdown_timeout(Duration::from_secs(5));
-
     // A panic in a background task fails the test as well, though the runtime would swallow it.
+    // One during the shutdown does not: MongoDB's driver panics if its tasks end in the wrong order.
     let panics = journal.panics();
+    runtime.shutdown_timeout(Duration::from_secs(5));
     if matches!(returned, Ok(true)) && panics.is_empty() {
         return Ok(());
     }

@@ -4,6 +4,7 @@
 
 mod differential;
 mod harness;
+mod memory;
 mod mongo;
 mod sqlite_file;
 mod sqlite_outbox;

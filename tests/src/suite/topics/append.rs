@@ -7,7 +7,7 @@ use rheo_core::{Appended, ErrorKind, limits, prelude::*};
 
 use crate::{
     faulty::{Call, Fault},
-    suite::{Case, data::*, steps::*},
+    suite::{Case, data::*, rows::heads, steps::*},
     wait::until,
 };
 
@@ -188,7 +188,7 @@ async fn a_reader_sees_a_batch_whole_or_not_at_all(case: Case) {
     let watcher = async {
         let mut head = 0;
         while head < 3 * BATCH {
-            head = crate::suite::rows::heads(&*reader, &stream).await.into_iter().sum();
+            head = heads(&*reader, &stream).await.into_iter().sum();
             assert!(head % BATCH == 0 || !case.fixture().has_transactions(), "saw {head}");
             tokio::task::yield_now().await;
         }

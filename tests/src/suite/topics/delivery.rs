@@ -39,7 +39,7 @@ async fn a_lone_consumer_gets_fresh_and_released_events_lowest_first(case: Case)
     let held: Vec<_> = within("ten events", first.by_ref().take(10).collect()).await;
     drop(first);
     for delivery in held.into_iter().rev() {
-        if number(&delivery) % 2 == 0 { delivery.ack() } else { delivery.release() }
+        if number(&delivery).is_multiple_of(2) { delivery.ack() } else { delivery.release() }
     }
     until("the leases to end", async || lag(&log).await.in_flight == 0).await;
 

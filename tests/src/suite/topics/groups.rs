@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use rheo_core::{ErrorKind, limits, prelude::*};
+use rheo_core::{ErrorKind, HeldUp, limits, prelude::*};
 
-use crate::suite::{Case, data::*, steps::*};
+use crate::{
+    suite::{Case, data::*, steps::*},
+    wait::{until, until_some},
+};
 
 tests![
     sixteen_clients_set_up_one_empty_database_at_once,
@@ -19,6 +22,9 @@ tests![
     a_filtered_group_gets_one_match_behind_100_000_others,
     lag_counts_what_is_not_settled,
     the_longest_durations_do_not_overflow,
+    a_group_has_the_documented_defaults,
+    lag_names_the_consumer_that_holds_a_group_up,
+    a_full_ledger_holds_back_only_new_claims_and_says_so,
 ];
 
 async fn sixteen_clients_set_up_one_empty_database_at_once(case: Case) {
@@ -102,7 +108,7 @@ async fn groups_are_independent_and_leave_the_log_searchable(case: Case) {
 
     assert_eq!(sorted(numbers(&drain(&log).await)), Vec::from_iter(0..20));
     assert_eq!(dead_letters(&log).await.len(), 0);
-    crate::wait::until("the rejection", async || lag_of(&log, "picky").await.lag == 19).await;
+    until("the rejection", async || lag_of(&log, "picky").await.lag == 19).await;
     assert_eq!(records(&log).await.len(), 20);
 }
 
@@ -197,4 +203,50 @@ async fn the_longest_durations_do_not_overflow(case: Case) {
     next(&mut consumer).await.ack_confirmed().await.unwrap();
     lag_becomes(&log, Counts { lag: 3, waiting: 3, ..Counts::default() }).await;
     log.close().await.unwrap();
+}
+
+async fn a_group_has_the_documented_defaults(case: Case) {
+    let log = case.log().await;
+    assert_eq!(log.create_stream(STREAM).await.unwrap().partitions.len(), 1);
+    log.create_group(STREAM, GROUP).await.unwrap();
+
+    let group = case.log().await.group(STREAM, GROUP).await.unwrap();
+    assert_eq!((group.order, group.start, group.max_attempts), (Order::Any, Start::Beginning, 10));
+    let times = [group.lease, group.longest_hold, group.retry_delay, group.max_retry_delay];
+    assert_eq!(times, [30, 15 * 60, 1, 5 * 60].map(Duration::from_secs));
+}
+
+async fn lag_names_the_consumer_that_holds_a_group_up(case: Case) {
+    let log = case.log_with(1, numbered(0..1)).await;
+    log.create_group(STREAM, GROUP).lease(SAFE_LEASE).await.unwrap();
+    let _held = next(&mut consumer(&log).await).await;
+
+    let name = until_some("the holder to be named", async || {
+        match log.lag(STREAM, GROUP).await.unwrap().held_up()? {
+            HeldUp::Handler { consumer, .. } => Some(consumer.clone()),
+            _ => None,
+        }
+    });
+    assert!(name.await.ends_with(&format!(":{}", std::process::id())));
+}
+
+async fn a_full_ledger_holds_back_only_new_claims_and_says_so(case: Case) {
+    // Per-key order has the lower cap.
+    const EVENTS: u64 = 33_000;
+    let log = case.log_with(1, dealt(EVENTS, 0..EVENTS)).await;
+    log.create_group(STREAM, GROUP).order(Order::PerKey).await.unwrap();
+    let (mut consumer, mut held) = (consumer(&log).await, Vec::new());
+    let full = until("the ledger to fill", async || {
+        log.lag(STREAM, GROUP).await.unwrap().held_up() == Some(&HeldUp::Full)
+    });
+    tokio::select! {
+        () = full => {}
+        _ = consumer.by_ref().map(|delivery| held.push(delivery)).count() => panic!("it ended"),
+    }
+    assert!(lag(&log).await.in_flight < EVENTS);
+
+    let rest = EVENTS as usize - held.len();
+    held.into_iter().for_each(Delivery::ack);
+    ack_next(&mut consumer, rest).await;
+    settled(&log).await;
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rheo_core::{
     ErrorKind,
     prelude::*,
-    store::{Ledgers, Store},
+    store::{Ledgers, Store, Swap},
 };
 use tokio::time::{Instant, timeout};
 
@@ -26,6 +26,7 @@ tests![
     a_log_with_other_events_behind_the_cursor_is_reported,
     a_missing_row_is_never_settled,
     a_damaged_ledger_is_reported,
+    a_ledger_restored_under_a_live_consumer_is_reported,
 ];
 
 async fn grouped(case: &Case, events: u64) -> Log {
@@ -220,4 +221,19 @@ async fn a_damaged_ledger_is_reported(case: Case) {
         Err(error) => error,
     };
     assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
+}
+
+async fn a_ledger_restored_under_a_live_consumer_is_reported(case: Case) {
+    grouped(&case, 2).await;
+    let (log, store) = case.faulty_log().await;
+    let mut consumer = eager(&log).await;
+    let [first, second] = hold_next(&mut consumer).await;
+    let backup = store.seen().ledger.unwrap();
+    first.ack_confirmed().await.unwrap();
+    second.ack_confirmed().await.unwrap();
+
+    let stream = store.load_stream(STREAM).await.unwrap().unwrap().stream;
+    let latest = store.seen().ledger.unwrap().blob.tag;
+    assert_eq!(store.swap_ledger(&stream, Some(latest), &backup).await.unwrap(), Swap::Applied);
+    assert_eq!(fatal(consumer).await.kind(), ErrorKind::Diverged);
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::FutureExt;
+use jiff::SignedDuration;
 use rheo_core::prelude::*;
 use tokio::{sync::Notify, time::sleep};
 
@@ -35,14 +36,16 @@ async fn assert_only_the_poison_died(log: &Log) {
 
 async fn an_event_that_kills_its_process_is_the_only_dead_letter(case: Case) {
     let admin = case.log_with(1, numbered(0..50)).await;
-    let group = admin.create_group(STREAM, GROUP).lease(SHORT_LEASE);
+    let group = admin.create_group(STREAM, GROUP).lease(HOUR);
     group.max_attempts(2).retry_delay(MOMENT).await.unwrap();
 
     for life in 1.. {
-        assert!(life < 30, "the poison keeps coming back");
+        assert!(life < 10, "the poison keeps coming back");
         let died = Arc::new(Notify::new());
         let dying = died.clone();
         let _process = case.process(async move |log, store| {
+            // Time enough has passed for the leases of the last life to run out.
+            store.skew_clock(SignedDuration::from_hours(2 * life));
             let consumer = eager(&log).await;
             let (store, dying) = (&store, &dying);
             let handled = consumer.for_each_concurrent(50, move |delivery| async move {
