@@ -52,6 +52,8 @@ mod admin;
 mod log;
 mod operations;
 
+mod ext;
+
 pub use admin::{
     DeadLetter, DeadLetters, EventState, Explanation, Export, GroupInfo, HeldUp, Lag, Manifest,
     PartitionInfo, PartitionLag, Pending, PendingEvent, Redriven, Retention, Sought, StreamInfo,
@@ -60,6 +62,7 @@ pub use append::{Appender, Totals};
 pub use catalog::{Order, Start};
 pub use consumer::{AckGuard, Consumer, Control, Delivery, Probe, Status, Verdict};
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use ext::{Batch, BatchStreamExt, DeliveryStreamExt, Failure, Routes};
 pub use futures;
 pub use jiff::{self, Timestamp};
 pub use link::Trimmed;
@@ -86,7 +89,7 @@ pub mod prelude {
     pub use futures::{SinkExt, StreamExt, TryStreamExt};
 
     pub use crate::{
-        Appender, Consumer, Delivery, Event, Field, Filter, Log, Order, Position, Record, Start,
-        Timestamp, Verdict,
+        Appender, Batch, BatchStreamExt, Consumer, Delivery, DeliveryStreamExt, Event, Failure,
+        Field, Filter, Log, Order, Position, Record, Routes, Start, Timestamp, Verdict,
     };
 }

@@ -53,6 +53,17 @@ pub(crate) fn process_span(record: &Record, group: &str, attempt: u32) -> Span {
     )
 }
 
+/// Covers the handling of `events` deliveries together.
+pub(crate) fn batch_span(stream: &str, group: &str, events: usize) -> Span {
+    messaging_span!(
+        "process",
+        "consumer",
+        stream,
+        messaging.consumer.group.name = group,
+        messaging.batch.message_count = events,
+    )
+}
+
 /// Ends a [`send_span`].
 pub(crate) fn sent(
     span: Span,

@@ -9,7 +9,7 @@ use crate::{Error, Result, model::time};
 
 /// A handle on a [`Consumer`](crate::Consumer) that outlives it. Cheap to clone.
 #[derive(Clone)]
-pub struct Control(Arc<Mailbox>);
+pub struct Control(pub(super) Arc<Mailbox>);
 
 /// A consumer at one moment.
 #[derive(Clone, Debug)]

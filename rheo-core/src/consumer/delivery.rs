@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, ops::Deref, sync::Arc, time::Duration};
 
-use super::{AckGuard, Verdict, guard::verbs, mailbox::Mailbox, queue::Item};
+use super::{AckGuard, Referee, Verdict, guard::verbs, mailbox::Mailbox, queue::Item};
 use crate::{Record, Result, telemetry};
 
 /// A [`Record`], to which it derefs, with its attempt number and its [`AckGuard`], whose verbs it
@@ -84,6 +84,11 @@ impl<T> Delivery<T> {
     pub fn into_value(self) -> (T, Delivery) {
         let Self { record, attempt, redriven, guard, value } = self;
         (value, Delivery { record, attempt, redriven, guard, value: () })
+    }
+
+    pub(crate) fn refereed(mut self, referee: Arc<dyn Referee>) -> Self {
+        self.guard.referee = Some(referee);
+        self
     }
 
     /// Splits it, so that the record and the guard can go separate ways.

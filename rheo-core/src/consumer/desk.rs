@@ -31,6 +31,10 @@ pub(super) struct Desk {
     pub(super) low_water: usize,
     /// How many of the events that are out are tracked.
     pub(super) tracked: usize,
+    /// How many batches that are still filling hold some of the events that are out.
+    pub(super) lingering: usize,
+    /// Those batches should stop waiting for more.
+    pub(super) stalled: bool,
     /// Verdicts that came too late to count.
     pub(super) void: u64,
     /// Events that forced trims took from the group.
@@ -70,6 +74,8 @@ impl Desk {
             waiting: None,
             low_water: 0,
             tracked: 0,
+            lingering: 0,
+            stalled: false,
             void: 0,
             missed: 0,
             fault: None,

@@ -12,6 +12,7 @@ use tokio::{sync::oneshot, time::timeout_at};
 use super::{
     Verdict,
     desk::{Phase, lease_lost, unconfirmed},
+    hooks::Referee,
     mailbox::Mailbox,
     tray::{Confirm, Ticket},
 };
@@ -40,12 +41,13 @@ pub(super) const DROPPED: &str = "dropped without ack (to skip events, use filte
 /// the last few milliseconds of acks are delivered again.
 #[must_use = "dropping a guard retries its event; settle it with ack, retry, reject or release"]
 pub struct AckGuard {
-    mailbox: Arc<Mailbox>,
+    pub(super) mailbox: Arc<Mailbox>,
     partition: u32,
     ticket: Ticket,
     /// What `Drop`, the only exit, will post.
     outcome: Option<Outcome>,
     confirm: Option<Confirm>,
+    pub(super) referee: Option<Arc<dyn Referee>>,
 }
 
 /// The verbs, for each type that has `settle` and `settle_confirmed`.
@@ -97,7 +99,7 @@ pub(crate) use verbs;
 
 impl AckGuard {
     pub(super) fn new(mailbox: Arc<Mailbox>, partition: u32, ticket: Ticket) -> Self {
-        Self { mailbox, partition, ticket, outcome: None, confirm: None }
+        Self { mailbox, partition, ticket, outcome: None, confirm: None, referee: None }
     }
 
     verbs!();
@@ -150,7 +152,7 @@ impl AckGuard {
         self.mailbox.with(|desk, _| desk.track(self.partition, self.ticket));
     }
 
-    pub(super) fn group(&self) -> &str {
+    pub(crate) fn group(&self) -> &str {
         &self.mailbox.group
     }
 
@@ -172,6 +174,10 @@ impl Drop for AckGuard {
                     forgotten = true;
                     Outcome::Retry(None, DROPPED.into())
                 }
+            };
+            let outcome = match &self.referee {
+                Some(referee) => referee.review(self.position(), outcome),
+                None => outcome,
             };
             matters = !forgotten && outcome != Outcome::Release(0);
             desk.post(self.partition, self.ticket, outcome, confirm, now)

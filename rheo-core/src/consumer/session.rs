@@ -246,6 +246,7 @@ impl Session {
         for (lane, tray) in self.lanes.iter().zip(&desk.trays) {
             step.wake(lane.wake_at(&self.terms, tray, want, now));
         }
+        self.consider_stalling(desk);
         self.consider_ending(desk, now);
         step
     }
@@ -418,10 +419,20 @@ impl Session {
         })
     }
 
+    /// Tells a lingering batch to go, if no fresh event is to come or the next ones wait for it.
+    fn consider_stalling(&self, desk: &mut Desk) {
+        let read_out = |lane: &Lane| lane.target.is_some_and(|target| lane.ledger.cursor > target);
+        let lingering = desk.lingering > 0 && !desk.stalled && desk.waiting.is_some();
+        if lingering && (desk.queue.len() > 0 || self.lanes.iter().all(read_out)) {
+            (desk.stalled, desk.wakes.stream) = (true, desk.waiting.clone());
+        }
+    }
+
     fn consider_ending(&mut self, desk: &mut Desk, now: Instant) {
         let quiet =
             || desk.is_flushed() && self.lanes.iter().all(|lane| lane.is_quiet(&self.terms));
-        let emptied = desk.waiting.is_some() && desk.queue.len() + desk.tracked == 0;
+        let emptied =
+            desk.waiting.is_some() && desk.queue.len() + desk.tracked + desk.lingering == 0;
         if desk.is_open() {
             if emptied && self.is_caught_up() && quiet() {
                 desk.advance(Phase::Ending, now);

@@ -9,7 +9,7 @@ use std::{
 
 use futures::{Stream, StreamExt, future::ready, stream::FusedStream};
 
-use super::{Control, Delivery, desk::Phase, mailbox::Mailbox};
+use super::{Control, Delivery, desk::Phase, hooks::note_fault, mailbox::Mailbox};
 use crate::Result;
 
 /// One member of a group: a [`Stream`] of [deliveries](Delivery), each to be settled.
@@ -90,9 +90,16 @@ impl Consumer {
             }
             if items.is_empty() { desk.starve(cx.waker(), now) } else { Poll::Ready(Some(items)) }
         });
-        self.ended = matches!(polled, Poll::Ready(None));
+        self.note_end(&polled);
         let deliver = |item| Delivery::new(&self.mailbox, item);
         polled.map(|items| Some(items?.into_iter().map(deliver).collect()))
+    }
+
+    fn note_end<T>(&mut self, polled: &Poll<Option<T>>) {
+        self.ended = matches!(polled, Poll::Ready(None));
+        if self.ended {
+            note_fault(self.control().failure());
+        }
     }
 }
 
@@ -104,7 +111,7 @@ impl Stream for Consumer {
             Some(item) => Poll::Ready(Some(item)),
             None => desk.starve(cx.waker(), now),
         });
-        self.ended = matches!(polled, Poll::Ready(None));
+        self.note_end(&polled);
         polled.map(|item| Some(Delivery::new(&self.mailbox, item?)))
     }
 }

@@ -1,6 +1,7 @@
 //! The values that everything else is made of.
 
 mod appended;
+pub(crate) mod derive;
 pub(crate) mod envelope;
 mod event;
 pub(crate) mod ids;

@@ -1,0 +1,81 @@
+//! What Rheo's own combinators and drivers need from a consumer that they know only as a stream.
+
+use std::{cell::Cell, pin::pin, sync::Arc};
+
+use super::{AckGuard, Control, mailbox::Mailbox};
+use crate::{Error, Position, ledger::Outcome};
+
+tokio::task_local! {
+    static FAULT: Cell<Option<Error>>;
+}
+
+/// Runs `poll`, and returns the fault of any consumer that ended with one inside it.
+///
+/// A fault cannot be an item, and a consumer may fail before its first delivery. This way it reaches
+/// a driver through whatever combinators stand between, even a merge that would go on without it.
+pub(crate) fn noting_faults<T>(poll: impl FnOnce() -> T) -> (T, Option<Error>) {
+    FAULT.sync_scope(Cell::new(None), || (poll(), FAULT.with(Cell::take)))
+}
+
+pub(super) fn note_fault(fault: Option<Error>) {
+    if fault.is_some() {
+        // No driver may be listening.
+        _ = FAULT.try_with(|noted| noted.set(fault));
+    }
+}
+
+/// Sees a guard's outcome before it is posted, and may change it. It runs under the desk's lock.
+pub(crate) trait Referee: Send + Sync {
+    fn review(&self, position: Position, outcome: Outcome) -> Outcome;
+}
+
+/// Stands for a consumer's deliveries in a batch that is still filling. While it lives, the consumer
+/// does not end for having caught up; it says that it has [stalled](Self::has_stalled) instead.
+pub(crate) struct Linger(Arc<Mailbox>);
+
+impl Linger {
+    pub(crate) fn on(guard: &AckGuard) -> Self {
+        guard.mailbox.with(|desk, _| desk.lingering += 1);
+        Self(guard.mailbox.clone())
+    }
+
+    pub(crate) fn covers(&self, guard: &AckGuard) -> bool {
+        Arc::ptr_eq(&self.0, &guard.mailbox)
+    }
+
+    /// Whether waiting for more is pointless. The stream's task is woken when it becomes so.
+    pub(crate) fn has_stalled(&self) -> bool {
+        self.0.with(|desk, _| desk.stalled)
+    }
+}
+
+impl Drop for Linger {
+    fn drop(&mut self) {
+        self.0.with(|desk, _| {
+            (desk.lingering, desk.stalled) = (desk.lingering - 1, false);
+            // The batch is being yielded, so the stream has stopped waiting. It must not end before
+            // it is polled again, by when the batch may have been retried or tracked.
+            desk.waiting = None;
+        });
+    }
+}
+
+impl AckGuard {
+    pub(crate) fn control(&self) -> Control {
+        Control::new(self.mailbox.clone())
+    }
+}
+
+impl Control {
+    /// Completes once the stream has nothing more to yield, for an adapter that is not polling it.
+    pub(crate) async fn ending(&self) {
+        loop {
+            let mut changed = pin!(self.0.watchers.notified());
+            changed.as_mut().enable();
+            if !self.0.with(|desk, _| desk.is_open()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+}

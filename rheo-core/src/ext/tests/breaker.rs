@@ -1,0 +1,43 @@
+use std::cell::Cell;
+
+use tokio::time::Instant;
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_makes_no_dead_letters_and_few_calls() {
+    let log = log_of(0..1000, Order::Any).await;
+    let (recovery, failed) = (Instant::now() + HOUR, Cell::new(0));
+    let handler = async |(), _| {
+        sleep(SECOND / 100).await;
+        if Instant::now() < recovery {
+            failed.set(failed.get() + 1);
+            return Err(Failure::retry("down"));
+        }
+        Ok(())
+    };
+    catching_up(&log).await.breaker(5, SECOND * 60).handle(16, &handler).await.unwrap();
+    assert_eq!((dead(&log, GROUP).await, lag(&log, GROUP).await), (vec![], 0));
+    assert!((60..100).contains(&failed.get()), "{} calls failed", failed.get());
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_events_still_die_when_good_ones_follow() {
+    let log = log_of(0..1000, Order::Any).await;
+    let handler = async |n: u64, _| {
+        sleep(SECOND).await;
+        if n < 4 || n == 999 { Err(Failure::retry("bad")) } else { Ok(()) }
+    };
+    let guarded = catching_up(&log).await.decode().breaker(3, SECOND * 10);
+    timeout(HOUR, guarded.handle(1, &handler)).await.unwrap().unwrap();
+    assert_eq!(dead(&log, GROUP).await, [0, 1, 2, 3, 999]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_close_does_not_wait_for_the_pause() {
+    let log = log_of(0..10, Order::Any).await;
+    let consumer = log.consumer(STREAM, GROUP).await.unwrap();
+    let control = consumer.control();
+    let work = consumer.breaker(1, HOUR).handle(1, async |(), _| Err(Failure::retry("down")));
+    assert!(control.run_until(work, sleep(SECOND), SECOND).await.unwrap().is_some());
+}
