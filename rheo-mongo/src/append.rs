@@ -5,10 +5,7 @@
 //! a new round with what is left. Whoever gets the position after the head therefore knows that
 //! nothing was appended since it read that head, which is what makes conditions safe.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use mongodb::bson::{RawDocumentBuf, oid::ObjectId, rawdoc};
 use rheo_core::{
@@ -16,13 +13,14 @@ use rheo_core::{
     store::{Batch, Condition, Slot, StreamRef},
 };
 use serde::Deserialize;
-use tokio::time::Instant;
 
 use crate::{
     catalog,
     connection::{Connection, find, inserts},
     document::{self, array, int, long},
-    error, mirror, outbox, retention,
+    error, mirror, outbox,
+    race::Race,
+    retention,
     schema::{BY_ID, BY_POSITION},
     snapshot::{self, Tip},
     transaction,
@@ -39,7 +37,10 @@ pub(crate) async fn append(
 ) -> Result<Vec<Appended>> {
     transaction::kill_abandoned(db).await?;
     let mut writer = Writer::new(db, stream, batch, batch.is_atomic()).await;
-    match writer.finish().await {
+    let mut race = Race::new(db, stream);
+    let finished = writer.finish(&mut race).await;
+    race.leave().await;
+    match finished {
         Ok(()) => Ok(writer.outcomes.into_iter().flatten().collect()),
         // Whatever stopped it, part of the batch is in the log.
         Err(error) if writer.wrote && error.kind() != ErrorKind::NotFound => {
@@ -101,22 +102,25 @@ impl<'a> Writer<'a> {
         Self { wary: true, ..self }
     }
 
-    async fn finish(&mut self) -> Result<()> {
-        let (mut race, mut promoted) = (Race::new(self.db), false);
+    async fn finish(&mut self, race: &mut Race<'_>) -> Result<()> {
+        let mut first = true;
         loop {
             let pending = self.pending();
             let left: usize = pending.values().map(Vec::len).sum();
             let partitions: Vec<u32> = pending.into_keys().collect();
             let tip = snapshot::tip(self.db, self.stream, &partitions).await?;
-            if tip.staged.is_some() && !promoted {
+            // Only what was staged before the append began must come before it.
+            if std::mem::take(&mut first) && tip.staged.is_some() {
                 outbox::promote(self.db, self.stream).await?;
-                (race, promoted) = (Race::new(self.db), true);
+                race.gained();
+            } else if race.gives_way(&tip, &partitions).await? {
+                continue;
             } else if self.round(&tip).await? {
                 return Ok(());
             } else if self.outcomes.iter().filter(|outcome| outcome.is_none()).count() < left {
-                race = Race::new(self.db);
+                race.gained();
             } else {
-                race.lost(self.stream).await?;
+                race.lost(&tip, &partitions).await?;
             }
         }
     }
@@ -297,42 +301,5 @@ impl<'a> Writer<'a> {
             }
         }
         retention::blank(self.db, self.stream, &trimmed).await
-    }
-}
-
-/// Paces a writer that keeps losing its positions to others.
-pub(crate) struct Race {
-    deadline: Instant,
-    round_began: Instant,
-    losses: u32,
-}
-
-impl Race {
-    /// The longest pause, in rounds. It lets about as many writers take turns.
-    const SPREAD: u32 = 8;
-
-    pub(crate) fn new(db: &Connection) -> Self {
-        let now = Instant::now();
-        Self { deadline: now + db.timeout, round_began: now, losses: 0 }
-    }
-
-    /// Waits before the next round. The first loss costs nothing: the loser is then a step ahead
-    /// of the winner, which has yet to check its floors, and so two writers take turns.
-    pub(crate) async fn lost(&mut self, stream: &StreamRef) -> Result<()> {
-        if self.losses > 0 {
-            if Instant::now() >= self.deadline {
-                let name = &stream.name;
-                let message = format!(
-                    "other writers keep taking the next positions of stream {name:?}; append \
-                     from fewer processes, or spread the keys over more partitions"
-                );
-                return Err(Error::new(ErrorKind::Unavailable, message));
-            }
-            let round = self.round_began.elapsed().min(Duration::from_millis(50));
-            tokio::time::sleep((round * self.losses.min(Self::SPREAD)).mul_f32(fastrand::f32()))
-                .await;
-        }
-        (self.losses, self.round_began) = (self.losses + 1, Instant::now());
-        Ok(())
     }
 }

@@ -36,6 +36,7 @@ mod notify;
 mod options;
 mod outbox;
 mod query;
+mod race;
 mod read;
 mod retention;
 mod schema;

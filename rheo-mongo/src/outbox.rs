@@ -16,11 +16,12 @@ use rheo_core::{
 use serde::Deserialize;
 
 use crate::{
-    append::{Race, Writer},
+    append::Writer,
     catalog,
     connection::{Connection, aggregate, find},
     document::{self, array, decode},
     error::{self, Effect},
+    race::Race,
     snapshot, transaction,
 };
 
@@ -63,7 +64,10 @@ pub(crate) async fn stage(
 /// Moves into the log what the outbox held when the call began, unless this user may not or the
 /// disk is full.
 pub(crate) async fn promote(db: &Connection, stream: &StreamRef) -> Result<()> {
-    match move_all(db, stream).await {
+    let mut race = Race::new(db, stream);
+    let moved = move_all(db, stream, &mut race).await;
+    race.leave().await;
+    match moved {
         Ok(()) => Ok(()),
         Err(error) => match error.kind() {
             ErrorKind::Denied | ErrorKind::Full => Ok(()),
@@ -74,7 +78,7 @@ pub(crate) async fn promote(db: &Connection, stream: &StreamRef) -> Result<()> {
     }
 }
 
-async fn move_all(db: &Connection, stream: &StreamRef) -> Result<()> {
+async fn move_all(db: &Connection, stream: &StreamRef, race: &mut Race<'_>) -> Result<()> {
     #[derive(Deserialize)]
     struct Place {
         #[serde(rename = "_id")]
@@ -83,7 +87,7 @@ async fn move_all(db: &Connection, stream: &StreamRef) -> Result<()> {
     }
 
     let partitions: Vec<u32> = (0..stream.partitions).collect();
-    let (mut race, mut goal) = (Race::new(db), None);
+    let mut goal = None;
     loop {
         // The heads are read before the page, and the page afresh after each lost round. A mover
         // that stalls then finds its positions taken, and cannot bring back an event that has been
@@ -91,6 +95,9 @@ async fn move_all(db: &Connection, stream: &StreamRef) -> Result<()> {
         let tip = snapshot::tip(db, stream, &partitions).await?;
         let Some(newest) = tip.staged else { return Ok(()) };
         let goal = *goal.get_or_insert(newest);
+        if race.gives_way(&tip, &partitions).await? {
+            continue;
+        }
         let filter = rawdoc! { "stream": stream.id.0, "staged": { "$lte": goal } };
         let mut find = find(&db.names.outbox, filter, PAGE);
         find.append("sort", rawdoc! { "staged": 1 });
@@ -107,7 +114,7 @@ async fn move_all(db: &Connection, stream: &StreamRef) -> Result<()> {
 
         let batch = Batch::new(stream, events)?;
         if !Writer::new(db, stream, &batch, false).await.wary().round(&tip).await? {
-            race.lost(stream).await?;
+            race.lost(&tip, &partitions).await?;
             continue;
         }
         let moved = array(places.iter().map(|place| place.id));
@@ -115,7 +122,7 @@ async fn move_all(db: &Connection, stream: &StreamRef) -> Result<()> {
         if last == goal {
             return Ok(());
         }
-        race = Race::new(db);
+        race.gained();
     }
 }
 

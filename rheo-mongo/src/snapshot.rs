@@ -18,6 +18,7 @@ use crate::{
     document::{array, int},
     error::damaged,
     ledger,
+    race::Turn,
 };
 
 /// Where a stream ends, as a writer needs to know it.
@@ -30,6 +31,7 @@ pub(crate) struct Tip {
     pub(crate) heads: Vec<Head>,
     /// When the newest event in the outbox was staged, if it has any.
     pub(crate) staged: Option<Timestamp>,
+    pub(crate) turn: Option<Turn>,
 }
 
 /// One document of the pipeline's answer. It has one of these.
@@ -45,6 +47,7 @@ struct Part {
 struct Stream {
     now_ms: i64,
     floors: Vec<u64>,
+    turn: Option<Turn>,
     tag: i64,
     bytes: Option<Binary>,
 }
@@ -117,7 +120,9 @@ async fn read(
         }
         fields
     };
-    let own = rawdoc! { "now_ms": { "$toLong": "$$NOW" }, "floors": "$floors", "tag": "$tag" };
+    let own = rawdoc! {
+        "now_ms": { "$toLong": "$$NOW" }, "floors": "$floors", "turn": "$turn", "tag": "$tag",
+    };
     let mut stages = vec![
         rawdoc! { "$match": catalog::this(stream) },
         rawdoc! { "$replaceWith": { "stream": with_bytes(own, "$catalog") } },
@@ -164,7 +169,8 @@ fn assemble(stream: &StreamRef, parts: Vec<Part>) -> Result<(Tip, Stream, Vec<Le
     let mut floors = std::mem::take(&mut found.floors);
     floors.resize(stream.partitions as usize, 0);
     let heads = floors.iter().map(|&sequence| Head { sequence, ..Head::default() }).collect();
-    let mut tip = Tip { now: found.now_ms * 1000, floors, heads, staged: None };
+    let mut tip =
+        Tip { now: found.now_ms * 1000, floors, heads, staged: None, turn: found.turn.take() };
     let mut ledgers = Vec::new();
     for part in parts {
         ledgers.extend(part.ledger);

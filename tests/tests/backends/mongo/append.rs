@@ -1,7 +1,7 @@
 //! Races between writers that hold no lock.
 
 use futures::future::join_all;
-use mongodb::bson::doc;
+use mongodb::bson::{Document, doc};
 use rheo_mongo::{ErrorKind, MongoLog, limits, prelude::*};
 
 use super::{events, finish, keyed, log_at, numbered, spy::Spy, standalone_url, stored, trim, url};
@@ -132,6 +132,35 @@ async fn transactions_and_sinks_share_a_partition() {
     let last = doc! { "sequence": { "$gte": 800 } };
     assert_eq!(events(logs[0].database()).await.count_documents(last).await.unwrap(), 1);
     finish(logs.remove(0)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writer_that_keeps_losing_gets_a_turn_which_lapses_if_it_freezes() {
+    let url = url().await;
+    let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
+    let streams = log.database().collection::<Document>("rheo_streams");
+    let turns =
+        async || streams.count_documents(doc! { "turn": { "$exists": true } }).await.unwrap();
+    let mut stall = spy.stall("insert");
+    let append = tokio::spawn(slow.append("s", numbered(100..102)).into_future());
+    for lost in 0..4 {
+        stall.reached().await;
+        assert_eq!(turns().await, u64::from(lost == 3));
+        let rival = log.append("s", numbered(lost..lost + 1)).await.unwrap()[0];
+        if lost == 3 {
+            let stream = streams.find_one(doc! {}).await.unwrap().unwrap();
+            let until = stream.get_document("turn").unwrap().get_i64("until").unwrap();
+            let at = rival.position();
+            let record = log.query("s").positions(at..=at).first().await.unwrap().unwrap();
+            assert!(record.recorded_at().as_microsecond() > until, "the rival did not wait");
+        }
+        stall = spy.stall("insert");
+    }
+    drop(stall);
+
+    append.await.unwrap().unwrap();
+    assert_eq!((stored(&log).await, turns().await), (vec![0, 1, 2, 3, 100, 101], 0));
+    finish(log).await;
 }
 
 #[tokio::test]
