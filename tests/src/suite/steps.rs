@@ -5,7 +5,7 @@ use std::{fmt::Debug, future::poll_fn, pin::pin, task::Poll, time::Duration};
 use futures::Stream;
 use rheo_core::{DeadLetter, Error, ErrorKind, Query, Result, prelude::*};
 
-use super::{Case, data::number};
+use super::data::number;
 use crate::wait::{until, within};
 
 pub(super) const STREAM: &str = "orders";
@@ -66,12 +66,6 @@ pub(super) async fn found(query: Query) -> Vec<Record> {
 /// The whole stream, by position.
 pub(super) async fn records(log: &Log) -> Vec<Record> {
     found(log.query(STREAM).by_position()).await
-}
-
-pub(super) async fn index_field(case: &Case, field: Field) {
-    let store = case.store().await;
-    let stream = store.load_stream(STREAM).await.unwrap().unwrap().stream;
-    store.index_field(&stream, &field).await.unwrap();
 }
 
 /// A consumer with every default.

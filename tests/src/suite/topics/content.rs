@@ -99,7 +99,7 @@ async fn any_json_comes_back_byte_for_byte(case: Case) {
     // None of them troubles a query on the payload, with an index or without.
     for indexed in [false, true] {
         if indexed {
-            index_field(&case, Field::new("n")).await;
+            log.index_field(STREAM, Field::new("n")).await.unwrap();
             log.append(
                 STREAM,
                 events.iter().map(|event| event.clone().with_id(format!("+{}", event.id()))),

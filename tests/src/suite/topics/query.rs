@@ -191,7 +191,7 @@ async fn random_queries_agree_with_cores_evaluator(case: Case) {
     for round in 0..300 {
         if round == 150 {
             for name in NAMES {
-                index_field(&case, name.parse().unwrap()).await;
+                log.index_field(STREAM, name.parse().unwrap()).await.unwrap();
             }
         }
         let filter = Filter::new().field(random_comparison(random));
