@@ -183,6 +183,7 @@ impl Session {
         sent: Instant,
         now: Instant,
     ) -> Result<()> {
+        self.trouble.reloaded();
         self.terms.clock = Clock { reading: snapshot.now, sent, received: now };
         if snapshot.catalog.tag != self.catalog_tag {
             self.load(&Catalog::decode(&self.terms.stream, &snapshot.catalog.bytes)?)?;

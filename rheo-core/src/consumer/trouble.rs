@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    mem::{Discriminant, discriminant},
+    mem::{Discriminant, discriminant, replace},
     time::Duration,
 };
 
@@ -31,7 +31,10 @@ pub(super) struct Trouble {
     backoff: Backoff,
     /// No call is made before this.
     pub(super) rest_until: Instant,
-    evidence: BTreeMap<String, u32>,
+    /// Signs of a diverged log, each with how often it has counted, and the last reload by then.
+    evidence: BTreeMap<String, (u32, u64)>,
+    /// How many snapshots have come back.
+    reloads: u64,
 }
 
 impl Trouble {
@@ -41,11 +44,16 @@ impl Trouble {
             backoff: Backoff::for_faults(),
             rest_until: now,
             evidence: BTreeMap::new(),
+            reloads: 0,
         }
     }
 
     pub(super) fn fault(&self) -> Option<&Error> {
         self.current.as_ref().map(|(error, _)| error)
+    }
+
+    pub(super) fn reloaded(&mut self) {
+        self.reloads += 1;
     }
 
     /// Takes note of a fault, or returns it if it is fatal.
@@ -60,8 +68,11 @@ impl Trouble {
             if self.evidence.len() >= MAX_EVIDENCE {
                 self.evidence.clear();
             }
-            let sightings = self.evidence.entry(error.to_string()).or_default();
-            *sightings += 1;
+            // A trim or a deleted group looks just the same until the catalogue is read again,
+            // however long that takes.
+            let first = (1, self.reloads);
+            let (sightings, reloads) = self.evidence.entry(error.to_string()).or_insert(first);
+            *sightings += u32::from(replace(reloads, self.reloads) < self.reloads);
             if *sightings >= SIGHTINGS {
                 return Err(error);
             }
