@@ -56,6 +56,8 @@ pub(super) struct Lane {
     /// The latest ledger that is known to be stored, aligned, and the tag that it is stored under.
     pub(super) ledger: Ledger,
     pub(super) tag: Option<Tag>,
+    /// Its version when the clock in the terms was asked for.
+    pub(super) timed_after: u64,
     /// A later one that a snapshot brought while a swap was out.
     later: Option<(Option<Tag>, Ledger)>,
     pub(super) proposal: Option<Proposal>,
@@ -122,6 +124,7 @@ impl Lane {
             target: None,
             tag: stored.0,
             ledger: stored.1,
+            timed_after: 0,
             later: None,
             proposal: None,
             token: Token::default(),
@@ -158,6 +161,7 @@ impl Lane {
         now: Instant,
     ) -> Result<()> {
         let partition = self.partition;
+        self.timed_after = before.1;
         let tag = blob.map(|blob| blob.tag);
         // With a tag that was known, the bytes may have been left out.
         let known = tag == self.tag || blob.is_some_and(|blob| blob.bytes.is_empty());

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Position, Result,
-    ledger::{Anchor, Demand, Ledger, State, Token},
+    ledger::{Anchor, Demand, Ledger, State, Token, Turn},
     link::{Burial, Fetch, diverged},
     model::time::Micros,
 };
@@ -51,6 +51,11 @@ impl Lane {
         self.ledger.epoch > terms.group.epoch
     }
 
+    /// The turn for this lane's next swap.
+    pub(super) fn turn<'a>(&self, terms: &'a Terms, now: Instant) -> Turn<'a> {
+        Turn { timed_after: self.timed_after, ..terms.turn(Token(self.token.0 + 1), now) }
+    }
+
     /// Whether there may be something to claim or expire.
     pub(super) fn has_work(&self, terms: &Terms) -> bool {
         self.ledger.cursor <= self.last()
@@ -78,7 +83,7 @@ impl Lane {
             return Ok(None);
         }
 
-        let turn = terms.turn(Token(self.token.0 + 1), now);
+        let turn = self.turn(terms, now);
         let (mut next, intents) = (self.ledger.clone(), tray.intents());
         // Settle before claiming: a finished event may be what holds back the next one with its key.
         next.settle(&turn, &intents);

@@ -399,7 +399,9 @@ impl Session {
             let depends = lane.ledger.order != Order::Any || lane.target.is_some();
             depends && lane.ledger.leasing().any(|holder| holder != terms.holder)
         });
-        if self.lanes.iter().any(|lane| lane.is_behind(terms)) {
+        let awaits_clock =
+            |lane: &Lane| want.ahead > 0 && lane.ledger.awaits_clock(&lane.turn(terms, now));
+        if self.lanes.iter().any(|lane| lane.is_behind(terms) || awaits_clock(lane)) {
             self.polling.insist();
         }
         let due = self.polling.due(eager, eager && awaits_others);

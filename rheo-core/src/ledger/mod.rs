@@ -116,6 +116,8 @@ pub(crate) struct Holder {
     pub(crate) name: String,
     /// Its last swap.
     pub(crate) token: Token,
+    /// The version of the ledger that this swap replaced.
+    pub(crate) over: u64,
     pub(crate) seen: Micros,
     /// When all its leases end. Any swap of its own renews them.
     pub(crate) deadline: Micros,
@@ -155,6 +157,9 @@ pub(crate) struct Turn<'a> {
     pub(crate) holder: HolderId,
     pub(crate) token: Token,
     pub(crate) now: Now,
+    /// The version of the ledger that was known before the clock was read. A later one may hold
+    /// deadlines from a clock that has been set back since, which would all look overdue.
+    pub(crate) timed_after: u64,
     pub(crate) settings: &'a Settings,
     /// From 0 to 1. One draw serves the whole swap, so that events that fail together stay one set.
     pub(crate) jitter: f64,
@@ -163,7 +168,8 @@ pub(crate) struct Turn<'a> {
 
 impl<'a> Turn<'a> {
     pub(crate) fn new(holder: HolderId, token: Token, now: Now, settings: &'a Settings) -> Self {
-        Self { holder, token, now, settings, jitter: fastrand::f64(), death: DeathId::random() }
+        let (jitter, death) = (fastrand::f64(), DeathId::random());
+        Self { holder, token, now, timed_after: u64::MAX, settings, jitter, death }
     }
 }
 
@@ -206,7 +212,8 @@ impl Ledger {
         // A lease that was promised under a longer setting is never cut short.
         let deadline =
             self.holders.get(&turn.holder).map_or(deadline, |old| old.deadline.max(deadline));
-        let holder = Holder { name: name.to_owned(), token: turn.token, seen, deadline, hungry };
+        let (name, token, over) = (name.to_owned(), turn.token, self.version);
+        let holder = Holder { name, token, over, seen, deadline, hungry };
         self.holders.insert(turn.holder, holder);
 
         let leasing: Vec<_> = self.leasing().collect();

@@ -67,11 +67,20 @@ impl Ledger {
     /// Ends the leases of other holders whose deadline has passed, and says whether there were any.
     /// A holder judges its own by its own clock, which runs out first.
     pub(crate) fn expire(&mut self, turn: &Turn<'_>) -> bool {
-        let live = self.holders.iter().filter(|(_, holder)| holder.deadline >= turn.now.earliest);
+        let live = self.holders.iter().filter(|(_, holder)| {
+            holder.deadline >= turn.now.earliest || holder.over >= turn.timed_after
+        });
         let live: BTreeSet<_> = live.map(|(&id, _)| id).chain([turn.holder]).collect();
         let expired =
             self.take(|standing| standing.holder().is_some_and(|id| !live.contains(&id)), None);
         self.end_all(turn, expired, &Outcome::Expire) > 0
+    }
+
+    /// Whether a lease looks overdue, but only a newer reading of the clock can tell.
+    pub(crate) fn awaits_clock(&self, turn: &Turn<'_>) -> bool {
+        let others = self.leasing().filter(|&id| id != turn.holder);
+        (others.filter_map(|id| self.holders.get(&id)))
+            .any(|holder| holder.deadline < turn.now.earliest && holder.over >= turn.timed_after)
     }
 
     /// Removes events that are now safe in the dead letters.
