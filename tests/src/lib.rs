@@ -14,5 +14,6 @@ pub mod fixtures;
 pub mod history;
 pub mod proxy;
 pub mod servers;
+pub mod simulation;
 pub mod suite;
 pub mod wait;

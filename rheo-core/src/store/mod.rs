@@ -26,7 +26,7 @@ pub use state::{
 
 use crate::{Appended, Field, Position, Record, Result};
 pub use crate::{
-    model::ids::{DeathId, GroupId, StreamId, Tag},
+    model::ids::{DeathId, GroupId, StreamId, Tag, seed_ids},
     query::{Narrowing, Test, Wildcard},
 };
 

@@ -1,5 +1,7 @@
 //! The lines of a history. Times are nanoseconds on a clock that all clients share.
 
+use std::fmt;
+
 use rheo_core::{Error, ErrorKind, Event, Order, Position, Record, Verdict};
 use serde::{Deserialize, Serialize};
 
@@ -186,5 +188,12 @@ impl From<&Verdict> for Exit {
             Verdict::Reject(_) => Self::Reject,
             _ => Self::Back,
         }
+    }
+}
+
+/// For people to read. Violations give times in the same form.
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:>12} #{} {:?}", self.at, self.client, self.fact)
     }
 }

@@ -1,3 +1,5 @@
 //! The history checker's own tests, and the simulation that it judges.
 
 mod checker;
+mod found;
+mod seeds;

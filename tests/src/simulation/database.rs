@@ -1,0 +1,155 @@
+//! The database itself, and a witness beside it.
+//!
+//! Clients cannot always know what became of their calls. The witness records the very moment at
+//! which a group is made, moved or deleted, and sees every event and dead letter before it goes, so
+//! that the checker has to excuse as little as possible.
+
+use std::sync::{
+    Mutex,
+    atomic::{AtomicI64, Ordering},
+};
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use rheo_core::{
+    Position, Result,
+    store::{CatalogRow, DeadRow, GroupId, Ledgers, MemoryStore, Store, StreamRef, Swap, Tag},
+};
+use tokio::time::Instant;
+
+use super::{scenario::Chore, world::World};
+use crate::history::{Change, Fact, Outcome, Seen};
+
+/// When every run begins, by the database's clock.
+pub(super) const DAWN: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+#[derive(Debug)]
+pub(super) struct Database {
+    pub(super) store: MemoryStore,
+    started: Instant,
+    /// The sum of the clock's jumps, in microseconds.
+    jumped: AtomicI64,
+    floors: Mutex<Vec<u64>>,
+}
+
+/// The answer of a call to the memory store, which never waits.
+pub(super) fn at_once<T>(call: impl Future<Output = T>) -> T {
+    call.now_or_never().unwrap()
+}
+
+impl Database {
+    pub(super) fn new() -> Self {
+        let (store, started) = (MemoryStore::default(), Instant::now());
+        Self { store, started, jumped: AtomicI64::new(0), floors: Mutex::default() }
+    }
+
+    pub(super) fn now(&self) -> i64 {
+        self.steady_now() + self.jumped.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn jump(&self, micros: i64) {
+        self.jumped.fetch_add(micros, Ordering::Relaxed);
+    }
+
+    fn steady_now(&self) -> i64 {
+        DAWN.as_microsecond() + self.started.elapsed().as_micros() as i64
+    }
+
+    /// What to add to the store's own times, which start from the real date.
+    pub(super) fn shift(&self, stream: &StreamRef) -> Result<i64> {
+        Ok(self.steady_now() - at_once(self.store.snapshot(stream, Ledgers::None, &[]))?.now)
+    }
+
+    fn rows(&self, stream: &StreamRef, through: Position) -> Result<Vec<Seen>> {
+        let range = [0..=through.sequence()];
+        let rows = at_once(self.store.scan(stream, through.partition(), &range, usize::MAX))?;
+        Ok(rows.iter().map(Seen::of).collect())
+    }
+}
+
+impl World {
+    pub(super) fn swap_catalog(
+        &self,
+        stream: &StreamRef,
+        expected: Tag,
+        next: &CatalogRow,
+    ) -> Result<Swap> {
+        let swap = at_once(self.database.store.swap_catalog(stream, expected, next))?;
+        if swap == Swap::Applied {
+            self.database.floors.lock().unwrap().clone_from(&next.floors);
+            self.witness_groups(next);
+        }
+        Ok(swap)
+    }
+
+    fn witness_groups(&self, catalog: &CatalogRow) {
+        let (mut created, mut seeks) = (Vec::new(), Vec::new());
+        for (name, group) in &mut self.state().groups {
+            let row = catalog.groups.iter().find(|row| row.name == *name);
+            let before = std::mem::replace(&mut group.stored, row.map(|row| (row.id, row.epoch)));
+            match (before, row) {
+                (None, Some(row)) => {
+                    let terms = group.design.terms(row.start.clone());
+                    self.recorder.record(Fact::Group { group: name.clone(), terms });
+                    created.push(name.clone());
+                }
+                (Some((_, epoch)), Some(row)) if epoch != row.epoch => {
+                    let to = (0..).zip(&row.start).map(|(at, last)| Position::new(at, last + 1));
+                    seeks.push(self.recorder.changing(Some(name), Change::Seek(to.collect())));
+                }
+                (Some(_), None) => {
+                    group.deleted = true;
+                    drop(self.recorder.changing(Some(name), Change::Delete));
+                }
+                _ => {}
+            }
+        }
+        // The row does not say which partitions a seek has left alone.
+        let whole = !self.scenario.chores.contains(&Chore::Nudge);
+        for seek in seeks {
+            self.spread(seek, if whole { Outcome::Ok } else { Outcome::Unknown });
+        }
+        for group in created {
+            self.processes().iter().for_each(|process| process.take_up(&group));
+        }
+    }
+
+    pub(super) fn put_dead(&self, stream: &StreamRef, id: GroupId, dead: &[DeadRow]) -> Result<()> {
+        let state = self.state();
+        let mut groups = state.groups.iter();
+        if let Some((group, _)) = groups.find(|(_, it)| it.stored.is_some_and(|it| it.0 == id)) {
+            let events = dead.iter().map(|dead| Seen::of(&dead.record)).collect();
+            self.recorder.record(Fact::Dead { group: group.clone(), events, last: false });
+        }
+        at_once(self.database.store.put_dead(stream, id, dead))
+    }
+
+    pub(super) fn delete_events(
+        &self,
+        stream: &StreamRef,
+        through: Position,
+        limit: usize,
+    ) -> Result<u64> {
+        let events = self.database.rows(stream, through)?;
+        self.recorder.record(Fact::Read { reader: None, events });
+        at_once(self.database.store.delete_events(stream, through, limit))
+    }
+
+    /// Ends the history, since there will be nothing to read back.
+    pub(super) fn delete_stream(&self, stream: &StreamRef) -> Result<()> {
+        let Database { store, floors, .. } = &self.database;
+        if let Ok(last) = at_once(store.snapshot(stream, Ledgers::None, &[])) {
+            drop(self.recorder.changing(None, Change::Delete));
+            for (partition, &head) in (0..).zip(&last.heads) {
+                let events = self.database.rows(stream, Position::new(partition, head))?;
+                self.recorder.record(Fact::Kept { events });
+            }
+            let floors = floors.lock().unwrap().clone();
+            self.recorder.record(Fact::End { floors, heads: last.heads });
+            let mut state = self.state();
+            state.stream_deleted = true;
+            state.groups.values_mut().for_each(|it| (it.stored, it.deleted) = (None, true));
+        }
+        at_once(store.delete_stream(stream))
+    }
+}

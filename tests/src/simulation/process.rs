@@ -1,0 +1,182 @@
+//! One simulated process: a log of its own, and tasks that can be frozen or killed.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard},
+    task::ready,
+    time::Duration,
+};
+
+use rheo_core::{Log, store::Signals};
+use tokio::{
+    task::AbortHandle,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    consumers,
+    dice::{millis, one_in, up_to},
+    network::Network,
+    operator, producers,
+    world::World,
+};
+use crate::history::Recorder;
+
+pub(super) struct Process {
+    pub(super) id: u32,
+    pub(super) world: Arc<World>,
+    pub(super) recorder: Recorder,
+    /// One process serves every group, and runs the operator. Its successors do the same.
+    chief: bool,
+    life: Mutex<Life>,
+}
+
+pub(super) struct Life {
+    /// Gone once the process is.
+    log: Option<Log>,
+    tasks: Vec<AbortHandle>,
+    pub(super) closing: bool,
+    pub(super) frozen_until: Instant,
+    pub(super) unreachable_until: Instant,
+    /// One for each watch: Tokio wakes the receivers of one channel in a random order.
+    pub(super) watches: Vec<Signals>,
+    /// The start of the current second, and the calls made in it.
+    pub(super) tally: (Instant, u32),
+    pub(super) controls: Vec<rheo_core::Control>,
+}
+
+impl Process {
+    /// A process with no tasks yet, and its log.
+    pub(super) fn new(world: &Arc<World>, chief: bool) -> (Arc<Self>, Log) {
+        let mut state = world.state();
+        state.processes_started += 1;
+        let (id, now) = (state.processes_started, Instant::now());
+        let life = Life {
+            log: None,
+            tasks: Vec::new(),
+            closing: false,
+            frozen_until: now,
+            unreachable_until: now,
+            watches: Vec::new(),
+            tally: (now, 0),
+            controls: Vec::new(),
+        };
+        let (recorder, life) = (world.recorder.as_client(id), Mutex::new(life));
+        let process = Arc::new(Self { id, world: world.clone(), recorder, chief, life });
+        let log = Log::as_own_process(Arc::new(Network(process.clone())));
+        process.life().log = Some(log.clone());
+        (process, log)
+    }
+
+    pub(super) fn start(world: &Arc<World>, chief: bool) {
+        let (process, log) = Self::new(world, chief);
+        log.set_patience(millis(&[0, 50, 1000, 30_000]));
+        world.state().processes.push(process.clone());
+        world.groups().iter().for_each(|group| process.take_up(group));
+        if chief || one_in(2) {
+            process.spawn(producers::produce);
+        }
+        if one_in(8) {
+            process.spawn(consumers::tail);
+        }
+        if chief {
+            process.spawn(operator::operate);
+        }
+    }
+
+    pub(super) fn life(&self) -> MutexGuard<'_, Life> {
+        self.life.lock().unwrap()
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.life().log.is_some()
+    }
+
+    /// Starts consuming a group, or leaves it to others.
+    pub(super) fn take_up(self: &Arc<Self>, group: &str) {
+        if self.chief || !one_in(5) {
+            self.spawn(|process, log| consumers::consume(process, log, group.to_owned()));
+        }
+    }
+
+    /// Runs a task that stands still while the process is frozen, and dies with it.
+    pub(super) fn spawn<F>(self: &Arc<Self>, task: impl FnOnce(Arc<Self>, Log) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let Some(log) = self.life().log.clone() else { return };
+        let (process, task) = (self.clone(), Box::pin(task(self.clone(), log)));
+        let handle = tokio::spawn(async move {
+            let (mut task, mut thaw) = (task, pin!(sleep(Duration::ZERO)));
+            poll_fn(|cx| {
+                let until = process.life().frozen_until;
+                if Instant::now() < until {
+                    thaw.as_mut().reset(until);
+                    ready!(thaw.as_mut().poll(cx));
+                }
+                task.as_mut().poll(cx)
+            })
+            .await;
+        });
+        self.life().tasks.push(handle.abort_handle());
+    }
+
+    /// Waits until the process runs again.
+    pub(super) async fn thawed(&self) {
+        loop {
+            let until = self.life().frozen_until;
+            if Instant::now() >= until {
+                return;
+            }
+            sleep_until(until).await;
+        }
+    }
+
+    /// Ends it at once. Calls that it has sent may still land, but it makes no more.
+    pub(super) fn kill(&self) {
+        let mut life = self.life();
+        let remains = (life.log.take(), std::mem::take(&mut life.controls));
+        life.tasks.drain(..).for_each(|task| task.abort());
+        drop((life, remains));
+        self.world.state().processes.retain(|process| process.id != self.id);
+    }
+
+    /// Kills it, and starts another in a while.
+    pub(super) fn crash(&self) {
+        if self.is_alive() {
+            self.kill();
+            let (world, chief, errand) = (self.world.clone(), self.chief, self.world.errand());
+            tokio::spawn(async move {
+                sleep(up_to(world.scenario.lease)).await;
+                Self::start(&world, chief);
+                drop(errand);
+            });
+        }
+    }
+
+    /// Closes its log, and then does `next`.
+    pub(super) fn close(self: &Arc<Self>, grace: Duration, next: fn(&Self)) {
+        let errand = self.world.errand();
+        self.spawn(|process, log| async move {
+            let controls = process.life().controls.clone();
+            process.life().closing = true;
+            // The log would wake several consumers in an order that no seed decides.
+            if controls.len() > 1 {
+                controls.iter().for_each(|control| control.close(grace));
+            }
+            if let Err(error) = log.close_within(grace).await {
+                process.world.judge("closing the log", &error);
+            }
+            next(&process);
+            drop(errand);
+        });
+    }
+}
+
+impl fmt::Debug for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "process {}", self.id)
+    }
+}

@@ -1,0 +1,55 @@
+//! Faults that the simulation has found, each played out by hand. A seed stops showing its fault as
+//! soon as anything changes the order of the dice.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::SignedDuration;
+use rheo_core::{ErrorKind, prelude::*, store::MemoryStore};
+use rheo_tests::faulty::{Call, Fault, FaultyStore};
+use tokio::time::{sleep, timeout};
+
+const LEASE: Duration = Duration::from_secs(3);
+
+/// Two processes over one database, which has stream `s` with one event, and group `g`.
+async fn pair() -> [(Log, Arc<FaultyStore>); 2] {
+    let database = MemoryStore::default();
+    let pair = [(); 2].map(|()| {
+        let store = FaultyStore::new(Arc::new(database.clone()));
+        (Log::as_own_process(store.clone()), store)
+    });
+    let log = &pair[0].0;
+    log.create_stream("s").await.unwrap();
+    log.create_group("s", "g").lease(LEASE).await.unwrap();
+    log.append("s", [Event::bytes("t", "")]).await.unwrap();
+    pair
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleted_group_is_not_taken_for_lost_data_while_the_catalogue_is_out_of_reach() {
+    let [(admin, _), (log, store)] = pair().await;
+    let mut consumer = log.consumer("s", "g").await.unwrap();
+    let held = consumer.next().await.unwrap();
+    store.on_every(Call::Snapshot, Fault::Freeze);
+    admin.delete_group("s", "g").await.unwrap();
+    held.ack();
+
+    sleep(LEASE * 10).await;
+    store.heal();
+    assert_eq!(consumer.control().closed().await.unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+#[tokio::test(start_paused = true)]
+async fn clock_that_is_set_back_ends_no_lease() {
+    let [(first, first_store), (second, second_store)] = pair().await;
+    second_store.lose_hints();
+    let rival = second.consumer("s", "g").poll_interval(LEASE * 100);
+    let mut rival = rival.await.unwrap();
+    sleep(LEASE).await;
+
+    for store in [first_store, second_store] {
+        store.skew_clock(SignedDuration::from_mins(-1));
+    }
+    let held = first.consumer("s", "g").await.unwrap().next().await.unwrap();
+    timeout(LEASE * 2, rival.next()).await.expect_err("the rival took a live lease");
+    held.ack_confirmed().await.unwrap();
+}

@@ -1,0 +1,34 @@
+//! The simulation. `RHEO_SEEDS=17` plays one seed and prints its history; `RHEO_SEEDS=0..100000`
+//! plays a range.
+
+use std::env;
+
+use rheo_tests::simulation::{run, sweep};
+
+/// What a debug build gets through in well under a minute.
+const USUAL: &str = "0..1000";
+
+#[test]
+fn every_seed_keeps_every_promise() {
+    let seeds = env::var("RHEO_SEEDS").unwrap_or_else(|_| USUAL.to_owned());
+    let number = |text: &str| text.parse().expect("RHEO_SEEDS takes a number, or FROM..TO");
+    if let Some((from, to)) = seeds.split_once("..") {
+        let summary = sweep(number(from)..number(to));
+        println!("{summary}");
+        assert!(summary.failures.is_empty() && summary.deliveries > 0);
+    } else {
+        let run = run(number(&seeds));
+        println!("{}", run.scenario);
+        run.history.iter().for_each(|line| println!("{line}"));
+        run.report.assert_clean();
+    }
+}
+
+#[test]
+fn same_seed_gives_the_same_history() {
+    for seed in 0..100 {
+        let (first, second) = (run(seed), run(seed));
+        assert!(first.history == second.history && first.calls == second.calls, "seed {seed}");
+        assert!(first.history.len() > 2, "seed {seed} did nothing");
+    }
+}
