@@ -76,6 +76,8 @@ fn remedy(before: &[u8], after: &[u8]) -> &'static str {
             "JSON has no NaN or Infinity: write null"
         }
         [b'\'', ..] => "JSON puts text in double quotes",
+        [b'}' | b']', ..] if before.trim_ascii_end().ends_with(b",") => "remove the last comma",
+        [b'`', ..] => "remove the Markdown fence around the JSON",
         [b'#' | b'/', ..] => "JSON has no comments",
         _ if before.is_empty() => "give JSON Lines, one JSON array, or JSON values in a row",
         _ => "mend it or remove it",

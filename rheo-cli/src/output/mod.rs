@@ -168,9 +168,13 @@ impl Output {
 pub(crate) async fn reader_gone() {
     #[cfg(unix)]
     {
-        use tokio::io::{Interest, unix::AsyncFd};
-        // A plain file cannot be watched, and has no reader to lose.
-        if let Ok(stdout) = AsyncFd::with_interest(io::stdout(), Interest::ERROR)
+        use std::os::fd::AsFd;
+
+        use tokio::{io::Interest, net::unix::pipe::Sender};
+        // The unchecked form leaves the pipe blocking, which the writes rely on. It fails for a
+        // plain file, which has no reader to lose.
+        let copy = io::stdout().as_fd().try_clone_to_owned();
+        if let Ok(stdout) = copy.and_then(Sender::from_owned_fd_unchecked)
             && stdout.ready(Interest::ERROR).await.is_ok()
         {
             return;

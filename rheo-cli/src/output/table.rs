@@ -9,7 +9,7 @@ const CELL_CHARACTERS: usize = 1000;
 /// Spaces between columns.
 const GAP: u16 = 2;
 /// The last column wraps under itself if it gets this much room. With less, lines just run on.
-const NARROWEST_WRAP: u16 = 24;
+const NARROWEST_WRAP: u16 = 16;
 
 /// Columns only ever widen, so rows that are printed later line up with those before.
 #[derive(Debug, Default)]

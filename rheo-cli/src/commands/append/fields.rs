@@ -92,7 +92,7 @@ fn required<'a>(json: &'a str, field: &Field, flag: &str) -> Result<Cow<'a, str>
         .with_context(|| format!("the field {field} is null; {flag} needs text or a number"))
 }
 
-/// The text of a field, or a number as it was written. A field that is absent is an error, since a
+/// The text of a field, or the digits of a number. A field that is absent is an error, since a
 /// slip in a flag would otherwise go unnoticed.
 fn nullable<'a>(json: &'a str, field: &Field, flag: &str) -> Result<Option<Cow<'a, str>>> {
     // An export that flattens its objects has the whole path as one name.
@@ -109,7 +109,11 @@ fn nullable<'a>(json: &'a str, field: &Field, flag: &str) -> Result<Option<Cow<'
     };
     Ok(match found.as_bytes() {
         b"null" => None,
-        [b'-' | b'0'..=b'9', ..] => Some(found.into()),
+        // An export through a spreadsheet or a data frame writes the id 12 as 12.0.
+        [b'-' | b'0'..=b'9', ..] => Some(match found.split_once('.') {
+            Some((whole, zeros)) if zeros.bytes().all(|digit| digit == b'0') => whole.into(),
+            _ => found.into(),
+        }),
         [b'"', ..] if !found.contains('\\') => Some(found[1..found.len() - 1].into()),
         [b'"', ..] => {
             let text = serde_json::from_str::<String>(found);
@@ -127,12 +131,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_is_unescaped_and_numbers_stay_as_written() {
+    fn text_is_unescaped_and_numbers_keep_their_digits() {
         let json = r#"{"a":{"b":" J\u0061pan"},"c.d":18446744073709551616,"e":null,"f":[1]}"#;
         let read = |path: &str| nullable(json, &path.parse().unwrap(), "--key-field");
         assert_eq!(read("a.b").unwrap().unwrap(), " Japan");
         assert_eq!(read("c.d").unwrap().unwrap(), "18446744073709551616");
         assert_eq!(read("e").unwrap(), None);
+        for (number, key) in [("12.0", "12"), ("12.50", "12.50"), ("120", "120")] {
+            let json = format!(r#"{{"n":{number}}}"#);
+            assert_eq!(required(&json, &Field::new("n"), "--key-field").unwrap(), key);
+        }
         assert!(read("f").unwrap_err().to_string().contains("needs text or a number"));
         assert!(read("g").unwrap_err().to_string().contains(r#"["a", "c.d", "e", "f"]"#));
     }

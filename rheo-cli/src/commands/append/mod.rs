@@ -14,7 +14,7 @@ use crate::{
     database::Database,
     exit,
     input::{self, Arrays, Chunk, Input},
-    output::{Output, Row, progress, text},
+    output::{Output, Row, note, progress, text},
     stop,
 };
 
@@ -72,6 +72,9 @@ impl Append {
         let duplicates = if has_ids { totals.duplicates } else { 0 };
         let appended = totals.appended + totals.duplicates - duplicates;
         output.push_json(&Row::new().with("appended", appended).with("duplicates", duplicates));
+        if outcome.is_ok() && appended + duplicates == 0 {
+            note(format!("{name} holds no JSON values"));
+        }
         outcome.map_err(|error| with_count(&error, appended, duplicates))
     }
 }
