@@ -6,6 +6,7 @@ mod differential;
 mod harness;
 mod memory;
 mod mongo;
+mod postgres;
 mod sqlite_file;
 mod sqlite_outbox;
 mod sqlite_tables;

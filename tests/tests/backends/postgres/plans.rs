@@ -1,0 +1,234 @@
+//! What each call costs, as Postgres's own `EXPLAIN` of the statements that really ran shows it.
+
+use rheo_postgres::{
+    Options,
+    prelude::*,
+    store::{Batch, Ledgers},
+};
+use rheo_tests::{servers::Postgres, wait::until};
+use serde_json::{Value, json};
+use sqlx::{Executor, PgPool, postgres::PgPoolOptions};
+
+use super::{Db, G, S, drain, event, events};
+
+const EVENTS: u32 = 30_000;
+
+/// The most pages that one step of a plan may touch. A walk of the smallest index takes 120.
+const PAGES: u64 = 70;
+
+/// A log with one connection, whose plans stay cached, on a server that never analyses.
+struct Watched {
+    server: Postgres,
+    db: Db,
+    pool: PgPool,
+    log: PostgresLog,
+}
+
+impl Watched {
+    async fn start() -> Self {
+        let server = Postgres::start_with(&[
+            ("autovacuum", "off"),
+            ("fsync", "off"),
+            ("shared_preload_libraries", "auto_explain"),
+            ("auto_explain.log_nested_statements", "on"),
+            ("auto_explain.log_analyze", "on"),
+            ("auto_explain.log_timing", "off"),
+            ("auto_explain.log_buffers", "on"),
+            ("auto_explain.log_format", "json"),
+            ("plan_cache_mode", "force_generic_plan"),
+        ])
+        .await;
+        let db = Db::at(&server.url());
+        db.log(2).await;
+        let pool = PgPoolOptions::new().max_connections(1).connect(&server.url()).await.unwrap();
+        let log = Options::new().schema(&db.schema).with_pool(pool.clone()).await.unwrap();
+        Self { server, db, pool, log }
+    }
+
+    /// Every scan of `table` that `work` causes, as its index and the pages that it touched.
+    async fn scans<T>(&self, table: &str, work: impl IntoFuture<Output = T>) -> Vec<(String, u64)> {
+        let before = self.server.log().len();
+        self.pool.execute("SET auto_explain.log_min_duration = 0").await.unwrap();
+        work.await;
+        self.pool.execute("RESET auto_explain.log_min_duration").await.unwrap();
+
+        let (log, mut scans) = (self.server.log(), Vec::new());
+        let plan = |text| serde_json::Deserializer::from_str(text).into_iter::<Value>().next();
+        let mut nodes: Vec<Value> = (log[before..].split("plan:\n").skip(1))
+            .map(|text| plan(text).unwrap().unwrap()["Plan"].take())
+            .collect();
+        while let Some(mut node) = nodes.pop() {
+            let number = |name: &str| node[name].as_u64().unwrap();
+            let kind = node["Node Type"].as_str().unwrap();
+            if node["Relation Name"] == table
+                && kind.ends_with("Scan")
+                && number("Actual Loops") > 0
+            {
+                let index = node["Index Name"].as_str().unwrap_or(kind).to_owned();
+                scans.push((index, number("Shared Hit Blocks") + number("Shared Read Blocks")));
+            }
+            nodes.extend(node["Plans"].as_array_mut().map(std::mem::take).unwrap_or_default());
+        }
+        scans
+    }
+
+    /// Asserts that `work` reads `table`, and only a few pages of it. Returns the indexes used.
+    async fn is_cheap<T>(
+        &self,
+        what: &str,
+        table: &str,
+        work: impl IntoFuture<Output = T>,
+    ) -> String {
+        let scans = self.scans(table, work).await;
+        assert!(!scans.is_empty() && scans.iter().all(|scan| scan.1 <= PAGES), "{what}: {scans:?}");
+        scans.into_iter().map(|scan| scan.0 + " ").collect()
+    }
+
+    async fn fill(&self, numbers: std::ops::Range<u32>) {
+        let events = numbers.map(|n| {
+            let event = Event::json(format!("type-{}", n % 3), &json!({ "n": n })).unwrap();
+            let event = event.with_id(format!("id-{n}")).with_key(format!("key-{}", n % 1500));
+            event
+                .with_correlation(format!("flow-{}", n / 5))
+                .with_causation(format!("id-{}", n / 2))
+                .with_time(time(n))
+        });
+        self.log.append(S, events).await.unwrap();
+    }
+
+    async fn check_queries(&self) {
+        let (all, middle) = (|| self.log.query(S), time(EVENTS / 2));
+        for (index, query) in [
+            ("log_id", all().id("id-77")),
+            ("log_key", all().key("key-7")),
+            ("log_key", all().key("key-7").event_type("type-1").from(middle).descending()),
+            ("log_type", all().event_type("type-2").from(middle)),
+            ("log_correlation", all().correlation("flow-900")),
+            ("log_causation", all().causation("id-900")),
+            ("log_time", all().from(middle)),
+            ("log_time", all().descending()),
+            ("log_pkey", all().by_position().after(Position::new(1, 9000))),
+            ("log_pkey", all().partition(1).by_position().descending()),
+            // With a sort of only the key's own events.
+            ("", all().key("key-7").by_position()),
+            ("", all().field(Field::new("n").eq(20_000))),
+        ] {
+            let what = format!("{query:?}");
+            // The second page starts from a bookmark.
+            let pages = async {
+                let first = query.clone().first().await.unwrap().expect(&what);
+                query.resume((&first).into()).page(5).await.unwrap()
+            };
+            // Postgres may find a type's events as quickly by time, once it knows how common they are.
+            let used = self.is_cheap(&what, "log", pages).await;
+            assert!(used.contains(index) || index == "log_type", "{what}: {used}");
+        }
+        let as_of = async { all().key("key-7").as_of(middle).await.unwrap().unwrap() };
+        assert!(self.is_cheap("as_of", "log", as_of).await.contains("log_key"));
+        let absent = async { all().event_type("absent").first().await.unwrap() };
+        assert!(self.is_cheap("a rare type", "log", absent).await.contains("log_type"));
+    }
+
+    async fn check_store(&self, round: u32) {
+        let (log, store) = (&self.log, self.log.store());
+        let stream = store.load_stream(S).await.unwrap().unwrap().stream;
+        let (key, once) = (format!("new-{round}"), [event(format!("once-{round}"))]);
+        let appends = async {
+            for _ in 0..2 {
+                store
+                    .append(&stream, Batch::new(&stream, once.clone()).unwrap().into())
+                    .await
+                    .unwrap();
+            }
+            log.append(S, [event(&key).with_key(&key)]).if_new(&key).await.unwrap();
+        };
+        self.is_cheap("append", "log", appends).await;
+        let reads = async {
+            store.scan(&stream, 1, &[1..=2, 4..=5], 1 << 20).await.unwrap();
+            store.scan(&stream, 1, &[1..=u64::MAX], 10).await.unwrap();
+            store.marks(&stream, &[Position::new(1, 2)]).await.unwrap();
+            store.snapshot(&stream, Ledgers::All, &[]).await.unwrap();
+            store.erase(&stream, &key).await.unwrap();
+        };
+        self.is_cheap("reads by position", "log", reads).await;
+    }
+}
+
+fn time(number: u32) -> Timestamp {
+    Timestamp::from_second(number.into()).unwrap()
+}
+
+#[tokio::test]
+async fn look_ups_use_their_indexes_with_no_statistics_and_with_fresh_ones() {
+    let watched = Watched::start().await;
+    let stream = watched.log.store().load_stream(S).await.unwrap().unwrap().stream;
+    watched.log.store().index_field(&stream, &Field::new("n")).await.unwrap();
+    watched.check_store(0).await;
+    watched.fill(0..EVENTS).await;
+    for round in 1..3 {
+        watched.check_queries().await;
+        watched.check_store(round).await;
+        watched.db.run("ANALYZE").await;
+    }
+}
+
+#[tokio::test]
+async fn plans_made_for_a_tiny_table_stay_good_when_it_grows() {
+    let watched = Watched::start().await;
+    let stream = watched.log.store().load_stream(S).await.unwrap().unwrap().stream;
+    watched.log.store().index_field(&stream, &Field::new("n")).await.unwrap();
+    watched.fill(0..10).await;
+    watched.db.run("VACUUM ANALYZE").await;
+    watched.check_store(0).await;
+    watched.fill(10..EVENTS).await;
+    watched.check_store(1).await;
+    watched.check_queries().await;
+}
+
+#[tokio::test]
+async fn an_old_snapshot_and_an_open_transaction_slow_neither_ledgers_nor_the_outbox() {
+    let watched = Watched::start().await;
+    let Watched { db, log, .. } = &watched;
+    let mut old = db.pool.begin().await.unwrap();
+    old.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+    log.append_in(&mut old, S, events(0..EVENTS)).await.unwrap();
+    log.append_in(&mut db.pool.acquire().await.unwrap(), S, events(0..EVENTS)).await.unwrap();
+    assert_eq!(drain(log).await, EVENTS as usize);
+
+    // Thousands of versions that the snapshot keeps, made without the round trips.
+    let swaps = "DO $$ DECLARE
+                     l rheo.ledgers := (SELECT l FROM rheo.ledgers l WHERE partition = 1);
+                     id bigint := (SELECT id FROM rheo.streams);
+                     tag bigint; bytes bytea; applied boolean;
+                 BEGIN FOR n IN 1..3000 LOOP
+                     tag := l.tag; bytes := l.ledger;
+                     CALL rheo._swap_ledger(id, l.group_id, l.partition, l.tag, l.epoch, l.cursor,
+                         l.frontier, l.unsettled, l.in_flight, tag, bytes, applied);
+                     ASSERT applied;
+                 END LOOP; END $$";
+    db.run(swaps).await;
+    for table in ["ledgers", "staged"] {
+        let work = async {
+            let event = event(table).with_key("abc");
+            log.append_in(&mut db.pool.acquire().await.unwrap(), S, [event]).await.unwrap();
+            assert_eq!(drain(log).await, 1);
+        };
+        watched.is_cheap(table, table, work).await;
+    }
+}
+
+#[tokio::test]
+async fn most_ledger_swaps_are_hot_updates() {
+    let db = Db::shared().await;
+    let log = db.log(1).await;
+    log.append(S, events(0..100)).await.unwrap();
+    let mut consumer = log.consumer(S, G).until_caught_up().await.unwrap();
+    while let Some(delivery) = consumer.next().await {
+        delivery.ack_confirmed().await.unwrap();
+    }
+    // A session reports its counts when it ends, if not before.
+    log.close().await.unwrap();
+    let hot = "SELECT pg_stat_get_tuples_hot_updated('rheo.ledgers'::regclass)";
+    until("the counts", async || db.one::<i64>(hot).await >= 80).await;
+    db.finish().await;
+}
