@@ -7,6 +7,9 @@ use crate::{call::Call, connection::Database};
 /// An hour by default. A build reads the whole table twice, and waits for older transactions.
 const BUILD_PATIENCE: u32 = 360;
 
+/// How a field's index names its stream. A query that does the same can use no other index.
+pub(crate) const STREAM: &str = "stream + 0";
+
 /// Builds the index without holding up writers.
 pub(crate) async fn index(db: &Database, stream: &StreamRef, field: &Field) -> Result<()> {
     // No payload that Postgres can read has such a name, and no query asks for it.
@@ -27,7 +30,7 @@ pub(crate) async fn index(db: &Database, stream: &StreamRef, field: &Field) -> R
         None => {}
     }
     let sql = format!(
-        "CREATE INDEX CONCURRENTLY IF NOT EXISTS {name} ON rheo.log ({}) WHERE stream = {number}",
+        "CREATE INDEX CONCURRENTLY IF NOT EXISTS {name} ON rheo.log ({}) WHERE {STREAM} = {number}",
         expression(field)
     );
     db.run(Call::script(sql).patience(BUILD_PATIENCE)).await

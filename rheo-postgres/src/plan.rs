@@ -26,6 +26,8 @@ const LARGEST_NUMBER: f64 = 1e301;
 pub(crate) struct Plan {
     conditions: Vec<String>,
     order: String,
+    /// Whether the rows come from the index on a payload field.
+    by_field: bool,
     /// Whether Postgres may sort. If not, it must walk the one index that has the order.
     sort: bool,
     /// Whether some test is left to be tried on row after row, for however long that takes.
@@ -50,57 +52,52 @@ fn equality(test: &Test) -> Option<(&'static str, &str, Option<u8>)> {
     })
 }
 
-/// The test whose index is to be used.
-fn driver(select: &Select) -> Option<&Test> {
+/// The equality whose index is likely to leave the fewest rows.
+pub(crate) fn driver(select: &Select) -> Option<&Test> {
     let ranked = select.tests.iter().filter_map(|test| Some((equality(test)?.2?, test)));
     ranked.min_by_key(|(rank, _)| *rank).map(|(_, test)| test)
 }
 
-/// Whether the query has no better way in than an index on a payload field.
-pub(crate) fn wants_field_index(select: &Select) -> bool {
-    matches!(driver(select), None | Some(Test::Type(_))) && !select.tests.iter().any(is_short_range)
-}
-
-fn is_short_range(test: &Test) -> bool {
+/// Whether `test` keeps to few enough positions to sort.
+pub(crate) fn is_short_range(test: &Test) -> bool {
     matches!(test, Test::Positions(range) if range.start().partition() == range.end().partition()
         && range.end().sequence().saturating_sub(range.start().sequence()) < SORTABLE_ROWS)
 }
 
 impl Plan {
-    /// `indexed` is a comparison whose index is known to leave few enough rows to sort.
-    pub(crate) fn new(stream: &StreamRef, select: &Select, indexed: Option<&Comparison>) -> Self {
+    /// `sorted` is a test whose index leaves few enough rows to fetch them all and sort them.
+    pub(crate) fn new(stream: &StreamRef, select: &Select, sorted: Option<&Test>) -> Self {
         let mut plan = Self::default();
-        let driver = driver(select).filter(|_| indexed.is_none());
-        for test in &select.tests {
-            plan.test(test, driver, indexed);
+        let driver = sorted.or_else(|| driver(select));
+        // The driver's condition comes first.
+        for test in driver.into_iter().chain(select.tests.iter().filter(|&it| Some(it) != driver)) {
+            let condition = plan.test(test, driver);
+            plan.conditions.extend(condition);
         }
-        plan.sort |= indexed.is_some()
-            || select.tests.iter().any(is_short_range)
-            || match driver {
-                Some(Test::Id(_)) => true,
-                // A type's events are many, and are best met on a walk through the log.
-                Some(Test::Type(_)) | None => false,
-                Some(_) => select.by_position,
-            };
+        plan.sort |= sorted.is_some() || select.tests.iter().any(is_short_range);
+        // By position, neither a walk nor a sort can stop early.
+        plan.filters |= select.by_position && driver.is_some();
         let key = match driver {
             Some(Test::Key(key)) if !select.by_position => Some(key.as_str()),
             _ => None,
         };
         plan.order(stream, select, key);
-        // Were it free to, Postgres might walk in order instead, and parse every payload it met.
-        if indexed.is_some() {
+        // Were it free to, Postgres would often walk in order instead, betting on an early match or
+        // on a short range. Neither the order nor the other conditions can now use an index.
+        if sorted.is_some() {
+            for condition in plan.conditions.iter_mut().skip(1) {
+                *condition = format!("({condition}) IS TRUE");
+            }
             plan.order = plan.order.replace("sequence", "sequence + 0");
         }
         plan
     }
 
-    /// A call that answers with one row if more than [`SORTABLE_ROWS`] pass `comparison`.
-    pub(crate) fn probe(schema: &Schema, stream: &StreamRef, comparison: &Comparison) -> Call {
+    /// A call that answers with one row if more than [`SORTABLE_ROWS`] pass `test`.
+    pub(crate) fn probe(schema: &Schema, stream: &StreamRef, test: &Test) -> Call {
         let mut plan = Self::default();
-        let test = plan.field_test(comparison, &field::expression(comparison.field()));
-        let sql = format!(
-            "SELECT * FROM rheo.log WHERE stream = $1 AND {test} OFFSET {SORTABLE_ROWS} LIMIT 1"
-        );
+        let test = plan.test(test, Some(test)).unwrap_or_else(|| "true".to_owned());
+        let sql = format!("{} AND {test} OFFSET {SORTABLE_ROWS} LIMIT 1", plan.rows());
         plan.call(
             "SELECT FROM rheo._select($1, $2, $3, $4, $5, $6, $7)",
             stream,
@@ -114,9 +111,7 @@ impl Plan {
         let conditions: String =
             self.conditions.iter().map(|test| format!(" AND {test}")).collect();
         let order = &self.order;
-        let mut sql = format!(
-            "SELECT * FROM rheo.log WHERE stream = $1{conditions} ORDER BY {order} LIMIT {limit}"
-        );
+        let mut sql = format!("{}{conditions} ORDER BY {order} LIMIT {limit}", self.rows());
         if limit > 1 {
             sql = format!(
                 "SELECT (found).* FROM (SELECT found::rheo.log, sum(octet_length(payload)) OVER \
@@ -134,6 +129,12 @@ impl Plan {
         self.call(statement, stream, schema.qualify(&sql)).patience(patience)
     }
 
+    /// The start of the SQL, which picks the stream's rows.
+    fn rows(&self) -> String {
+        let stream = if self.by_field { field::STREAM } else { "stream" };
+        format!("SELECT * FROM rheo.log WHERE {stream} = $1")
+    }
+
     fn call(self, statement: &'static str, stream: &StreamRef, sql: String) -> Call {
         Call::read(statement)
             .bind(stream.id.0)
@@ -145,8 +146,9 @@ impl Plan {
             .bind(self.floats)
     }
 
-    fn test(&mut self, test: &Test, driver: Option<&Test>, indexed: Option<&Comparison>) {
-        let condition = match (test, equality(test)) {
+    /// The condition for `test`. Only that of `driver` can use an index of its own.
+    fn test(&mut self, test: &Test, driver: Option<&Test>) -> Option<String> {
+        Some(match (test, equality(test)) {
             (_, Some((column, text, _))) if driver == Some(test) => {
                 format!("{column} = {}", self.text(text))
             }
@@ -160,13 +162,13 @@ impl Plan {
             (Test::From(time), _) => format!("time >= {}", self.time(*time)),
             (Test::To(time), _) => format!("time < {}", self.time(*time)),
             (Test::Positions(range), _) => self.positions(range),
-            (Test::Field(comparison), _) if indexed == Some(comparison) => {
+            (Test::Field(comparison), _) if driver == Some(test) => {
+                self.by_field = true;
                 self.field_test(comparison, &field::expression(comparison.field()))
             }
             (Test::Field(comparison), _) => self.field_filter(comparison),
-            _ => return,
-        };
-        self.conditions.push(condition);
+            _ => return None,
+        })
     }
 
     fn prefix(&mut self, column: &str, prefix: &str, driver: Option<&Test>) -> String {

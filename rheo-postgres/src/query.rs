@@ -1,7 +1,7 @@
 //! Queries.
 
 use rheo_core::{
-    Comparison, Result,
+    Result,
     store::{Rows, Select, StreamRef, Test},
 };
 
@@ -12,8 +12,8 @@ use crate::{
 };
 
 pub(crate) async fn query(db: &Database, stream: &StreamRef, select: &Select) -> Result<Rows> {
-    let indexed = narrow_index(db, stream, select).await?;
-    let call = Plan::new(stream, select, indexed).select(&db.schema, stream, select);
+    let sorted = worth_sorting(db, stream, select).await?;
+    let call = Plan::new(stream, select, sorted).select(&db.schema, stream, select);
     let records = db
         .all(call, |row| {
             let partition = row.partition()?;
@@ -25,20 +25,39 @@ pub(crate) async fn query(db: &Database, stream: &StreamRef, select: &Select) ->
     Ok(Rows { records, more })
 }
 
-/// A comparison whose field has an index that leaves few rows. Postgres keeps no statistics that
-/// could tell, and sorting many rows again for each step would take quadratic time.
-async fn narrow_index<'a>(
+/// A test whose index does not have the query's order, but leaves few enough rows to sort. The
+/// statistics cannot tell, and to sort many rows again for each step would take quadratic time.
+async fn worth_sorting<'a>(
     db: &Database,
     stream: &StreamRef,
     select: &'a Select,
-) -> Result<Option<&'a Comparison>> {
-    for test in select.tests.iter().filter(|_| plan::wants_field_index(select)) {
-        if let Test::Field(comparison) = test
-            && field::is_indexed(db, stream, comparison.field()).await?
-            && db.all(Plan::probe(&db.schema, stream, comparison), |_| Ok(())).await?.is_empty()
-        {
-            return Ok(Some(comparison));
+) -> Result<Option<&'a Test>> {
+    match plan::driver(select) {
+        id @ Some(Test::Id(_)) => Ok(id),
+        _ if select.tests.iter().any(plan::is_short_range) => Ok(None),
+        // A type's events are many, so a field's index may do better.
+        None | Some(Test::Type(_)) => {
+            for test in &select.tests {
+                if let Test::Field(comparison) = test
+                    && field::is_indexed(db, stream, comparison.field()).await?
+                    && leaves_few(db, stream, test).await?
+                {
+                    return Ok(Some(test));
+                }
+            }
+            Ok(None)
         }
+        // One sort costs no more than a walk, and most such queries end with their first step.
+        Some(test)
+            if select.by_position
+                && (select.after.is_none() || leaves_few(db, stream, test).await?) =>
+        {
+            Ok(Some(test))
+        }
+        Some(_) => Ok(None),
     }
-    Ok(None)
+}
+
+async fn leaves_few(db: &Database, stream: &StreamRef, test: &Test) -> Result<bool> {
+    Ok(db.all(Plan::probe(&db.schema, stream, test), |_| Ok(())).await?.is_empty())
 }

@@ -6,7 +6,6 @@ use rheo_core::{
     Position, Record, Result,
     store::{Blob, GroupId, LedgerBlob, Ledgers, Mark, Snapshot, StreamRef, Tag},
 };
-use tokio::time::Instant;
 
 use crate::{
     call::Call,
@@ -26,18 +25,18 @@ pub(crate) async fn snapshot(
         Ledgers::Group(group) => ("group", Some(group.0)),
         Ledgers::All => ("all", None),
     };
-    let (started, mut moved) = (Instant::now(), false);
+    let (mut through, mut moved) = (None::<i64>, false);
     loop {
-        // Writers may stage faster than one reader can move, and the call must end.
         let call = Call::read("CALL rheo._snapshot($1, $2, $3, $4, $5)")
             .bind(stream.id.0)
             .bind(ledgers_of)
             .bind(group)
             .bind_each(known.iter().map(|tag| tag.0))
-            .bind(started.elapsed() < db.timeout);
+            .bind(through);
         let read = |row: &mut Columns<'_>| {
+            through = row.next()?;
             let step: Option<&str> = row.next()?;
-            moved |= matches!(step, Some("some" | "all"));
+            moved |= step.is_some_and(|step| step != "none");
             if step == Some("some") { Ok(None) } else { read_snapshot(stream, row).map(Some) }
         };
         if let Some(snapshot) = db.one(call, read).await? {

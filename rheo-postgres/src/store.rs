@@ -1,6 +1,6 @@
 //! The [`Store`], which hands each call to the module that does it.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{fmt, ops::RangeInclusive, sync::Arc};
 
 use rheo_core::{
     Appended, Field, Position, Record, Result,
@@ -21,7 +21,6 @@ use crate::{
     tasks::Tasks,
 };
 
-#[derive(Debug)]
 pub(crate) struct PostgresStore {
     pub(crate) db: Arc<Database>,
     pub(crate) notifier: Notifier,
@@ -36,6 +35,12 @@ impl PostgresStore {
         let tasks = Arc::new(Tasks::new());
         let notifier = Notifier::new(db.clone(), tasks.clone(), listen);
         Self { db, notifier, tasks, vacuum: Arc::default(), indexing: Mutex::default() }
+    }
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PostgresStore").field(&self.db).finish()
     }
 }
 

@@ -1,21 +1,36 @@
 -- Reading. These functions pin their plans as _begin does, and for the same reason.
 
 -- A stream's changing state, read in one statement. No tag means that the stream is gone.
--- _ledgers_of is 'none', 'all' or 'group'; _moved is the answer of _move_staged, if it was asked.
+-- _ledgers_of is 'none', 'all' or 'group'.
+--
+-- _moved is the answer of _move_staged, if it was asked. After 'some' nothing was read, and the call
+-- must be made again with the _through of the answer: the last staged row that the first call saw.
+-- Past that row the answer is 'enough', so that fast writers cannot keep a reader moving for ever.
 CREATE PROCEDURE rheo._snapshot(
-    _id bigint, _ledgers_of text, _group bigint, _known bigint[], _move boolean,
+    _id bigint, _ledgers_of text, _group bigint, _known bigint[], INOUT _through bigint,
     INOUT _moved text DEFAULT NULL, INOUT _tag bigint DEFAULT NULL,
     INOUT _catalog bytea DEFAULT NULL, INOUT _now timestamptz DEFAULT NULL,
     INOUT _heads bigint[] DEFAULT NULL, INOUT _staged bigint DEFAULT NULL,
     INOUT _groups bigint[] DEFAULT NULL, INOUT _partitions smallint[] DEFAULT NULL,
     INOUT _tags bigint[] DEFAULT NULL, INOUT _ledgers bytea[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
+DECLARE
+    _stream integer;
 BEGIN
     CALL rheo._begin();
-    IF _move AND current_setting('transaction_read_only') = 'off'
+    IF current_setting('transaction_read_only') = 'off'
        AND has_table_privilege('rheo.staged'::regclass, 'DELETE')
     THEN
-        SELECT rheo._move_staged(number) INTO _moved FROM rheo.streams WHERE id = _id;
+        SELECT number, rheo._move_staged(number) INTO _stream, _moved
+        FROM rheo.streams WHERE id = _id;
+        IF _moved = 'some' THEN
+            _through := coalesce(_through, (
+                SELECT serial FROM rheo.staged WHERE stream = _stream ORDER BY serial DESC LIMIT 1
+            ));
+            PERFORM FROM rheo.staged WHERE stream = _stream AND serial <= _through
+            ORDER BY serial DESC LIMIT 1;
+            _moved := CASE WHEN FOUND THEN 'some' ELSE 'enough' END;
+        END IF;
         IF _moved <> 'none' THEN
             CALL rheo._commit();
             IF _moved = 'some' THEN
@@ -27,8 +42,8 @@ BEGIN
 
     SELECT s.tag, CASE WHEN s.tag = ANY (_known) THEN '' ELSE s.catalog END, clock_timestamp(),
            ARRAY(SELECT sequence FROM rheo._heads WHERE stream = s.number ORDER BY partition),
-           CASE WHEN _moved IS NULL
-               THEN (SELECT count(*) FROM rheo.staged WHERE stream = s.number) ELSE 0
+           CASE WHEN _moved IN ('none', 'all')
+               THEN 0 ELSE (SELECT count(*) FROM rheo.staged WHERE stream = s.number)
            END,
            chosen.*
     INTO _tag, _catalog, _now, _heads, _staged, _groups, _partitions, _tags, _ledgers
@@ -130,7 +145,7 @@ CREATE FUNCTION rheo._select(
     _texts text[], _integers bigint[], _times timestamptz[], _floats float8[]
 ) RETURNS SETOF rheo.log LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_sort = off SET enable_incremental_sort = off SET jit = off
-SET work_mem = '32MB' AS $$
+SET plan_cache_mode = force_custom_plan SET work_mem = '32MB' AS $$
 DECLARE
     _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
 BEGIN

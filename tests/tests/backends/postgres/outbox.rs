@@ -89,8 +89,8 @@ async fn the_outbox_stores_the_same_records_as_an_append() {
     }
     let (staged, direct) = tokio::join!(records(&log, S), records(&log, "direct"));
     let parts = |record: &Record| (record.position(), record.event().clone());
-    assert!(staged.iter().map(parts).eq(direct.iter().map(parts)));
     assert_eq!(staged.len(), 70_009);
+    assert!(staged.iter().map(parts).eq(direct.iter().map(parts)));
     db.finish().await;
 }
 

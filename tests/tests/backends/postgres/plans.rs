@@ -109,8 +109,9 @@ impl Watched {
             ("log_time", all().descending()),
             ("log_pkey", all().by_position().after(Position::new(1, 9000))),
             ("log_pkey", all().partition(1).by_position().descending()),
-            // With a sort of only the key's own events.
+            // With a sort of only the events that match.
             ("", all().key("key-7").by_position()),
+            ("", all().correlation("flow-5000").by_position()),
             ("", all().field(Field::new("n").eq(20_000))),
         ] {
             let what = format!("{query:?}");
