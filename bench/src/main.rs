@@ -7,6 +7,7 @@
 mod backend;
 mod measure;
 mod mongo;
+mod postgres;
 mod report;
 mod sqlite;
 mod workload;
@@ -31,6 +32,8 @@ enum Database {
     Sqlite(sqlite::Arguments),
     /// A MongoDB deployment.
     Mongo(mongo::Arguments),
+    /// A Postgres database.
+    Postgres(postgres::Arguments),
 }
 
 #[tokio::main]
@@ -42,6 +45,7 @@ async fn main() -> Result<()> {
     let report = match database {
         Database::Sqlite(arguments) => measure::run(arguments.start()?, &settings).await?,
         Database::Mongo(arguments) => arguments.run(&settings).await?,
+        Database::Postgres(arguments) => arguments.run(&settings).await?,
     };
     println!("{report}");
     Ok(())
