@@ -1,6 +1,7 @@
 //! The commands, a file for each family. Each has its arguments, its help and a `run`.
 
 mod append;
+mod capture;
 mod completions;
 mod consume;
 mod dead;
@@ -28,6 +29,8 @@ pub(crate) enum Command {
     Group(group::Group),
     #[command(subcommand)]
     Dead(dead::Dead),
+    #[command(subcommand)]
+    Capture(capture::Capture),
     Migrate(migrate::Migrate),
     Completions(completions::Completions),
 }
@@ -43,6 +46,7 @@ impl Command {
             Self::Stream(command) => command.run(database, output).await,
             Self::Group(command) => command.run(database, output).await,
             Self::Dead(command) => command.run(database, output).await,
+            Self::Capture(command) => command.run(database, output).await,
             Self::Migrate(command) => command.run(database, output).await,
             Self::Completions(command) => command.run(output),
         }
