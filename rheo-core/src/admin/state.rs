@@ -107,6 +107,7 @@ impl fmt::Display for EventState {
                 reason.as_ref().map_or(Ok(()), |reason| write!(f, ": {reason}"))
             }
             Self::Parked { events } => write!(f, "parked behind its key, one of {events}"),
+            Self::Dead { attempts: 0, reason, .. } => write!(f, "dead, never tried: {reason}"),
             Self::Dead { attempts, reason, .. } => {
                 write!(f, "dead at attempt {attempts}: {reason}")
             }

@@ -28,8 +28,15 @@ impl Ledger {
     /// Sends a leased or waiting event to the dead letters, and says whether it was one.
     pub(crate) fn reject(&mut self, turn: &Turn<'_>, sequence: u64, reason: Arc<str>) -> bool {
         let alive = |standing: &Standing| !matches!(standing.state, State::Dying { .. });
-        let taken = self.take(alive, Some(&Sequences::range(sequence..=sequence)));
-        self.end_all(turn, taken, &Outcome::Reject(reason)) > 0
+        let Some((standing, one)) =
+            self.take(alive, Some(&Sequences::range(sequence..=sequence))).pop()
+        else {
+            return false;
+        };
+        // An attempt counts only if one was under way.
+        let attempts = standing.attempts.saturating_add(standing.holder().is_some().into());
+        self.put(Standing { attempts, failure: Some(reason), ..standing }.dying(turn), &one);
+        true
     }
 
     /// The first sequence that [`open_through`](Self::open_through) needs to be told of, to reach

@@ -206,7 +206,7 @@ impl Standing {
         Self { state: State::Waiting { until: if delay > 0 { due } else { AT_ONCE } }, ..self }
     }
 
-    fn dying(self, turn: &Turn<'_>) -> Self {
+    pub(super) fn dying(self, turn: &Turn<'_>) -> Self {
         let state = State::Dying { death: turn.death, by: turn.holder, at: turn.now.latest };
         Self { state, ..self }
     }

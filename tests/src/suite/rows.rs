@@ -13,6 +13,7 @@ use rheo_core::{
 use tokio::sync::OnceCell;
 
 use super::data::numbered;
+use super::steps::STREAM;
 use crate::faulty::{FaultyStore, Seen};
 
 /// One value of each type that only core can make, to copy and edit.
@@ -103,4 +104,14 @@ pub(super) async fn raise_floors(store: &dyn Store, stream: &StreamRef, floors: 
     let tag = store.snapshot(stream, Ledgers::None, &[]).await.unwrap().catalog.tag;
     let swap = store.swap_catalog(stream, tag, &catalog(floors).await).await.unwrap();
     assert_eq!(swap, Swap::Applied);
+}
+
+/// How many rows [`STREAM`] has in the database, counting trimmed ones that are not deleted yet.
+pub(super) async fn stored(store: &dyn Store) -> usize {
+    let stream = store.load_stream(STREAM).await.unwrap().unwrap().stream;
+    let mut rows = 0;
+    for partition in 0..stream.partitions {
+        rows += scan(store, &stream, partition).await.len();
+    }
+    rows
 }

@@ -68,6 +68,12 @@ pub(super) async fn records(log: &Log) -> Vec<Record> {
     found(log.query(STREAM).by_position()).await
 }
 
+/// Appends events that are recorded later than all before, even by a clock of whole milliseconds.
+pub(super) async fn append_later(log: &Log, events: impl IntoIterator<Item = Event>) {
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    log.append(STREAM, events).await.unwrap();
+}
+
 /// A consumer with every default.
 pub(super) async fn consumer(log: &Log) -> Consumer {
     log.consumer(STREAM, GROUP).await.unwrap()

@@ -1,0 +1,144 @@
+//! Redriving and discarding dead letters.
+
+use rheo_core::{DeadLetters, ErrorKind, prelude::*};
+
+use crate::{
+    faulty::{Call, Fault},
+    suite::{Case, data::*, steps::*},
+    wait::{until, within},
+};
+
+tests![
+    a_redrive_takes_one_some_or_all_to_that_group_alone,
+    a_redriven_event_can_die_again_after_a_trim,
+    a_discard_removes_dead_letters_with_no_consumer_running,
+    a_redrive_whose_reply_is_lost_is_made_once,
+    a_dead_letter_that_two_operators_redrive_comes_back_once,
+    a_dead_letter_that_a_seek_brings_back_is_not_doubled,
+    a_redrive_goes_as_far_as_the_ledger_has_room_and_says_so,
+];
+
+fn dead(log: &Log) -> DeadLetters {
+    log.dead_letters(STREAM, GROUP)
+}
+
+async fn reject_all(log: &Log) {
+    let consumer = catching_up(log).await;
+    let control = consumer.control();
+    within("the rejections", consumer.for_each(async |delivery| delivery.reject("no"))).await;
+    within("the burials", control.closed()).await.unwrap();
+}
+
+async fn log_of_dead(case: &Case, partitions: u32, events: impl Iterator<Item = Event>) -> Log {
+    let log = case.log_with(partitions, events).await;
+    log.create_group(STREAM, GROUP).await.unwrap();
+    reject_all(&log).await;
+    log
+}
+
+async fn a_redrive_takes_one_some_or_all_to_that_group_alone(case: Case) {
+    let log = log_of_dead(&case, 2, dealt(3, 0..9)).await;
+    log.create_group(STREAM, "other").start(Start::End).await.unwrap();
+    assert_eq!(dead(&log).id("4").redrive().await.unwrap().events, 1);
+    let mut consumer = catching_up(&log).await;
+    let again = next(&mut consumer).await;
+    assert_eq!((number(&again), again.attempt(), again.is_redriven()), (4, 1, true));
+    assert_eq!((dead(&log).count().await.unwrap(), lag(&log).await.dead), (8, 8));
+    again.ack_confirmed().await.unwrap();
+    drop(consumer);
+
+    assert_eq!(dead(&log).key("k0").limit(2).redrive().await.unwrap().events, 2);
+    assert_eq!(numbers(&drain(&log).await), [0, 3]);
+    assert_eq!(dead(&log).redrive().await.unwrap().events, 6);
+    assert_eq!(sorted(numbers(&drain(&log).await)), [1, 2, 5, 6, 7, 8]);
+    assert_eq!((deaths(&log).await, lag(&log).await.dead), (vec![], 0));
+    assert_eq!((lag_of(&log, "other").await.lag, records(&log).await.len()), (0, 9));
+}
+
+async fn a_redriven_event_can_die_again_after_a_trim(case: Case) {
+    let log = log_of_dead(&case, 1, [full_event()].into_iter()).await;
+    let original = records(&log).await;
+    assert_eq!(log.trim(STREAM).keep(0).await.unwrap().events, 1);
+    dead(&log).redrive().await.unwrap();
+    assert_eq!(log.pending(STREAM, GROUP).await.unwrap()[0].record, original[0]);
+    log.reject(STREAM, GROUP, original[0].id()).reason("again").await.unwrap();
+    let [letter] = &dead_letters(&log).await[..] else { panic!("there should be one") };
+    assert_eq!((&letter.record, &*letter.reason), (&original[0], "again"));
+
+    dead(&log).redrive().await.unwrap();
+    assert_eq!(drain(&log).await, original);
+}
+
+async fn a_discard_removes_dead_letters_with_no_consumer_running(case: Case) {
+    let log = log_of_dead(&case, 2, dealt(2, 0..2500)).await;
+    assert_eq!(dead(&log).key("k1").count().await.unwrap(), 1250);
+    assert_eq!(dead(&log).key("k1").discard().await.unwrap(), 1250);
+    assert_eq!(dead(&log).limit(5).discard().await.unwrap(), 5);
+    assert_eq!(dead(&log).key("k0").count().await.unwrap(), 1245);
+    assert_eq!(dead(&log).discard().await.unwrap(), 1245);
+
+    let store = case.store().await;
+    let stream = store.load_stream(STREAM).await.unwrap().unwrap().stream;
+    assert_eq!(store.count_dead(&stream).await.unwrap(), []);
+    assert_eq!((drain(&log).await.len(), records(&log).await.len()), (0, 2500));
+    assert_mentions(
+        &fails(ErrorKind::NotFound, log.dead_letters(STREAM, "biling").discard().await),
+        [GROUP],
+    );
+}
+
+async fn a_redrive_whose_reply_is_lost_is_made_once(case: Case) {
+    let other = log_of_dead(&case, 1, numbered(0..3)).await;
+    let (log, store) = case.faulty_log().await;
+    store.on_next(1, Call::SwapLedger, Fault::LoseReply);
+    store.on_next(1, Call::SwapLedger, Fault::Freeze);
+    let redrive = tokio::spawn(dead(&log).redrive());
+    until("the swap to be sent again", async || store.frozen() == 1).await;
+    assert_eq!(drain(&other).await.len(), 3);
+    store.heal();
+    assert_eq!(redrive.await.unwrap().unwrap().events, 3);
+    assert_eq!(lag(&other).await.lag, 0);
+}
+
+async fn a_dead_letter_that_two_operators_redrive_comes_back_once(case: Case) {
+    let other = log_of_dead(&case, 1, numbered(0..3)).await;
+    let (log, store) = case.faulty_log().await;
+    store.on_next(1, Call::ListDead, Fault::FreezeReply);
+    let late = tokio::spawn(dead(&log).redrive());
+    until("the listing", async || store.frozen() == 1).await;
+    dead(&other).limit(2).redrive().await.unwrap();
+    assert_eq!(numbers(&drain(&other).await), [0, 1]);
+    // A consumer removes the copies of what it has settled, and the ledger then forgets them.
+    let _consumer = consumer(&other).await;
+    let raw = case.store().await;
+    let stream = raw.load_stream(STREAM).await.unwrap().unwrap().stream;
+    until("the copies to go", async || raw.count_dead(&stream).await.unwrap()[0].count == 1).await;
+    store.heal();
+
+    assert_eq!(late.await.unwrap().unwrap().events, 1);
+    assert_eq!(numbers(&drain(&other).await), [2]);
+}
+
+async fn a_dead_letter_that_a_seek_brings_back_is_not_doubled(case: Case) {
+    let log = log_of_dead(&case, 1, numbered(0..2)).await;
+    log.seek_group(STREAM, GROUP, Start::Positions(vec![Position::new(0, 2)])).await.unwrap();
+    let redriven = dead(&log).redrive().await.unwrap();
+    assert_eq!((redriven.events, redriven.already_due), (1, 1));
+    assert_eq!(numbers(&drain(&log).await), [0, 1]);
+}
+
+async fn a_redrive_goes_as_far_as_the_ledger_has_room_and_says_so(case: Case) {
+    // A per-key ledger holds 32,768 open events. Rejecting ahead opens those in between.
+    let log = case.log_with(1, numbered(0..32_770)).await;
+    log.create_group(STREAM, GROUP).order(Order::PerKey).await.unwrap();
+    for id in ["0", "1", "2", "16000", "32000", "32769"] {
+        log.reject(STREAM, GROUP, id).await.unwrap();
+    }
+    let redriven = dead(&log).redrive().await.unwrap();
+    assert_eq!((redriven.events, redriven.no_room), (4, 2));
+    assert_eq!(dead(&log).count().await.unwrap(), 2);
+
+    next(&mut consumer(&log).await).await.ack_confirmed().await.unwrap();
+    let redriven = dead(&log).redrive().await.unwrap();
+    assert_eq!((redriven.events, redriven.no_room), (1, 1));
+}
