@@ -7,9 +7,10 @@ use futures::TryStreamExt;
 use rheo_core::DeadLetter;
 
 use crate::{
+    confirm::Confirm,
     database::Database,
     filter::FilterArgs,
-    output::{Line, Output, Printable, Row, line},
+    output::{Line, Output, Printable, Row, line, note, progress, text},
 };
 
 /// Work with the events that a group gave up on
@@ -17,12 +18,16 @@ use crate::{
 #[command(after_help = "Example:\n  rheo dead list orders billing --by-reason")]
 pub(crate) enum Dead {
     List(List),
+    Redrive(Redrive),
+    Discard(Discard),
 }
 
 impl Dead {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         match self {
             Self::List(command) => command.run(database, output).await,
+            Self::Redrive(command) => command.run(database, output).await,
+            Self::Discard(command) => command.run(database, output).await,
         }
     }
 }
@@ -67,6 +72,100 @@ impl List {
         }
         if !any {
             output.remark("No dead letters.");
+        }
+        Ok(())
+    }
+}
+
+/// Give dead letters back to their group, with no attempts spent
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  rheo dead redrive orders billing --id o-7
+  rheo dead redrive orders billing --type placed --limit 100")]
+pub(crate) struct Redrive {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+
+    /// Only the first N, by position
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+
+    /// Say how many there are, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+impl Redrive {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let letters = database.open().await?.dead_letters(&self.stream, &self.group);
+        let letters =
+            letters.matching(self.filter.to_filter()).limit(self.limit.unwrap_or(usize::MAX));
+        let row = Row::new().with("stream", self.stream).with("group", self.group);
+        let _spinner = progress(None);
+        if self.dry_run {
+            let count = letters.count().await?;
+            let sentence = format!("This would redrive {}.", text::count(count, "dead letter"));
+            output.done(sentence, &row.with("redriven", count).with("dry_run", true));
+            return Ok(());
+        }
+        let done = letters.redrive().await?;
+        for (left, why) in [
+            (done.no_room, "the group can hold no more; redrive again once it has caught up"),
+            (done.already_due, "the group is about to get the same events in any case"),
+        ] {
+            if left > 0 {
+                note(format_args!("left {}: {why}", text::count(left, "dead letter")));
+            }
+        }
+        let row = row.with("redriven", done.events).with("no_room", done.no_room);
+        let sentence = format!("Redrove {}.", text::count(done.events, "dead letter"));
+        output.done(sentence, &row.with("already_due", done.already_due));
+        Ok(())
+    }
+}
+
+/// Remove dead letters for good. The stream keeps its events
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo dead discard orders billing --to 2026-01-01 --dry-run")]
+pub(crate) struct Discard {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+
+    /// Only the first N, by position
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+
+    #[command(flatten)]
+    confirm: Confirm,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+impl Discard {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let Self { stream, group, limit, confirm, filter } = self;
+        let letters = database.open().await?.dead_letters(&stream, &group);
+        let letters = letters.matching(filter.to_filter()).limit(limit.unwrap_or(usize::MAX));
+        let what = |count| format!("{} of group {group:?}", text::count(count, "dead letter"));
+        let row = Row::new().with("stream", stream.as_str()).with("group", group.as_str());
+        let count = letters.clone().count().await?;
+        let plan = row.clone().with("discarded", count);
+        if confirm.allows(&format!("discard {}", what(count)), &plan, output).await? {
+            let _spinner = progress(None).with_message("discarding");
+            // No more than was agreed to, though others may have died since.
+            let count = letters.limit(count.try_into()?).discard().await?;
+            output.done(format!("Discarded {}.", what(count)), &row.with("discarded", count));
         }
         Ok(())
     }

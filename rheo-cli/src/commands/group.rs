@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rheo_core::{GroupInfo, Order, Start, builders::CreateGroup};
+use rheo_core::{
+    GroupInfo, Order, Start,
+    builders::{CreateGroup, UpdateGroup},
+};
 
+use super::seek::Seek;
 use crate::{
     confirm::Confirm,
     database::Database,
@@ -13,13 +17,17 @@ use crate::{
     parse,
 };
 
-/// Create, list, show and delete consumer groups
+/// Create, change, pause, move and delete consumer groups
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  rheo group create orders billing --order key")]
 pub(crate) enum Group {
     Create(Box<Create>),
     List(List),
     Show(Show),
+    Update(Box<Update>),
+    Pause(Pause),
+    Resume(Resume),
+    Seek(Seek),
     Delete(Delete),
 }
 
@@ -29,6 +37,10 @@ impl Group {
             Self::Create(command) => command.run(database, output).await,
             Self::List(command) => command.run(database, output).await,
             Self::Show(command) => command.run(database, output).await,
+            Self::Update(command) => command.run(database, output).await,
+            Self::Pause(command) => command.run(database, output).await,
+            Self::Resume(command) => command.run(database, output).await,
+            Self::Seek(command) => command.run(database, output).await,
             Self::Delete(command) => command.run(database, output).await,
         }
     }
@@ -47,29 +59,8 @@ pub(crate) struct Create {
     /// The group's name
     group: String,
 
-    /// Which events may be in flight together [default: any]
-    #[arg(long)]
-    order: Option<OrderArg>,
-
-    /// How many times an event may fail before it is a dead letter [default: 10]
-    #[arg(long, value_name = "N")]
-    max_attempts: Option<u32>,
-
-    /// How long a consumer that has crashed keeps its events [default: 30s]
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
-    lease: Option<Duration>,
-
-    /// How long a live consumer may keep one event [default: 15m]
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
-    longest_hold: Option<Duration>,
-
-    /// The wait after an event's first failure; it doubles with each one after [default: 1s]
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
-    retry_delay: Option<Duration>,
-
-    /// Where that doubling stops [default: 5m]
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
-    max_retry_delay: Option<Duration>,
+    #[command(flatten)]
+    settings: Settings,
 
     /// Where the group begins [default: beginning]
     #[arg(long, value_name = "beginning|end|TIME", value_parser = parse::start)]
@@ -77,6 +68,46 @@ pub(crate) struct Create {
 
     #[command(flatten)]
     filter: FilterArgs,
+}
+
+#[derive(Debug, clap::Args)]
+struct Settings {
+    /// Which events may be in flight together [at first: any]
+    #[arg(long)]
+    order: Option<OrderArg>,
+
+    /// How many times an event may fail before it is a dead letter [at first: 10]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+
+    /// How long a consumer that has crashed keeps its events [at first: 30s]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    lease: Option<Duration>,
+
+    /// How long a live consumer may keep one event [at first: 15m]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    longest_hold: Option<Duration>,
+
+    /// The wait after an event's first failure; it doubles with each one after [at first: 1s]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    retry_delay: Option<Duration>,
+
+    /// Where that doubling stops [at first: 5m]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    max_retry_delay: Option<Duration>,
+}
+
+/// Sets on a builder only what was given.
+macro_rules! given {
+    ($settings:expr, $builder:expr, $kind:ty) => {{
+        let (given, mut builder): (Settings, $kind) = ($settings, $builder);
+        builder = given.order.map(Order::from).into_iter().fold(builder, <$kind>::order);
+        builder = given.max_attempts.into_iter().fold(builder, <$kind>::max_attempts);
+        builder = given.lease.into_iter().fold(builder, <$kind>::lease);
+        builder = given.longest_hold.into_iter().fold(builder, <$kind>::longest_hold);
+        builder = given.retry_delay.into_iter().fold(builder, <$kind>::retry_delay);
+        given.max_retry_delay.into_iter().fold(builder, <$kind>::max_retry_delay)
+    }};
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -103,13 +134,8 @@ impl Create {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         // Only what was given is set, since a group that exists is compared on those settings.
         let filter = Some(self.filter.to_filter()).filter(|filter| !filter.is_empty());
-        let mut create = database.open().await?.create_group(&self.stream, &self.group);
-        create = self.order.map(Order::from).into_iter().fold(create, CreateGroup::order);
-        create = self.max_attempts.into_iter().fold(create, CreateGroup::max_attempts);
-        create = self.lease.into_iter().fold(create, CreateGroup::lease);
-        create = self.longest_hold.into_iter().fold(create, CreateGroup::longest_hold);
-        create = self.retry_delay.into_iter().fold(create, CreateGroup::retry_delay);
-        create = self.max_retry_delay.into_iter().fold(create, CreateGroup::max_retry_delay);
+        let create = database.open().await?.create_group(&self.stream, &self.group);
+        let mut create = given!(self.settings, create, CreateGroup);
         create = self.start.into_iter().fold(create, CreateGroup::start);
         create = filter.into_iter().fold(create, CreateGroup::filter);
         output.details(&details(&create.await?));
@@ -150,6 +176,76 @@ pub(crate) struct Show {
 impl Show {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         output.details(&details(&database.open().await?.group(&self.stream, &self.group).await?));
+        Ok(())
+    }
+}
+
+/// Change the settings that are given. Running consumers follow without a restart
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo group update orders billing --max-attempts 3 --lease 10s")]
+pub(crate) struct Update {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+
+    #[command(flatten)]
+    settings: Settings,
+
+    /// Remove the group's filter. Filter flags replace it whole
+    #[arg(long, conflicts_with = "FilterArgs")]
+    no_filter: bool,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+impl Update {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let filter = Some(self.filter.to_filter());
+        let filter = filter.filter(|filter| self.no_filter || !filter.is_empty());
+        let update = database.open().await?.update_group(&self.stream, &self.group);
+        let update = given!(self.settings, update, UpdateGroup);
+        output.details(&details(&filter.into_iter().fold(update, UpdateGroup::filter).await?));
+        Ok(())
+    }
+}
+
+/// Stop handing out a group's events. Handlers finish what they have
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo group pause orders billing")]
+pub(crate) struct Pause {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+}
+
+impl Pause {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let group = database.open().await?.pause_group(&self.stream, &self.group).await?;
+        output.done(format!("Group {:?} is paused.", group.name), &summary(&group));
+        Ok(())
+    }
+}
+
+/// Hand out a paused group's events again
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo group resume orders billing")]
+pub(crate) struct Resume {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+}
+
+impl Resume {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let group = database.open().await?.resume_group(&self.stream, &self.group).await?;
+        output.done(format!("Group {:?} is running.", group.name), &summary(&group));
         Ok(())
     }
 }

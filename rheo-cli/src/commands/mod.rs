@@ -5,10 +5,16 @@ mod capture;
 mod completions;
 mod consume;
 mod dead;
+mod explain;
+mod export;
 mod group;
+mod import;
 mod lag;
 mod migrate;
+mod pending;
 mod query;
+mod retention;
+mod seek;
 mod stream;
 mod tail;
 
@@ -31,6 +37,12 @@ pub(crate) enum Command {
     Dead(dead::Dead),
     #[command(subcommand)]
     Capture(capture::Capture),
+    Pending(pending::Pending),
+    Reclaim(pending::Reclaim),
+    Reject(pending::Reject),
+    Explain(explain::Explain),
+    Export(export::Export),
+    Import(import::Import),
     Migrate(migrate::Migrate),
     Completions(completions::Completions),
 }
@@ -47,6 +59,12 @@ impl Command {
             Self::Group(command) => command.run(database, output).await,
             Self::Dead(command) => command.run(database, output).await,
             Self::Capture(command) => command.run(database, output).await,
+            Self::Pending(command) => command.run(database, output).await,
+            Self::Reclaim(command) => command.run(database, output).await,
+            Self::Reject(command) => command.run(database, output).await,
+            Self::Explain(command) => command.run(database, output).await,
+            Self::Export(command) => command.run(database, output).await,
+            Self::Import(command) => command.run(database, output).await,
             Self::Migrate(command) => command.run(database, output).await,
             Self::Completions(command) => command.run(output),
         }

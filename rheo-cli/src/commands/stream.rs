@@ -1,22 +1,27 @@
 //! `rheo stream`.
 
 use anyhow::Result;
-use rheo_core::StreamInfo;
+use rheo_core::{Field, StreamInfo};
 
+use super::retention::{self, Erase, Retain, Trim};
 use crate::{
     confirm::Confirm,
     database::Database,
-    output::{Output, Row, text},
+    output::{Output, Row, progress, text},
     parse,
 };
 
-/// Create, list, show and delete streams
+/// Create, list, trim and delete streams
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  rheo stream create orders --partitions 8")]
 pub(crate) enum Stream {
     Create(Create),
     List(List),
     Show(Show),
+    Retain(Retain),
+    Trim(Trim),
+    Erase(Erase),
+    Index(Index),
     Delete(Delete),
 }
 
@@ -26,6 +31,10 @@ impl Stream {
             Self::Create(command) => command.run(database, output).await,
             Self::List(command) => command.run(database, output).await,
             Self::Show(command) => command.run(database, output).await,
+            Self::Retain(command) => command.run(database, output).await,
+            Self::Trim(command) => command.run(database, output).await,
+            Self::Erase(command) => command.run(database, output).await,
+            Self::Index(command) => command.run(database, output).await,
             Self::Delete(command) => command.run(database, output).await,
         }
     }
@@ -92,6 +101,28 @@ impl Show {
     }
 }
 
+/// Give a payload field an index, so that --where on it needs no scan. Each one slows appends
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo stream index orders customer.country")]
+pub(crate) struct Index {
+    /// The stream
+    stream: String,
+
+    /// The field, as a dotted path
+    field: String,
+}
+
+impl Index {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let (log, Self { stream, field }) = (database.open().await?, self);
+        let _spinner = progress(None).with_message("indexing");
+        log.index_field(&stream, Field::new(&field)).await?;
+        let sentence = format!("Field {field:?} of stream {stream:?} has an index.");
+        output.done(sentence, &Row::new().with("stream", stream).with("indexed", field));
+        Ok(())
+    }
+}
+
 /// Delete a stream, with its events, groups and dead letters
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo stream delete orders --dry-run")]
@@ -127,7 +158,7 @@ fn summary(stream: &StreamInfo) -> Row {
 }
 
 fn details(stream: &StreamInfo) -> Row {
-    summary(stream)
+    retention::with_limits(summary(stream), stream.retention)
         .with("max_payload", stream.max_payload)
         .list("heads", stream.partitions.iter().map(|partition| partition.head))
         .list("floors", stream.partitions.iter().map(|partition| partition.floor))

@@ -12,16 +12,22 @@ use super::Printable;
 pub(crate) struct Line<'a> {
     record: &'a Record,
     attempt: Option<u32>,
+    is_exact: bool,
 }
 
 impl<'a> Line<'a> {
     pub(crate) fn new(record: &'a Record) -> Self {
-        Self { record, attempt: None }
+        Self { record, attempt: None, is_exact: false }
+    }
+
+    /// The line of an export, from which every byte of the payload can be had again.
+    pub(crate) fn exact(record: &'a Record) -> Self {
+        Self { is_exact: true, ..Self::new(record) }
     }
 
     /// The line of a record that is being consumed.
     pub(crate) fn delivered(record: &'a Record, attempt: u32) -> Self {
-        Self { record, attempt: Some(attempt) }
+        Self { attempt: Some(attempt), ..Self::new(record) }
     }
 
     /// Writes all but the closing brace, so that the caller can add a [`member`].
@@ -37,6 +43,10 @@ impl<'a> Line<'a> {
         time(line, "time", record.time());
         time(line, "recorded_at", record.recorded_at());
         match record.format() {
+            Format::Json if self.is_exact && !survives_printing(record.payload()) => {
+                member(line, "payload_base64", &BASE64_STANDARD.encode(record.payload()));
+                member(line, "json", &true);
+            }
             Format::Json => {
                 name(line, "payload");
                 on_one_line(line, record.payload());
@@ -121,6 +131,11 @@ fn time(line: &mut Vec<u8>, called: &str, time: Timestamp) {
     line.push(b'"');
     PRINTER.print_timestamp(&time, &mut *line).expect("a time can be written to memory");
     line.push(b'"');
+}
+
+/// Space around a value would become part of the line that holds it.
+fn survives_printing(json: &[u8]) -> bool {
+    json.trim_ascii().len() == json.len() && memchr::memchr2(b'\n', b'\r', json).is_none()
 }
 
 /// Valid JSON has line breaks only between its tokens, where a space means the same.

@@ -62,6 +62,11 @@ impl Output {
         Self { is_terminal, table: (is_terminal && !json).then(Table::default), buffer: Vec::new() }
     }
 
+    /// Whether results are laid out for a person.
+    pub(crate) fn is_table(&self) -> bool {
+        self.table.is_some()
+    }
+
     /// Prints one of many results, and waits for the reader if enough have gathered.
     pub(crate) async fn print(&mut self, result: &impl Printable) -> Result<()> {
         self.push(result);

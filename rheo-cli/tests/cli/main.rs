@@ -8,5 +8,7 @@ mod catalog;
 mod consume;
 mod crash;
 mod harness;
+mod operations;
 mod query;
+mod transfer;
 mod usage;

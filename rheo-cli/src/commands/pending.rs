@@ -1,0 +1,179 @@
+//! `rheo pending`, `reclaim` and `reject`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::TryStreamExt;
+use rheo_core::{EventState, PendingEvent, builders};
+
+use crate::{
+    confirm::Confirm,
+    database::Database,
+    output::{Output, Row, text},
+    parse,
+};
+
+/// Show who holds what in a group, what waits for a retry, and which keys are parked
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo pending orders billing --limit 20")]
+pub(crate) struct Pending {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+
+    /// Print at most this many
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+impl Pending {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let pending = database.open().await?.pending(&self.stream, &self.group);
+        let (mut events, mut any) =
+            (pending.limit(self.limit.unwrap_or(usize::MAX)).stream(), false);
+        while let Some(event) = events.try_next().await? {
+            any = true;
+            output.print(&row(&event)).await?;
+        }
+        if !any {
+            output.remark("Nothing is in flight, waiting or parked.");
+        }
+        Ok(())
+    }
+}
+
+fn row(event: &PendingEvent) -> Row {
+    let position = event.position();
+    let row = Row::new()
+        .cell("position", position.to_string())
+        .member("partition", position.partition())
+        .member("sequence", position.sequence())
+        .with("id", event.id())
+        .with("key", event.key());
+    with_state(row, &event.state)
+}
+
+/// Adds a phrase to the table, and to the JSON a member for each thing that the phrase says.
+pub(super) fn with_state(row: Row, state: &EventState) -> Row {
+    let row = row.cell("state", state.to_string());
+    let seconds = |length: &Duration| length.as_millis() as f64 / 1000.0;
+    match state {
+        EventState::Ahead => row.member("state", "ahead"),
+        EventState::InFlight { consumer, since, held, attempt, expired, .. } => row
+            .member("state", "in_flight")
+            .member("consumer", consumer.as_str())
+            .member("since", since.to_string())
+            .member("held_seconds", seconds(held))
+            .member("attempt", *attempt)
+            .member("expired", *expired),
+        EventState::Waiting { attempts, reason, due_in, .. } => row
+            .member("state", "waiting")
+            .member("attempts", *attempts)
+            .member("reason", reason.as_deref())
+            .member("due_in_seconds", seconds(due_in)),
+        EventState::Parked { events, .. } => {
+            row.member("state", "parked").member("events", *events)
+        }
+        EventState::Dead { attempts, reason, died_at, .. } => row
+            .member("state", "dead")
+            .member("attempts", *attempts)
+            .member("reason", reason.as_str())
+            .member("died_at", died_at.to_string()),
+        other => row.member("state", other.to_string()),
+    }
+}
+
+/// Take events back from consumers, so that they go out again with no attempt spent
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  rheo reclaim orders billing --idle 10m
+  rheo reclaim orders billing --consumer worker-3:4711")]
+pub(crate) struct Reclaim {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+
+    /// Only those of the consumer with this name, as `pending` shows it
+    #[arg(long, value_name = "C")]
+    consumer: Option<String>,
+
+    /// Only those that have been held for at least this long
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    idle: Option<Duration>,
+
+    /// Say how many there are, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Reclaim {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let mut reclaim = database.open().await?.reclaim(&self.stream, &self.group);
+        reclaim = self.consumer.into_iter().fold(reclaim, builders::Reclaim::consumer);
+        reclaim = self.idle.into_iter().fold(reclaim, builders::Reclaim::idle);
+        let events = if self.dry_run { reclaim.dry_run().await? } else { reclaim.await? };
+        let row = Row::new().with("stream", self.stream).with("group", self.group);
+        let (row, events) = (row.with("reclaimed", events), text::count(events, "event"));
+        match self.dry_run {
+            true => {
+                output.done(format!("This would take back {events}."), &row.with("dry_run", true))
+            }
+            false => output.done(format!("Took back {events}."), &row),
+        }
+        Ok(())
+    }
+}
+
+/// Move one stuck event to a group's dead letters, which frees its key
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  rheo reject orders billing --id o-7 --reason 'no such customer'"
+)]
+pub(crate) struct Reject {
+    /// The stream
+    stream: String,
+
+    /// The group
+    group: String,
+
+    /// The event's id
+    #[arg(long, value_name = "I", allow_negative_numbers = true)]
+    id: String,
+
+    /// Which partition's event is meant, if several have that id
+    #[arg(long, value_name = "N")]
+    partition: Option<u32>,
+
+    /// The dead letter's reason [default: rejected by an operator]
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+
+    #[command(flatten)]
+    confirm: Confirm,
+}
+
+impl Reject {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let mut reject = database.open().await?.reject(&self.stream, &self.group, &self.id);
+        reject = self.partition.into_iter().fold(reject, builders::Reject::partition);
+        reject = self.reason.as_deref().into_iter().fold(reject, builders::Reject::reason);
+        let what = |event: &PendingEvent| {
+            let (id, position, state, group) =
+                (event.id(), event.position(), &event.state, &self.group);
+            format!(
+                "1 event, {id:?} at {position} ({state}), to the dead letters of group {group:?}"
+            )
+        };
+        let plan = reject.clone().dry_run().await?;
+        if self.confirm.allows(&format!("move {}", what(&plan)), &row(&plan), output).await? {
+            let event = reject.await?;
+            output.done(format!("Moved {}.", what(&event)), &row(&event).with("rejected", true));
+        }
+        Ok(())
+    }
+}
