@@ -22,8 +22,10 @@ use crate::{
 /// Rounds that a writer loses to others before it asks for a turn, which costs two writes. Two
 /// writers alternate without one: the loser is a step ahead while the winner checks its floors.
 const PATIENCE: u32 = 3;
-/// How long a turn lasts, in microseconds: many rounds, and the most that a frozen writer costs.
-const TURN: i64 = 1_000_000;
+/// A turn lasts as long as its append has waited, within these bounds in microseconds, so that it
+/// outlasts a round even on a slow deployment. That is also what a writer costs if it freezes.
+const SHORTEST_TURN: i64 = 1_000_000;
+const LONGEST_TURN: i64 = 10_000_000;
 /// The longest that a round counts for when a pause is measured in rounds.
 const LONGEST_ROUND: Duration = Duration::from_millis(50);
 /// The longest pause, in rounds.
@@ -72,7 +74,7 @@ impl<'a> Race<'a> {
         let since = self.since(tip);
         let theirs = tip.turn.as_ref().is_some_and(|turn| {
             // A turn that ends further off than any can is from before the clock was set back.
-            let current = (tip.now..tip.now + 2 * TURN).contains(&turn.until);
+            let current = (tip.now..tip.now + 2 * LONGEST_TURN).contains(&turn.until);
             current && turn.since < since && turn.partitions.iter().any(|p| partitions.contains(p))
         });
         if theirs {
@@ -115,15 +117,16 @@ impl<'a> Race<'a> {
     /// Takes the turn, unless an older append has it.
     async fn ask(&mut self, tip: &Tip, partitions: &[u32]) {
         let since = self.since(tip);
-        let now = tip.now + (self.round_began.elapsed().as_micros() as i64).min(TURN);
-        let current = rawdoc! { "$gte": now, "$lt": now + 2 * TURN };
+        let now = tip.now + (self.round_began.elapsed().as_micros() as i64).min(LONGEST_TURN);
+        let until = now + (now - since).clamp(SHORTEST_TURN, LONGEST_TURN);
+        let current = rawdoc! { "$gte": now, "$lt": now + 2 * LONGEST_TURN };
         let mut free = catalog::this(self.stream);
         free.append(
             "$nor",
             array([rawdoc! { "turn.since": { "$lt": since }, "turn.until": current }]),
         );
         let partitions = array(partitions.iter().copied().map(int));
-        let turn = rawdoc! { "since": since, "until": now + TURN, "partitions": partitions };
+        let turn = rawdoc! { "since": since, "until": until, "partitions": partitions };
         let update = rawdoc! { "q": free, "u": { "$set": { "turn": turn } } };
         // If this fails, the race goes on as it was.
         let asked = self.db.update(&self.db.names.streams, update).await;

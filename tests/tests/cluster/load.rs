@@ -57,7 +57,8 @@ impl Load {
         let delivered = || self.shared.delivered.lock().unwrap().len();
         let before = delivered();
         let writers = self.shared.batches.iter().zip(&self.writers).map(async |(batches, task)| {
-            let goal = batches.load(SeqCst) + 3;
+            // The first may have begun earlier.
+            let goal = batches.load(SeqCst) + 2;
             until("a writer to go on", async || {
                 assert!(!task.is_finished(), "a writer has failed");
                 batches.load(SeqCst) >= goal
@@ -102,11 +103,11 @@ impl Load {
 
 /// Every other writer uses transactions. Each sends a batch again until it is acknowledged.
 async fn write(log: MongoLog, writer: usize, shared: Arc<Shared>) {
-    for first in (0_u64..).step_by(8).take_while(|_| !shared.stop.load(SeqCst)) {
+    for first in (0_u64..).step_by(4).take_while(|_| !shared.stop.load(SeqCst)) {
         let event = |n| Event::json("t", &n).unwrap().with_key(format!("{writer}-{}", n % 4));
-        let events: Vec<_> = (first..first + 8).map(event).collect();
+        let events: Vec<_> = (first..first + 4).map(event).collect();
         let mut answers = Vec::new();
-        for part in events.chunks(if writer.is_multiple_of(2) { 8 } else { 1 }) {
+        for part in events.chunks(if writer.is_multiple_of(2) { 4 } else { 1 }) {
             answers.extend(loop {
                 match log.append(STREAM, part.to_vec()).await {
                     Ok(answers) => break answers,
