@@ -129,5 +129,7 @@ impl<const STANDALONE: bool> Fixture for MongoDatabase<STANDALONE> {
     async fn destroy(&self) {
         let client = mongodb::Client::with_uri_str(&self.url).await.unwrap();
         client.default_database().unwrap().drop().await.unwrap();
+        // A client that is only dropped goes on in a task, which can panic as its runtime ends.
+        client.shutdown().immediate(true).await;
     }
 }

@@ -1,6 +1,9 @@
 //! A cluster of two shards, and a database there whose every stream spans both.
 
-use std::{sync::Arc, thread};
+use std::{
+    sync::{Arc, Mutex},
+    thread,
+};
 
 use futures::TryStreamExt;
 use mongodb::{
@@ -84,12 +87,13 @@ pub(crate) async fn holders(events: &Collection<Document>) -> Vec<String> {
 #[derive(Debug)]
 pub(crate) struct Sharded {
     url: String,
+    clients: Mutex<Vec<Client>>,
 }
 
 #[async_trait(?Send)]
 impl Fixture for Sharded {
     async fn create() -> Self {
-        Self { url: cluster().await.url(&unique_name()) }
+        Self { url: cluster().await.url(&unique_name()), clients: Mutex::default() }
     }
 
     async fn open(&self) -> Result<Arc<dyn Store>> {
@@ -107,6 +111,7 @@ impl Fixture for Sharded {
             }
         }));
         let database = Client::with_options(options).unwrap().default_database().unwrap();
+        self.clients.lock().unwrap().push(database.client().clone());
         Ok(Options::new().with_database(database).await?.store())
     }
 
@@ -115,7 +120,13 @@ impl Fixture for Sharded {
     }
 
     async fn destroy(&self) {
-        database(&self.url).await.drop().await.unwrap();
+        let database = database(&self.url).await;
+        database.drop().await.unwrap();
+        // A client that is only dropped goes on in a task, which can panic as its runtime ends.
+        let clients = std::mem::take(&mut *self.clients.lock().unwrap());
+        for client in clients.into_iter().chain([database.client().clone()]) {
+            client.shutdown().immediate(true).await;
+        }
     }
 }
 
