@@ -20,8 +20,8 @@ use super::{
     world::World,
 };
 
-/// Calls by one process in one second that count as a hot loop. The busiest honest second in
-/// 100,000 seeds has under half as many.
+/// Calls by one process in one second that count as a hot loop. A whole run makes about 150,
+/// and a loop that waits for nothing but a quick reply makes more than this.
 const HOT: u32 = 1500;
 
 #[derive(Debug)]

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::history::{self, Line, Report};
 
-/// How long the calm may last before what is left counts as stuck. The slowest honest run in
-/// 100,000 takes under half of this.
+/// How long the calm may last before what is left counts as stuck. It outlasts the longest
+/// hold, a log's patience, and the clock's jumps back.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Long enough for every consumer to look at the database, and to tidy what it finds.
