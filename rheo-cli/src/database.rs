@@ -109,7 +109,8 @@ impl Location {
         Ok(Self::Sqlite(path.into()))
     }
 
-    async fn open(&self, create: bool) -> Result<Log> {
+    /// Opens a log that the caller has to close.
+    pub(crate) async fn open(&self, create: bool) -> Result<Log> {
         Ok(match self {
             Self::Sqlite(path) => {
                 rheo_sqlite::Options::new().create(create).open(path).await?.into()

@@ -8,6 +8,7 @@ mod database;
 mod exit;
 mod filter;
 mod input;
+mod observe;
 mod output;
 mod parse;
 mod secrets;

@@ -29,6 +29,7 @@ pub(crate) enum Command {
     Tail(tail::Tail),
     Consume(consume::Consume),
     Lag(lag::Lag),
+    Observe(crate::observe::Observe),
     #[command(subcommand)]
     Stream(stream::Stream),
     #[command(subcommand)]
@@ -55,6 +56,7 @@ impl Command {
             Self::Tail(command) => command.run(database, output).await,
             Self::Consume(command) => command.run(database, output).await,
             Self::Lag(command) => command.run(database, output).await,
+            Self::Observe(command) => command.run(database, output).await,
             Self::Stream(command) => command.run(database, output).await,
             Self::Group(command) => command.run(database, output).await,
             Self::Dead(command) => command.run(database, output).await,

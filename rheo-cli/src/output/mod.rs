@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 pub(crate) use line::Line;
 pub(crate) use row::Row;
-pub(crate) use stderr::{note, progress, show_warnings};
+pub(crate) use stderr::{keep_notes_off_terminal, note, progress, show_warnings};
 use table::Table;
 use tokio_util::sync::CancellationToken;
 
@@ -122,6 +122,11 @@ impl Output {
     /// Adds text as it is. It must be the program's own, never stored text.
     pub(crate) fn verbatim(&mut self, text: &str) {
         self.buffer.extend_from_slice(text.as_bytes());
+    }
+
+    /// Whether results are for a person: stdout is a terminal, and `--json` was not given.
+    pub(crate) fn is_for_reading(&self) -> bool {
+        self.table.is_some()
     }
 
     /// Whether it is time to flush.

@@ -2,8 +2,11 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
-    sync::LazyLock,
+    io::{self, IsTerminal, Write},
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -16,8 +19,19 @@ use crate::secrets;
 /// Draws only if stderr is a terminal. Notes go through it so that they do not land inside a bar.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// Whether notes are dropped.
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
+
+/// Drops notes while a command has the whole screen, unless stderr goes somewhere else.
+pub(crate) fn keep_notes_off_terminal(keep_off: bool) {
+    IS_MUTED.store(keep_off && io::stderr().is_terminal(), Ordering::Relaxed);
+}
+
 /// Tells the user something that is not a result. It shows no password and no control code.
 pub(crate) fn note(message: impl Display) {
+    if IS_MUTED.load(Ordering::Relaxed) {
+        return;
+    }
     let message = secrets::hide(&message.to_string());
     let line = format!("rheo: {}\n", text::safe(&message));
     // With stderr gone there is nowhere left to say so.

@@ -8,6 +8,7 @@ mod catalog;
 mod consume;
 mod crash;
 mod harness;
+mod observe;
 mod operations;
 mod query;
 mod transfer;
