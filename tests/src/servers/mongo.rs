@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     process::Command,
 };
 
@@ -86,6 +87,11 @@ impl Mongo {
     /// Where a node listens.
     pub fn address(&self, node: usize) -> SocketAddr {
         self.nodes[node].address()
+    }
+
+    /// A node's data directory.
+    pub fn data_dir(&self, node: usize) -> PathBuf {
+        self.nodes[node].home.path().join("data")
     }
 
     /// A node's process id.

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
+mod backup;
 mod differential;
 mod harness;
 mod memory;
@@ -10,3 +11,4 @@ mod postgres;
 mod sqlite_file;
 mod sqlite_outbox;
 mod sqlite_tables;
+mod telemetry;
