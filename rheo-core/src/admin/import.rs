@@ -45,7 +45,7 @@ pub(crate) async fn import(
     write(&writer, batch, &mut totals).await?;
     intake.end.unwrap_or(Ok(())).map(|()| totals).map_err(|error| {
         let stored = totals.appended + totals.duplicates;
-        let message = format!("{error} (the {stored} events before it are stored)");
+        let message = format!("{error} (events stored so far: {stored})");
         error.reworded(error.kind(), message)
     })
 }
