@@ -9,7 +9,9 @@ mod measure;
 mod mongo;
 mod postgres;
 mod report;
+mod scratch;
 mod sqlite;
+mod upkeep;
 mod workload;
 
 use anyhow::Result;
@@ -34,6 +36,10 @@ enum Database {
     Mongo(mongo::Arguments),
     /// A Postgres database.
     Postgres(postgres::Arguments),
+    /// The size on disk of a stream that is kept short while many events pass through.
+    Retention(upkeep::Retention),
+    /// The time to read lag on a small stream and on a large one.
+    Lag(upkeep::Lag),
 }
 
 #[tokio::main]
@@ -43,9 +49,13 @@ async fn main() -> Result<()> {
         eprintln!("warning: this is a debug build, whose figures mean nothing; add --release");
     }
     let report = match database {
-        Database::Sqlite(arguments) => measure::run(arguments.start()?, &settings).await?,
-        Database::Mongo(arguments) => arguments.run(&settings).await?,
-        Database::Postgres(arguments) => arguments.run(&settings).await?,
+        Database::Sqlite(arguments) => {
+            measure::run(arguments.start()?, &settings).await?.to_string()
+        }
+        Database::Mongo(arguments) => arguments.run(&settings).await?.to_string(),
+        Database::Postgres(arguments) => arguments.run(&settings).await?.to_string(),
+        Database::Retention(arguments) => arguments.run().await?,
+        Database::Lag(arguments) => arguments.run().await?,
     };
     println!("{report}");
     Ok(())
