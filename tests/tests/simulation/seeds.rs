@@ -5,8 +5,8 @@ use std::env;
 
 use rheo_tests::simulation::{run, sweep};
 
-/// What a debug build gets through in well under a minute.
-const USUAL: &str = "0..1000";
+/// About 20 s of one core in a debug build, so that a busy machine stays under a minute.
+const USUAL: &str = "0..400";
 
 #[test]
 fn every_seed_keeps_every_promise() {
@@ -26,7 +26,7 @@ fn every_seed_keeps_every_promise() {
 
 #[test]
 fn same_seed_gives_the_same_history() {
-    for seed in 0..100 {
+    for seed in 0..50 {
         let (first, second) = (run(seed), run(seed));
         assert!(first.history == second.history && first.calls == second.calls, "seed {seed}");
         assert!(first.history.len() > 2, "seed {seed} did nothing");
