@@ -62,7 +62,10 @@ pub use append::{Appender, Totals};
 pub use catalog::{Order, Start};
 pub use consumer::{AckGuard, Consumer, Control, Delivery, Probe, Status, Verdict};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use ext::{Batch, BatchStreamExt, DeliveryStreamExt, Failure, Routes};
+pub use ext::{
+    Batch, BatchStreamExt, DeliveryStreamExt, Emit, Failure, Pace, Processor, ProcessorStatus,
+    Projector, Reactor, Routes, Runner, Workflow,
+};
 pub use futures;
 pub use jiff::{self, Timestamp};
 pub use link::Trimmed;
@@ -80,6 +83,7 @@ pub mod builders {
         },
         append::Append,
         consumer::ConsumerBuilder,
+        ext::RunnerBuilder,
         read::Tail,
     };
 }
@@ -89,7 +93,8 @@ pub mod prelude {
     pub use futures::{SinkExt, StreamExt, TryStreamExt};
 
     pub use crate::{
-        Appender, Batch, BatchStreamExt, Consumer, Delivery, DeliveryStreamExt, Event, Failure,
-        Field, Filter, Log, Order, Position, Record, Routes, Start, Timestamp, Verdict,
+        Appender, Batch, BatchStreamExt, Consumer, Delivery, DeliveryStreamExt, Emit, Event,
+        Failure, Field, Filter, Log, Order, Pace, Position, Processor, Projector, Reactor, Record,
+        Routes, Start, Timestamp, Verdict, Workflow,
     };
 }

@@ -26,7 +26,7 @@ use crate::{
 
 /// How long a close waits for guards. It leaves time to flush within the 30 s that Kubernetes gives
 /// a pod after SIGTERM.
-const DEFAULT_GRACE: Duration = Duration::from_secs(10);
+pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
 /// An event log with consumer groups, stored in a database. Cheap to clone.
 ///

@@ -67,6 +67,12 @@ impl AckGuard {
 }
 
 impl Control {
+    /// How many deliveries have been yielded and have no durable verdict yet, or a few more.
+    pub(crate) fn unconfirmed(&self) -> usize {
+        self.0
+            .with(|desk, _| desk.trays.iter().map(|tray| tray.out.len() + tray.posted.len()).sum())
+    }
+
     /// Completes once the stream has nothing more to yield, for an adapter that is not polling it.
     pub(crate) async fn ending(&self) {
         loop {

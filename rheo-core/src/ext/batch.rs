@@ -75,10 +75,11 @@ impl<T> Batch<T> {
     }
 
     /// Settles the batch from `handler`'s result, halving what fails until an event fails alone.
-    pub(super) async fn bisect(
-        self,
-        handler: &impl AsyncFn(&[Delivery<T>]) -> Result<(), Failure>,
-    ) -> Result<()> {
+    pub(super) async fn bisect<F>(self, handler: &impl Fn(Vec<(T, Record)>) -> F) -> Result<()>
+    where
+        T: Clone,
+        F: Future<Output = Result<(), Failure>>,
+    {
         // The next part is the last.
         let mut parts = vec![self];
         while let Some(mut part) = parts.pop() {
@@ -87,9 +88,10 @@ impl<T> Batch<T> {
             let Some(first) = part.first() else { continue };
             let span = telemetry::batch_span(first.stream(), first.guard().group(), part.len());
             let lost = first.guard().lost();
+            let events = part.iter().map(|it| (it.value().clone(), it.record().clone())).collect();
             let result = tokio::select! {
                 biased;
-                result = contained_async(&span, async { handler(&part).await }) => Some(result),
+                result = contained_async(&span, async { handler(events).await }) => Some(result),
                 () = lost => None,
             };
             match result.map(|result| result.map_err(|failure| failure.0)) {

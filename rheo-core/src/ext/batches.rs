@@ -32,7 +32,8 @@ impl Consumer {
 /// Drivers for a stream of batches. They keep the same
 /// [rules](crate::DeliveryStreamExt#drivers) as those for single deliveries.
 pub trait BatchStreamExt<T>: Stream<Item = Batch<T>> + Sized {
-    /// Runs `handler` on up to `limit` batches at once. `Ok` acks the batch.
+    /// Runs `handler` on up to `limit` batches at once, giving it each event's value and record. `Ok`
+    /// acks the batch.
     ///
     /// A batch that fails is halved and each half is tried, so only an event that fails alone spends
     /// an attempt or is rejected. The handler should therefore do all of its work or none. A snooze
@@ -40,20 +41,24 @@ pub trait BatchStreamExt<T>: Stream<Item = Batch<T>> + Sized {
     ///
     /// ```
     /// # use {rheo_core::prelude::*, std::time::Duration};
-    /// # async fn insert(_: Vec<f64>) -> std::io::Result<()> { Ok(()) }
+    /// # async fn insert(_: &[(f64, Record)]) -> std::io::Result<()> { Ok(()) }
     /// # async fn run(consumer: Consumer) -> rheo_core::Result<()> {
     /// consumer
     ///     .decode::<f64>()
     ///     .batches(500, Duration::from_millis(50))
-    ///     .handle(4, async |rates| Ok(insert(rates.iter().map(|it| *it.value()).collect()).await?))
+    ///     .handle(4, |rates| async move { Ok(insert(&rates).await?) })
     ///     .await
     /// # }
     /// ```
-    fn handle(
+    fn handle<F>(
         self,
         limit: usize,
-        handler: impl AsyncFn(&[Delivery<T>]) -> Result<(), Failure>,
-    ) -> impl Future<Output = Result<()>> {
+        handler: impl Fn(Vec<(T, Record)>) -> F,
+    ) -> impl Future<Output = Result<()>>
+    where
+        T: Clone,
+        F: Future<Output = Result<(), Failure>>,
+    {
         async move {
             let start = |batch: Batch<T>| {
                 batch.track();

@@ -10,6 +10,7 @@ mod deliveries;
 mod drive;
 mod failure;
 mod pipe;
+mod processor;
 mod routes;
 #[cfg(feature = "tower")]
 mod service;
@@ -20,4 +21,7 @@ pub use batch::Batch;
 pub use batches::BatchStreamExt;
 pub use deliveries::DeliveryStreamExt;
 pub use failure::Failure;
+pub use processor::{
+    Emit, Pace, Processor, ProcessorStatus, Projector, Reactor, Runner, RunnerBuilder, Workflow,
+};
 pub use routes::Routes;

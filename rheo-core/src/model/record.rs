@@ -28,6 +28,15 @@ impl Record {
         Self(Arc::new(Stored { event, stream, position, recorded_at }))
     }
 
+    /// `events` as the records of a stream called `test`, for testing a processor with no database.
+    pub fn test(events: impl IntoIterator<Item = Event>) -> Vec<Self> {
+        let record = |(event, sequence): (Event, u64)| {
+            let time = event.time();
+            Self::new(event, "test".into(), Position::new(0, sequence), time)
+        };
+        events.into_iter().zip(1..).map(record).collect()
+    }
+
     /// The event as it was appended.
     pub fn event(&self) -> &Event {
         &self.0.event

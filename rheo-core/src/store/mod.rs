@@ -6,6 +6,7 @@
 
 mod batch;
 mod memory;
+mod projection;
 mod row;
 mod select;
 mod signals;
@@ -16,6 +17,7 @@ use std::{fmt::Debug, ops::RangeInclusive, sync::Arc};
 pub use async_trait::async_trait;
 pub use batch::{Batch, Condition, Entry, Head, Pin, Plan, Slot};
 pub use memory::MemoryStore;
+pub use projection::{CheckpointLock, InboxRow, MemoryModel, ReadModel, Work};
 pub use row::{DeadCount, DeadKey, DeadRow, Mark, Row, headers_json};
 pub use select::{Rows, Select, narrowing};
 pub use signals::{Signals, Watch};

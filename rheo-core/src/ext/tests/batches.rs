@@ -65,15 +65,15 @@ async fn a_verb_reaches_every_event_of_a_key() {
 #[tokio::test(start_paused = true)]
 async fn splitting_keeps_each_key_in_order() {
     let log = log_of(0..300, Order::PerKey).await;
-    let done = Mutex::new(Vec::new());
-    let handler = async |batch: &[Delivery<u64>]| {
-        if batch.iter().any(|it| *it.value() == 150 || *it.value() == 201 && it.attempt() == 1) {
+    let (done, recovery) = (Mutex::new(Vec::new()), Instant::now() + SECOND / 2);
+    let handler = async |batch: Vec<(u64, Record)>| {
+        if batch.iter().any(|it| it.0 == 150 || it.0 == 201 && Instant::now() < recovery) {
             return Err(Failure::retry("down"));
         }
-        done.lock().unwrap().extend(batch.iter().map(|it| *it.value()));
+        done.lock().unwrap().extend(batch.iter().map(|it| it.0));
         Ok(())
     };
-    catching_up(&log).await.in_batches(100).map(Batch::decode).handle(4, handler).await.unwrap();
+    catching_up(&log).await.in_batches(100).map(Batch::decode).handle(4, &handler).await.unwrap();
 
     let done = done.into_inner().unwrap();
     assert_eq!((done.len(), dead(&log, GROUP).await), (299, vec![150]));

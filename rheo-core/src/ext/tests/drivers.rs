@@ -27,9 +27,9 @@ const DRIVERS: [Driver; 3] = [
         deliveries.route(64, Routes::new().on("n", move |_: u64, record| handler(record))).boxed()
     },
     |deliveries, handler| {
-        let each = async move |batch: &[Delivery]| {
-            for delivery in batch {
-                handler(delivery.record().clone()).await?;
+        let each = move |batch: Vec<_>| async move {
+            for ((), record) in batch {
+                handler(record).await?;
             }
             Ok(())
         };

@@ -4,9 +4,13 @@ mod batches;
 mod breaker;
 mod combinators;
 mod drivers;
+mod pace;
 mod pipe;
+mod projector;
+mod runner;
 #[cfg(feature = "tower")]
 mod service;
+mod workflow;
 
 use std::{ops::Range, time::Duration};
 
@@ -71,4 +75,13 @@ async fn unsettled(log: &Log) -> Vec<(u64, u32)> {
 
 fn probed(n: u64) -> (Delivery, Probe) {
     Delivery::test(event(n))
+}
+
+async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !holds().await {
+            sleep(SECOND / 10).await;
+        }
+    };
+    timeout(SECOND * 600, wait).await.expect("it never came to hold");
 }

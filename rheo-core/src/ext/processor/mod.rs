@@ -1,0 +1,151 @@
+//! Processors: code that knows nothing of the consumer that feeds it, and the runner that hosts it.
+//!
+//! Each has a task, a group and a consumer of its own. A `Seat` gives it deliveries at its pace.
+
+mod checkpoint;
+mod pace;
+mod parcel;
+mod projector;
+mod reactor;
+mod runner;
+mod seat;
+mod timers;
+mod workflow;
+
+use std::{fmt, panic::AssertUnwindSafe};
+
+use async_trait::async_trait;
+use futures::FutureExt;
+pub use pace::Pace;
+pub use parcel::Emit;
+pub use projector::Projector;
+pub use reactor::Reactor;
+pub use runner::{ProcessorStatus, Runner, RunnerBuilder};
+use seat::Seat;
+pub use workflow::Workflow;
+
+use super::Failure;
+use crate::{Error, Order, Result, store::ReadModel};
+
+/// A [`Reactor`], a [`Projector`] or a [`Workflow`] under a name, ready for a [`Runner`].
+///
+/// The name is that of its group, which holds its progress and its dead letters. So it carries on
+/// from any process that hosts it under that name, and several may do so at once. The runner creates
+/// the group if need be; to choose its attempts, filter or start, create it first.
+#[must_use = "nothing runs until this is given to a runner"]
+pub struct Processor {
+    name: String,
+    role: Role,
+    pace: Pace,
+    concurrency: usize,
+    rebuild: bool,
+    job: Box<dyn Job>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Reactor,
+    Projector,
+    Workflow,
+}
+
+/// One kind of processor, with the user's types erased.
+#[async_trait]
+trait Job: Send + Sync {
+    /// Runs until the consumer ends. After an error it may be called again, to resume.
+    async fn run(&mut self, seat: &Seat) -> Result<()>;
+}
+
+impl Processor {
+    /// Runs side effects, at least once for each event. A new group is in [`Order::PerKey`].
+    pub fn reactor(name: &str, reactor: impl Reactor) -> Self {
+        Self::new(name, Role::Reactor, reactor::Reacting(reactor))
+    }
+
+    /// Builds a read model in `database`, which is a backend's handle: the log's own, or another.
+    /// Each event takes effect exactly once. A new group is in [`Order::Strict`].
+    pub fn projector<M: ReadModel>(
+        name: &str,
+        database: &M,
+        projector: impl Projector<M::Tx>,
+    ) -> Self {
+        Self::new(name, Role::Projector, projector::Projecting::new(database.clone(), projector))
+    }
+
+    /// Keeps state for each key, and emits events. A new group is in [`Order::PerKey`].
+    pub fn workflow(name: &str, workflow: impl Workflow) -> Self {
+        Self::new(name, Role::Workflow, workflow::Deciding(workflow)).concurrency(workflow::KEYS)
+    }
+
+    fn new(name: &str, role: Role, job: impl Job + 'static) -> Self {
+        let (name, pace, job) = (name.to_owned(), Pace::default(), Box::new(job));
+        Self { name, role, pace, concurrency: 1, rebuild: false, job }
+    }
+
+    /// When it pulls. The default is [`Pace::Independent`].
+    pub fn pace(mut self, pace: Pace) -> Self {
+        self.pace = pace;
+        self
+    }
+
+    /// How many events a reactor or a workflow has in hand at once, within its group's order. The
+    /// default is 1 for a reactor and 32 for a workflow.
+    pub fn concurrency(mut self, events: usize) -> Self {
+        self.concurrency = events;
+        self
+    }
+
+    /// Makes a projector begin by [resetting](Projector::reset) its read model and going back to
+    /// the start of the stream. That is safe while other processes run it, and through a crash.
+    ///
+    /// It halts instead if the stream has been trimmed, since the model could not be made whole.
+    pub fn rebuild(mut self) -> Self {
+        self.rebuild = true;
+        self
+    }
+
+    fn check(&self) -> Result<()> {
+        let fault = match (self.role, self.pace) {
+            _ if self.concurrency == 0 => "its concurrency is 0; the least is 1",
+            (_, Pace::Lockstep { window: 0 }) => "its lockstep window is 0; the least is 1",
+            (Role::Projector | Role::Workflow, Pace::Latest) => {
+                "it needs every event, and Pace::Latest skips some; use a reactor"
+            }
+            (Role::Projector, _) if self.concurrency > 1 => {
+                "a projector has one transaction at a time; leave its concurrency at 1"
+            }
+            (Role::Reactor | Role::Workflow, _) if self.rebuild => {
+                "only a projector can be rebuilt"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("processor {:?}: {fault}", self.name)))
+    }
+
+    /// The order of a group that the runner creates.
+    fn order(&self) -> Order {
+        match (self.role, self.pace) {
+            // An event that waits for a retry must not hold back those that supersede it.
+            (_, Pace::Latest) => Order::Any,
+            (Role::Projector, _) => Order::Strict,
+            _ => Order::PerKey,
+        }
+    }
+}
+
+impl fmt::Debug for Processor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Processor")
+            .field("name", &self.name)
+            .field("role", &self.role)
+            .field("pace", &self.pace)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A processor may keep state of its own, which a panic leaves in doubt. So it halts, where a plain
+/// handler would be retried.
+async fn halting_on_panic<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let caught = AssertUnwindSafe(work).catch_unwind().await;
+    caught.unwrap_or_else(|payload| Err(Failure::stop(Failure::panicked(&*payload))))
+}

@@ -1,0 +1,140 @@
+//! What a workflow emits, and the form in which that is stored until it has been sent.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Event, Format, Result, Timestamp,
+    model::{
+        Extras,
+        time::{self, Micros},
+    },
+};
+
+/// An event that a [`Workflow`](crate::Workflow) emits, with when and where.
+///
+/// It goes to the workflow's own stream, and so comes back as an input, unless it is sent
+/// [`to`](Self::to) another. If it has no key, it takes the input's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "nothing is emitted unless this is returned"]
+pub struct Emit {
+    pub(super) event: Event,
+    pub(super) stream: Option<String>,
+    pub(super) delay: Duration,
+}
+
+impl Emit {
+    /// Appends `event` before the input is acked.
+    pub fn now(event: Event) -> Self {
+        Self::after(Duration::ZERO, event)
+    }
+
+    /// Appends `event` once `delay` has passed by the database's clock, with that moment as its
+    /// time. The wait survives restarts, and cannot be called off: ignore the event when it comes.
+    pub fn after(delay: Duration, event: Event) -> Self {
+        Self { event, stream: None, delay }
+    }
+
+    /// Sends it to another stream of the same log.
+    pub fn to(mut self, stream: &str) -> Self {
+        self.stream = Some(stream.to_owned());
+        self
+    }
+
+    /// The event.
+    pub fn event(&self) -> &Event {
+        &self.event
+    }
+
+    /// The stream that it was sent [`to`](Self::to), if any.
+    pub fn stream(&self) -> Option<&str> {
+        self.stream.as_deref()
+    }
+
+    /// How long it waits.
+    pub fn delay(&self) -> Duration {
+        self.delay
+    }
+}
+
+/// An event with its address, as JSON.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Parcel {
+    pub(super) to: String,
+    pub(super) delay_micros: Micros,
+    pub(super) id: String,
+    #[serde(rename = "type")]
+    event_type: String,
+    key: Option<String>,
+    time: Timestamp,
+    payload: Payload,
+    correlation: Option<String>,
+    causation: Option<String>,
+    producer: Option<String>,
+    schema: Option<String>,
+    headers: BTreeMap<String, String>,
+}
+
+/// JSON is kept as text, so that it comes back byte for byte and adds nothing to the depth.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Payload {
+    Json(String),
+    Base64(String),
+}
+
+impl Parcel {
+    pub(super) fn new(event: Event, to: String, delay: Duration) -> Self {
+        let payload = match (event.format, str::from_utf8(&event.payload)) {
+            (Format::Json, Ok(text)) => Payload::Json(text.to_owned()),
+            _ => Payload::Base64(BASE64_STANDARD.encode(&event.payload)),
+        };
+        let Extras { correlation, causation, producer, schema, headers } =
+            *event.extras.unwrap_or_default();
+        Self {
+            to,
+            delay_micros: time::micros(delay),
+            id: event.id.into(),
+            event_type: event.event_type.into(),
+            key: event.key.map(Into::into),
+            time: event.time,
+            payload,
+            correlation,
+            causation,
+            producer,
+            schema,
+            headers,
+        }
+    }
+
+    pub(super) fn into_event(self) -> Result<Event> {
+        let Self { event_type, correlation, causation, producer, schema, headers, .. } = self;
+        let mut event = match self.payload {
+            Payload::Json(text) => Event::raw_json(event_type, text)?,
+            Payload::Base64(text) => {
+                let damaged = |error| Error::invalid(format!("the payload is not base64: {error}"));
+                Event::bytes(event_type, BASE64_STANDARD.decode(text).map_err(damaged)?)
+            }
+        };
+        event.key = self.key.map(Into::into);
+        event.extras = Some(Box::new(Extras { correlation, causation, producer, schema, headers }));
+        Ok(event.with_id(self.id).with_time(self.time))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_comes_out_as_it_went_in() {
+        for event in [Event::raw_json("t", " [1.10 ]").unwrap(), Event::bytes("t", vec![0, 255])] {
+            let event = event.with_key("k").with_schema("v2").with_header("a", "b");
+            let json = serde_json::to_vec(&Parcel::new(event.clone(), "s".into(), Duration::MAX));
+            let parcel: Parcel = serde_json::from_slice(&json.unwrap()).unwrap();
+            assert_eq!(parcel.into_event().unwrap(), event);
+        }
+    }
+}

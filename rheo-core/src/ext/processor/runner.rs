@@ -1,0 +1,247 @@
+//! Hosting processors.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use tokio::{sync::watch, time::sleep};
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use super::{
+    Job, Pace, Processor, Role, Seat,
+    seat::{Board, OUTAGE_WAIT},
+};
+use crate::{Error, ErrorKind, Log, Order, Result, catalog::nearest, log::DEFAULT_GRACE};
+
+impl Log {
+    /// Hosts [processors](Processor) on a stream.
+    pub fn runner(&self, stream: &str) -> RunnerBuilder {
+        let (log, stream) = (self.clone(), stream.to_owned());
+        RunnerBuilder { log, stream, processors: Vec::new(), until_caught_up: false }
+    }
+}
+
+/// A runner about to start, from [`Log::runner`]. Await it.
+#[derive(Debug)]
+#[must_use = "nothing runs until this is awaited"]
+pub struct RunnerBuilder {
+    log: Log,
+    stream: String,
+    processors: Vec<Processor>,
+    until_caught_up: bool,
+}
+
+/// Processors at work, each in a task of its own, from [`Log::runner`].
+///
+/// One that stops, panics or meets a fatal fault **halts alone**. Its event goes back at no cost,
+/// and the reason is logged and shown in [`status`](Self::status). It goes on from that same event
+/// when it is [resumed](Self::resume), or next hosted.
+///
+/// ```
+/// # use {rheo_core::prelude::*, std::time::Duration};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> rheo_core::Result<()> {
+/// # let log = Log::memory();
+/// # log.create_stream("orders").await?;
+/// # let shutdown = async {};
+/// let mail = |order: Record| async move { Ok(println!("thank you for {}", order.id())) };
+/// let runner = log.runner("orders").with(Processor::reactor("mail", mail)).await?;
+/// tokio::select! {
+///     () = shutdown => {}
+///     _ = runner.finished() => {}
+/// }
+/// runner.close(Duration::from_secs(10)).await
+/// # }
+/// ```
+///
+/// # Cancel safety
+/// Dropping it begins a graceful close, which [`Log::close`] waits for.
+#[derive(Debug)]
+#[must_use = "dropping a runner closes it"]
+pub struct Runner {
+    board: Arc<Board>,
+    tasks: TaskTracker,
+}
+
+/// A processor at one moment. For its backlog, see [`Log::lag`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProcessorStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether it is at work or waiting for some: it has neither halted nor ended.
+    pub running: bool,
+    /// Why it has halted, if it has.
+    pub halted: Option<Error>,
+    /// Events that [`Pace::Latest`] has skipped since the runner started.
+    pub skipped: u64,
+}
+
+impl RunnerBuilder {
+    /// Adds a processor.
+    pub fn with(mut self, processor: Processor) -> Self {
+        self.processors.push(processor);
+        self
+    }
+
+    /// Ends each processor once it has settled what was there when it started, and a workflow's
+    /// delayed events that are due have been sent.
+    pub fn until_caught_up(mut self) -> Self {
+        self.until_caught_up = true;
+        self
+    }
+
+    async fn start(self) -> Result<Runner> {
+        let Self { log, stream, processors, until_caught_up } = self;
+        for (index, processor) in processors.iter().enumerate() {
+            processor.check()?;
+            let name = &processor.name;
+            if processors[..index].iter().any(|earlier| earlier.name == *name) {
+                let message = format!("two processors are named {name:?}; give each its own name");
+                return Err(Error::invalid(message));
+            }
+        }
+        for processor in &processors {
+            prepare_group(&log, &stream, processor).await?;
+        }
+        let status = |it: &Processor| ProcessorStatus {
+            name: it.name.clone(),
+            running: true,
+            halted: None,
+            skipped: 0,
+        };
+        let in_step = |&index: &usize| matches!(processors[index].pace, Pace::Lockstep { .. });
+        let board = Arc::new(Board {
+            log,
+            stream,
+            until_caught_up,
+            statuses: watch::Sender::new(processors.iter().map(status).collect()),
+            in_step: (0..processors.len()).filter(in_step).collect(),
+            closing: watch::Sender::new(None),
+        });
+        let tasks = TaskTracker::new();
+        for (index, processor) in processors.into_iter().enumerate() {
+            let Processor { name, pace, concurrency, rebuild, job, .. } = processor;
+            let span = tracing::info_span!("processor", stream = board.stream, name);
+            let seat = Seat { board: board.clone(), index, name, pace, concurrency, rebuild };
+            tasks.spawn(supervise(seat, job).instrument(span));
+        }
+        tasks.close();
+        Ok(Runner { board, tasks })
+    }
+}
+
+async fn prepare_group(log: &Log, stream: &str, processor: &Processor) -> Result<()> {
+    let name = &processor.name;
+    let group = match log.group(stream, name).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            log.create_group(stream, name).order(processor.order()).await?
+        }
+        found => found?,
+    };
+    if processor.role == Role::Workflow && group.order == Order::Any {
+        return Err(Error::invalid(format!(
+            "workflow {name:?} needs each key's events in order, and its group on stream \
+             {stream:?} has none; give the group Order::PerKey"
+        )));
+    }
+    Ok(())
+}
+
+async fn supervise(seat: Seat, mut job: Box<dyn Job>) {
+    let mut statuses = seat.board.statuses.subscribe();
+    loop {
+        let result = job.run(&seat).await;
+        let closing =
+            seat.board.closing.borrow().is_some() || seat.log().link.closing.borrow().is_some();
+        let halted = match result {
+            Err(error) if error.is_transient() && !closing => {
+                tracing::warn!("waiting for the database: {error}");
+                sleep(OUTAGE_WAIT).await;
+                continue;
+            }
+            Err(error) if error.kind() == ErrorKind::Closed && closing => None,
+            result => {
+                result.err().map(|error| error.about(format_args!("processor {:?}", seat.name)))
+            }
+        };
+        seat.report(|status| (status.running, status.halted) = (false, halted.clone()));
+        let Some(error) = halted else { return };
+        tracing::error!(kind = ?error.kind(), "{error}");
+        tokio::select! {
+            biased;
+            _ = seat.closing() => return,
+            _ = statuses.wait_for(|statuses| statuses[seat.index].running) => {}
+        }
+    }
+}
+
+impl IntoFuture for RunnerBuilder {
+    type Output = Result<Runner>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.start())
+    }
+}
+
+impl Runner {
+    /// How each processor is doing, in the order in which they were added.
+    pub fn status(&self) -> Vec<ProcessorStatus> {
+        self.board.statuses.borrow().clone()
+    }
+
+    /// Starts a halted processor again, at the event where it halted. Any other is left as it is.
+    ///
+    /// # Errors
+    /// [`NotFound`](ErrorKind::NotFound) if the runner has none of that name.
+    pub fn resume(&self, name: &str) -> Result<()> {
+        let statuses = self.status();
+        let Some(index) = statuses.iter().position(|status| status.name == name) else {
+            let hint = nearest(name, statuses.iter().map(|status| &*status.name));
+            let message = format!("the runner has no processor {name:?}{hint}");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        };
+        self.board
+            .statuses
+            .send_modify(|all| all[index].running |= all[index].halted.take().is_some());
+        Ok(())
+    }
+
+    /// Completes, with the reason, when any processor is halted. The others go on.
+    pub async fn halted(&self) -> Error {
+        let mut statuses = self.board.statuses.subscribe();
+        let seen = statuses.wait_for(|all| first_halt(all).is_err()).await;
+        seen.ok().and_then(|all| first_halt(&all).err()).unwrap_or_else(Error::closed)
+    }
+
+    /// Waits until no processor is running: each has caught up, halted, or seen the log close.
+    ///
+    /// # Errors
+    /// The reason of the first that is halted.
+    pub async fn finished(&self) -> Result<()> {
+        let mut statuses = self.board.statuses.subscribe();
+        let seen = statuses.wait_for(|all| all.iter().all(|status| !status.running)).await;
+        first_halt(&seen.map_err(|_| Error::closed())?)
+    }
+
+    /// Stops pulling, gives the work in hand `grace` to finish, and returns once its verdicts are
+    /// durable. What is not finished in time goes back at no cost.
+    ///
+    /// # Errors
+    /// As [`finished`](Self::finished).
+    pub async fn close(self, grace: Duration) -> Result<()> {
+        self.board.closing.send_replace(Some(grace));
+        self.tasks.wait().await;
+        first_halt(&self.status())
+    }
+}
+
+fn first_halt(statuses: &[ProcessorStatus]) -> Result<()> {
+    statuses.iter().find_map(|status| status.halted.clone()).map_or(Ok(()), Err)
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.board.closing.send_modify(|grace| *grace = grace.or(Some(DEFAULT_GRACE)));
+    }
+}

@@ -1,0 +1,121 @@
+//! One processor's place in a runner.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use tokio::sync::watch;
+
+use super::{Pace, ProcessorStatus, pace};
+use crate::{
+    Consumer, Control, DeliveryStreamExt, Error, ErrorKind, Log, Record, Result,
+    ext::{Failure, failure::Answer},
+    link::View,
+    store::Ledgers,
+};
+
+/// How long an event stays away when the database, not the event, is at fault.
+pub(super) const OUTAGE_WAIT: Duration = Duration::from_millis(250);
+
+/// What a runner and its processors share.
+#[derive(Debug)]
+pub(super) struct Board {
+    pub(super) log: Log,
+    pub(super) stream: String,
+    pub(super) until_caught_up: bool,
+    pub(super) statuses: watch::Sender<Vec<ProcessorStatus>>,
+    /// Which of them are in lockstep.
+    pub(super) in_step: Vec<usize>,
+    /// The grace period, once the runner is closing.
+    pub(super) closing: watch::Sender<Option<Duration>>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Seat {
+    pub(super) board: Arc<Board>,
+    pub(super) index: usize,
+    pub(super) name: String,
+    pub(super) pace: Pace,
+    pub(super) concurrency: usize,
+    pub(super) rebuild: bool,
+}
+
+impl Seat {
+    pub(super) fn log(&self) -> &Log {
+        &self.board.log
+    }
+
+    pub(super) fn stream(&self) -> &str {
+        &self.board.stream
+    }
+
+    pub(super) async fn view(&self, stream: &str, ledgers: Ledgers) -> Result<View> {
+        let stream = stream.to_owned();
+        self.log().link.run(|link| async move { link.view(&stream, ledgers).await }).await
+    }
+
+    pub(super) fn report(&self, change: impl FnOnce(&mut ProcessorStatus)) {
+        self.board.statuses.send_modify(|statuses| change(&mut statuses[self.index]));
+    }
+
+    /// Completes, with the grace period, when the runner begins to close.
+    pub(super) async fn closing(&self) -> Duration {
+        let mut closing = self.board.closing.subscribe();
+        let grace = closing.wait_for(Option::is_some).await;
+        grace.ok().and_then(|grace| *grace).unwrap_or_default()
+    }
+
+    pub(super) async fn join(&self) -> Result<Consumer> {
+        let consumer = self.log().consumer(self.stream(), &self.name);
+        if self.board.until_caught_up { consumer.until_caught_up() } else { consumer }.await
+    }
+
+    /// Runs `handler` on the consumer's events, at this seat's pace and concurrency.
+    pub(super) async fn handle<F: Future<Output = Result<(), Failure>>>(
+        &self,
+        consumer: Consumer,
+        handler: impl Fn(Record) -> F,
+    ) -> Result<()> {
+        let control = consumer.control();
+        let deliveries = pace::feed(self.clone(), consumer, 1).flat_map(stream::iter);
+        let work = deliveries.handle(self.concurrency, move |(), record| handler(record));
+        self.attend(&control, work).await
+    }
+
+    /// Runs `work`, which owns the consumer, and returns once its verdicts are durable.
+    pub(super) async fn attend(
+        &self,
+        control: &Control,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let result = {
+            let mut work = pin!(work);
+            tokio::select! {
+                biased;
+                // Handlers lose their leases when the grace ends, and that ends the work.
+                grace = self.closing() => {
+                    control.close(grace);
+                    work.await
+                }
+                result = &mut work => result,
+            }
+        };
+        result.and(control.closed().await)
+    }
+}
+
+/// What a database's error means for the event that was being worked on.
+pub(super) fn blame(error: Error) -> Failure {
+    match error.kind() {
+        ErrorKind::Unavailable | ErrorKind::OutcomeUnknown | ErrorKind::Full => {
+            tracing::warn!("waiting for the database: {error}");
+            Failure::snooze(OUTAGE_WAIT)
+        }
+        ErrorKind::Invalid | ErrorKind::Database => Failure::from(error),
+        _ => halt(error),
+    }
+}
+
+/// A stop that keeps the error's kind.
+pub(super) fn halt(error: Error) -> Failure {
+    Failure(Answer::Stop(error))
+}

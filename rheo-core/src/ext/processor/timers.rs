@@ -1,0 +1,95 @@
+//! A workflow's delayed events. They wait in a stream whose group snoozes each until it is due.
+
+use std::time::Duration;
+
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+
+use super::{Seat, parcel::Parcel, seat::blame};
+use crate::{
+    Consumer, DeliveryStreamExt, Event, Failure, Format, Record, Result,
+    ledger::State,
+    link::Clock,
+    model::time::{self, Micros},
+    store::Ledgers,
+};
+
+const GROUP: &str = "timers";
+
+/// Events that come due together share commits.
+const AT_ONCE: usize = 256;
+
+/// How long one reading of the database's clock is used. Clocks drift by well under a millisecond
+/// in this time.
+const CLOCK_LIFE: Duration = Duration::from_secs(10);
+
+/// How often a workflow that is about to end looks whether what is due has been sent.
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
+
+pub(super) struct Timers<'a> {
+    seat: &'a Seat,
+    stream: &'a str,
+    clock: Mutex<Clock>,
+}
+
+/// The event that waits in place of `parcel`. Its delay counts from when it is first recorded.
+pub(super) fn timer(key: &str, parcel: &Parcel) -> Result<Event> {
+    Ok(Event::json("timer", parcel)?.with_id(&parcel.id).with_key(key))
+}
+
+impl<'a> Timers<'a> {
+    pub(super) async fn start(seat: &'a Seat, stream: &'a str) -> Result<(Self, Consumer)> {
+        seat.log().create_group(stream, GROUP).await?;
+        let clock = seat.view(stream, Ledgers::None).await?.clock.into();
+        Ok((Self { seat, stream, clock }, seat.log().consumer(stream, GROUP).await?))
+    }
+
+    pub(super) async fn forward(&self, waiting: Consumer) -> Result<()> {
+        let control = waiting.control();
+        self.seat.attend(&control, waiting.handle(AT_ONCE, |(), timer| self.fire(timer))).await
+    }
+
+    async fn fire(&self, timer: Record) -> Result<(), Failure> {
+        if timer.format() == Format::Erased {
+            return Ok(());
+        }
+        let parcel: Parcel = timer.decode().map_err(Failure::reject)?;
+        let due = time::floor(timer.recorded_at()).saturating_add(parcel.delay_micros);
+        let left = time::duration(due.saturating_sub(self.now().await.map_err(blame)?));
+        if !left.is_zero() {
+            return Err(Failure::snooze(left));
+        }
+        let to = parcel.to.clone();
+        let event = parcel.into_event().map_err(Failure::reject)?.with_time(time::timestamp(due));
+        self.seat.log().append(&to, [event]).await.map(drop).map_err(blame)
+    }
+
+    async fn now(&self) -> Result<Micros> {
+        let mut clock = self.clock.lock().await;
+        if clock.received.elapsed() > CLOCK_LIFE {
+            *clock = self.seat.view(self.stream, Ledgers::None).await?.clock;
+        }
+        Ok(clock.at(Instant::now()).earliest)
+    }
+
+    /// Waits until every timer has been sent, or put off until later.
+    pub(super) async fn none_due(&self) {
+        // A fault that lasts ends the consumer, which the caller watches.
+        while !self.all_put_off().await.unwrap_or(false) {
+            sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    async fn all_put_off(&self) -> Result<bool> {
+        let view = self.seat.view(self.stream, Ledgers::All).await?;
+        let (group, now) = (view.group(GROUP)?, view.clock.reading);
+        let due = |state: &State| !matches!(*state, State::Waiting { until } if until > now);
+        view.partitions().try_fold(true, |all, partition| {
+            let ledger = view.ledger(group, partition)?.1;
+            let read_out = ledger.cursor > view.head(partition) || ledger.is_full();
+            Ok(all && read_out && ledger.count(due) == 0)
+        })
+    }
+}
