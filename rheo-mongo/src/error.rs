@@ -9,6 +9,7 @@ use rheo_core::{Error, ErrorKind};
 
 pub(crate) const DUPLICATE_KEY: i32 = 11000;
 pub(crate) const NAMESPACE_NOT_FOUND: i32 = 26;
+pub(crate) const NAMESPACE_EXISTS: i32 = 48;
 pub(crate) const MAX_TIME_EXPIRED: i32 = 50;
 pub(crate) const WRITE_CONFLICT: i32 = 112;
 

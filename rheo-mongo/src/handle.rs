@@ -11,7 +11,7 @@ use crate::{mongo_store::MongoStore, outbox};
 #[derive(Clone, Debug)]
 pub struct MongoLog {
     log: Log,
-    store: Arc<MongoStore>,
+    pub(crate) store: Arc<MongoStore>,
 }
 
 impl MongoLog {

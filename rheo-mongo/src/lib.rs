@@ -15,7 +15,7 @@
 //! It has no transactions and no change streams, and so promises less:
 //!
 //! - A batch is stored as an ordered prefix of each partition's events, not all or nothing.
-//! - [`MongoLog::append_in`] is refused.
+//! - [`MongoLog::append_in`], [`MongoLog::first_time`] and projectors are refused.
 //! - Consumers in other processes learn of new events by polling.
 //! - A query can show an event just before it reaches the journal.
 //!
@@ -35,6 +35,7 @@ mod mongo_store;
 mod notify;
 mod options;
 mod outbox;
+mod projection;
 mod query;
 mod race;
 mod read;

@@ -4,7 +4,11 @@ use mongodb::bson::{RawDocumentBuf, rawdoc};
 use rheo_core::{Error, ErrorKind, Result, store::StreamRef};
 use serde::Deserialize;
 
-use crate::{connection::Connection, document, error};
+use crate::{
+    connection::Connection,
+    document,
+    error::{self, NAMESPACE_EXISTS},
+};
 
 /// The stored format that this version reads and writes.
 const FORMAT: i32 = 1;
@@ -34,6 +38,9 @@ pub(crate) struct Names {
     pub(crate) dead: String,
     pub(crate) outbox: String,
     pub(crate) signals: String,
+    pub(crate) checkpoints: String,
+    pub(crate) sessions: String,
+    pub(crate) inbox: String,
 }
 
 impl Names {
@@ -54,6 +61,9 @@ impl Names {
             dead: name("dead"),
             outbox: name("outbox"),
             signals: name("signals"),
+            checkpoints: name("checkpoints"),
+            sessions: name("sessions"),
+            inbox: name("inbox"),
         })
     }
 
@@ -108,6 +118,10 @@ async fn format(db: &Connection) -> Result<Option<i32>> {
 /// Safe beside other processes that do the same. The version goes last, and so vouches for the rest.
 async fn set_up(db: &Connection) -> Result<()> {
     let names = &db.names;
+    // A transaction that spans shards cannot make a collection.
+    for name in [&names.checkpoints, &names.inbox] {
+        db.write_unless(rawdoc! { "create": name.as_str() }, Some(NAMESPACE_EXISTS)).await?;
+    }
     // The other shared collections are read by `_id` alone, and their first write makes them.
     let index = rawdoc! { "name": "staged", "key": { "stream": 1, "staged": 1 } };
     db.write(rawdoc! { "createIndexes": names.outbox.as_str(), "indexes": [index] }).await?;
@@ -118,10 +132,13 @@ async fn set_up(db: &Connection) -> Result<()> {
 
 /// What [`set_up`] does, for `mongosh`.
 pub(crate) fn script(names: &Names) -> String {
-    let (outbox, meta) = (&names.outbox, &names.meta);
+    let Names { checkpoints, inbox, outbox, meta, .. } = names;
     format!(
         r#"// Sets up Rheo, format {FORMAT}, in the current database. It is safe to run twice.
 // The other collections are made when they are first written.
+for (const name of ["{checkpoints}", "{inbox}"]) {{
+  if (!db.getCollectionNames().includes(name)) db.createCollection(name);
+}}
 db.getCollection("{outbox}").createIndex({{ stream: 1, staged: 1 }}, {{ name: "staged" }});
 db.getCollection("{meta}").updateOne(
   {{ _id: "format" }},

@@ -20,6 +20,12 @@ use crate::{
 #[derive(Debug, Default)]
 pub(crate) struct Abandoned(Mutex<Vec<ClientSession>>);
 
+impl Abandoned {
+    pub(crate) async fn keep(&self, session: ClientSession) {
+        self.0.lock().await.push(session);
+    }
+}
+
 /// [`durable`](crate::connection::durable), for the driver's own commands.
 pub(crate) fn durable() -> WriteConcern {
     WriteConcern::builder().w(Acknowledgment::Majority).journal(true).build()
@@ -42,7 +48,7 @@ pub(crate) async fn insert(
 
     let outcome = run(db, &mut session, inserts).await;
     if outcome.as_ref().is_err_and(|error| error.is_transient()) {
-        db.abandoned.0.lock().await.push(session);
+        db.abandoned.keep(session).await;
         // If this fails too, the next append tries again.
         let _ = kill_abandoned(db).await;
     } else if !matches!(outcome, Ok(true)) {

@@ -29,6 +29,7 @@ mod pool;
 // Under its own name it would hide `rheo_core::store`, which is re-exported below.
 #[path = "store.rs"]
 mod postgres_store;
+mod projection;
 mod query;
 mod read;
 mod retention;

@@ -17,6 +17,7 @@ const MIGRATIONS: [&str; 1] = [concat!(
     include_str!("../sql/v1/ledger.sql"),
     include_str!("../sql/v1/dead.sql"),
     include_str!("../sql/v1/retention.sql"),
+    include_str!("../sql/v1/projection.sql"),
     include_str!("../sql/v1/interface.sql"),
     include_str!("../sql/v1/views.sql"),
     include_str!("../sql/v1/capture.sql"),

@@ -119,3 +119,22 @@ CREATE TABLE rheo_signals (
     stream_id INTEGER PRIMARY KEY,
     count     INTEGER NOT NULL DEFAULT 0
 );
+
+-- These two are written in the application's transactions. They go by name, since the stream may be
+-- in another database.
+CREATE TABLE rheo_checkpoints (
+    stream_name TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    checkpoint  BLOB NOT NULL,
+    PRIMARY KEY (stream_name, name)
+);
+
+CREATE TABLE rheo_inbox (
+    stream_name TEXT NOT NULL,
+    group_name  TEXT NOT NULL,
+    partition   INTEGER NOT NULL,
+    sequence    INTEGER NOT NULL,
+    id          TEXT NOT NULL,
+    noted_at    INTEGER NOT NULL,
+    PRIMARY KEY (stream_name, group_name, partition, sequence, id)
+) WITHOUT ROWID;

@@ -27,6 +27,7 @@ mod options;
 mod outbox;
 mod place;
 mod plan;
+mod projection;
 mod query;
 mod read;
 mod readers;

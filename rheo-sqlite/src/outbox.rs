@@ -66,7 +66,7 @@ impl SqliteLog {
         })
     }
 
-    fn check_transaction(&self, transaction: &Transaction<'_>) -> Result<()> {
+    pub(crate) fn check_transaction(&self, transaction: &Transaction<'_>) -> Result<()> {
         let same = |theirs: &Path| {
             theirs == self.path() || theirs.canonicalize().is_ok_and(|path| path == self.path())
         };

@@ -16,4 +16,5 @@ pub mod proxy;
 pub mod servers;
 pub mod simulation;
 pub mod suite;
+pub mod totals;
 pub mod wait;

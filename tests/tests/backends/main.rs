@@ -8,6 +8,7 @@ mod harness;
 mod memory;
 mod mongo;
 mod postgres;
+mod projection;
 mod sqlite_file;
 mod sqlite_outbox;
 mod sqlite_tables;

@@ -23,6 +23,7 @@ mod leases;
 mod order;
 mod outages;
 mod pending;
+mod pipelines;
 mod query;
 mod redrive;
 mod retention;

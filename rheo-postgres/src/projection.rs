@@ -1,0 +1,138 @@
+//! Checkpoints and inbox rows, written in the same transaction as the application's own.
+
+use std::time::Duration;
+
+use rheo_core::{
+    Error, ErrorKind, Lag, Record, Result,
+    store::{CheckpointLock, InboxRow, ReadModel, Work},
+};
+use sqlx::{Connection, PgConnection};
+use tokio::time::timeout;
+
+use crate::{
+    PostgresLog,
+    call::{Call, Effect},
+    connection::Database,
+    error::Fault,
+    pool::Pool,
+};
+
+/// Inbox rows that go in one statement, which must end within the timeout.
+const PRUNE_STEP: i64 = 10_000;
+
+/// A [`Projector`](rheo_core::Projector) gets a connection of the [pool](PostgresLog::pool), in a
+/// transaction at READ COMMITTED. The server ends one that sits idle for a whole lease.
+impl ReadModel for PostgresLog {
+    type Tx = PgConnection;
+
+    async fn transact(&self, lock: &CheckpointLock, work: Work<PgConnection>) -> Result<()> {
+        let (db, pool) = (&*self.store.db, Pool::Shared(self.pool().clone()));
+        // After an error the connection is closed, not given back, and that is the rollback.
+        let mut lent = in_time(db, Effect::Read, pool.lend()).await?;
+        project(db, lent.connection(), lock, work).await?;
+        lent.give_back(db.timeout);
+        Ok(())
+    }
+}
+
+async fn project(
+    db: &Database,
+    connection: &mut PgConnection,
+    CheckpointLock { stream, name, lease, .. }: &CheckpointLock,
+    work: Work<PgConnection>,
+) -> Result<()> {
+    // Begun through sqlx, so that a transaction which the projector begins is only a savepoint.
+    let begin = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED");
+    let mut transaction = in_time(db, Effect::Read, begin).await?;
+
+    let idle_ms = i32::try_from(lease.max(&db.timeout).as_millis()).unwrap_or(i32::MAX);
+    let call = Call::read("SELECT rheo._lock_checkpoint($1, $2, $3)");
+    let call = call.bind(stream).bind(name).bind(idle_ms);
+    let locked = db.all_on(&mut transaction, call, |row| row.next::<Option<Vec<u8>>>());
+    let stored = in_time(db, Effect::Read, async { Ok(locked.await) }).await??.pop().flatten();
+
+    let Some(checkpoint) = work(&mut transaction, stored).await else {
+        return in_time(db, Effect::Read, transaction.rollback()).await;
+    };
+    // This fails if the projector has hidden an error, which a COMMIT would pass over in silence.
+    let call = Call::read(
+        "UPDATE rheo.checkpoints SET checkpoint = $3 WHERE stream_name = $1 AND name = $2",
+    );
+    let updated =
+        db.all_on(&mut transaction, call.bind(stream).bind(name).bind(checkpoint), |_| Ok(()));
+    in_time(db, Effect::Read, async { Ok(updated.await) }).await??;
+    in_time(db, Effect::Write, transaction.commit()).await
+}
+
+async fn in_time<T>(
+    db: &Database,
+    effect: Effect,
+    call: impl Future<Output = sqlx::Result<T>>,
+) -> Result<T> {
+    match timeout(db.timeout, call).await {
+        Ok(answer) => answer.map_err(|error| Fault::of(error, effect).error(db)),
+        Err(_) => Err(Fault::timeout(db.timeout, effect).error(db)),
+    }
+}
+
+impl PostgresLog {
+    /// Notes in your transaction that `group` has dealt with `record`, and says whether this is the
+    /// first time. Do the work only if it is, commit, and then ack: it takes effect exactly once.
+    ///
+    /// The record may come from a log in any database. If another open transaction has noted it, this
+    /// waits to see whether that one commits.
+    ///
+    /// ```no_run
+    /// # use rheo_postgres::{prelude::*, sqlx};
+    /// # async fn example(log: PostgresLog, order: Delivery) -> Result<(), rheo_postgres::BoxError> {
+    /// let mut tx = log.pool().begin().await?;
+    /// if log.first_time(&mut tx, "stock", &order).await? {
+    ///     sqlx::query("UPDATE stock SET count = count - 1").execute(&mut *tx).await?;
+    /// }
+    /// tx.commit().await?;
+    /// order.ack();
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Invalid`](ErrorKind::Invalid) if the connection is not in a transaction begun through
+    /// sqlx. After any other error, or if this is cancelled, roll the transaction back.
+    pub async fn first_time(
+        &self,
+        transaction: &mut PgConnection,
+        group: &str,
+        record: &Record,
+    ) -> Result<bool> {
+        if !transaction.is_in_transaction() {
+            let message = "first_time would commit without the work; begin a transaction first";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let InboxRow { stream, group, partition, sequence, id, .. } = InboxRow::new(group, record)?;
+        let call = Call::write(
+            "INSERT INTO rheo.inbox VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING 1",
+        );
+        let call = call.bind(stream).bind(group).bind(partition).bind(sequence).bind(id);
+        Ok(!self.store.db.all_on(transaction, call, |_| Ok(())).await?.is_empty())
+    }
+
+    /// Removes what [`first_time`](Self::first_time) noted for the group of `lag`, where that is
+    /// behind its frontier and older than `keep`. Returns how many rows went.
+    ///
+    /// An event counts as new once its row has gone, so `keep` should outlast your slowest handler,
+    /// and any redrive or seek that must not repeat the work.
+    pub async fn prune_inbox(&self, lag: &Lag, keep: Duration) -> Result<u64> {
+        let mut removed = 0;
+        for (partition, at) in (0i32..).zip(&lag.partitions) {
+            let mut step = PRUNE_STEP;
+            while step == PRUNE_STEP {
+                let call = Call::write("SELECT rheo._prune_inbox($1, $2, $3, $4, $5, $6)");
+                let call = call.bind(&lag.stream).bind(&lag.group).bind(partition);
+                let call = call.bind(at.frontier.cast_signed()).bind(keep.as_secs_f64());
+                step = self.store.db.one(call.bind(PRUNE_STEP), |row| row.next()).await?;
+                removed += step.cast_unsigned();
+            }
+        }
+        Ok(removed)
+    }
+}

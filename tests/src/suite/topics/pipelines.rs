@@ -1,0 +1,63 @@
+//! Pipes and workflows, where they lean on the store. Their logic is tested in core.
+
+use std::time::Duration;
+
+use rheo_core::{ErrorKind, prelude::*};
+
+use crate::{
+    faulty::{Call, Fault},
+    suite::{Case, data::*, steps::*},
+    wait::{until, within},
+};
+
+tests![
+    a_pipe_whose_replies_are_lost_stores_each_event_once,
+    a_workflow_decides_once_and_sends_delayed_events_once,
+];
+
+const OUT: &str = "invoices";
+
+async fn a_pipe_whose_replies_are_lost_stores_each_event_once(case: Case) {
+    let log = case.log_with(2, dealt(7, 0..200)).await;
+    log.create_group(STREAM, GROUP).order(Order::PerKey).await.unwrap();
+    log.create_stream(OUT).partitions(3).await.unwrap();
+    let (other, store) = case.faulty_log().await;
+    other.set_patience(Duration::ZERO);
+    let pipe = async || {
+        let (batches, sink) = (catching_up(&log).await.in_batches(50), other.appender(OUT).await?);
+        batches.pipe(sink, "p", |(), record| Ok([record.event().clone(), one(1000)])).await
+    };
+    store.on_next(1, Call::Append, Fault::LoseReply);
+    fails(ErrorKind::OutcomeUnknown, within("the pipe", pipe()).await);
+    other.set_patience(HOUR);
+    within("the pipe", pipe()).await.unwrap();
+
+    let stored = sorted(numbers(&found(log.query(OUT)).await));
+    assert_eq!(stored, Vec::from_iter((0..200).chain([1000; 200])));
+}
+
+/// Emits the count of each key's inputs, at once and again a moment later.
+struct Counter;
+
+impl Workflow for Counter {
+    type State = u64;
+
+    fn decide(&self, count: &mut u64, _: &Record) -> Result<Vec<Emit>, Failure> {
+        *count += 1;
+        Ok(vec![Emit::now(one(*count)).to(OUT), Emit::after(MOMENT, one(100 + *count)).to(OUT)])
+    }
+}
+
+async fn a_workflow_decides_once_and_sends_delayed_events_once(case: Case) {
+    let log = case.log_with(2, dealt(2, 0..10)).await;
+    log.create_stream(OUT).await.unwrap();
+    for _ in 0..2 {
+        let runner = log.runner(STREAM).with(Processor::workflow(GROUP, Counter)).await.unwrap();
+        settled(&log).await;
+        until("the timers", async || log.query(OUT).count().await.unwrap() >= 20).await;
+        runner.close(HOUR).await.unwrap();
+        log.seek_group(STREAM, GROUP, Start::Beginning).await.unwrap();
+    }
+    let emitted = sorted(numbers(&found(log.query(OUT).key("k1")).await));
+    assert_eq!(emitted, Vec::from_iter((1..=5).chain(101..=105)));
+}
