@@ -8,6 +8,7 @@ mod backend;
 mod measure;
 mod mongo;
 mod postgres;
+mod pipeline;
 mod report;
 mod scratch;
 mod sqlite;

@@ -8,6 +8,7 @@ use rheo_core::{Event, Log};
 
 use crate::{
     backend::{Backend, STREAM},
+    pipeline,
     report::{Comparison, Report},
     workload::{self, Tally},
 };
@@ -26,6 +27,9 @@ pub(crate) struct Settings {
     /// Rows in each commit of the plain insert. The default is the most that an Appender puts in one.
     #[arg(long, global = true, default_value = "4096")]
     batch: NonZeroUsize,
+    /// Measure the combinators and forwarding instead.
+    #[arg(long, global = true)]
+    pipelines: bool,
 }
 
 /// Measures appending and consuming, each beside its baseline.
@@ -33,6 +37,9 @@ pub(crate) struct Settings {
 /// Within a round the two sides run back to back, so that both meet the same noise, and they take
 /// turns to go first.
 pub(crate) async fn run(mut backend: impl Backend, settings: &Settings) -> Result<Report> {
+    if settings.pipelines {
+        return pipeline::run(backend, settings.events.get(), settings.rounds.get()).await;
+    }
     let events = workload::events(settings.events.get())?;
     let mut append =
         Comparison::new("append", format!("plain insert, {} a commit", settings.batch));
@@ -68,7 +75,7 @@ pub(crate) async fn run(mut backend: impl Backend, settings: &Settings) -> Resul
     Ok(Report { title, comparisons: vec![append, consume] })
 }
 
-async fn fresh(backend: &mut impl Backend) -> Result<Log> {
+pub(crate) async fn fresh(backend: &mut impl Backend) -> Result<Log> {
     let log = backend.fresh().await?;
     log.create_stream(STREAM).await?;
     log.create_group(STREAM, GROUP).await?;
@@ -76,7 +83,7 @@ async fn fresh(backend: &mut impl Backend) -> Result<Log> {
 }
 
 /// Events a second, if `work` deals with all of `events`.
-async fn rate(events: &[Event], work: impl Future<Output = Result<()>>) -> Result<f64> {
+pub(crate) async fn rate(events: &[Event], work: impl Future<Output = Result<()>>) -> Result<f64> {
     let began = Instant::now();
     work.await?;
     Ok(events.len() as f64 / began.elapsed().as_secs_f64())

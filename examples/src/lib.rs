@@ -1,4 +1,4 @@
-//! What the examples share: the choice of a database.
+//! What the examples share: the choice of a database, and the signal to stop.
 
 use anyhow::{Result, bail};
 use rheo_sqlite::Log;
@@ -56,4 +56,26 @@ impl std::fmt::Debug for Database {
 /// A name that no earlier run has used, so that an example can run again in the same database.
 pub fn fresh_name(name: &str) -> String {
     format!("{name}-{}", jiff::Timestamp::now().as_millisecond())
+}
+
+/// Completes on Ctrl-C or SIGTERM. It listens from the moment that it is called.
+#[cfg(unix)]
+pub fn shutdown() -> Result<impl Future<Output = ()> + Send> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        println!("Shutting down");
+    })
+}
+
+/// Completes on Ctrl-C.
+#[cfg(not(unix))]
+pub fn shutdown() -> Result<impl Future<Output = ()> + Send> {
+    Ok(async { _ = tokio::signal::ctrl_c().await })
 }
