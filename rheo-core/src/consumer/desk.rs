@@ -31,6 +31,8 @@ pub(super) struct Desk {
     pub(super) low_water: usize,
     /// How many of the events that are out are tracked.
     pub(super) tracked: usize,
+    /// The size of the batches that the stream asks for, or 0 if it takes one event at a time.
+    pub(super) appetite: usize,
     /// How many batches that are still filling hold some of the events that are out.
     pub(super) lingering: usize,
     /// Those batches should stop waiting for more.
@@ -74,6 +76,7 @@ impl Desk {
             waiting: None,
             low_water: 0,
             tracked: 0,
+            appetite: 0,
             lingering: 0,
             stalled: false,
             void: 0,

@@ -294,8 +294,10 @@ impl Session {
 
     /// Sizes the claims of this step.
     fn want(&mut self, desk: &mut Desk, step: &mut Step, now: Instant) -> Want {
-        let (terms, window) = (&self.terms, self.pace.window);
         let waiting = desk.waiting.is_some();
+        // A batch's cost is mostly fixed, so sizing it by speed would shrink it to one event.
+        let asked = if waiting { desk.appetite.min(MAX_WINDOW) } else { 0 };
+        let (terms, window) = (&self.terms, self.pace.window.max(asked));
         let proposals = self.lanes.iter().filter_map(|lane| lane.proposal.as_ref());
         let coming: usize = proposals.map(|proposal| proposal.grants.len()).sum();
         // Events behind their keys are no use to a stream that is waiting: it needs other keys.

@@ -77,6 +77,7 @@ impl Consumer {
         max: usize,
     ) -> Poll<Option<Vec<Delivery>>> {
         let polled = self.mailbox.with(|desk, now| {
+            desk.appetite = if max > 1 { max } else { 0 };
             let mut items = Vec::with_capacity(max.min(desk.queue.len()));
             while items.len() < max
                 && let Some(item) = desk.pull(now)

@@ -63,6 +63,17 @@ async fn a_verb_reaches_every_event_of_a_key() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_handler_still_gets_full_batches() {
+    let (log, began) = (log_of(0..500, Order::Strict).await, Instant::now());
+    let slowly = async |_| {
+        sleep(SECOND).await;
+        Ok(())
+    };
+    catching_up(&log).await.in_batches(100).handle(1, &slowly).await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 5);
+}
+
+#[tokio::test(start_paused = true)]
 async fn splitting_keeps_each_key_in_order() {
     let log = log_of(0..300, Order::PerKey).await;
     let (done, recovery) = (Mutex::new(Vec::new()), Instant::now() + SECOND / 2);
