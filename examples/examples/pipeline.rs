@@ -30,7 +30,7 @@ async fn main() -> Result<()> {
         log.create_stream(stream).await?;
         log.create_group(stream, group).await?;
     }
-    let reading = |n| Reading { sensor: format!("boiler-{}", n % 7), celsius: n % 100 };
+    let reading = |n: u32| Reading { sensor: format!("boiler-{}", n % 7), celsius: n % 100 };
     let events = stream::iter(0..20_000).map(|n| Event::json("reading", &reading(n)));
     events.forward(log.appender(readings).await?).await?;
     log.append(readings, [Event::json("reading", "garbled")?]).await?;

@@ -18,3 +18,8 @@ pub mod simulation;
 pub mod suite;
 pub mod totals;
 pub mod wait;
+
+/// The code on the page of recipes.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/recipes.md")]
+struct Recipes;

@@ -1,6 +1,6 @@
 //! Exactly-once effects, which need each driver's own transactions.
 
-use std::{collections::HashSet, process::Stdio, time::Duration};
+use std::{process::Stdio, time::Duration};
 
 use rheo_core::{ErrorKind, Result, prelude::*};
 use rheo_tests::{
@@ -20,8 +20,8 @@ const RATES_FILE: &str = "RHEO_TEST_RATES";
 
 const KILLS: usize = 20;
 
-/// Each kill costs this much waiting.
-const LEASE: Duration = Duration::from_millis(500);
+/// Each kill costs this much waiting. A shorter one would lapse by itself on a busy machine.
+const LEASE: Duration = Duration::from_secs(1);
 
 fn made_up(count: usize) -> Vec<Event> {
     let mut random = fastrand::Rng::with_seed(5);
@@ -53,32 +53,27 @@ async fn database<F: Fixture>() -> (F, Database) {
     (fixture, database)
 }
 
-/// Feeds `rates` to a worker in slices, and kills it at some point in each but the last.
+/// Feeds `rates` to workers in slices. One is killed at some point in each, and another recovers.
 async fn work_through_kills(log: &Log, rates: &[Event], urls: &[&str]) {
-    let group = log.create_group(RATES, TOTALS).order(Order::Strict).lease(LEASE);
-    group.max_attempts(u32::MAX).retry_delay(LEASE / 10).max_retry_delay(LEASE).await.unwrap();
-    let (mut random, mut touched, mut appended) = (fastrand::Rng::with_seed(7), HashSet::new(), 0);
-    for (life, slice) in rates.chunks(rates.len().div_ceil(KILLS + 1)).enumerate() {
+    log.create_group(RATES, TOTALS).order(Order::Strict).lease(LEASE).await.unwrap();
+    let worker = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rates-worker"));
+        command.args(urls).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap()
+    };
+    let mut random = fastrand::Rng::with_seed(7);
+    for slice in rates.chunks(rates.len().div_ceil(KILLS)) {
         log.append(RATES, slice.to_vec()).await.unwrap();
-        let doom = (life < KILLS).then(|| appended + random.usize(1..slice.len()));
-        appended += slice.len();
-
-        let mut worker = Command::new(env!("CARGO_BIN_EXE_rates-worker"));
-        let mut worker =
-            worker.args(urls).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-        let mut ids = BufReader::new(worker.stdout.take().unwrap()).lines();
-        while doom.is_none_or(|doom| touched.len() < doom)
-            && let Some(id) = within("the worker", ids.next_line()).await.unwrap()
-        {
-            touched.insert(id);
+        let mut doomed = worker();
+        let mut ids = BufReader::new(doomed.stdout.take().unwrap()).lines();
+        for _ in 0..random.usize(1..slice.len()) {
+            within("the worker", ids.next_line()).await.unwrap().expect("the worker ended");
         }
-        if doom.is_some() {
-            // Before the commit, during it, or between it and the ack.
-            sleep(Duration::from_micros(random.u64(..8000))).await;
-            worker.start_kill().unwrap();
-        }
-        let status = worker.wait().await.unwrap();
-        assert!(status.success() || doom.is_some() && status.code().is_none(), "{status}");
+        // Before the commit, during it, or between it and the ack.
+        sleep(Duration::from_micros(random.u64(..8000))).await;
+        doomed.kill().await.unwrap();
+        assert!(
+            within("the recovery", worker().wait_with_output()).await.unwrap().status.success()
+        );
     }
     let lag = log.lag(RATES, TOTALS).await.unwrap();
     assert_eq!((lag.lag(), lag.dead()), (0, 0));

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use rheo_core::{ErrorKind, prelude::*};
+use rheo_core::{ErrorKind, Query, prelude::*};
+use serde_json::Value;
 
 use crate::{
     faulty::{Call, Fault},
@@ -16,6 +17,12 @@ tests![
 ];
 
 const OUT: &str = "invoices";
+
+/// The numbers in the payloads, since derived events have ids of their own.
+async fn payloads(query: Query) -> Vec<u64> {
+    let number = |it: &Record| it.decode::<Value>().unwrap()["n"].as_u64().unwrap();
+    sorted(found(query).await.iter().map(number))
+}
 
 async fn a_pipe_whose_replies_are_lost_stores_each_event_once(case: Case) {
     let log = case.log_with(2, dealt(7, 0..200)).await;
@@ -32,7 +39,7 @@ async fn a_pipe_whose_replies_are_lost_stores_each_event_once(case: Case) {
     other.set_patience(HOUR);
     within("the pipe", pipe()).await.unwrap();
 
-    let stored = sorted(numbers(&found(log.query(OUT)).await));
+    let stored = payloads(log.query(OUT)).await;
     assert_eq!(stored, Vec::from_iter((0..200).chain([1000; 200])));
 }
 
@@ -58,6 +65,6 @@ async fn a_workflow_decides_once_and_sends_delayed_events_once(case: Case) {
         runner.close(HOUR).await.unwrap();
         log.seek_group(STREAM, GROUP, Start::Beginning).await.unwrap();
     }
-    let emitted = sorted(numbers(&found(log.query(OUT).key("k1")).await));
+    let emitted = payloads(log.query(OUT).key("k1")).await;
     assert_eq!(emitted, Vec::from_iter((1..=5).chain(101..=105)));
 }
