@@ -20,8 +20,9 @@ const RATES_FILE: &str = "RHEO_TEST_RATES";
 
 const KILLS: usize = 20;
 
-/// Each kill costs this much waiting. A shorter one would lapse by itself on a busy machine.
-const LEASE: Duration = Duration::from_secs(1);
+/// On MongoDB, a kill inside a transaction costs this much waiting. A shorter lease would lapse by
+/// itself on a busy machine, and after two lapses a whole slice goes out one event at a time.
+const LEASE: Duration = Duration::from_secs(3);
 
 fn made_up(count: usize) -> Vec<Event> {
     let mut random = fastrand::Rng::with_seed(5);
@@ -71,6 +72,7 @@ async fn work_through_kills(log: &Log, rates: &[Event], urls: &[&str]) {
         // Before the commit, during it, or between it and the ack.
         sleep(Duration::from_micros(random.u64(..8000))).await;
         doomed.kill().await.unwrap();
+        log.reclaim(RATES, TOTALS).await.unwrap();
         assert!(
             within("the recovery", worker().wait_with_output()).await.unwrap().status.success()
         );
