@@ -7,8 +7,8 @@
 mod backend;
 mod measure;
 mod mongo;
-mod postgres;
 mod pipeline;
+mod postgres;
 mod report;
 mod scratch;
 mod sqlite;

@@ -175,6 +175,7 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
         }
         // Read after the checkpoint, which another process may be moving on.
         checkpoint.check_heads(&self.seat.view(stream, Ledgers::None).await?.heads)?;
+        self.ranges.store(checkpoint.ranges(), Relaxed);
         Ok(checkpoint.generation)
     }
 
