@@ -106,7 +106,7 @@ impl Erasure {
         key: &str,
     ) -> Outcome<Self> {
         let places = Places::of(connection, stream)?;
-        // Otherwise the payloads would stay in the file's free space.
+        // Overwrites what this frees. Copies that earlier page splits left stay until a `VACUUM`.
         connection.pragma_update(None, "secure_delete", true)?;
         let next = self.blank(connection, places, key);
         connection.pragma_update(None, "secure_delete", false)?;

@@ -19,7 +19,17 @@ pub mod suite;
 pub mod totals;
 pub mod wait;
 
-/// The code on the page of recipes.
+/// The code in the manual.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/recipes.md")]
-struct Recipes;
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/appending.md")]
+    struct Appending;
+    #[doc = include_str!("../../docs/consuming.md")]
+    struct Consuming;
+    #[doc = include_str!("../../docs/querying.md")]
+    struct Querying;
+    #[doc = include_str!("../../docs/recipes.md")]
+    struct Recipes;
+}

@@ -131,7 +131,7 @@ impl Redrive {
     }
 }
 
-/// Remove dead letters for good. The stream keeps its events
+/// Remove dead letters for good. Once an event is trimmed, its dead letter is the only copy
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo dead discard orders billing --to 2026-01-01 --dry-run")]
 pub(crate) struct Discard {

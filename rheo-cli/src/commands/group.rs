@@ -205,6 +205,11 @@ impl Update {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let filter = Some(self.filter.to_filter());
         let filter = filter.filter(|filter| self.no_filter || !filter.is_empty());
+        if filter.is_some() && !self.no_filter {
+            crate::output::note(
+                "events that fail the new filter are skipped; a seek brings them back",
+            );
+        }
         let update = database.open().await?.update_group(&self.stream, &self.group);
         let update = given!(self.settings, update, UpdateGroup);
         output.details(&details(&filter.into_iter().fold(update, UpdateGroup::filter).await?));

@@ -166,7 +166,10 @@ impl Erase {
         let row = Row::new().with("stream", stream.as_str()).with("key", key.as_str());
         let events = erase.clone().dry_run().await?;
         let plan = row.clone().with("erased", events);
-        if confirm.allows(&format!("erase {}", what(events)), &plan, output).await? {
+        if confirm
+            .allows(&format!("erase {}, and in any dead letters", what(events)), &plan, output)
+            .await?
+        {
             let _spinner = progress(None).with_message("erasing");
             let events = erase.await?;
             output.done(format!("Erased {}.", what(events)), &row.with("erased", events));

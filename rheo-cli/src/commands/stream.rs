@@ -140,7 +140,8 @@ impl Delete {
         let stream = log.stream(&self.stream).await?;
         let events = text::count(stream.events(), "event");
         let groups = text::count(stream.groups.len() as u64, "group");
-        let what = format!("stream {:?}, with {events} and {groups}", stream.name);
+        let what =
+            format!("stream {:?}, with {events} and {groups}, and any dead letters", stream.name);
         if self.confirm.allows(&format!("delete {what}"), &summary(&stream), output).await? {
             log.delete_stream(&self.stream).await?;
             output.done(format!("Deleted {what}."), &summary(&stream).with("deleted", true));

@@ -81,6 +81,6 @@ mod tests {
     #[test]
     fn broken_utf16_is_not_passed_off_as_text() {
         assert_eq!(decode(b"\"\0\x00\xd8\"\0", 1), b"\"\xff\"");
-        assert_eq!(decode(b"1\02", 1), b"1\xff");
+        assert_eq!(decode(b"1\x002", 1), b"1\xff");
     }
 }

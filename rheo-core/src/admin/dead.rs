@@ -96,7 +96,8 @@ impl DeadLetters {
         self.link.clone().run(|link| revise(link, self, Action::Redrive)).await
     }
 
-    /// Removes them for good, and returns how many there were. The events stay in the log.
+    /// Removes them for good, and returns how many there were. The log is not touched, but once
+    /// an event is trimmed, its dead letter is the only copy.
     ///
     /// # Errors
     /// As for [`redrive`](Self::redrive).

@@ -14,7 +14,7 @@ use futures::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ErrorKind, Position, Record, Result,
+    Error, ErrorKind, Position, Record, Result,
     ledger::Sequences,
     link::{Fetch, Link, View},
     store::Ledgers,
@@ -90,6 +90,15 @@ impl fmt::Debug for Export {
 
 pub(crate) async fn export(link: Arc<Link>, stream: String) -> Result<Export> {
     let view = link.view(&stream, Ledgers::None).await?;
+    // An export that silently lacked committed events could not be trusted to move a stream.
+    if view.staged > 0 {
+        let message = format!(
+            "{} events of stream {stream:?} are committed to the outbox and not yet in the log; \
+             run `rheo lag` with a role that may write, then export again",
+            view.staged
+        );
+        return Err(Error::new(ErrorKind::Conflict, message));
+    }
     let manifest = Manifest {
         version: VERSION,
         stream,

@@ -1,6 +1,6 @@
 //! Writing an export into a stream, with each record at the position that it had.
 
-use std::{pin::pin, sync::Arc};
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use futures::{Stream, StreamExt, future::join};
 
@@ -14,7 +14,7 @@ use crate::{
     append::{Writer, Writers},
     link::Link,
     model::time::{self, Micros},
-    store::{Entry, Ledgers, Pin, StreamId, StreamRef},
+    store::{Entry, Ledgers, Mark, Pin, StreamId, StreamRef},
 };
 
 /// What one commit holds. The next is gathered while it is written.
@@ -29,8 +29,9 @@ pub(crate) async fn import(
     records: impl Stream<Item = Result<Record>>,
 ) -> Result<Totals> {
     let (name, checked) = (name.to_owned(), manifest.clone());
-    let stream = link.run(|link| prepare(link, name, checked)).await?;
+    let (stream, heads) = link.run(|link| prepare(link, name, checked)).await?;
     let writer = writers.of(link, stream.clone());
+    let target = Target { link, stream: stream.clone(), heads, writer };
     let reached = manifest.floors.iter().map(|&floor| (floor, *time::STORABLE.start())).collect();
     let mut intake = Intake { stream, heads: manifest.heads, reached, end: None };
 
@@ -38,11 +39,11 @@ pub(crate) async fn import(
     // What came before a fault in the input is stored, so that a second run has less to do.
     while intake.end.is_none() {
         let (written, next) =
-            join(write(&writer, batch, &mut totals), intake.batch(&mut records)).await;
+            join(target.write(batch, &mut totals), intake.batch(&mut records)).await;
         written?;
         batch = next;
     }
-    write(&writer, batch, &mut totals).await?;
+    target.write(batch, &mut totals).await?;
     intake.end.unwrap_or(Ok(())).map(|()| totals).map_err(|error| {
         let stored = totals.appended + totals.duplicates;
         let message = format!("{error} (events stored so far: {stored})");
@@ -51,7 +52,11 @@ pub(crate) async fn import(
 }
 
 /// Creates the stream, or checks that the one there holds nothing but a part of this export.
-async fn prepare(link: Arc<Link>, name: String, manifest: Manifest) -> Result<StreamRef> {
+async fn prepare(
+    link: Arc<Link>,
+    name: String,
+    manifest: Manifest,
+) -> Result<(StreamRef, Vec<u64>)> {
     let Manifest { version, partitions, floors, heads, first_ids, max_payload, .. } = manifest;
     if version != VERSION {
         let message =
@@ -93,23 +98,56 @@ async fn prepare(link: Arc<Link>, name: String, manifest: Manifest) -> Result<St
             ));
         }
     }
-    Ok(stream)
+    Ok((stream, view.heads))
 }
 
-async fn write(writer: &Arc<Writer>, batch: Vec<Entry>, totals: &mut Totals) -> Result<()> {
-    if batch.is_empty() {
-        return Ok(());
-    }
-    let pins: Vec<_> = batch.iter().filter_map(|entry| entry.pin).collect();
-    for (answer, pin) in writer.import(batch).await?.into_iter().zip(pins) {
-        // An id that is repeated within the batch is dropped before the store sees its pin.
-        if answer.position().sequence() != pin.sequence {
-            return Err(Pin::misplaced());
+/// The stream that is imported into.
+struct Target<'a> {
+    link: &'a Arc<Link>,
+    stream: StreamRef,
+    /// Its heads when the import began.
+    heads: Vec<u64>,
+    writer: Arc<Writer>,
+}
+
+impl Target<'_> {
+    async fn write(&self, batch: Vec<Entry>, totals: &mut Totals) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
         }
-        totals.duplicates += u64::from(answer.is_duplicate());
-        totals.appended += u64::from(!answer.is_duplicate());
+        self.check_copies(&batch).await?;
+        let pins: Vec<_> = batch.iter().filter_map(|entry| entry.pin).collect();
+        for (answer, pin) in self.writer.import(batch).await?.into_iter().zip(pins) {
+            // An id that is repeated within the batch is dropped before the store sees its pin.
+            if answer.position().sequence() != pin.sequence {
+                return Err(Pin::misplaced());
+            }
+            totals.duplicates += u64::from(answer.is_duplicate());
+            totals.appended += u64::from(!answer.is_duplicate());
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// What the stream has at these positions must come from an earlier import of the same events.
+    /// Ids cannot show that: two unrelated streams may both count theirs from 1.
+    async fn check_copies(&self, batch: &[Entry]) -> Result<()> {
+        let times = batch.iter().filter_map(|entry| {
+            let pin =
+                entry.pin.filter(|pin| pin.sequence <= self.heads[entry.partition as usize])?;
+            let times = (pin.recorded_at, entry.event.time().as_microsecond());
+            Some((Position::new(entry.partition, pin.sequence), times))
+        });
+        let times: BTreeMap<_, _> = times.collect();
+        if times.is_empty() {
+            return Ok(());
+        }
+        let (stream, positions) = (self.stream.clone(), times.keys().copied().collect::<Vec<_>>());
+        let read = |link: Arc<Link>| async move {
+            link.retry(|| link.store.marks(&stream, &positions)).await
+        };
+        let same = |mark: &Mark| times.get(&mark.position) == Some(&(mark.recorded_at, mark.time));
+        if self.link.run(read).await?.iter().all(same) { Ok(()) } else { Err(Pin::misplaced()) }
+    }
 }
 
 /// Checks that the records are those that the manifest promised.

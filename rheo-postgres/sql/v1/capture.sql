@@ -70,8 +70,8 @@ BEGIN
         _version.key := 'sha256:' || encode(sha256(convert_to(_version.key, 'UTF8')), 'hex');
     END IF;
 
-    -- A column to leave out may have been renamed, and then no new name can be trusted.
-    IF NOT _version.columns ?& _omit THEN
+    -- A column to leave out may have been renamed, so no new name can be trusted.
+    IF cardinality(_omit) > 0 THEN
         _omit := ARRAY(
             SELECT jsonb_object_keys(_version.columns - (_settings ->> 'keep')::text[] - _key)
         );

@@ -195,8 +195,9 @@ impl Node {
     async fn mongod(role: &[&str]) -> Self {
         let storage = [
             "--dbpath=data",
-            // The default is half of the machine's memory, for each node.
-            "--wiredTigerCacheSizeGB=0.5",
+            // The default is half of the machine's memory, for each node. A transaction must fit in
+            // a fraction of it, and the largest batch of the suite fails at half a gigabyte.
+            "--wiredTigerCacheSizeGB=2",
             // A dropped collection keeps its files open for this long, and tests drop thousands.
             "--setParameter=minSnapshotHistoryWindowInSeconds=10",
         ];

@@ -79,6 +79,14 @@ async fn an_import_refuses_a_stream_that_holds_other_events(case: Case) {
     fails(ErrorKind::Conflict, import(&log, &manifest, &all).await);
     assert_eq!(numbers(&records(&log).await), [0, 7000]);
 
+    // The same ids at the same positions, but other events.
+    log.delete_stream(STREAM).await.unwrap();
+    let lookalike = |record: &Record| Event::bytes("other", "").with_id(record.id()).with_key("b");
+    let lookalikes = all.iter().filter(|record| record.key() == Some("b")).take(2).map(lookalike);
+    let log = case.log_with(2, lookalikes).await;
+    assert_mentions(&fails(ErrorKind::Conflict, import(&log, &manifest, &all).await), ["other"]);
+    assert_eq!(log.query(STREAM).key("b").count().await.unwrap(), 2);
+
     log.delete_stream(STREAM).await.unwrap();
     let log = case.log_with(3, []).await;
     assert_mentions(

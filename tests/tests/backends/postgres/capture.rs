@@ -34,7 +34,8 @@ async fn each_committed_change_becomes_an_event_keyed_by_its_row() {
         "BEGIN; UPDATE rheo.items SET n = 'never'; ROLLBACK",
         "UPDATE rheo.items SET n = 'b' WHERE id = 1",
         "UPDATE rheo.items SET id = 2 WHERE id = 1",
-        "ALTER TABLE rheo.items RENAME secret TO moved; DELETE FROM rheo.items WHERE id = 2",
+        "ALTER TABLE rheo.items RENAME secret TO moved; ALTER TABLE rheo.items ADD secret text",
+        "DELETE FROM rheo.items WHERE id = 2",
         "TRUNCATE rheo.items",
     ] {
         db.run(sql).await;
