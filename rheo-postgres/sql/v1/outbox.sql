@@ -36,9 +36,12 @@ RETURNS tid[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _seen rheo.horizons;
 BEGIN
-    SELECT * INTO _seen FROM rheo.horizons
-    WHERE stream = _stream AND server_started = pg_postmaster_start_time()
-    ORDER BY next_xid DESC LIMIT 1;
+    -- A standby has no unlogged tables. A write must get past here, to be refused as read-only.
+    IF NOT pg_is_in_recovery() THEN
+        SELECT * INTO _seen FROM rheo.horizons
+        WHERE stream = _stream AND server_started = pg_postmaster_start_time()
+        ORDER BY next_xid DESC LIMIT 1;
+    END IF;
     IF NOT FOUND THEN
         RETURN ARRAY(SELECT ctid FROM rheo.staged WHERE stream = _stream LIMIT _limit);
     END IF;

@@ -193,6 +193,9 @@ async fn a_standby_serves_reads_and_a_commit_that_it_never_got_is_not_acknowledg
     let reader = Options::new().schema(&db.schema).connect(standby.url()).await.unwrap();
     until("the standby", async || reader.lag(S, G).await.unwrap().lag() == 3).await;
     assert_eq!(ids(&reader).await, ["0", "1"]);
+    // In a failover, writers can get here before it is promoted. They must try again.
+    reader.set_patience(Duration::ZERO);
+    refused(reader.append(S, [event("early")]).await, ErrorKind::Unavailable, "primary");
     assert_eq!(ids(&log).await.len(), 3);
 
     standby.stop().await;
