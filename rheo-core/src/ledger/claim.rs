@@ -8,6 +8,11 @@ use super::{
 };
 use crate::{Order, Record};
 
+/// A claim ends after this many events whose lease has run out before. Another crash makes suspects
+/// of those in hand, and each suspect costs round trips of its own: a whole prefetch of them would
+/// hold the group up for minutes. At this size, a prefetch comes back in about a hundred swaps.
+const ON_PROBATION: usize = 64;
+
 /// What a holder asks for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
@@ -141,7 +146,7 @@ impl Ledger {
         }
         waiting.sort_by_key(|&(sequence, ..)| sequence);
 
-        let mut due = Vec::new();
+        let (mut due, mut on_probation) = (Vec::new(), 0);
         for (sequence, until, ready, standing) in waiting {
             let key = self.key_at(sequence);
             if !ready || sequence > demand.last || due.len() == demand.count {
@@ -153,6 +158,10 @@ impl Ledger {
                     // waiting to read each one would stall a fast consumer.
                     false if until == AT_ONCE => return (due, false),
                     false => keys.block(key),
+                }
+                on_probation += usize::from(standing.expiries > 0);
+                if on_probation == ON_PROBATION {
+                    return (due, false);
                 }
             }
         }

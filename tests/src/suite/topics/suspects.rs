@@ -12,7 +12,7 @@ use rheo_core::prelude::*;
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{
-    faulty::Fault,
+    faulty::{Call, Fault},
     suite::{Case, data::*, steps::*},
     wait::within,
 };
@@ -20,6 +20,7 @@ use crate::{
 tests![
     an_event_that_kills_its_process_is_the_only_dead_letter,
     an_event_that_panics_through_its_neighbours_is_the_only_dead_letter,
+    two_crashes_do_not_make_suspects_of_a_whole_prefetch,
 ];
 
 const POISON: u64 = 25;
@@ -93,4 +94,32 @@ async fn an_event_that_panics_through_its_neighbours_is_the_only_dead_letter(cas
         () = within("the group to settle", assert_only_the_poison_died(&log)) => {}
         () = supervisor => {}
     }
+}
+
+async fn two_crashes_do_not_make_suspects_of_a_whole_prefetch(case: Case) {
+    const EVENTS: usize = 6000;
+    let admin = case.log_with(1, numbered(0..EVENTS as u64)).await;
+    admin.create_group(STREAM, GROUP).lease(HOUR).await.unwrap();
+    let born = async |life: i64| {
+        let (log, store) = case.faulty_log().await;
+        store.skew_clock(SignedDuration::from_hours(2 * life));
+        (consumer(&log).await, store)
+    };
+
+    let (mut first, store) = born(0).await;
+    let _held: Vec<_> = within("deliveries", first.by_ref().take(EVENTS).collect()).await;
+    store.on_all(Fault::Freeze);
+    // The second dies at full speed, with all that it has prefetched.
+    let (mut second, store) = born(1).await;
+    ack_next(&mut second, EVENTS / 3).await;
+    store.on_all(Fault::Freeze);
+
+    let (third, store) = born(2).await;
+    tokio::select! {
+        () = third.for_each(async |delivery| delivery.ack()) => panic!("the consumer ended"),
+        () = settled(&admin) => {}
+    }
+    // Each suspect costs two.
+    let swaps = store.calls(Call::SwapLedger);
+    assert!(swaps < 1000, "{swaps} swaps");
 }
