@@ -7,7 +7,7 @@ use crate::{
     Error, ErrorKind, Record, Result,
     catalog::Group,
     ledger::{Anchor, KeyHash, Ledger, Sequences, State, Turn},
-    link::{Editor, Fetch, Link, View},
+    link::{Editor, Fetch, Link, View, outran},
     model::limits,
     store::Ledgers,
 };
@@ -88,6 +88,11 @@ impl Reject {
         record: &Record,
     ) -> Result<bool> {
         let mut editor = Editor::new(link, view, group, record.position().partition())?;
+        if editor.ledger.epoch > group.epoch {
+            let unchanged = link.view_of(&view.stream, Ledgers::None).await?.tag == view.tag;
+            let partition = record.position().partition();
+            return if unchanged { Err(outran(&view.stream, group, partition)) } else { Ok(false) };
+        }
         let line = match self.read_line(link, view, group, &editor.ledger, record).await {
             // A trim since `view` explains a missing row.
             Err(error) if error.kind() == ErrorKind::Diverged => {

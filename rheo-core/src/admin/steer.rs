@@ -58,7 +58,11 @@ impl SeekGroup {
             let (view, group) = link.group_view(&self.stream, &self.group).await?;
             let targets = link.resolve(&view, &self.to).await?;
             let (mut sought, mut next) = (Sought::default(), group.clone());
-            next.epoch += 1;
+            // After a restore a ledger can be ahead of the catalogue, and a seek is the remedy.
+            for partition in view.partitions() {
+                next.epoch = next.epoch.max(view.ledger(&group, partition)?.1.epoch);
+            }
+            next.begin_epoch(&self.stream)?;
             for (partition, target) in view.partitions().zip(targets) {
                 let Some(skipped) = target else { continue };
                 let ((_, ledger), head) = (view.ledger(&group, partition)?, view.head(partition));
@@ -127,7 +131,7 @@ impl UpdateGroup {
                 announce(&link, &view, group).await?;
                 return Ok(GroupInfo::of(&self.stream, group));
             }
-            next.epoch += 1;
+            next.begin_epoch(&self.stream)?;
             if replace(&link, &view, &next).await? {
                 return Ok(GroupInfo::of(&self.stream, &next));
             }

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Filter, Position, Result,
-    model::time::{self, Micros},
+    model::{
+        envelope,
+        time::{self, Micros},
+    },
     store::GroupId,
 };
 
@@ -77,6 +80,18 @@ pub(crate) struct Settings {
 
 /// A shorter lease would run out during one slow commit.
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+
+impl Group {
+    /// Counts one more change. Only damage can have brought the count to its end.
+    pub(crate) fn begin_epoch(&mut self, stream: &str) -> Result<()> {
+        if self.epoch >= i64::MAX.cast_unsigned() {
+            let error = envelope::damaged("it counts more changes than there can be");
+            return Err(error.about(format_args!("group {:?} of stream {stream:?}", self.name)));
+        }
+        self.epoch += 1;
+        Ok(())
+    }
+}
 
 impl Default for Settings {
     fn default() -> Self {

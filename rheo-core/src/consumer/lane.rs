@@ -14,7 +14,7 @@ use crate::{
     backoff::Backoff,
     catalog::Group,
     ledger::{Anchor, Grant, Hand, Intents, Ledger, Outcome, Sequences, Token, Turn},
-    link::{Buried, Clock, decode_ledger, diverged},
+    link::{Buried, Clock, decode_ledger, diverged, outran},
     model::{ids::HolderId, time},
     store::{Blob, LedgerRow, StreamRef, Swap, Tag},
     telemetry::GroupMetrics,
@@ -81,6 +81,15 @@ pub(super) struct Lane {
     contention: Option<(Instant, u32)>,
     pause: Backoff,
     pub(super) claim_at: Instant,
+}
+
+/// How far a lane knows its partition to have come. No later read may show less.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Known {
+    head: u64,
+    version: u64,
+    epoch: u64,
+    tag: Option<Tag>,
 }
 
 /// A swap that has been sent and has no definite answer yet.
@@ -151,31 +160,41 @@ impl Lane {
         (self.head + 1).saturating_sub(self.ledger.cursor).saturating_add(self.ledger.unsettled())
     }
 
-    /// Takes in what a snapshot showed. `before` is the head and the version known when it was sent.
+    pub(super) fn known(&self) -> Known {
+        let Ledger { version, epoch, .. } = self.ledger;
+        Known { head: self.head, version, epoch, tag: self.tag }
+    }
+
+    /// Takes in what a snapshot showed. `before` is what was known when it was sent.
     pub(super) fn observe(
         &mut self,
         terms: &Terms,
         desk: &mut Desk,
         (head, blob): (u64, Option<&Blob>),
-        before: (u64, u64),
+        before: Known,
         now: Instant,
     ) -> Result<()> {
         let partition = self.partition;
-        self.timed_after = before.1;
+        self.timed_after = before.version;
+        // The catalogue is written first, so one that was read after a ledger is no older.
+        if before.epoch > terms.group.epoch {
+            return Err(outran(&terms.stream, &terms.group, partition));
+        }
         let tag = blob.map(|blob| blob.tag);
         // With a tag that was known, the bytes may have been left out.
-        let known = tag == self.tag || blob.is_some_and(|blob| blob.bytes.is_empty());
+        let left_out = tag == before.tag && blob.is_some_and(|blob| blob.bytes.is_empty());
+        let known = tag == self.tag || left_out;
         let ledger = match known {
             true => None,
             false => Some(decode_ledger(&terms.stream, &terms.group, partition, blob)?),
         };
-        if ledger.as_ref().is_some_and(|ledger| ledger.version < before.1) {
+        if ledger.as_ref().is_some_and(|ledger| ledger.version < before.version) {
             return Err(self.went_backwards(terms));
         }
         let ledger = ledger.filter(|ledger| ledger.version >= self.ledger.version);
         let reached = ledger.as_ref().map_or(0, |ledger| ledger.cursor.saturating_sub(1));
-        if head < before.0.max(reached) {
-            let had = before.0.max(reached);
+        if head < before.head.max(reached) {
+            let had = before.head.max(reached);
             let evidence = format_args!("partition {partition} has lost events up to {had}");
             return Err(diverged(&terms.stream, evidence));
         }

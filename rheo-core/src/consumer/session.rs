@@ -8,7 +8,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::{
     desk::{Desk, Phase},
     isolation::{Isolation, Mode, Scene},
-    lane::{Lane, Terms},
+    lane::{Known, Lane, Terms},
     op::{Answer, Op},
     pace::{MAX_WINDOW, Pace},
     plan::Want,
@@ -51,8 +51,8 @@ pub(super) struct Session {
     pub(super) polling: Polling,
     isolation: Isolation,
     trouble: Trouble,
-    /// While a snapshot is out, the head and version that each lane knew when it was sent.
-    observing: Option<Vec<(u64, u64)>>,
+    /// While a snapshot is out, what each lane knew when it was sent.
+    observing: Option<Vec<Known>>,
     check_holds_at: Instant,
     give_up_at: Option<Instant>,
     warned_stuck: bool,
@@ -179,7 +179,7 @@ impl Session {
         &mut self,
         desk: &mut Desk,
         snapshot: &Snapshot,
-        before: &[(u64, u64)],
+        before: &[Known],
         sent: Instant,
         now: Instant,
     ) -> Result<()> {
@@ -411,8 +411,7 @@ impl Session {
             return step.wake(due);
         }
         self.polling.polled(now);
-        self.observing =
-            Some(self.lanes.iter().map(|lane| (lane.head, lane.ledger.version)).collect());
+        self.observing = Some(self.lanes.iter().map(Lane::known).collect());
         let known = self.lanes.iter().filter_map(|lane| lane.tag).chain([self.catalog_tag]);
         step.ops.push(Op::Snapshot(terms.group.id, known.collect()));
     }

@@ -47,7 +47,10 @@ impl Ledger {
             standing.failure = index.and_then(|index| reasons.get(index).cloned());
             ledger.put(standing, &sequences);
         }
-        match ledger.is_sound() {
+        // A lease that was signed over a version yet to come could never be judged overdue.
+        let in_time = ledger.version <= i64::MAX.cast_unsigned()
+            && ledger.holders.values().all(|holder| holder.over < ledger.version);
+        match in_time && ledger.is_sound() {
             true => Ok(ledger),
             false => Err(envelope::damaged("it contradicts itself")),
         }

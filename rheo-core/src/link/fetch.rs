@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     Error, ErrorKind, Position, Record, Result,
+    catalog::Group,
     ledger::{Ledger, Sequences},
     store::{DeadKey, DeathId, GroupId, Store, StreamRef},
 };
@@ -85,4 +86,11 @@ pub(crate) fn diverged(stream: &StreamRef, evidence: std::fmt::Arguments<'_>) ->
         stream.name
     );
     Error::new(ErrorKind::Diverged, message)
+}
+
+/// The error for a ledger of an epoch that its group has yet to reach, as when a backup has an older
+/// catalogue than ledger.
+pub(crate) fn outran(stream: &StreamRef, group: &Group, partition: u32) -> Error {
+    let name = &group.name;
+    diverged(stream, format_args!("partition {partition} has seen a change that {name:?} lacks"))
 }

@@ -20,7 +20,7 @@ use std::{
 pub(crate) use burial::{Burial, Buried};
 pub(crate) use clock::Clock;
 pub(crate) use editor::Editor;
-pub(crate) use fetch::{Fetch, SIGHTINGS, diverged};
+pub(crate) use fetch::{Fetch, SIGHTINGS, diverged, outran};
 use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, sleep},

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
 mod backup;
+mod caps;
 mod differential;
 mod harness;
 mod memory;

@@ -18,6 +18,7 @@ tests![
     slow_handlers_on_a_deep_backlog_share_it_and_spend_no_attempt,
     a_frozen_consumer_blocks_nobody_and_learns_of_its_loss,
     a_stale_lease_settles_nothing_even_under_the_same_name,
+    a_guard_from_before_a_redrive_settles_nothing,
     an_expired_delivery_is_never_yielded,
     a_leaked_guard_is_redelivered_after_the_longest_hold,
     a_fast_clock_steals_nothing_and_a_slow_one_delays_nothing,
@@ -113,6 +114,27 @@ async fn a_stale_lease_settles_nothing_even_under_the_same_name(case: Case) {
     for delivery in live {
         delivery.ack_confirmed().await.unwrap();
     }
+}
+
+async fn a_guard_from_before_a_redrive_settles_nothing(case: Case) {
+    let admin = case.log_with(1, numbered(0..1)).await;
+    admin.create_group(STREAM, GROUP).lease(HOUR).await.unwrap();
+    let named = async |log: &Log| log.consumer(STREAM, GROUP).name("worker").await.unwrap();
+    let (log, store) = case.faulty_log().await;
+    let mut first = named(&log).await;
+    let stale = next(&mut first).await;
+
+    store.on_all(Fault::Freeze);
+    admin.reject(STREAM, GROUP, "0").await.unwrap();
+    admin.dead_letters(STREAM, GROUP).redrive().await.unwrap();
+    let mut second = named(&admin).await;
+    let live = next(&mut second).await;
+    let confirmed = stale.settle_confirmed(Verdict::Ack);
+    store.heal();
+
+    fails(ErrorKind::LeaseLost, within("the verdict", confirmed).await);
+    assert_eq!(lag(&admin).await.in_flight, 1);
+    live.ack_confirmed().await.unwrap();
 }
 
 async fn an_expired_delivery_is_never_yielded(case: Case) {

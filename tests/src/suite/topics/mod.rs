@@ -16,10 +16,12 @@ macro_rules! tests {
 mod append;
 mod appender;
 mod content;
+mod damage;
 mod delivery;
 mod groups;
 mod guard;
 mod leases;
+mod limits;
 mod order;
 mod outages;
 mod pending;
