@@ -1,6 +1,7 @@
 //! Reads JSON values from a file or from stdin, in constant memory and as they arrive.
 
 mod decode;
+pub(crate) mod export;
 mod fault;
 mod split;
 
