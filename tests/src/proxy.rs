@@ -1,10 +1,10 @@
 //! A TCP proxy that stands for a bad network between a client and a server on loopback.
 
 use std::{
-    io,
+    io, mem,
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
@@ -49,6 +49,7 @@ pub struct Proxy {
 
 #[derive(Debug)]
 struct Shared {
+    server: Mutex<SocketAddr>,
     mode: watch::Sender<Mode>,
     cuts: watch::Sender<()>,
     accepted: AtomicUsize,
@@ -58,16 +59,16 @@ struct Shared {
 impl Proxy {
     /// Starts a proxy to `server`, which must be on loopback.
     pub async fn start(server: SocketAddr) -> Self {
-        assert!(server.ip().is_loopback(), "faults are for loopback only, and {server} is not");
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let address = listener.local_addr().unwrap();
         let shared = Arc::new(Shared {
+            server: Mutex::new(on_loopback(server)),
             mode: watch::Sender::new(Mode::Pass),
             cuts: watch::Sender::new(()),
             accepted: AtomicUsize::new(0),
             swallowed: AtomicUsize::new(0),
         });
-        let task = tokio::spawn(accept(listener, server, shared.clone()));
+        let task = tokio::spawn(accept(listener, shared.clone()));
         Self { address, shared, task }
     }
 
@@ -99,6 +100,13 @@ impl Proxy {
         self.shared.cuts.send_replace(());
     }
 
+    /// Leads to `server` from now on. If that is another one, open connections are closed.
+    pub fn redirect(&self, server: SocketAddr) {
+        if mem::replace(&mut *self.shared.server.lock().unwrap(), on_loopback(server)) != server {
+            self.cut();
+        }
+    }
+
     /// How many connections clients have made, refused ones included.
     pub fn accepted(&self) -> usize {
         self.shared.accepted.load(SeqCst)
@@ -116,7 +124,12 @@ impl Drop for Proxy {
     }
 }
 
-async fn accept(listener: TcpListener, server: SocketAddr, shared: Arc<Shared>) {
+fn on_loopback(server: SocketAddr) -> SocketAddr {
+    assert!(server.ip().is_loopback(), "faults are for loopback only, and {server} is not");
+    server
+}
+
+async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
@@ -124,6 +137,7 @@ async fn accept(listener: TcpListener, server: SocketAddr, shared: Arc<Shared>) 
         if *shared.mode.borrow() == Mode::Refuse {
             continue;
         }
+        let server = *shared.server.lock().unwrap();
         let (shared, mut cuts) = (shared.clone(), shared.cuts.subscribe());
         connections.spawn(async move {
             tokio::select! {

@@ -1,0 +1,67 @@
+//! Each target on seeded mutations of its examples.
+
+use std::{cell::Cell, panic, sync::Once};
+
+use fastrand::Rng;
+use rheo_fuzz::Target;
+
+thread_local! {
+    static PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+#[test]
+fn damaged_state_is_named_or_harmless() {
+    run("state", 600);
+}
+
+#[test]
+fn queries_round_trip_and_agree_with_serde_json() {
+    run("query", 20_000);
+}
+
+#[test]
+fn every_spelling_of_a_time_is_that_time() {
+    run("times", 2000);
+}
+
+#[test]
+fn input_reads_the_same_however_it_is_cut_or_saved() {
+    run("input", 3000);
+}
+
+fn run(name: &str, rounds: usize) {
+    // A runtime swallows its tasks' panics, so they are noted as they happen.
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            PANICKED.set(true);
+            report(panic);
+        }));
+    });
+    let (target, mut random) = (Target::named(name), Rng::with_seed(1));
+    let examples = (target.examples)();
+    let mutants = (0..rounds).map(|round| mutant(&examples, round, &mut random));
+    for input in examples.iter().cloned().chain(mutants) {
+        let _ = panic::catch_unwind(|| (target.check)(&input));
+        assert!(!PANICKED.get(), "on the input b\"{}\"", input.escape_ascii());
+    }
+}
+
+fn mutant(examples: &[Vec<u8>], round: usize, random: &mut Rng) -> Vec<u8> {
+    let mut bytes = examples[round % examples.len()].clone();
+    for _ in 0..random.usize(1..=3) {
+        let donor = &examples[random.usize(..examples.len())];
+        let (at, from) = (random.usize(..bytes.len()), random.usize(..donor.len()));
+        match random.u8(..6) {
+            0 => bytes[at] = random.u8(..),
+            1 => bytes[at] ^= 1 << random.u8(..3),
+            2 => bytes[at] = donor[from],
+            3 if bytes.len() > 1 => _ = bytes.remove(at),
+            // The largest number that a stored value can hold.
+            4 => _ = bytes.splice(at..=at, [0xff; 9].into_iter().chain([1])),
+            _ => _ = bytes.splice(at..at, donor[from..].iter().copied().take(random.usize(1..8))),
+        }
+    }
+    bytes
+}

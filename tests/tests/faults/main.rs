@@ -1,0 +1,52 @@
+//! Fault runs: real processes on real servers, judged by the history checker.
+//!
+//! The binary plays three parts, told apart by its environment: the test harness, one run on a disk
+//! of its own, and each of that run's [clients](client). See docs/guarantees.md.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
+#![allow(clippy::print_stderr, reason = "a run reports its seed, its faults and its figures")]
+
+mod client;
+mod cluster;
+mod database;
+mod disk;
+mod restore;
+mod storm;
+mod worker;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::{client::Orders, database::Backend, disk::Disk};
+
+const STREAM: &str = "payments";
+
+fn main() -> ExitCode {
+    if let Some(orders) = Orders::given() {
+        client::main(orders);
+    }
+    let mut trials = Vec::new();
+    for backend in Backend::ALL {
+        let name = format!("{}::faults::a_storm_breaks_no_promise", backend.name());
+        // Three nodes and five clients are more than a small, busy machine can carry.
+        if backend != Backend::Mongo || storm::is_long() {
+            trials.push(Trial::test(name.clone(), move || {
+                Disk::around(&name, |disk| runtime().block_on(storm::run(backend, disk)))
+            }));
+        }
+        let name = format!("{}::faults::a_restored_backup_is_reported", backend.name());
+        trials.push(Trial::test(name, move || {
+            runtime().block_on(restore::run(backend));
+            Ok(())
+        }));
+    }
+    // One storm keeps a small machine busy.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn runtime() -> Runtime {
+    Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+}
