@@ -25,6 +25,9 @@ use crate::{
     transaction::durable,
 };
 
+/// The server's code for a transaction that it has aborted.
+const NO_SUCH_TRANSACTION: i32 = 251;
+
 /// The most sessions that are ended at a time. There is one for each process that has died.
 const STALE_SESSIONS: usize = 100;
 
@@ -89,7 +92,16 @@ async fn project(
         return db.in_time(session.abort_transaction()).await.map_err(unsent);
     };
     let set = doc! { "$set": { "checkpoint": Binary { subtype: BinarySubtype::Generic, bytes } } };
-    db.in_time(checkpoints.update_one(key, set).session(&mut *session)).await.map_err(unsent)?;
+    // A failed write aborts the transaction, even if the projector ignores the error. Calling that
+    // an outage would bring the same batch back for ever.
+    let aborted = |error: DriverError| match error::has_code(&error, NO_SUCH_TRANSACTION) {
+        true => Error::new(
+            ErrorKind::Database,
+            "the projector's transaction was aborted; return every error from apply",
+        ),
+        false => unsent(error),
+    };
+    db.in_time(checkpoints.update_one(key, set).session(&mut *session)).await.map_err(aborted)?;
     let committed = db.in_time(session.commit_transaction()).await;
     committed.map_err(|error| error::unconfirmed(&error.kind.to_string()))
 }

@@ -84,7 +84,7 @@ impl ConsumerBuilder {
         }
         let driver = Driver { link: link.clone(), stream, mailbox: mailbox.clone(), session };
         link.consumers.spawn(driver.run().instrument(span));
-        Ok(Consumer::new(mailbox))
+        Ok(Consumer::new(mailbox, until_caught_up.then_some(view.heads)))
     }
 }
 

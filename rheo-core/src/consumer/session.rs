@@ -335,11 +335,13 @@ impl Session {
         };
         // No other verdict is coming to share the swap, and something is waiting for this one.
         let last = self.isolation.is_active() || !desk.is_open() && desk.out() == 0;
+        // A few stuck keys must not fill the queue, or no other key could be claimed.
+        let crowded = desk.queue.bytes() > BUFFER_BYTES || desk.queue.len() + coming >= MAX_WINDOW;
         let finishing = waiting && coming == 0 && self.is_caught_up();
         Want {
             count,
             ahead,
-            depth: if desk.queue.bytes() > BUFFER_BYTES { 1 } else { window + 1 },
+            depth: if crowded { 1 } else { window + 1 },
             solo: mode == Mode::Solo,
             linger: if last || finishing { Duration::ZERO } else { self.pace.linger() },
             staying: desk.is_open(),

@@ -49,12 +49,19 @@ use crate::Result;
 /// no cost; guards that are out go on working.
 pub struct Consumer {
     mailbox: Arc<Mailbox>,
+    /// The heads at which it will end, if it ends once it has caught up.
+    targets: Option<Vec<u64>>,
     ended: bool,
 }
 
 impl Consumer {
-    pub(super) fn new(mailbox: Arc<Mailbox>) -> Self {
-        Self { mailbox, ended: false }
+    pub(super) fn new(mailbox: Arc<Mailbox>, targets: Option<Vec<u64>>) -> Self {
+        Self { mailbox, targets, ended: false }
+    }
+
+    /// The last sequence of `partition` that it could ever yield.
+    pub(crate) fn last_sequence(&self, partition: u32) -> u64 {
+        self.targets.as_ref().map_or(u64::MAX, |targets| targets[partition as usize])
     }
 
     /// A handle that can watch and close this consumer from elsewhere.

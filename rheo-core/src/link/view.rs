@@ -87,6 +87,15 @@ impl Link {
         Err(Error::new(ErrorKind::NotFound, format!("{}{hint}", StreamRef::missing(name))))
     }
 
+    /// A stream as it was last seen, or else as it is now.
+    pub(crate) async fn known_stream(&self, name: &str) -> Result<StreamRef> {
+        let remembered = lock(&self.streams).get(name).cloned();
+        match remembered {
+            Some(stream) => Ok(stream),
+            None => self.stream(name).await,
+        }
+    }
+
     /// The state of whichever stream has this name now.
     pub(crate) async fn view(&self, name: &str, ledgers: Ledgers) -> Result<View> {
         let remembered = lock(&self.streams).get(name).cloned();

@@ -6,11 +6,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, ErrorKind, Position, Result,
-    ledger::Sequences,
+    Error, ErrorKind, Position, Record, Result,
+    ledger::{Anchor, Sequences},
     link::{Link, View},
     model::envelope,
-    store::{StreamId, StreamRef, Tag},
+    store::{Mark, StreamId, StreamRef, Tag},
 };
 
 /// What one step of listing dead letters reads.
@@ -26,12 +26,15 @@ pub(super) struct Checkpoint {
     pub(super) replay_due: bool,
     /// For each partition, the events that have been applied or never will be.
     done: Vec<Sequences>,
+    /// For each partition, the last event that has been applied.
+    anchors: Vec<Option<Anchor>>,
 }
 
 impl Checkpoint {
     pub(super) fn new(stream: &StreamRef, generation: Tag, replay_due: bool) -> Self {
         let done = vec![Sequences::default(); stream.partitions as usize];
-        Self { stream: stream.id, generation, replay_due, done }
+        let anchors = vec![None; done.len()];
+        Self { stream: stream.id, generation, replay_due, done, anchors }
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
@@ -44,7 +47,8 @@ impl Checkpoint {
 
     /// Fails if the positions in here are not those of `stream`.
     pub(super) fn check(&self, stream: &StreamRef) -> Result<()> {
-        if self.stream == stream.id && self.done.len() == stream.partitions as usize {
+        let lengths = [self.done.len(), self.anchors.len()];
+        if self.stream == stream.id && lengths == [stream.partitions as usize; 2] {
             return Ok(());
         }
         let message = format!(
@@ -56,17 +60,36 @@ impl Checkpoint {
     }
 
     /// Fails if it has events that the log lacks, whose successors it would then pass over.
-    pub(super) fn check_heads(&self, heads: &[u64]) -> Result<()> {
-        if self.done.iter().zip(heads).all(|(done, &head)| done.last() <= Some(head)) {
+    pub(super) async fn check_log(&self, link: &Link, view: &View) -> Result<()> {
+        // After a restore, new events may have filled the log up to the checkpoint again.
+        let anchor = |at: Position| self.anchors[at.partition() as usize];
+        let anchored = view.partitions().zip(&self.anchors);
+        let anchored = anchored.filter_map(|(at, it)| Some(Position::new(at, (*it)?.sequence)));
+        let retained: Vec<_> =
+            anchored.filter(|at| at.sequence() > view.catalog.floor(at.partition())).collect();
+        let marks = match retained.is_empty() {
+            true => Vec::new(),
+            false => link.retry(|| link.store.marks(&view.stream, &retained)).await?,
+        };
+        let same = |mark: &Mark| {
+            anchor(mark.position) == Some(Anchor::new(mark.position.sequence(), &mark.id))
+        };
+        let reached = |(done, &head): (&Sequences, &u64)| done.last() <= Some(head);
+        if marks.iter().all(same) && self.done.iter().zip(&view.heads).all(reached) {
             return Ok(());
         }
-        let message = "its read model is ahead of the log, which must have been restored from a \
-                       backup; rebuild it with Processor::rebuild";
+        let message = "its read model has events that the log lacks, which must have been restored \
+                       from a backup; rebuild it with Processor::rebuild";
         Err(Error::new(ErrorKind::Diverged, message))
     }
 
     /// Notes an event as applied, and says whether it was new.
-    pub(super) fn insert(&mut self, position: Position) -> bool {
+    pub(super) fn insert(&mut self, record: &Record) -> bool {
+        let position = record.position();
+        let anchor = &mut self.anchors[position.partition() as usize];
+        if anchor.is_none_or(|anchor| anchor.sequence < position.sequence()) {
+            *anchor = Some(Anchor::of(record));
+        }
         let done = &mut self.done[position.partition() as usize];
         let new = !done.contains(position.sequence());
         done.insert(position.sequence());

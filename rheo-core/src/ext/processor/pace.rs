@@ -9,7 +9,9 @@ use futures::{
 use tokio::{task::consume_budget, time::sleep};
 
 use super::Seat;
-use crate::{Consumer, Delivery, Result, backoff::Backoff, ext::Batch, link::View, store::Ledgers};
+use crate::{
+    Consumer, Delivery, Position, Result, backoff::Backoff, ext::Batch, link::View, store::Ledgers,
+};
 
 /// Bounds on the wait before a processor that is held back looks at the others again.
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
@@ -115,7 +117,8 @@ impl Feed {
             self.unseen = Some(delivery);
             // A goal stands until it is reached, or a busy partition would be skipped for ever.
             if !self.goals.contains_key(&partition) {
-                let goal = newest(&self.seat, partition).await.unwrap_or(0);
+                let last = self.consumer.last_sequence(partition);
+                let goal = newest(&self.seat, Position::new(partition, last)).await.unwrap_or(0);
                 self.goals.insert(partition, goal);
             }
             let delivery = self.unseen.take()?;
@@ -136,13 +139,15 @@ impl Drop for Feed {
     }
 }
 
-/// The sequence of the last event in `partition` that the seat's group would be given.
-async fn newest(seat: &Seat, partition: u32) -> Result<u64> {
+/// The sequence of the last event that the seat's group would be given, up to `end` in its partition.
+async fn newest(seat: &Seat, end: Position) -> Result<u64> {
+    let partition = end.partition();
     let view = seat.view(seat.stream(), Ledgers::None).await?;
     let filter = &view.group(&seat.name)?.settings.filter;
     if filter.is_empty() {
-        return Ok(view.heads.get(partition as usize).copied().unwrap_or(0));
+        return Ok(view.heads.get(partition as usize).map_or(0, |&head| head.min(end.sequence())));
     }
-    let matches = seat.log().query(seat.stream()).matching(filter.clone()).partition(partition);
+    let matches = seat.log().query(seat.stream()).matching(filter.clone());
+    let matches = matches.positions(Position::new(partition, 0)..=end);
     Ok(matches.by_position().descending().first().await?.map_or(0, |last| last.sequence()))
 }

@@ -6,7 +6,10 @@ use std::sync::{
 };
 
 use async_trait::async_trait;
-use tokio::sync::{Mutex, oneshot};
+use tokio::{
+    sync::{Mutex, oneshot},
+    time::Instant,
+};
 use tracing::Instrument;
 
 use super::{
@@ -171,12 +174,17 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
         let mut checkpoint = self.prepare(Step::Open { replay_due }).await?;
         while checkpoint.replay_due {
             log.seek_group(stream, name, Start::Beginning).await?;
+            // After the seek, which holds later trims back.
+            check_whole(&self.seat.view(stream, Ledgers::None).await?)?;
             checkpoint = self.prepare(Step::Replaying(checkpoint.generation)).await?;
         }
         // Read after the checkpoint, which another process may be moving on.
-        checkpoint.check_heads(&self.seat.view(stream, Ledgers::None).await?.heads)?;
+        let (view, generation) =
+            (self.seat.view(stream, Ledgers::None).await?, checkpoint.generation);
+        checkpoint.check(&view.stream)?;
         self.ranges.store(checkpoint.ranges(), Relaxed);
-        Ok(checkpoint.generation)
+        log.link.run(|link| async move { checkpoint.check_log(&link, &view).await }).await?;
+        Ok(generation)
     }
 
     async fn follow(&self, generation: Tag) -> Result<()> {
@@ -192,8 +200,14 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
     async fn apply(&self, generation: Tag, records: Vec<Record>) -> Result<(), Failure> {
         let compact = self.ranges.load(Relaxed) > self.too_many.load(Relaxed);
         let passed = if compact { self.passed().await.map_err(blame)? } else { Vec::new() };
+        let (began, several) = (Instant::now(), records.len() > 1);
         let step = Step::Apply { generation, records, passed };
-        let checkpoint = self.transact(step).await.map_err(blame)??;
+        let checkpoint = self.transact(step).await.map_err(|error| {
+            // A database ends a transaction that idles for a lease. Waiting would only bring the
+            // same batch back, whereas failing it splits it, at no cost.
+            let too_long = several && error.is_transient() && began.elapsed() >= self.lock.lease;
+            if too_long { Failure::from(error) } else { blame(error) }
+        })??;
         if checkpoint.generation != generation {
             self.overtaken.store(true, Relaxed);
             return Err(Failure::stop("it is being rebuilt"));
@@ -276,7 +290,7 @@ impl Step {
             Self::Apply { generation, mut records, passed }
                 if generation == checkpoint.generation =>
             {
-                records.retain(|record| checkpoint.insert(record.position()));
+                records.retain(|record| checkpoint.insert(record));
                 checkpoint.absorb(&passed);
                 if !records.is_empty() {
                     projector.apply(tx, &records).await?;

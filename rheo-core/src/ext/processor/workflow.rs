@@ -180,6 +180,8 @@ impl<W: Workflow> Flow<'_, W> {
         let decision = entry.decode::<Decision<W::State>>();
         let emitted = decision.map_err(|why| Failure::reject(why.about("the new state")))?.emitted;
 
+        self.check_sendable(&entry).await?;
+
         let append = log.append(&self.journal, [entry]);
         let append = match last {
             Some(last) => append.if_last(key, last.position()),
@@ -190,6 +192,19 @@ impl<W: Workflow> Flow<'_, W> {
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
             Err(error) => Err(blame(error)),
         }
+    }
+
+    /// A decision cannot be taken back once it is in the journal, so its streams must exist and
+    /// accept its events before then.
+    async fn check_sendable(&self, entry: &Event) -> Result<(), Failure> {
+        for parcel in entry.decode::<Decision<IgnoredAny>>()?.emitted {
+            let to = parcel.to.clone();
+            let find = |link: Arc<Link>| async move { link.known_stream(&to).await };
+            let stream = self.seat.log().link.run(find).await.map_err(blame)?;
+            limits::check_event(&parcel.into_event()?, stream.max_payload)
+                .map_err(Failure::reject)?;
+        }
+        Ok(())
     }
 
     /// The journal's entry for `input`.

@@ -41,3 +41,22 @@ async fn a_close_does_not_wait_for_the_pause() {
     let work = consumer.breaker(1, HOUR).handle(1, async |(), _| Err(Failure::retry("down")));
     assert!(control.run_until(work, sleep(SECOND), SECOND).await.unwrap().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_panic_nor_a_lost_lease_jams_the_breaker() {
+    let log = stream_of(0..10).await;
+    log.create_group(STREAM, GROUP).max_attempts(2).longest_hold(SECOND).await.unwrap();
+    let calls = Cell::new(0);
+    // Two panics open it, and the first trial hangs until its lease is lost.
+    let handler = async |(), _| {
+        calls.set(calls.get() + 1);
+        assert!(calls.get() > 2, "down");
+        if calls.get() == 3 {
+            sleep(HOUR * 2).await;
+        }
+        Ok(())
+    };
+    let guarded = catching_up(&log).await.breaker(2, SECOND * 10);
+    timeout(HOUR, guarded.handle(1, &handler)).await.unwrap().unwrap();
+    assert_eq!((dead(&log, GROUP).await, lag(&log, GROUP).await, calls.get()), (vec![], 0, 13));
+}

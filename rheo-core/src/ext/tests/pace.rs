@@ -96,3 +96,18 @@ async fn latest_stops_at_the_newest_that_a_filter_lets_through() {
     runner.finished().await.unwrap();
     assert_eq!((seen.lock().unwrap().clone(), runner.status()[0].skipped), (vec![97], 19));
 }
+
+#[tokio::test(start_paused = true)]
+async fn latest_reacts_before_it_ends_even_if_the_stream_has_moved_on() {
+    let log = stream_of(0..100).await;
+    log.create_group(STREAM, GROUP).await.unwrap();
+    log.pause_group(STREAM, GROUP).await.unwrap();
+    let (reactor, seen) = noting(GROUP, SECOND, |_| Ok(()));
+    let runner =
+        log.runner(STREAM).with(reactor.pace(Pace::Latest)).until_caught_up().await.unwrap();
+    sleep(SECOND).await;
+    log.append(STREAM, [event(100)]).await.unwrap();
+    log.resume_group(STREAM, GROUP).await.unwrap();
+    runner.finished().await.unwrap();
+    assert_eq!(*seen.lock().unwrap(), [99]);
+}

@@ -1,11 +1,12 @@
-use std::future::pending;
+use std::{future::pending, sync::Arc};
 
 use tokio::time::Instant;
 
 use super::*;
 use crate::{
     ErrorKind, Result,
-    store::{CheckpointLock, MemoryModel, ReadModel},
+    catalog::Catalog,
+    store::{CheckpointLock, MemoryModel, MemoryStore, ReadModel, Store},
 };
 
 type Model = MemoryModel<Vec<u64>>;
@@ -177,4 +178,29 @@ async fn a_trimmed_stream_is_not_rebuilt_from() {
     log.trim(STREAM).keep(5).await.unwrap();
     assert_eq!(run(&log, plain(&model).rebuild()).await.unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(model.get().await.len(), 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trimmed_stream_is_not_replayed_into_an_empty_model() {
+    let (log, empty) = (stream_of(0..20).await, Model::default());
+    run(&log, plain(&Model::default())).await.unwrap();
+    log.trim(STREAM).keep(5).await.unwrap();
+    assert_eq!(run(&log, plain(&empty)).await.unwrap_err().kind(), ErrorKind::Invalid);
+    assert!(empty.get().await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_log_that_has_grown_past_the_checkpoint_is_refused() {
+    let (store, restored) = (MemoryStore::default(), MemoryStore::default());
+    let (log, model) = (Log::as_own_process(Arc::new(store.clone())), Model::default());
+    log.create_stream(STREAM).await.unwrap();
+    let backup = store.load_stream(STREAM).await.unwrap().unwrap();
+    log.append(STREAM, (0..20).map(event)).await.unwrap();
+    run(&log, plain(&model)).await.unwrap();
+
+    restored.create_stream(&backup.stream, &Catalog::new(vec![0]).row()).await.unwrap();
+    let log = Log::as_own_process(Arc::new(restored));
+    log.append(STREAM, (100..130).map(event)).await.unwrap();
+    assert_eq!(run(&log, plain(&model)).await.unwrap_err().kind(), ErrorKind::Diverged);
+    assert_eq!(model.get().await, Vec::from_iter(0..20));
 }

@@ -144,3 +144,20 @@ async fn an_appender_is_a_service_whose_calls_fail_alone() {
     try_join_all((0..20).map(|n| service.clone().oneshot(event(n)))).await.unwrap();
     assert_eq!(numbers_in(&log, STREAM).await.len(), 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_cancelled_or_loses_its_lease_is_not_acked() {
+    let (seen, (delivery, probe)) = (Seen::default(), probed(1));
+    let serving = stream::iter([delivery]).serve(1, worker(&seen), Verdict::from);
+    assert!(timeout(SECOND / 100, serving).await.is_err());
+    assert!(matches!(probe.verdict(), Some(Verdict::Retry(_))));
+
+    let (delivery, probe) = probed(2);
+    let serving = stream::iter([delivery]).serve(1, worker(&seen), Verdict::from);
+    let lose = async {
+        sleep(SECOND / 100).await;
+        probe.lose_lease();
+    };
+    tokio::join!(serving, lose).0.unwrap();
+    assert_eq!(probe.verdict(), None);
+}

@@ -113,3 +113,12 @@ fn a_workflow_runs_on_a_plain_list() {
     assert_eq!(Vec::from_iter(emitted.iter().map(|it| number(it.event()))), [1, 2, 7]);
     assert_eq!((emitted[0].delay(), emitted[0].stream()), (HOUR, Some(OUT)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_decision_that_could_not_be_sent_is_not_committed() {
+    let log = stream_of(0..0).await;
+    log.create_stream(OUT).max_payload(1).await.unwrap();
+    log.append(STREAM, [1, 50, 2].map(|n| event(n).with_key("k"))).await.unwrap();
+    run(&log, Duration::ZERO).await.unwrap();
+    assert_eq!((dead(&log, "totals").await, numbers_in(&log, OUT).await), (vec![50], vec![1, 3]));
+}
