@@ -1,4 +1,4 @@
-//! The fixtures of Rheo's own backends. The servers are the [shared](crate::servers::shared) ones.
+//! The fixtures of Rheo's own backends. The servers are the shared ones.
 
 use std::sync::Arc;
 

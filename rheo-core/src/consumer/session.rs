@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Order, Result,
     catalog::{Catalog, Group, Policy},
-    ledger::Outcome,
+    ledger::{ON_PROBATION, Outcome},
     link::{Clock, View, diverged},
     model::{ids::HolderId, time},
     store::{Snapshot, Tag},
@@ -297,7 +297,10 @@ impl Session {
         let waiting = desk.waiting.is_some();
         // A batch's cost is mostly fixed, so sizing it by speed would shrink it to one event.
         let asked = if waiting { desk.appetite.min(MAX_WINDOW) } else { 0 };
-        let (terms, window) = (&self.terms, self.pace.window.max(asked));
+        // Claims of such events are small, and must not pile up in the queue either.
+        let wary = self.lanes.iter().any(|lane| lane.ledger.has_probation());
+        let most = if wary { ON_PROBATION } else { MAX_WINDOW };
+        let (terms, window) = (&self.terms, self.pace.window.max(asked).min(most));
         let proposals = self.lanes.iter().filter_map(|lane| lane.proposal.as_ref());
         let coming: usize = proposals.map(|proposal| proposal.grants.len()).sum();
         // Events behind their keys are no use to a stream that is waiting: it needs other keys.

@@ -11,7 +11,7 @@ use crate::{Order, Record};
 /// A claim ends after this many events whose lease has run out before. Another crash makes suspects
 /// of those in hand, and each suspect costs round trips of its own: a whole prefetch of them would
 /// hold the group up for minutes. At this size, a prefetch comes back in about a hundred swaps.
-const ON_PROBATION: usize = 64;
+pub(crate) const ON_PROBATION: usize = 64;
 
 /// What a holder asks for.
 #[derive(Clone, Copy, Debug)]
@@ -111,6 +111,12 @@ impl Ledger {
         let demand = Demand { count: 1, depth: 1, last, solo: true };
         self.open.keys().any(Standing::is_suspect)
             && !self.due(turn, demand, &mut Keys::new(self, turn, 1), |_| true).0.is_empty()
+    }
+
+    /// Whether events that one more crash would make suspects are waiting to go out.
+    pub(crate) fn has_probation(&self) -> bool {
+        let returned = |standing: &&Standing| standing.state == State::Waiting { until: AT_ONCE };
+        self.open.keys().filter(returned).any(|it| it.expiries > 0 && !it.is_suspect())
     }
 
     /// How many more events may be opened.

@@ -21,7 +21,7 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use claim::{Demand, Grant};
+pub(crate) use claim::{Demand, Grant, ON_PROBATION};
 pub(crate) use hand::Hand;
 pub(crate) use sequences::Sequences;
 use serde::{Deserialize, Serialize};
