@@ -18,7 +18,7 @@ use crate::{
     catalog,
     connection::{Connection, find, inserts},
     document::{self, array, int, long},
-    error, mirror, outbox,
+    error, indexes, mirror, outbox,
     race::Race,
     retention,
     schema::{BY_ID, BY_POSITION},
@@ -138,6 +138,7 @@ impl<'a> Writer<'a> {
 
     /// Tries to put what is left right after `tip`. Returns whether the whole batch is now stored.
     pub(crate) async fn round(&mut self, tip: &Tip) -> Result<bool> {
+        indexes::check(self.db, self.stream).await?;
         let mut stored = if self.wary { self.look_up(tip).await? } else { HashMap::new() };
         let mut reached: Vec<_> = stored.iter().map(|(&index, &at)| (index, at, true)).collect();
         for (index, outcome) in self.outcomes.iter().enumerate() {

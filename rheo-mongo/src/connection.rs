@@ -23,6 +23,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use crate::{
     document::{self, decode},
     error::{self, DUPLICATE_KEY, Effect, MAX_TIME_EXPIRED},
+    indexes::Sightings,
     schema::Names,
     transaction::Abandoned,
 };
@@ -58,6 +59,7 @@ pub(crate) struct Connection {
     pub(crate) deployment: Deployment,
     pub(crate) timeout: Duration,
     pub(crate) abandoned: Abandoned,
+    pub(crate) sightings: Sightings,
     /// The latest cluster time at which anything was read or written, which later reads wait for.
     /// A new primary's majority view starts out behind the old one's, and a log that seemed to go
     /// backwards would stop its consumers.
@@ -105,9 +107,10 @@ impl Connection {
             max_wire_version: i32,
         }
 
-        let (deployment, abandoned, seen) =
-            (Deployment::Standalone, Abandoned::default(), 0.into());
-        let mut db = Self { database, owner, names, deployment, timeout, abandoned, seen };
+        let (deployment, (abandoned, sightings, seen)) =
+            (Deployment::Standalone, Default::default());
+        let mut db =
+            Self { database, owner, names, deployment, timeout, abandoned, sightings, seen };
         let reply = db.send(rawdoc! { "hello": 1 }).await;
         let hello: Hello = decode(&reply.map_err(|e| error::from_driver(e, Effect::None))?)?;
         if hello.max_wire_version < OLDEST_WIRE_VERSION {

@@ -28,6 +28,7 @@ mod dead;
 mod document;
 mod error;
 mod handle;
+mod indexes;
 mod ledger;
 mod mirror;
 #[path = "store.rs"]

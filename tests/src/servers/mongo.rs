@@ -195,9 +195,9 @@ impl Node {
     async fn mongod(role: &[&str]) -> Self {
         let storage = [
             "--dbpath=data",
-            // The default is half of the machine's memory, for each node. A transaction must fit in
-            // a fraction of it, and the largest batch of the suite fails at half a gigabyte.
-            "--wiredTigerCacheSizeGB=2",
+            // A ceiling, which the tests stay far below. All writes stall once open transactions
+            // hold a tenth of it, and the suite has several of 100 MB that can meet.
+            "--wiredTigerCacheSizeGB=8",
             // A dropped collection keeps its files open for this long, and tests drop thousands.
             "--setParameter=minSnapshotHistoryWindowInSeconds=10",
         ];

@@ -57,13 +57,16 @@ async fn moves_between_shards_lose_nothing() {
     let events = shards::events(database, STREAM).await;
     load.goes_on().await;
 
-    // First the whole stream moves, and then half of its partitions move back.
+    // The whole stream moves away and back, and then half of its partitions move. It must be at
+    // home to be sharded, or the server drops its unique indexes.
     let [home, away] = shards::home_and_away(database).await;
-    shards::admin(doc! { "moveCollection": events.namespace().to_string(), "toShard": &away })
-        .await;
-    assert_eq!(shards::holders(&events).await, [away]);
-    load.goes_on().await;
-    shards::split(events.namespace().to_string(), PARTITIONS / 2, &home).await;
+    for shard in [&away, &home] {
+        let namespace = events.namespace().to_string();
+        shards::admin(doc! { "moveCollection": namespace, "toShard": shard }).await;
+        assert_eq!(shards::holders(&events).await, [shard.as_str()]);
+        load.goes_on().await;
+    }
+    shards::split(events.namespace().to_string(), PARTITIONS / 2, &away).await;
     load.goes_on().await;
     assert_eq!(shards::holders(&events).await, ["shard0", "shard1"]);
 

@@ -176,3 +176,25 @@ async fn largest_payloads_fit_in_documents_and_commands() {
     assert_eq!(whole.try_collect::<Vec<_>>().await.unwrap(), [true, true]);
     finish(log).await;
 }
+
+#[tokio::test]
+async fn append_is_refused_while_a_unique_index_is_missing() {
+    for (name, field) in [("position", "sequence"), ("id", "id")] {
+        let log = log_at(&url().await).await;
+        let events = events(log.database()).await;
+        events.drop_index(name).await.unwrap();
+
+        let error = log.append("s", numbered(0..1)).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Corrupt);
+        let remedy = format!("createIndex({{ partition: 1, {field}: 1 }}, {{ name: {name:?},");
+        assert!(error.to_string().contains(&remedy), "{error}");
+        assert_eq!(events.count_documents(doc! {}).await.unwrap(), 0);
+
+        let index = doc! { "key": { "partition": 1, field: 1 }, "name": name, "unique": true };
+        let create = doc! { "createIndexes": events.name(), "indexes": [index] };
+        log.database().run_command(create).await.unwrap();
+        log.append("s", numbered(0..1)).await.unwrap();
+        assert_eq!(stored(&log).await, [0]);
+        finish(log).await;
+    }
+}

@@ -1,0 +1,83 @@
+//! Sees that a stream's collection still has the two indexes that appending relies on.
+//!
+//! Nothing else keeps two writers from taking one position, and an insert succeeds without them.
+//! They can go: a restore builds them last, and MongoDB 8.3 drops them when it is asked to shard a
+//! collection that has been moved.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use mongodb::bson::rawdoc;
+use rheo_core::{
+    Error, ErrorKind, Result,
+    store::{StreamId, StreamRef},
+};
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use crate::{
+    catalog,
+    connection::Connection,
+    document::decode,
+    error::{self, Effect, NAMESPACE_NOT_FOUND},
+    schema::{BY_ID, BY_POSITION},
+};
+
+/// How long a look holds. A look before every insert would add a round trip to each append.
+const TRUST: Duration = Duration::from_secs(1);
+
+/// When each stream's indexes were last seen.
+#[derive(Debug, Default)]
+pub(crate) struct Sightings(Mutex<HashMap<StreamId, Instant>>);
+
+#[derive(Deserialize)]
+struct Listing {
+    cursor: Cursor,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Cursor {
+    first_batch: Vec<Index>,
+}
+
+#[derive(Deserialize)]
+struct Index {
+    name: String,
+    #[serde(default)]
+    unique: bool,
+}
+
+/// Fails unless the stream's unique indexes have been seen just now.
+pub(crate) async fn check(db: &Connection, stream: &StreamRef) -> Result<()> {
+    let sightings = || db.sightings.0.lock().unwrap_or_else(PoisonError::into_inner);
+    if sightings().get(&stream.id).is_some_and(|seen| seen.elapsed() < TRUST) {
+        return Ok(());
+    }
+    let collection = db.names.events(stream);
+    let indexes = match db.send(rawdoc! { "listIndexes": collection.as_str() }).await {
+        Ok(reply) => decode::<Listing>(&reply)?.cursor.first_batch,
+        Err(error) if error::has_code(&error, NAMESPACE_NOT_FOUND) => Vec::new(),
+        Err(error) => return Err(error::from_driver(error, Effect::None)),
+    };
+    let lacks = |name: &&str| !indexes.iter().any(|index| index.name == *name && index.unique);
+    let Some(lost) = [BY_POSITION, BY_ID].into_iter().find(lacks) else {
+        let mut sightings = sightings();
+        sightings.retain(|_, seen| seen.elapsed() < TRUST);
+        sightings.insert(stream.id, Instant::now());
+        return Ok(());
+    };
+    // Deleting a stream drops its collection, after its document.
+    catalog::floors(db, stream).await?.ok_or_else(|| stream.gone())?;
+    let field = if lost == BY_ID { "id" } else { "sequence" };
+    let message = format!(
+        "stream {:?} has lost its unique index {lost:?}, so appending is not safe; build it again \
+         with db.{collection}.createIndex({{ partition: 1, {field}: 1 }}, {{ name: {lost:?}, \
+         unique: true }})",
+        stream.name
+    );
+    Err(Error::new(ErrorKind::Corrupt, message))
+}
