@@ -1,4 +1,7 @@
 //! Dead letters: whole copies of events, sorted by their `_id`.
+//!
+//! One that is removed is replaced by a tombstone: a document with that `_id` and nothing else, on
+//! which a late insert fails. Listings and counts go by an index that leaves tombstones out.
 
 use mongodb::bson::{RawDocumentBuf, rawdoc};
 use rheo_core::{
@@ -11,9 +14,10 @@ use crate::{
     connection::{Connection, aggregate, find, inserts},
     document::{self, array, decode, int, long},
     read::Budget,
+    schema::LETTERS,
 };
 
-/// Keys in one delete. Each takes about 90 bytes of the command's 16 MiB.
+/// Keys in one removal. Each takes about 130 bytes of the command's 16 MiB.
 const KEYS: usize = 10_000;
 
 const FIRST: DeadKey = DeadKey { position: Position::new(0, 0), death: DeathId(i64::MIN) };
@@ -29,10 +33,16 @@ fn id(stream: &StreamRef, group: GroupId, key: DeadKey) -> RawDocumentBuf {
     }
 }
 
-/// Matches the dead letters of one group, or of all.
+/// Matches the dead letters and tombstones of one group, or of all.
 pub(crate) fn within(stream: &StreamRef, group: Option<GroupId>) -> RawDocumentBuf {
     let (first, last) = (group.unwrap_or(GroupId(i64::MIN)), group.unwrap_or(GroupId(i64::MAX)));
     rawdoc! { "_id": { "$gte": id(stream, first, FIRST), "$lt": id(stream, last, LAST) } }
+}
+
+/// Narrows `filter` to dead letters. Unlike `$exists`, a range is answered by the index alone.
+pub(crate) fn letters_only(mut filter: RawDocumentBuf) -> RawDocumentBuf {
+    filter.append("attempts", rawdoc! { "$gte": 0 });
+    filter
 }
 
 pub(crate) async fn put(
@@ -56,7 +66,7 @@ pub(crate) async fn put(
     };
     let commands: Vec<_> = inserts(&db.names.dead, dead.iter().map(document)).collect();
     for mut insert in commands {
-        // Go on past those that are there already.
+        // Go on past those that are there already, or have been.
         insert.append("ordered", false);
         db.write(insert).await?;
     }
@@ -85,7 +95,9 @@ pub(crate) async fn list(
     }
 
     let (after, end) = (id(stream, group, after.unwrap_or(FIRST)), id(stream, group, LAST));
-    let mut find = find(&db.names.dead, rawdoc! { "_id": { "$gt": after, "$lt": end } }, limit);
+    let letters = letters_only(rawdoc! { "_id": { "$gt": after, "$lt": end } });
+    let mut find = find(&db.names.dead, letters, limit);
+    find.append("hint", LETTERS);
     find.append("sort", rawdoc! { "_id": 1 });
     let page = db.page(find).await?;
     let (mut rows, mut budget) = (Vec::new(), Budget::new(max_bytes));
@@ -109,8 +121,13 @@ pub(crate) async fn remove(
     keys: &[DeadKey],
 ) -> Result<()> {
     for keys in keys.chunks(KEYS) {
-        let ids = array(keys.iter().map(|&key| id(stream, group, key)));
-        db.delete(&db.names.dead, rawdoc! { "_id": { "$in": ids } }).await?;
+        let replace = |&key| {
+            rawdoc! { "q": { "_id": id(stream, group, key) }, "u": {}, "upsert": true }
+        };
+        let updates = array(keys.iter().map(replace));
+        let command = rawdoc! { "update": db.names.dead.as_str(), "updates": updates };
+        // An upsert that loses a race with an insert finds the document the next time.
+        while db.write(command.clone()).await?.collided() {}
     }
     Ok(())
 }
@@ -124,12 +141,14 @@ pub(crate) async fn count(db: &Connection, stream: &StreamRef) -> Result<Vec<Dea
     }
 
     let stages = [
-        rawdoc! { "$match": within(stream, None) },
+        rawdoc! { "$match": letters_only(within(stream, None)) },
         // Asking for the whole `_id` lets the index answer without the documents.
         rawdoc! { "$replaceWith": "$_id" },
         rawdoc! { "$group": { "_id": ["$group", "$partition"], "count": { "$sum": 1 } } },
     ];
-    let counts: Vec<Count> = db.all(aggregate(&db.names.dead, stages)).await?;
+    let mut command = aggregate(&db.names.dead, stages);
+    command.append("hint", LETTERS);
+    let counts: Vec<Count> = db.all(command).await?;
     let count = |Count { of, count }| DeadCount { group: GroupId(of.0), partition: of.1, count };
     Ok(counts.into_iter().map(count).collect())
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     connection::Connection,
-    document,
+    dead, document,
     error::{self, NAMESPACE_EXISTS},
 };
 
@@ -23,6 +23,8 @@ pub(crate) const BY_POSITION: &str = "position";
 pub(crate) const BY_ID: &str = "id";
 /// Serves queries that nothing else narrows.
 pub(crate) const BY_TIME: &str = "time";
+/// Has the dead letters without the tombstones among them.
+pub(crate) const LETTERS: &str = "letters";
 /// The fields that have an index of their own name, with whether every event has one. An event
 /// pays nothing for the index of a field that it lacks.
 const LOOKUPS: [(&str, bool); 4] =
@@ -122,9 +124,15 @@ async fn set_up(db: &Connection) -> Result<()> {
     for name in [&names.checkpoints, &names.inbox] {
         db.write_unless(rawdoc! { "create": name.as_str() }, Some(NAMESPACE_EXISTS)).await?;
     }
-    // The other shared collections are read by `_id` alone, and their first write makes them.
     let index = rawdoc! { "name": "staged", "key": { "stream": 1, "staged": 1 } };
     db.write(rawdoc! { "createIndexes": names.outbox.as_str(), "indexes": [index] }).await?;
+    let index = rawdoc! {
+        "name": LETTERS,
+        "key": { "_id": 1, "attempts": 1 },
+        "partialFilterExpression": dead::letters_only(rawdoc! {}),
+    };
+    db.write(rawdoc! { "createIndexes": names.dead.as_str(), "indexes": [index] }).await?;
+    // The other shared collections are read by `_id` alone, and their first write makes them.
     let meta = rawdoc! { "_id": "format", "version": FORMAT };
     db.write(rawdoc! { "insert": names.meta.as_str(), "documents": [meta] }).await?;
     Ok(())
@@ -132,7 +140,7 @@ async fn set_up(db: &Connection) -> Result<()> {
 
 /// What [`set_up`] does, for `mongosh`.
 pub(crate) fn script(names: &Names) -> String {
-    let Names { checkpoints, inbox, outbox, meta, .. } = names;
+    let Names { checkpoints, inbox, outbox, dead, meta, .. } = names;
     format!(
         r#"// Sets up Rheo, format {FORMAT}, in the current database. It is safe to run twice.
 // The other collections are made when they are first written.
@@ -140,6 +148,10 @@ for (const name of ["{checkpoints}", "{inbox}"]) {{
   if (!db.getCollectionNames().includes(name)) db.createCollection(name);
 }}
 db.getCollection("{outbox}").createIndex({{ stream: 1, staged: 1 }}, {{ name: "staged" }});
+db.getCollection("{dead}").createIndex(
+  {{ _id: 1, attempts: 1 }},
+  {{ name: "{LETTERS}", partialFilterExpression: {{ attempts: {{ $gte: 0 }} }} }},
+);
 db.getCollection("{meta}").updateOne(
   {{ _id: "format" }},
   {{ $setOnInsert: {{ version: NumberInt({FORMAT}) }} }},

@@ -114,6 +114,16 @@ CREATE TABLE rheo_dead (
     PRIMARY KEY (stream, group_id, partition, sequence, death)
 );
 
+-- The keys of dead letters that have been removed. A copy that comes late is not stored again.
+CREATE TABLE rheo_tombstones (
+    stream    INTEGER NOT NULL,
+    group_id  INTEGER NOT NULL,
+    partition INTEGER NOT NULL,
+    sequence  INTEGER NOT NULL,
+    death     INTEGER NOT NULL,
+    PRIMARY KEY (stream, group_id, partition, sequence, death)
+);
+
 -- `count` goes up when a stream has something new to read. Other processes watch it.
 CREATE TABLE rheo_signals (
     stream_id INTEGER PRIMARY KEY,

@@ -1,4 +1,4 @@
-//! Dead letters.
+//! Dead letters, and the tombstones of those that have been removed.
 
 use rheo_core::{
     Position,
@@ -26,9 +26,16 @@ pub(crate) fn put(
          VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
     ))?;
     let reason = insert.parameter_count();
+    let mut tombstone = connection.prepare_cached(
+        "SELECT 1 FROM rheo_tombstones
+         WHERE (stream, group_id, partition, sequence, death) = (?, ?, ?, ?, ?)",
+    )?;
     for letter in dead {
-        row::bind(&mut insert, &letter.record, letter.record.recorded_at().as_microsecond())?;
         let key = values(places, group, letter.key());
+        if tombstone.exists(key)? {
+            continue;
+        }
+        row::bind(&mut insert, &letter.record, letter.record.recorded_at().as_microsecond())?;
         let numbers = key.into_iter().chain([letter.attempts.into(), letter.died_at]);
         for (parameter, number) in (COLUMNS + 1..).zip(numbers) {
             insert.raw_bind_parameter(parameter, number)?;
@@ -87,8 +94,14 @@ pub(crate) fn remove(
         "DELETE FROM rheo_dead
          WHERE (stream, group_id, partition, sequence, death) = (?, ?, ?, ?, ?)",
     )?;
+    let mut mark = connection.prepare_cached(
+        "INSERT INTO rheo_tombstones (stream, group_id, partition, sequence, death)
+         VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+    )?;
     for &key in keys {
-        delete.execute(values(places, group, key))?;
+        let key = values(places, group, key);
+        delete.execute(key)?;
+        mark.execute(key)?;
     }
     Ok(())
 }
@@ -106,7 +119,7 @@ pub(crate) fn count(connection: &Connection, stream: &StreamRef) -> Outcome<Vec<
     Ok(counts.collect::<Result<_, _>>()?)
 }
 
-/// The columns of the table's primary key.
+/// The columns of either table's primary key.
 fn values(places: Places, group: GroupId, DeadKey { position, death }: DeadKey) -> [i64; 5] {
     [places.stream, group.0, position.partition().into(), signed(position.sequence()), death.0]
 }

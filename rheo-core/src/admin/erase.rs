@@ -48,7 +48,8 @@ impl Erase {
 
     /// A consumer may have read a dying event before it was erased, and be about to store it as a
     /// dead letter. So every dying event is buried here, blank. A copy that comes later is then
-    /// ignored, and one that came earlier is there for the second erasure to find.
+    /// ignored, even if the dead letter has been removed by then, and one that came earlier is there
+    /// for the second erasure to find.
     async fn forestall_burials(&self, link: &Link, stream: &StreamRef) -> Result<()> {
         let partition = partition_of(&Event::bytes("", "").with_key(&self.key), stream.partitions);
         let view = link.view_of(stream, Ledgers::All).await?;

@@ -12,7 +12,8 @@ use crate::{
 const STEP: usize = 1024;
 const STEP_BYTES: usize = 4 << 20;
 
-/// One bounded step of work on the dead letters. Doing it twice does no harm.
+/// One bounded step of work on the dead letters. Doing it twice does no harm, however late: a
+/// dead letter that has been removed since leaves a tombstone, which refuses the copy.
 #[derive(Debug)]
 pub(crate) struct Burial {
     group: GroupId,

@@ -1,7 +1,7 @@
 //! The store that keeps everything in memory.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fmt,
     ops::{Bound, RangeInclusive},
     sync::{Arc, Mutex},
@@ -44,6 +44,7 @@ struct Stream {
     ids: HashMap<(u32, Box<str>), u64>,
     ledgers: BTreeMap<(GroupId, u32), Blob>,
     dead: BTreeMap<GroupId, BTreeMap<DeadKey, DeadRow>>,
+    tombstones: BTreeSet<(GroupId, DeadKey)>,
 }
 
 impl Default for MemoryStore {
@@ -148,6 +149,7 @@ impl Store for MemoryStore {
             ids: HashMap::new(),
             ledgers: BTreeMap::new(),
             dead: BTreeMap::new(),
+            tombstones: BTreeSet::new(),
         });
         created.set_catalog(catalog);
         Ok(created.row.clone())
@@ -301,13 +303,14 @@ impl Store for MemoryStore {
         self.with(stream, |stream| {
             stream.ledgers.retain(|(owner, _), _| *owner != group);
             stream.dead.remove(&group);
+            stream.tombstones.retain(|(owner, _)| *owner != group);
         })
     }
 
     async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
         self.with(stream, |stream| {
             let stored = stream.dead.entry(group).or_default();
-            for row in dead {
+            for row in dead.iter().filter(|row| !stream.tombstones.contains(&(group, row.key()))) {
                 stored.entry(row.key()).or_insert_with(|| row.clone());
             }
         })
@@ -340,6 +343,7 @@ impl Store for MemoryStore {
             let stored = stream.dead.entry(group).or_default();
             for key in keys {
                 stored.remove(key);
+                stream.tombstones.insert((group, *key));
             }
         })
     }

@@ -147,10 +147,11 @@ pub trait Store: Debug + Send + Sync + 'static {
         next: &LedgerRow,
     ) -> Result<Swap>;
 
-    /// Removes a deleted group's ledgers and dead letters.
+    /// Removes a deleted group's ledgers, dead letters and tombstones.
     async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()>;
 
-    /// Stores dead letters, leaving alone any whose [`DeadKey`] the group already has.
+    /// Stores dead letters, but for those whose [`DeadKey`] has a dead letter or a tombstone in
+    /// this group already.
     async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()>;
 
     /// Up to `limit` of a group's dead letters that sort after `after`, in key order. It may stop
@@ -164,7 +165,12 @@ pub trait Store: Debug + Send + Sync + 'static {
         max_bytes: usize,
     ) -> Result<Vec<DeadRow>>;
 
-    /// Removes these dead letters, where they exist.
+    /// Leaves a tombstone under each key, in place of its dead letter if it has one, and in one
+    /// step. A `put_dead` can arrive any time after it was sent, and would otherwise bring back an
+    /// event that has been redriven and acked.
+    ///
+    /// A tombstone holds nothing but its key, and lasts as long as its group. It is not listed or
+    /// counted, and should slow neither down.
     async fn remove_dead(&self, stream: &StreamRef, group: GroupId, keys: &[DeadKey])
     -> Result<()>;
 

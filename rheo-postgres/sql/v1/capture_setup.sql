@@ -7,7 +7,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
         WHEN c.relkind NOT IN ('r', 'p') THEN 'it is not a table'
         WHEN c.oid IN (
             'rheo.streams'::regclass, 'rheo.partitions'::regclass, 'rheo.log'::regclass,
-            'rheo.ledgers'::regclass, 'rheo.dead'::regclass
+            'rheo.ledgers'::regclass, 'rheo.dead'::regclass, 'rheo.tombstones'::regclass
         ) THEN 'it is one of Rheo''s own'
         WHEN key IS NULL THEN 'its events need a key; give it a primary key that is not deferrable'
         WHEN key && _omit THEN 'a column of the primary key cannot be left out'

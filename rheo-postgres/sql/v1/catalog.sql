@@ -120,6 +120,11 @@ BEGIN
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM rheo.dead WHERE stream = _stream LIMIT _limit));
         EXIT step WHEN FOUND;
 
+        DELETE FROM rheo.tombstones WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM rheo.tombstones WHERE stream = _stream LIMIT _limit
+        ));
+        EXIT step WHEN FOUND;
+
         -- A transaction that outlived an earlier purge may have left staged rows too.
         DELETE FROM rheo.staged WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM rheo.staged

@@ -1,4 +1,7 @@
--- Dead letters.
+-- Dead letters, and the tombstones of those that have been removed.
+--
+-- A removal takes an advisory lock on its group's id, which is random, and a write shares it.
+-- Without it a write could miss a tombstone that commits while it runs.
 
 CREATE PROCEDURE rheo._put_dead(
     _events rheo._batch, _id bigint, _group bigint, _sequences bigint[], _recorded timestamptz[],
@@ -11,16 +14,25 @@ BEGIN
     -- The lock keeps rows from arriving after a purge has passed.
     SELECT number INTO _stream FROM rheo.streams WHERE id = _id AND name IS NOT NULL FOR KEY SHARE;
     IF FOUND THEN
+        PERFORM pg_advisory_xact_lock_shared(_group);
         INSERT INTO rheo.dead (
-            stream, group_id, sequence, recorded_at, death, attempts, reason, died_at, partition,
+            stream, group_id, partition, sequence, death, recorded_at, attempts, reason, died_at,
             id, type, key, time, format, payload, correlation, causation, producer, schema, headers
         )
-        SELECT _stream, _group, unnest(_sequences), unnest(_recorded), unnest(_deaths),
-               unnest(_attempts), unnest(_reasons), unnest(_died), unnest(_events.partitions),
-               unnest(_events.ids), unnest(_events.types), unnest(_events.keys),
-               unnest(_events.times), unnest(_events.formats), unnest(_events.payloads),
-               unnest(_events.correlations), unnest(_events.causations), unnest(_events.producers),
-               unnest(_events.schemas), unnest(_events.headers)
+        SELECT _stream, _group, letter.*
+        FROM unnest(
+            _events.partitions, _sequences, _deaths, _recorded, _attempts, _reasons, _died,
+            _events.ids, _events.types, _events.keys, _events.times, _events.formats,
+            _events.payloads, _events.correlations, _events.causations, _events.producers,
+            _events.schemas, _events.headers
+        ) AS letter (partition, sequence, death)
+        WHERE NOT EXISTS (
+            SELECT FROM rheo.tombstones t
+            WHERE t.stream = _stream AND t.group_id = _group AND t.partition = letter.partition
+              AND t.sequence = letter.sequence AND t.death = letter.death
+            -- Keeps it a probe for each letter. A join could read all the group's tombstones.
+            OFFSET 0
+        )
         ON CONFLICT DO NOTHING;
     END IF;
     CALL rheo._commit();
@@ -55,11 +67,17 @@ DECLARE
     _stream integer;
 BEGIN
     CALL rheo._begin();
-    SELECT number INTO _stream FROM rheo.streams WHERE id = _id;
-    FOR _n IN 1..cardinality(_deaths) LOOP
-        DELETE FROM rheo.dead
-        WHERE stream = _stream AND group_id = _group AND partition = _partitions[_n]
-          AND sequence = _sequences[_n] AND death = _deaths[_n];
-    END LOOP;
+    SELECT number INTO _stream FROM rheo.streams WHERE id = _id AND name IS NOT NULL FOR KEY SHARE;
+    IF FOUND THEN
+        PERFORM pg_advisory_xact_lock(_group);
+        FOR _n IN 1..cardinality(_deaths) LOOP
+            DELETE FROM rheo.dead
+            WHERE stream = _stream AND group_id = _group AND partition = _partitions[_n]
+              AND sequence = _sequences[_n] AND death = _deaths[_n];
+        END LOOP;
+        INSERT INTO rheo.tombstones (stream, group_id, partition, sequence, death)
+        SELECT _stream, _group, unnest(_partitions), unnest(_sequences), unnest(_deaths)
+        ON CONFLICT DO NOTHING;
+    END IF;
     CALL rheo._commit();
 END $$;

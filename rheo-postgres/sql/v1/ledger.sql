@@ -50,7 +50,7 @@ BEGIN
     CALL rheo._commit();
 END $$;
 
--- Removes a group's ledgers and up to _limit of its dead letters.
+-- Removes a group's ledgers, and up to _limit each of its dead letters and its tombstones.
 CREATE PROCEDURE rheo._delete_group(
     _id bigint, _group bigint, _limit integer, INOUT _done boolean DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
@@ -64,5 +64,9 @@ BEGIN
         SELECT ctid FROM rheo.dead WHERE stream = _stream AND group_id = _group LIMIT _limit
     ));
     _done := NOT FOUND;
+    DELETE FROM rheo.tombstones WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM rheo.tombstones WHERE stream = _stream AND group_id = _group LIMIT _limit
+    ));
+    _done := _done AND NOT FOUND;
     CALL rheo._commit();
 END $$;

@@ -8,7 +8,7 @@ FROM PUBLIC;
 CREATE FUNCTION rheo.grant_access(role name, access text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _tables CONSTANT text := 'rheo.streams, rheo.partitions, rheo.log, rheo.staged, '
-        'rheo.horizons, rheo.ledgers, rheo.dead, rheo.checkpoints, rheo.inbox';
+        'rheo.horizons, rheo.ledgers, rheo.dead, rheo.tombstones, rheo.checkpoints, rheo.inbox';
     _views CONSTANT text := 'rheo.events, rheo.lag, rheo.dead_letters, rheo._heads, '
         'rheo._field_indexes, rheo._captures';
 BEGIN

@@ -145,6 +145,16 @@ CREATE TABLE rheo.dead (
     PRIMARY KEY (stream, group_id, partition, sequence, death)
 );
 
+-- The keys of dead letters that have been removed. A copy that comes late is not stored again.
+CREATE TABLE rheo.tombstones (
+    group_id  bigint NOT NULL,
+    sequence  bigint NOT NULL,
+    death     bigint NOT NULL,
+    stream    integer NOT NULL,
+    partition smallint NOT NULL,
+    PRIMARY KEY (stream, group_id, partition, sequence, death)
+);
+
 -- Large payloads compress several times faster with lz4, which came with Postgres 14.
 IF EXISTS (
     SELECT FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)

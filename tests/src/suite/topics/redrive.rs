@@ -1,9 +1,11 @@
 //! Redriving and discarding dead letters.
 
+use std::sync::Arc;
+
 use rheo_core::{DeadLetters, ErrorKind, prelude::*};
 
 use crate::{
-    faulty::{Call, Fault},
+    faulty::{Call, Fault, FaultyStore},
     suite::{Case, data::*, steps::*},
     wait::{until, within},
 };
@@ -14,6 +16,8 @@ tests![
     a_discard_removes_dead_letters_with_no_consumer_running,
     a_redrive_whose_reply_is_lost_is_made_once,
     a_dead_letter_that_two_operators_redrive_comes_back_once,
+    a_late_burial_brings_back_no_event_that_was_redriven_and_acked,
+    a_late_burial_brings_back_no_payload_that_was_erased_and_discarded,
     a_dead_letter_that_a_seek_brings_back_is_not_doubled,
     a_redrive_goes_as_far_as_the_ledger_has_room_and_says_so,
 ];
@@ -117,6 +121,43 @@ async fn a_dead_letter_that_two_operators_redrive_comes_back_once(case: Case) {
 
     assert_eq!(late.await.unwrap().unwrap().events, 1);
     assert_eq!(numbers(&drain(&other).await), [2]);
+}
+
+/// An operator's log, and a client whose write of the only dead letter is held up. The operator has
+/// erased the event's key, which buries it in that client's stead.
+async fn overtaken_burial(case: &Case) -> (Log, Log, Arc<FaultyStore>) {
+    let admin = case.log_with(1, keyed("ann", 0..1)).await;
+    admin.create_group(STREAM, GROUP).await.unwrap();
+    let (slow, store) = case.faulty_log().await;
+    store.on_next(1, Call::PutDead, Fault::Freeze);
+    next(&mut consumer(&slow).await).await.reject("no");
+    until("the burial to have read the event", async || store.frozen() == 1).await;
+    admin.erase(STREAM, "ann").await.unwrap();
+    (admin, slow, store)
+}
+
+async fn a_late_burial_brings_back_no_event_that_was_redriven_and_acked(case: Case) {
+    let (admin, slow, store) = overtaken_burial(&case).await;
+    assert_eq!(dead(&admin).redrive().await.unwrap().events, 1);
+    let mut consumer = consumer(&admin).await;
+    next(&mut consumer).await.ack_confirmed().await.unwrap();
+    let raw = case.store().await;
+    let stream = raw.load_stream(STREAM).await.unwrap().unwrap().stream;
+    until("the copy to go", async || raw.count_dead(&stream).await.unwrap().is_empty()).await;
+
+    store.heal();
+    slow.close().await.unwrap();
+    assert_eq!(raw.count_dead(&stream).await.unwrap(), []);
+    assert_eq!(dead(&admin).redrive().await.unwrap().events, 0);
+}
+
+async fn a_late_burial_brings_back_no_payload_that_was_erased_and_discarded(case: Case) {
+    let (admin, slow, store) = overtaken_burial(&case).await;
+    assert_eq!(dead(&admin).discard().await.unwrap(), 1);
+
+    store.heal();
+    slow.close().await.unwrap();
+    assert_eq!((dead_letters(&admin).await, lag(&admin).await.dead), (vec![], 0));
 }
 
 async fn a_dead_letter_that_a_seek_brings_back_is_not_doubled(case: Case) {

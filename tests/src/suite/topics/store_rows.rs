@@ -22,6 +22,8 @@ tests![
     erasing_blanks_a_key_in_the_log_and_in_dead_letters,
     dead_letters_are_kept_once_and_listed_in_key_order,
     dead_letters_are_counted_and_removed_by_group,
+    a_removed_dead_letter_is_never_stored_again,
+    a_removal_wins_its_race_with_a_write_of_the_same_dead_letter,
 ];
 
 fn sized(bytes: usize) -> Event {
@@ -238,4 +240,44 @@ async fn dead_letters_are_counted_and_removed_by_group(case: Case) {
     store.delete_group(&s, GroupId(2)).await.unwrap();
     assert_eq!(counts().await, [(1, 0, 1)]);
     assert_eq!(listed(&*store, &s, GroupId(1), 10).await, letters[..1]);
+}
+
+async fn a_removed_dead_letter_is_never_stored_again(case: Case) {
+    let (store, group) = (case.store().await, GroupId(1));
+    let s = create(&*store, "s", 1).await;
+    append(&*store, &s, numbered(0..2)).await;
+    let records = scan(&*store, &s, 0).await;
+    let letters = [dead(&records[0], 1), dead(&records[1], 1), dead(&records[1], 2)];
+    // The first is removed after it was stored, and the second before.
+    store.put_dead(&s, group, &letters[..1]).await.unwrap();
+    for _ in 0..2 {
+        store.remove_dead(&s, group, &[letters[0].key(), letters[1].key()]).await.unwrap();
+    }
+    assert_eq!(store.count_dead(&s).await.unwrap(), []);
+
+    store.put_dead(&s, group, &letters).await.unwrap();
+    assert_eq!(listed(&*store, &s, group, 1).await, letters[2..]);
+    assert_eq!(store.count_dead(&s).await.unwrap(), [DeadCount { group, partition: 0, count: 1 }]);
+
+    // The tombstones are the group's own, and go with it.
+    store.put_dead(&s, GroupId(2), &letters).await.unwrap();
+    assert_eq!(listed(&*store, &s, GroupId(2), 10).await, letters);
+    store.delete_group(&s, group).await.unwrap();
+    store.put_dead(&s, group, &letters).await.unwrap();
+    assert_eq!(listed(&*store, &s, group, 10).await, letters);
+}
+
+async fn a_removal_wins_its_race_with_a_write_of_the_same_dead_letter(case: Case) {
+    let (writer, remover, group) = (case.store().await, case.store().await, GroupId(1));
+    let s = create(&*writer, "s", 1).await;
+    append(&*writer, &s, numbered(0..20)).await;
+    let records = scan(&*writer, &s, 0).await;
+    for death in 1..=30 {
+        let letters: Vec<_> = records.iter().map(|record| dead(record, death)).collect();
+        let keys: Vec<_> = letters.iter().map(DeadRow::key).collect();
+        let (put, remove) =
+            (writer.put_dead(&s, group, &letters), remover.remove_dead(&s, group, &keys));
+        tokio::try_join!(put, remove).unwrap();
+    }
+    assert_eq!(listed(&*writer, &s, group, 10).await, []);
 }
