@@ -79,6 +79,7 @@ impl Feed {
                 return None;
             } else if self.credit == 0 {
                 tokio::select! {
+                    biased;
                     () = control.ending() => return None,
                     () = sleep(backoff.next()) => {}
                 }

@@ -1,10 +1,13 @@
 //! Hosting processors.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
 use tokio::{sync::watch, time::sleep};
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use super::{
@@ -116,7 +119,8 @@ impl RunnerBuilder {
             until_caught_up,
             statuses: watch::Sender::new(processors.iter().map(status).collect()),
             in_step: (0..processors.len()).filter(in_step).collect(),
-            closing: watch::Sender::new(None),
+            closing: CancellationToken::new(),
+            grace: OnceLock::new(),
         });
         let tasks = TaskTracker::new();
         for (index, processor) in processors.into_iter().enumerate() {
@@ -152,7 +156,7 @@ async fn supervise(seat: Seat, mut job: Box<dyn Job>) {
     loop {
         let result = job.run(&seat).await;
         let closing =
-            seat.board.closing.borrow().is_some() || seat.log().link.closing.borrow().is_some();
+            seat.board.closing.is_cancelled() || seat.log().link.closing.borrow().is_some();
         let halted = match result {
             Err(error) if error.is_transient() && !closing => {
                 tracing::warn!("waiting for the database: {error}");
@@ -230,7 +234,7 @@ impl Runner {
     /// # Errors
     /// As [`finished`](Self::finished).
     pub async fn close(self, grace: Duration) -> Result<()> {
-        self.board.closing.send_replace(Some(grace));
+        self.board.close(grace);
         self.tasks.wait().await;
         first_halt(&self.status())
     }
@@ -242,6 +246,6 @@ fn first_halt(statuses: &[ProcessorStatus]) -> Result<()> {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        self.board.closing.send_modify(|grace| *grace = grace.or(Some(DEFAULT_GRACE)));
+        self.board.close(DEFAULT_GRACE);
     }
 }

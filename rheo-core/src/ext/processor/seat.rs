@@ -1,9 +1,14 @@
 //! One processor's place in a runner.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::{Pace, ProcessorStatus, pace};
 use crate::{
@@ -25,8 +30,18 @@ pub(super) struct Board {
     pub(super) statuses: watch::Sender<Vec<ProcessorStatus>>,
     /// Which of them are in lockstep.
     pub(super) in_step: Vec<usize>,
-    /// The grace period, once the runner is closing.
-    pub(super) closing: watch::Sender<Option<Duration>>,
+    /// Not a watch, which wakes its tasks in a random order that no seed could replay.
+    pub(super) closing: CancellationToken,
+    /// Set before `closing` is cancelled.
+    pub(super) grace: OnceLock<Duration>,
+}
+
+impl Board {
+    /// Begins to close, unless that has begun.
+    pub(super) fn close(&self, grace: Duration) {
+        self.grace.get_or_init(|| grace);
+        self.closing.cancel();
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -59,9 +74,8 @@ impl Seat {
 
     /// Completes, with the grace period, when the runner begins to close.
     pub(super) async fn closing(&self) -> Duration {
-        let mut closing = self.board.closing.subscribe();
-        let grace = closing.wait_for(Option::is_some).await;
-        grace.ok().and_then(|grace| *grace).unwrap_or_default()
+        self.board.closing.cancelled().await;
+        self.board.grace.get().copied().unwrap_or_default()
     }
 
     pub(super) async fn join(&self) -> Result<Consumer> {

@@ -113,6 +113,7 @@ impl<W: Workflow> Job for Deciding<W> {
             let result = seat.handle(inputs, |input| flow.process(input)).await;
             if result.is_ok() && seat.board.until_caught_up {
                 tokio::select! {
+                    biased;
                     () = timers.none_due() => {}
                     () = forwarding.ending() => {}
                 }
