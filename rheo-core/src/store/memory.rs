@@ -49,8 +49,7 @@ struct Stream {
 
 impl Default for MemoryStore {
     fn default() -> Self {
-        let started = (Instant::now(), Timestamp::now().as_microsecond());
-        Self(Arc::new(Inner { streams: Mutex::default(), signals: Signals::default(), started }))
+        Self::starting_at(Timestamp::now())
     }
 }
 
@@ -61,6 +60,12 @@ impl fmt::Debug for MemoryStore {
 }
 
 impl MemoryStore {
+    /// An empty store whose clock reads `time` now, for a test that must not depend on the date.
+    pub fn starting_at(time: Timestamp) -> Self {
+        let started = (Instant::now(), time.as_microsecond());
+        Self(Arc::new(Inner { streams: Mutex::default(), signals: Signals::default(), started }))
+    }
+
     fn now(&self) -> i64 {
         self.0.started.1 + time::micros(self.0.started.0.elapsed())
     }

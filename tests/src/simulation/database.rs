@@ -4,20 +4,26 @@
 //! which a group is made, moved or deleted, and sees every event and dead letter before it goes, so
 //! that the checker has to excuse as little as possible.
 
-use std::sync::{
-    Mutex,
-    atomic::{AtomicI64, Ordering},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicI64, Ordering},
+    },
 };
 
 use futures::FutureExt;
 use jiff::Timestamp;
 use rheo_core::{
-    Position, Result,
+    Position, Record, Result,
     store::{CatalogRow, DeadRow, GroupId, Ledgers, MemoryStore, Store, StreamRef, Swap, Tag},
 };
 use tokio::time::Instant;
 
-use super::{scenario::Chore, world::World};
+use super::{
+    scenario::Chore,
+    world::{STREAM, World},
+};
 use crate::history::{Change, Fact, Outcome, Seen};
 
 /// When every run begins, by the database's clock.
@@ -30,6 +36,8 @@ pub(super) struct Database {
     /// The sum of the clock's jumps, in microseconds.
     jumped: AtomicI64,
     floors: Mutex<Vec<u64>>,
+    /// The events that have been at or below a floor.
+    trimmed: Mutex<BTreeMap<Position, Record>>,
 }
 
 /// The answer of a call to the memory store, which never waits.
@@ -39,31 +47,34 @@ pub(super) fn at_once<T>(call: impl Future<Output = T>) -> T {
 
 impl Database {
     pub(super) fn new() -> Self {
-        let (store, started) = (MemoryStore::default(), Instant::now());
-        Self { store, started, jumped: AtomicI64::new(0), floors: Mutex::default() }
+        let (store, started) = (MemoryStore::starting_at(DAWN), Instant::now());
+        let (jumped, floors, trimmed) = Default::default();
+        Self { store, started, jumped, floors, trimmed }
     }
 
     pub(super) fn now(&self) -> i64 {
-        self.steady_now() + self.jumped.load(Ordering::Relaxed)
+        let steady = DAWN.as_microsecond() + self.started.elapsed().as_micros() as i64;
+        steady + self.jumped.load(Ordering::Relaxed)
     }
 
     pub(super) fn jump(&self, micros: i64) {
         self.jumped.fetch_add(micros, Ordering::Relaxed);
     }
 
-    fn steady_now(&self) -> i64 {
-        DAWN.as_microsecond() + self.started.elapsed().as_micros() as i64
+    /// The events that are `retained`, and all that have been trimmed.
+    pub(super) fn ever_stored(&self, retained: Vec<Record>) -> Vec<Record> {
+        let mut all = self.trimmed.lock().unwrap().clone();
+        all.extend(retained.into_iter().map(|record| (record.position(), record)));
+        all.into_values().collect()
     }
 
-    /// What to add to the store's own times, which start from the real date.
-    pub(super) fn shift(&self, stream: &StreamRef) -> Result<i64> {
-        Ok(self.steady_now() - at_once(self.store.snapshot(stream, Ledgers::None, &[]))?.now)
+    fn records(&self, stream: &StreamRef, through: Position) -> Result<Vec<Record>> {
+        let range = [0..=through.sequence()];
+        at_once(self.store.scan(stream, through.partition(), &range, usize::MAX))
     }
 
     fn rows(&self, stream: &StreamRef, through: Position) -> Result<Vec<Seen>> {
-        let range = [0..=through.sequence()];
-        let rows = at_once(self.store.scan(stream, through.partition(), &range, usize::MAX))?;
-        Ok(rows.iter().map(Seen::of).collect())
+        Ok(self.records(stream, through)?.iter().map(Seen::of).collect())
     }
 }
 
@@ -75,8 +86,13 @@ impl World {
         next: &CatalogRow,
     ) -> Result<Swap> {
         let swap = at_once(self.database.store.swap_catalog(stream, expected, next))?;
-        if swap == Swap::Applied {
+        if swap == Swap::Applied && &*stream.name == STREAM {
             self.database.floors.lock().unwrap().clone_from(&next.floors);
+            for (partition, &floor) in (0..).zip(&next.floors) {
+                let records = self.database.records(stream, Position::new(partition, floor))?;
+                let records = records.into_iter().map(|record| (record.position(), record));
+                self.database.trimmed.lock().unwrap().extend(records);
+            }
             self.witness_groups(next);
         }
         Ok(swap)

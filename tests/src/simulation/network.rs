@@ -58,7 +58,7 @@ impl Network {
     }
 
     /// Takes a call as far as the database.
-    async fn send(&self) -> Result<()> {
+    pub(super) async fn send(&self) -> Result<()> {
         self.0.thawed().await;
         self.count();
         // The error is fatal, so that the dead process's background tasks end too.
@@ -74,7 +74,7 @@ impl Network {
         Ok(())
     }
 
-    async fn reply<T>(&self, answer: Result<T>) -> Result<T> {
+    pub(super) async fn reply<T>(&self, answer: Result<T>) -> Result<T> {
         self.travel().await;
         self.0.thawed().await;
         answer
@@ -121,6 +121,14 @@ impl Network {
             apply(world, stream)
         };
         self.reply(answer).await
+    }
+
+    /// Sends the commit of a transaction. Says whether it takes effect, and what the client is told.
+    pub(super) async fn commit(&self) -> (bool, Result<()>) {
+        match self.send().await {
+            Ok(()) if self.strikes(self.world().rates().unanswered) => (!one_in(3), Err(unknown())),
+            sent => (sent.is_ok(), sent),
+        }
     }
 
     /// Drops some of the rows at the end, but never the first. Says whether it did.
@@ -243,8 +251,6 @@ impl Store for Network {
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {
         let mut marks = self.read(self.store().marks(stream, positions)).await?;
-        let shift = self.world().database.shift(stream)?;
-        marks.iter_mut().for_each(|mark| mark.recorded_at += shift);
         fastrand::shuffle(&mut marks);
         Ok(marks)
     }

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use rheo_core::{Log, store::Signals};
+use rheo_core::{Log, Runner, store::Signals};
 use tokio::{
     task::AbortHandle,
     time::{Instant, sleep, sleep_until},
@@ -19,7 +19,7 @@ use super::{
     consumers,
     dice::{millis, one_in, up_to},
     network::Network,
-    operator, producers,
+    operator, processors, producers,
     world::World,
 };
 use crate::history::Recorder;
@@ -31,6 +31,8 @@ pub(super) struct Process {
     /// One process serves every group, and runs the operator. Its successors do the same.
     chief: bool,
     life: Mutex<Life>,
+    /// Locked for as long as it takes to close.
+    pub(super) runner: tokio::sync::Mutex<Option<Runner>>,
 }
 
 pub(super) struct Life {
@@ -64,7 +66,8 @@ impl Process {
             controls: Vec::new(),
         };
         let (recorder, life) = (world.recorder.as_client(id), Mutex::new(life));
-        let process = Arc::new(Self { id, world: world.clone(), recorder, chief, life });
+        let runner = tokio::sync::Mutex::default();
+        let process = Arc::new(Self { id, world: world.clone(), recorder, chief, life, runner });
         let log = Log::as_own_process(Arc::new(Network(process.clone())));
         process.life().log = Some(log.clone());
         (process, log)
@@ -83,6 +86,12 @@ impl Process {
         }
         if chief {
             process.spawn(operator::operate);
+        }
+        if !world.scenario.processors.is_empty() {
+            process.spawn(processors::host);
+            if chief {
+                process.spawn(processors::meddle);
+            }
         }
     }
 
@@ -140,6 +149,9 @@ impl Process {
         let remains = (life.log.take(), std::mem::take(&mut life.controls));
         life.tasks.drain(..).for_each(|task| task.abort());
         drop((life, remains));
+        if let Some(runner) = self.runner.try_lock().ok().and_then(|mut runner| runner.take()) {
+            processors::judge_halts(&self.world, &runner);
+        }
         self.world.state().processes.retain(|process| process.id != self.id);
     }
 
@@ -160,9 +172,10 @@ impl Process {
     pub(super) fn close(self: &Arc<Self>, grace: Duration, next: fn(&Self)) {
         let errand = self.world.errand();
         self.spawn(|process, log| async move {
+            // The log would wake several consumers in an order that no seed decides.
+            process.close_runner(grace).await;
             let controls = process.life().controls.clone();
             process.life().closing = true;
-            // The log would wake several consumers in an order that no seed decides.
             if controls.len() > 1 {
                 controls.iter().for_each(|control| control.close(grace));
             }
@@ -172,6 +185,15 @@ impl Process {
             next(&process);
             drop(errand);
         });
+    }
+
+    async fn close_runner(&self, grace: Duration) {
+        let mut slot = self.runner.lock().await;
+        if let Some(runner) = slot.take()
+            && let Err(error) = runner.close(grace).await
+        {
+            self.world.judge("closing processors", &error);
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use rheo_core::{Filter, Order};
+use rheo_core::{Filter, Order, Pace};
 
 use super::dice::{millis, one_in, percent, pick};
 use crate::history::Terms;
@@ -27,6 +27,18 @@ pub(super) struct Scenario {
     pub(super) blows: Vec<Blow>,
     pub(super) chores: Vec<Chore>,
     pub(super) deletes_stream: bool,
+    pub(super) processors: Vec<Role>,
+    pub(super) pace: Pace,
+    /// Whether a process may begin by rebuilding the projector.
+    pub(super) rebuilds: bool,
+}
+
+/// A kind of processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Reactor,
+    Projector,
+    Workflow,
 }
 
 /// How often, in a hundred, each thing goes wrong during the storm.
@@ -115,7 +127,7 @@ impl Scenario {
             Inspect,
         ];
         let meddling = pick(&[0, 15, 15, 40]);
-        Self {
+        let scenario = Self {
             partitions: pick(&[1, 1, 2, 3]),
             processes: pick(&[1, 2, 2, 3]),
             groups: pick(&[1, 1, 1, 2]),
@@ -139,7 +151,27 @@ impl Scenario {
             blows: blows.into_iter().filter(|_| one_in(3)).collect(),
             chores: chores.into_iter().filter(|_| percent(meddling)).collect(),
             deletes_stream: one_in(40),
-        }
+            processors: Vec::new(),
+            pace: Pace::Independent,
+            rebuilds: false,
+        };
+        // Such a seed costs several ordinary ones.
+        if one_in(8) { scenario.with_processors() } else { scenario }
+    }
+
+    /// Leaves out what would excuse their missing an event, or be a reason for one to halt.
+    fn with_processors(mut self) -> Self {
+        use Role::*;
+        let all = [Reactor, Projector, Workflow];
+        self.processors = pick(&[&all[..], &all[..2], &[Projector], &[Workflow]]).to_vec();
+        self.pace = pick(&[Pace::Independent, Pace::Lockstep { window: pick(&[1, 4]) }]);
+        self.rebuilds = self.processors.contains(&Projector) && one_in(3);
+        self.chores.retain(|chore| match chore {
+            Chore::ForceTrim => false,
+            Chore::Trim | Chore::Retain => !self.rebuilds,
+            _ => true,
+        });
+        Self { groups: 1, events: self.events.min(12), deletes_stream: false, ..self }
     }
 
     pub(super) fn design(&self) -> Design {
@@ -150,6 +182,17 @@ impl Scenario {
             max_attempts: pick(&[1, 2, 4]),
             retry_delay: millis(&[0, 10, 100]),
             only: one_in(4).then(|| pick(&TYPES)),
+        }
+    }
+}
+
+impl Role {
+    /// The name of the processor, and of its group.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Reactor => "reactor",
+            Self::Projector => "projector",
+            Self::Workflow => "workflow",
         }
     }
 }

@@ -5,13 +5,14 @@ use std::{sync::Arc, time::Duration};
 use rheo_core::{HeldUp, Log, Start, store::seed_ids};
 use tokio::{
     runtime,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
     dice::one_in,
     operator,
     process::Process,
+    processors,
     scenario::{Chore, Scenario},
     weather,
     world::{STREAM, World},
@@ -38,6 +39,8 @@ pub struct Run {
     pub calls: u64,
     /// How many faults struck.
     pub faults: u64,
+    /// How many events took effect in processors.
+    pub processed: u64,
 }
 
 /// Plays one seed on this thread. The same seed always gives the same history.
@@ -52,7 +55,7 @@ pub fn run(seed: u64) -> Run {
         world.dismantle();
         let (scenario, state) = (format!("{:?}", world.scenario), world.state());
         let (report, calls, faults) = (history::check(&history), state.calls, state.faults);
-        Run { scenario, history, report, calls, faults }
+        Run { scenario, history, report, calls, faults, processed: state.processed }
     })
 }
 
@@ -60,6 +63,7 @@ async fn play(world: &Arc<World>) {
     let (scenario, recorder) = (&world.scenario, &world.recorder);
     let log = Log::as_own_process(Arc::new(world.database.store.clone()));
     log.create_stream(STREAM).partitions(scenario.partitions).await.unwrap();
+    processors::prepare(world, &log).await.unwrap();
     let (founder, witnessed) = Process::new(world, false);
     for _ in 0..scenario.groups {
         operator::create_group(world, &witnessed, Start::Beginning).await.unwrap();
@@ -76,17 +80,35 @@ async fn play(world: &Arc<World>) {
             log.resume_group(STREAM, &paused.group).await.unwrap();
         }
         let gone = !world.state().stream_deleted || world.consumers() == 0;
-        still && gone && lags.iter().all(|lag| lag.lag() == 0)
+        let caught_up = lags.iter().all(|lag| lag.lag() == 0);
+        still && gone && caught_up && processors::timers_are_spent(&log).await
     };
-    // A retention policy is work that never ends.
-    let may_rest = !scenario.chores.contains(&Chore::Retain);
+    // A retention policy is work that never ends, and a rebuild shows in no lag until it has begun.
+    let may_rest = !scenario.chores.contains(&Chore::Retain) && !scenario.rebuilds;
     if eventually(world, "the work to drain", drained).await && may_rest && one_in(8) {
         lie_idle(world).await;
     }
     world.processes().iter().for_each(|process| process.close(Duration::ZERO, Process::kill));
     eventually(world, "the logs to close", async || world.processes().is_empty()).await;
+    if !scenario.processors.is_empty() {
+        judge_processors(world, &log).await;
+    }
     if !world.state().stream_deleted {
         recorder.read_back(&log).await.unwrap_or_else(|error| recorder.broke(error));
+    }
+}
+
+async fn judge_processors(world: &Arc<World>, log: &Log) {
+    let judge = async {
+        if world.scenario.rebuilds {
+            processors::finish_rebuild(world).await?;
+        }
+        processors::audit(world, log).await
+    };
+    match timeout(PATIENCE, judge).await {
+        Ok(Ok(processed)) => world.state().processed = processed,
+        Ok(Err(error)) => world.recorder.broke(error),
+        Err(_) => world.recorder.broke(format_args!("waited {PATIENCE:?} for a rebuild")),
     }
 }
 
@@ -113,7 +135,9 @@ async fn lie_idle(world: &World) {
     let before = tally();
     sleep(A_WHILE).await;
     let (calls, writes) = (tally().0 - before.0, tally().1 - before.1);
-    let readers = (world.consumers() + world.processes().len()) as u64;
+    // A process may have a tail, and a workflow has a second consumer for its timers.
+    let others = 1 + 2 * world.scenario.processors.len();
+    let readers = (world.consumers() + world.processes().len() * others) as u64;
     let polls = A_WHILE.div_duration_f64(world.scenario.poll_interval) as u64 + 1;
     if writes > 0 || calls > readers * polls {
         world.recorder.broke(format_args!("{calls} calls and {writes} writes while idle"));

@@ -28,6 +28,8 @@ pub struct Summary {
     pub events: u64,
     /// Deliveries, in all runs.
     pub deliveries: u64,
+    /// Events that took effect in processors, in all runs.
+    pub processed: u64,
     /// Calls to the store, in all runs.
     pub calls: u64,
     /// Faults that struck, in all runs.
@@ -39,17 +41,18 @@ pub fn sweep(seeds: Range<u64>) -> Summary {
     let (sender, results) = mpsc::channel();
     let mut runs = seeds.clone().map(|seed| {
         let run = panic::catch_unwind(|| run(seed)).ok()?;
-        Some((run.report, run.calls, run.faults))
+        Some((run.report, run.processed, run.calls, run.faults))
     });
     thread::spawn(move || runs.try_for_each(|result| sender.send(result).ok()));
 
     let mut summary = Summary::default();
     for seed in seeds {
         match results.recv_timeout(LIVELOCK) {
-            Ok(Some((report, calls, faults))) if report.is_clean() => {
+            Ok(Some((report, processed, calls, faults))) if report.is_clean() => {
                 summary.passed += 1;
                 summary.events += report.counts.stored;
                 summary.deliveries += report.counts.deliveries;
+                summary.processed += processed;
                 summary.calls += calls;
                 summary.faults += faults;
             }
@@ -69,7 +72,7 @@ pub fn sweep(seeds: Range<u64>) -> Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { passed, failures, events, deliveries, calls, faults } = self;
+        let Self { passed, failures, events, deliveries, processed, calls, faults } = self;
         for (seed, why) in failures {
             writeln!(f, "seed {seed} failed:\n{why}")?;
             writeln!(f, "rerun: RHEO_SEEDS={seed} cargo test --test simulation every_seed\n")?;
@@ -77,7 +80,7 @@ impl fmt::Display for Summary {
         write!(
             f,
             "{passed} seeds passed and {} failed; {events} events, {deliveries} deliveries, \
-             {calls} store calls, {faults} faults",
+             {processed} processed, {calls} store calls, {faults} faults",
             failures.len()
         )
     }

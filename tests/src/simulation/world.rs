@@ -10,6 +10,7 @@ use rheo_core::{Error, ErrorKind, store::GroupId};
 use super::{
     database::Database,
     process::Process,
+    processors::Effects,
     scenario::{Design, Rates, Scenario},
 };
 use crate::history::{Changing, Held, Outcome, Recorder};
@@ -21,6 +22,7 @@ pub(super) struct World {
     pub(super) scenario: Scenario,
     pub(super) database: Database,
     pub(super) recorder: Recorder,
+    pub(super) effects: Effects,
     state: Mutex<State>,
 }
 
@@ -38,6 +40,8 @@ pub(super) struct State {
     pub(super) calls: u64,
     pub(super) writes: u64,
     pub(super) faults: u64,
+    /// Events that took effect in a processor, by the audit's count.
+    pub(super) processed: u64,
     /// Guards that handlers have lost track of.
     pub(super) leaked: Vec<Held>,
     /// The running consumers, by process and group, with when each last asked for the database's
@@ -61,7 +65,8 @@ pub(super) struct OnDrop<F: FnMut()>(F);
 impl World {
     pub(super) fn new(scenario: Scenario) -> Arc<Self> {
         let (database, recorder) = (Database::new(), Recorder::in_memory(STREAM));
-        Arc::new(Self { scenario, database, recorder, state: Mutex::default() })
+        let (effects, state) = Default::default();
+        Arc::new(Self { scenario, database, recorder, effects, state })
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {

@@ -26,9 +26,12 @@ fn every_seed_keeps_every_promise() {
 
 #[test]
 fn same_seed_gives_the_same_history() {
+    let mut processed = 0;
     for seed in 0..50 {
         let (first, second) = (run(seed), run(seed));
         assert!(first.history == second.history && first.calls == second.calls, "seed {seed}");
         assert!(first.history.len() > 2, "seed {seed} did nothing");
+        processed += first.processed;
     }
+    assert!(processed > 0, "none of these seeds has a processor");
 }

@@ -1,0 +1,118 @@
+//! A reactor, a projector and a workflow, hosted by the simulated processes.
+//!
+//! Their deliveries stay inside the runner, out of the history's sight. So they are judged by
+//! their effects, in an [`audit`] at the end.
+
+mod actors;
+mod audit;
+mod model;
+
+use std::{sync::Arc, time::Duration};
+
+pub(super) use audit::audit;
+pub(super) use model::Effects;
+use rheo_core::{Log, Order, Processor, Result, Runner, Start, limits};
+use tokio::time::sleep;
+
+use self::{actors::Actor, model::Model};
+use super::{
+    dice::{one_in, pick, up_to},
+    process::Process,
+    scenario::Role,
+    world::{STREAM, World},
+};
+
+/// The streams that the workflow keeps its state and its delayed events in, and the one that it
+/// emits to.
+const JOURNAL: &str = "s.workflow.state";
+const TIMERS: &str = "s.workflow.timers";
+const OUTPUT: &str = "out";
+
+/// Creates their groups, since the default lease would outlast every storm.
+pub(super) async fn prepare(world: &World, log: &Log) -> Result<()> {
+    let scenario = &world.scenario;
+    for role in &scenario.processors {
+        let design = scenario.design();
+        let order = match (role, design.order) {
+            (Role::Workflow, Order::Any) => Order::PerKey,
+            (_, order) => order,
+        };
+        let group = log.create_group(STREAM, role.name()).order(order);
+        let group = group.lease(design.lease).longest_hold(design.longest_hold);
+        group.max_attempts(design.max_attempts).retry_delay(design.retry_delay).await?;
+    }
+    if scenario.processors.contains(&Role::Workflow) {
+        log.create_stream(OUTPUT).partitions(scenario.partitions).await?;
+        log.create_stream(TIMERS).max_payload(limits::PAYLOAD_BYTES).await?;
+        log.create_group(TIMERS, "timers").lease(scenario.lease).await?;
+    }
+    Ok(())
+}
+
+fn processor(process: &Arc<Process>, role: Role) -> Processor {
+    let (name, actor) = (role.name(), Actor(process.clone()));
+    match role {
+        Role::Reactor => Processor::reactor(name, actor).concurrency(pick(&[1, 4])),
+        Role::Projector => Processor::projector(name, &Model(process.clone()), actor),
+        Role::Workflow => Processor::workflow(name, actor).concurrency(pick(&[1, 4])),
+    }
+}
+
+/// Starts a runner, which then lives as long as the process.
+pub(super) async fn host(process: Arc<Process>, log: Log) {
+    let (world, _errand) = (&process.world, process.world.errand());
+    while !process.life().closing {
+        let rebuilds = world.scenario.rebuilds && world.is_stormy() && one_in(2);
+        let runner = world.scenario.processors.iter().fold(log.runner(STREAM), |runner, &role| {
+            let processor = processor(&process, role).pace(world.scenario.pace);
+            let rebuilds = rebuilds && role == Role::Projector;
+            runner.with(if rebuilds { processor.rebuild() } else { processor })
+        });
+        match runner.await {
+            Ok(runner) => return *process.runner.lock().await = Some(runner),
+            Err(error) => world.judge("starting processors", &error),
+        }
+        sleep(world.scenario.lease / 4).await;
+    }
+}
+
+/// Nothing that the storm does is a reason for a processor to halt.
+pub(super) fn judge_halts(world: &World, runner: &Runner) {
+    for error in runner.status().into_iter().filter_map(|status| status.halted) {
+        world.judge("processing", &error);
+    }
+}
+
+/// Gives the processors their events again, in each way that an operator can.
+pub(super) async fn meddle(process: Arc<Process>, log: Log) {
+    let (world, _errand) = (&process.world, process.world.errand());
+    loop {
+        sleep(up_to(world.scenario.storm)).await;
+        if !world.is_stormy() {
+            return;
+        }
+        let group = pick(&world.scenario.processors).name();
+        let result = match fastrand::u32(..3) {
+            0 => log.seek_group(STREAM, group, Start::Beginning).await.map(drop),
+            1 => log.dead_letters(STREAM, group).redrive().await.map(drop),
+            _ => log.reclaim(STREAM, group).idle(Duration::ZERO).await.map(drop),
+        };
+        result.unwrap_or_else(|error| world.judge("meddling with a processor", &error));
+    }
+}
+
+/// Whether every delayed event has been sent.
+pub(super) async fn timers_are_spent(log: &Log) -> bool {
+    log.lags(TIMERS).await.unwrap_or_default().iter().all(|lag| lag.lag() == 0)
+}
+
+/// A rebuild can be cut short by the end of the run, which leaves it to the projector's next host.
+pub(super) async fn finish_rebuild(world: &Arc<World>) -> Result<()> {
+    let (process, log) = Process::new(world, false);
+    let projector = processor(&process, Role::Projector);
+    let catch_up =
+        async { log.runner(STREAM).with(projector).until_caught_up().await?.finished().await };
+    let result = catch_up.await.and(log.close().await);
+    process.kill();
+    result
+}
