@@ -125,7 +125,8 @@ pub trait DeliveryStreamExt<T>: Stream<Item = Delivery<T>> + Sized {
     ///
     /// Each event that is sent is [derived from](Event::derived_from) its source by `producer`, so a
     /// redelivery to an [`Appender`](crate::Appender) stores nothing twice. For that, `derive` must
-    /// give the same keys in the same order each time. Under an [`Order`](crate::Order), pipe
+    /// give the same keys in the same order each time, and **each pipe needs its own `producer`**: two
+    /// that share one drop each other's events as duplicates. Under an [`Order`](crate::Order), pipe
     /// [`in_batches`](crate::Consumer::in_batches), or each flush carries one event of a key.
     ///
     /// # Errors

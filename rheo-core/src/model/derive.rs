@@ -13,7 +13,8 @@ impl Event {
     ///
     /// Its id is replaced by one that follows from those three, so deriving it again after a
     /// redelivery stores nothing twice. Duplicates are found within a partition: **if it has a key,
-    /// that must be the same each time too.**
+    /// that must be the same each time too.** Give each piece of code that derives events its own
+    /// `producer`, or one's events are dropped as duplicates of another's.
     ///
     /// Its causation becomes the parent's id. Unless it has its own, it takes the parent's
     /// `traceparent` and `tracestate` headers, and the parent's correlation or else the parent's id.

@@ -72,7 +72,8 @@ impl Processor {
         Self::new(name, Role::Projector, projector::Projecting::new(database.clone(), projector))
     }
 
-    /// Keeps state for each key, and emits events. A new group is in [`Order::PerKey`].
+    /// Keeps state for each key, and emits events. A new group is in [`Order::PerKey`]. The name
+    /// cannot have a dot.
     pub fn workflow(name: &str, workflow: impl Workflow) -> Self {
         Self::new(name, Role::Workflow, workflow::Deciding(workflow)).concurrency(workflow::KEYS)
     }
@@ -113,6 +114,10 @@ impl Processor {
             }
             (Role::Projector, _) if self.concurrency > 1 => {
                 "a projector has one transaction at a time; leave its concurrency at 1"
+            }
+            // `b.c` on stream `a` would share its journal with `c` on stream `a.b`.
+            (Role::Workflow, _) if self.name.contains('.') => {
+                "a workflow's name is part of its streams' names, and cannot have a dot; use - or _"
             }
             (Role::Reactor | Role::Workflow, _) if self.rebuild => {
                 "only a projector can be rebuilt"

@@ -6,12 +6,28 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Event, Format, Result, Timestamp,
+    Error, Event, Failure, Format, Record, Result, Timestamp,
     model::{
         Extras,
         time::{self, Micros},
     },
 };
+
+/// The schema of every event in a workflow's journal and timers. The number is their format.
+pub(super) const SCHEMA: &str = "rheo.workflow/1";
+
+/// Halts at an entry of another format, since reading it as this one could drop what it holds.
+pub(super) fn check_schema(entry: &Record) -> Result<(), Failure> {
+    if entry.schema() == Some(SCHEMA) {
+        return Ok(());
+    }
+    let (position, stream, found) = (entry.position(), entry.stream(), entry.schema());
+    Err(Failure::stop(format_args!(
+        "the event at {position} of stream {stream:?} has the schema {:?}, and this Rheo reads \
+         {SCHEMA:?}; upgrade Rheo, and let only the workflow append there",
+        found.unwrap_or_default()
+    )))
+}
 
 /// An event that a [`Workflow`](crate::Workflow) emits, with when and where.
 ///

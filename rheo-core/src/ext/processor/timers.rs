@@ -7,7 +7,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Seat, parcel::Parcel, seat::blame};
+use super::{
+    Seat,
+    parcel::{self, Parcel},
+    seat::blame,
+};
 use crate::{
     Consumer, DeliveryStreamExt, Event, Failure, Format, Record, Result,
     ledger::State,
@@ -36,7 +40,7 @@ pub(super) struct Timers<'a> {
 
 /// The event that waits in place of `parcel`. Its delay counts from when it is first recorded.
 pub(super) fn timer(key: &str, parcel: &Parcel) -> Result<Event> {
-    Ok(Event::json("timer", parcel)?.with_id(&parcel.id).with_key(key))
+    Ok(Event::json("timer", parcel)?.with_id(&parcel.id).with_key(key).with_schema(parcel::SCHEMA))
 }
 
 impl<'a> Timers<'a> {
@@ -55,6 +59,7 @@ impl<'a> Timers<'a> {
         if timer.format() == Format::Erased {
             return Ok(());
         }
+        parcel::check_schema(&timer)?;
         let parcel: Parcel = timer.decode().map_err(Failure::reject)?;
         let due = time::floor(timer.recorded_at()).saturating_add(parcel.delay_micros);
         let left = time::duration(due.saturating_sub(self.now().await.map_err(blame)?));

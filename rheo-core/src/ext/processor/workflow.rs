@@ -14,7 +14,7 @@ use serde::{
 
 use super::{
     Emit, Job, Seat, halting_on_panic,
-    parcel::Parcel,
+    parcel::{self, Parcel},
     seat::blame,
     timers::{self, Timers},
 };
@@ -32,7 +32,9 @@ pub(super) const KEYS: usize = 32;
 /// redeliveries. An input with no key becomes a dead letter.
 ///
 /// A workflow `w` on stream `s` keeps its state in the stream `s.w.state`, which only a forced trim
-/// may touch, and its delayed events in `s.w.timers`. It creates both.
+/// may touch, and its delayed events in `s.w.timers`. It creates both. They outlive `s`: delete
+/// them with it, or a new stream of that name inherits the state, and its events are taken as
+/// decided where they repeat an old id.
 ///
 /// ```
 /// # use {rheo_core::prelude::*, std::time::Duration};
@@ -220,7 +222,7 @@ impl<W: Workflow> Flow<'_, W> {
         });
         let decision = Decision { emitted: emitted.collect::<Result<_, Failure>>()?, state };
         let entry = Event::json("decided", &decision).map_err(Failure::reject)?;
-        let entry = entry.with_key(key).derived_from(input, name, 0);
+        let entry = entry.with_key(key).with_schema(parcel::SCHEMA).derived_from(input, name, 0);
         check_emitted(&entry).map(|()| entry)
     }
 }
@@ -230,6 +232,7 @@ fn read<S: Default + DeserializeOwned>(entry: &Record) -> Result<Decision<S>, Fa
     if entry.format() == Format::Erased {
         return Ok(Decision { state: S::default(), emitted: Vec::new() });
     }
+    parcel::check_schema(entry)?;
     entry.decode().map_err(|why| {
         let (position, stream) = (entry.position(), entry.stream());
         Failure::stop(format_args!(

@@ -122,3 +122,24 @@ async fn a_decision_that_could_not_be_sent_is_not_committed() {
     run(&log, Duration::ZERO).await.unwrap();
     assert_eq!((dead(&log, "totals").await, numbers_in(&log, OUT).await), (vec![50], vec![1, 3]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_could_share_a_journal_is_refused() {
+    let dotted = Processor::workflow("eu.totals", Totals { delay: Duration::ZERO });
+    let error = log_with([]).await.runner(STREAM).with(dotted).await.unwrap_err();
+    assert!(error.to_string().contains("cannot have a dot"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_or_a_timer_of_a_newer_format_halts_it() {
+    for part in ["state", "timers"] {
+        let log = log_with([1]).await;
+        run(&log, Duration::ZERO).await.unwrap();
+        let newer = Event::json("t", &()).unwrap().with_key("k").with_schema("rheo.workflow/2");
+        log.append(&format!("{STREAM}.totals.{part}"), [newer]).await.unwrap();
+        log.append(STREAM, [event(2).with_key("k")]).await.unwrap();
+
+        let error = run(&log, Duration::ZERO).await.unwrap_err();
+        assert!(error.to_string().contains("rheo.workflow/2"), "{error}");
+    }
+}
