@@ -16,7 +16,8 @@ use serde::Deserialize;
 
 use crate::{
     catalog,
-    connection::{Connection, find, inserts},
+    command::{find, inserts},
+    connection::Connection,
     document::{self, array, int, long},
     error, indexes, mirror, outbox,
     race::Race,

@@ -8,7 +8,8 @@ use rheo_core::{
 use serde::Deserialize;
 
 use crate::{
-    connection::{Connection, find},
+    command::find,
+    connection::Connection,
     dead,
     document::{self, array, binary, long},
     error::NAMESPACE_NOT_FOUND,

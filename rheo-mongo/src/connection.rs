@@ -15,26 +15,23 @@ use mongodb::{
     bson::{RawDocument, RawDocumentBuf, Timestamp, rawdoc},
     error::{ErrorKind as DriverKind, Result as DriverResult},
     options::CursorType,
-    raw_batch_cursor::{RawBatch, RawBatchCursor},
+    raw_batch_cursor::RawBatchCursor,
 };
 use rheo_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
-    document::{self, decode},
+    command::{durable, find},
+    document::decode,
     error::{self, DUPLICATE_KEY, Effect, MAX_TIME_EXPIRED},
     indexes::Sightings,
+    reply::{Page, Written},
     schema::Names,
     transaction::Abandoned,
 };
 
 /// MongoDB 5.0, the first to read from a snapshot outside a transaction.
 const OLDEST_WIRE_VERSION: i32 = 13;
-
-/// Bytes of documents in one command, unless one alone is larger. A command holds 16 MiB.
-const COMMAND_BYTES: usize = 8 << 20;
-/// Documents in one command. The server takes 100,000, but these must go within one timeout.
-const COMMAND_DOCUMENTS: usize = 5000;
 
 /// What the servers behind a URL are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,31 +61,6 @@ pub(crate) struct Connection {
     /// A new primary's majority view starts out behind the old one's, and a log that seemed to go
     /// backwards would stop its consumers.
     seen: AtomicU64,
-}
-
-/// The server's answer to a write.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Written {
-    /// Documents inserted, matched or deleted.
-    pub(crate) n: u64,
-    write_errors: Vec<Refusal>,
-    write_concern_error: Option<Refusal>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Refusal {
-    code: i32,
-    errmsg: String,
-}
-
-/// The documents of one reply.
-#[derive(Debug)]
-pub(crate) struct Page {
-    batch: RawBatch,
-    /// Whether the reply was full, so that more may follow.
-    pub(crate) cut: bool,
 }
 
 impl Connection {
@@ -132,6 +104,18 @@ impl Connection {
     /// Whether there are transactions and change streams.
     pub(crate) fn is_replicated(&self) -> bool {
         self.deployment != Deployment::Standalone
+    }
+
+    /// Refuses `what`, which needs transactions, where there are none.
+    pub(crate) fn check_replicated(&self, what: &str) -> Result<()> {
+        if self.is_replicated() {
+            return Ok(());
+        }
+        let message = format!(
+            "{what} needs transactions, which a standalone MongoDB server lacks; run it as a \
+             replica set (one member is enough)"
+        );
+        Err(Error::new(ErrorKind::Unsupported, message))
     }
 
     /// Gives a call of the driver's the time limit that it lacks.
@@ -321,83 +305,4 @@ impl fmt::Debug for Connection {
             .field("deployment", &self.deployment)
             .finish_non_exhaustive()
     }
-}
-
-impl Written {
-    /// Whether a document was refused because another got there first.
-    pub(crate) fn collided(&self) -> bool {
-        !self.write_errors.is_empty()
-    }
-
-    /// Whether the index that refused it was the one called `index`.
-    pub(crate) fn collided_in(&self, index: &str) -> bool {
-        // A router does not always pass on the key pattern, but it does the message.
-        let named = |refusal: &Refusal| {
-            let after = refusal.errmsg.split_once(" index: ").map(|(_, after)| after);
-            after.and_then(|after| after.split(' ').next()) == Some(index)
-        };
-        self.write_errors.iter().any(named)
-    }
-
-    /// Fails if a document was refused with any code but those of `collisions`.
-    pub(crate) fn check(&self, collisions: &[i32], effect: Effect) -> Result<()> {
-        match self.write_errors.iter().find(|refusal| !collisions.contains(&refusal.code)) {
-            Some(refusal) => {
-                let error = error::from_code(refusal.code, &refusal.errmsg, effect);
-                let partial = self.n > 0 && effect == Effect::Write;
-                Err(if partial { error::as_kind(ErrorKind::OutcomeUnknown, error) } else { error })
-            }
-            None => Ok(()),
-        }
-    }
-}
-
-impl Page {
-    pub(crate) fn documents(&self) -> Result<impl Iterator<Item = Result<&RawDocument>>> {
-        let documents = self.batch.doc_slices().map_err(|e| error::damaged(e.kind))?;
-        Ok(documents.into_iter().map(|item| {
-            item.ok().and_then(|item| item.as_document()).ok_or_else(|| error::damaged("not BSON"))
-        }))
-    }
-}
-
-/// The write concern of every write.
-pub(crate) fn durable() -> RawDocumentBuf {
-    rawdoc! { "w": "majority", "j": true }
-}
-
-/// A `find` for up to `limit` documents, all in one reply if they fit.
-pub(crate) fn find(collection: &str, filter: RawDocumentBuf, limit: usize) -> RawDocumentBuf {
-    let limit = limit.clamp(1, i32::MAX as usize - 1) as i32;
-    // With no room to spare in the batch, the server would keep the cursor open.
-    rawdoc! { "find": collection, "filter": filter, "limit": limit, "batchSize": limit + 1 }
-}
-
-/// An `aggregate` whose documents all come in one reply if they fit.
-pub(crate) fn aggregate(
-    collection: &str,
-    stages: impl IntoIterator<Item = RawDocumentBuf>,
-) -> RawDocumentBuf {
-    let pipeline = document::array(stages);
-    rawdoc! { "aggregate": collection, "pipeline": pipeline, "cursor": { "batchSize": i32::MAX } }
-}
-
-/// The `insert` commands that hold `documents`, in order.
-pub(crate) fn inserts(
-    collection: &str,
-    documents: impl Iterator<Item = RawDocumentBuf>,
-) -> impl Iterator<Item = RawDocumentBuf> {
-    let mut documents = documents.peekable();
-    std::iter::from_fn(move || {
-        let first = documents.next()?;
-        let mut bytes = first.as_bytes().len();
-        let fitting = std::iter::from_fn(|| {
-            documents.next_if(|next| {
-                bytes += next.as_bytes().len();
-                bytes <= COMMAND_BYTES
-            })
-        });
-        let documents = std::iter::once(first).chain(fitting).take(COMMAND_DOCUMENTS);
-        Some(rawdoc! { "insert": collection, "documents": document::array(documents) })
-    })
 }

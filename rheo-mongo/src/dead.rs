@@ -11,7 +11,8 @@ use rheo_core::{
 use serde::Deserialize;
 
 use crate::{
-    connection::{Connection, aggregate, find, inserts},
+    command::{aggregate, find, inserts},
+    connection::Connection,
     document::{self, array, decode, int, long},
     read::Budget,
     schema::LETTERS,

@@ -23,6 +23,7 @@
 
 mod append;
 mod catalog;
+mod command;
 mod connection;
 mod dead;
 mod document;
@@ -40,6 +41,7 @@ mod projection;
 mod query;
 mod race;
 mod read;
+mod reply;
 mod retention;
 mod schema;
 mod snapshot;

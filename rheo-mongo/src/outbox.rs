@@ -16,9 +16,11 @@ use rheo_core::{
 use serde::Deserialize;
 
 use crate::{
+    MongoLog,
     append::Writer,
     catalog,
-    connection::{Connection, aggregate, find},
+    command::{aggregate, find},
+    connection::Connection,
     document::{self, array, decode},
     error::{self, Effect},
     race::Race,
@@ -30,17 +32,54 @@ const PAGE: usize = 2000;
 /// Events staged by one command, which must go within one timeout.
 const STAGED_AT_ONCE: usize = 5000;
 
-pub(crate) async fn stage(
+impl MongoLog {
+    /// Appends `events` if, and only if, the transaction that `session` is in commits. Returns
+    /// their ids.
+    ///
+    /// The events wait in an outbox, so an open transaction holds up no other writer. After the
+    /// commit, whoever next appends to the stream or reads it gives them their positions, in the
+    /// order in which they were staged, and drops any whose id the partition already has.
+    ///
+    /// The events are as durable as the transaction: give it a majority write concern.
+    ///
+    /// ```no_run
+    /// # use rheo_mongo::{mongodb::{bson::doc, options::WriteConcern}, prelude::*};
+    /// # async fn run(log: MongoLog) -> Result<(), rheo_mongo::BoxError> {
+    /// let shop = log.database();
+    /// let mut session = shop.client().start_session().await?;
+    /// session.start_transaction().write_concern(WriteConcern::majority()).await?;
+    /// shop.collection("orders").insert_one(doc! { "_id": 7 }).session(&mut session).await?;
+    /// log.append_in(&mut session, "orders", [Event::json("order_placed", &7)?]).await?;
+    /// session.commit_transaction().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on a standalone server,
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such stream, and
+    /// [`Invalid`](crate::ErrorKind::Invalid) if an event is past a [limit](crate::limits) or the
+    /// session is another client's. These leave the transaction as it was. After any other error,
+    /// abort it, and run it again if the error [is transient](crate::Error::is_transient).
+    ///
+    /// # Cancel safety
+    /// Some of the events may have been staged. Abort the transaction.
+    pub async fn append_in(
+        &self,
+        session: &mut ClientSession,
+        stream: &str,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Result<Vec<String>> {
+        stage(&self.store.db, session, stream, events.into_iter().collect()).await
+    }
+}
+
+async fn stage(
     db: &Connection,
     session: &mut ClientSession,
     name: &str,
     events: Vec<Event>,
 ) -> Result<Vec<String>> {
-    if !db.is_replicated() {
-        let message = "append_in needs transactions, which a standalone MongoDB server lacks; \
-                       run it as a replica set (one member is enough), or use Log::append";
-        return Err(Error::new(ErrorKind::Unsupported, message));
-    }
+    db.check_replicated("append_in")?;
     let stream = catalog::load(db, name).await?.ok_or_else(|| StreamRef::missing(name))?.stream;
     let ids = events.iter().map(|event| event.id().to_owned()).collect();
     let batch = Batch::new(&stream, events)?;

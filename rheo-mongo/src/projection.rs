@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use mongodb::{
     ClientSession, Collection,
-    bson::{Binary, Document, doc, rawdoc, spec::BinarySubtype},
+    bson::{Binary, Document, RawDocument, doc, rawdoc, spec::BinarySubtype},
     error::Error as DriverError,
     options::{CollectionOptions, ReadConcern, ReadPreference, WriteConcern},
 };
@@ -20,7 +20,9 @@ use serde::Deserialize;
 
 use crate::{
     MongoLog,
-    connection::{Connection, find},
+    command::find,
+    connection::Connection,
+    document::array,
     error::{self, DUPLICATE_KEY, Effect},
     transaction::durable,
 };
@@ -31,6 +33,9 @@ const NO_SUCH_TRANSACTION: i32 = 251;
 /// The most sessions that are ended at a time. There is one for each process that has died.
 const STALE_SESSIONS: usize = 100;
 
+/// Inbox documents that go in one command.
+const PRUNE_STEP: usize = 5000;
+
 /// A [`Projector`](rheo_core::Projector) gets a session of the [database](MongoLog::database)'s
 /// client, to pass to each of its operations. It needs a replica set or a sharded cluster.
 impl ReadModel for MongoLog {
@@ -38,7 +43,7 @@ impl ReadModel for MongoLog {
 
     async fn transact(&self, lock: &CheckpointLock, work: Work<ClientSession>) -> Result<()> {
         let db = &*self.store.db;
-        check_replicated(db, "a projector")?;
+        db.check_replicated("a projector")?;
         let mut session =
             db.in_time(db.database().client().start_session()).await.map_err(unsent)?;
         // Only a hint, so it need not wait for a majority or the journal.
@@ -155,17 +160,6 @@ fn unsent(error: DriverError) -> Error {
     if raced { error::as_kind(ErrorKind::Unavailable, error) } else { error }
 }
 
-fn check_replicated(db: &Connection, what: &str) -> Result<()> {
-    if db.is_replicated() {
-        return Ok(());
-    }
-    let message = format!(
-        "{what} needs transactions, which a standalone MongoDB server lacks; run it as a replica \
-         set (one member is enough)"
-    );
-    Err(Error::new(ErrorKind::Unsupported, message))
-}
-
 impl MongoLog {
     /// Notes in the transaction that `session` is in that `group` has dealt with `record`, and says
     /// whether this is the first time. Do the work only if it is, commit with a majority write
@@ -185,7 +179,7 @@ impl MongoLog {
         record: &Record,
     ) -> Result<bool> {
         let db = &*self.store.db;
-        check_replicated(db, "first_time")?;
+        db.check_replicated("first_time")?;
         let InboxRow { stream, group, partition, sequence, id, .. } = InboxRow::new(group, record)?;
         let key = doc! { "_id": { "stream": stream, "group": group, "partition": partition, "sequence": sequence, "id": id } };
         // An insert that met a duplicate would abort the transaction.
@@ -211,7 +205,19 @@ impl MongoLog {
                 "_id": { "$gte": bound(0), "$lt": bound(at.frontier.cast_signed().saturating_add(1)) },
                 "$expr": { "$gte": [{ "$subtract": ["$$NOW", "$noted"] }, milliseconds(keep)] },
             };
-            removed += db.delete(&db.names.inbox, filter).await?.n;
+            loop {
+                let mut old = find(&db.names.inbox, filter.clone(), PRUNE_STEP);
+                old.append("projection", rawdoc! { "_id": 1 });
+                let page = db.page(old).await?;
+                let rows = page.documents()?.map(|row| row.map(RawDocument::to_raw_document_buf));
+                let rows = rows.collect::<Result<Vec<_>>>()?;
+                if rows.is_empty() {
+                    break;
+                }
+                let deletes = array(rows.into_iter().map(|row| rawdoc! { "q": row, "limit": 1 }));
+                let delete = rawdoc! { "delete": db.names.inbox.as_str(), "deletes": deletes };
+                removed += db.write(delete).await?.n;
+            }
         }
         Ok(removed)
     }

@@ -8,11 +8,13 @@ use rheo_core::{
 
 use crate::{
     catalog,
-    connection::{self, Connection, Page, find},
+    command::find,
+    connection::{self, Connection},
     document::{self, array, int, long},
     error::{self, Effect},
     mirror::{self, OPAQUE},
     read::{Budget, Sizes},
+    reply::Page,
     schema::{BY_ID, BY_POSITION, BY_TIME, lookup_index},
 };
 

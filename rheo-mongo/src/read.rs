@@ -14,8 +14,10 @@ use rheo_core::{
 use serde::Deserialize;
 
 use crate::{
-    connection::{Connection, Page, find},
+    command::find,
+    connection::Connection,
     document::{self, array, int, long},
+    reply::Page,
     retention::{at, events_only},
     schema::BY_POSITION,
 };

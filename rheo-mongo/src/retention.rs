@@ -5,7 +5,8 @@ use rheo_core::{Position, Result, store::StreamRef};
 use serde::Deserialize;
 
 use crate::{
-    connection::{Connection, aggregate},
+    command::aggregate,
+    connection::Connection,
     dead,
     document::{array, int, long},
     mirror::OPAQUE,

@@ -14,7 +14,8 @@ use serde::Deserialize;
 
 use crate::{
     catalog::{self, blob},
-    connection::{Connection, Deployment, aggregate},
+    command::aggregate,
+    connection::{Connection, Deployment},
     document::{array, int},
     error::damaged,
     ledger,

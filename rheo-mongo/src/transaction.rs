@@ -9,9 +9,10 @@ use rheo_core::Result;
 use tokio::sync::Mutex;
 
 use crate::{
-    connection::{Connection, Written},
+    connection::Connection,
     document::decode,
     error::{self, DUPLICATE_KEY, Effect, WRITE_CONFLICT},
+    reply::Written,
 };
 
 /// Sessions whose transactions may still be open on the server, where they would hold their
@@ -26,7 +27,7 @@ impl Abandoned {
     }
 }
 
-/// [`durable`](crate::connection::durable), for the driver's own commands.
+/// [`durable`](crate::command::durable), for the driver's own commands.
 pub(crate) fn durable() -> WriteConcern {
     WriteConcern::builder().w(Acknowledgment::Majority).journal(true).build()
 }

@@ -1,0 +1,51 @@
+//! The commands that several modules send.
+
+use mongodb::bson::{RawDocumentBuf, rawdoc};
+
+use crate::document;
+
+/// Bytes of documents in one command, unless one alone is larger. A command holds 16 MiB.
+const COMMAND_BYTES: usize = 8 << 20;
+/// Documents in one command. The server takes 100,000, but these must go within one timeout.
+const COMMAND_DOCUMENTS: usize = 5000;
+
+/// The write concern of every write.
+pub(crate) fn durable() -> RawDocumentBuf {
+    rawdoc! { "w": "majority", "j": true }
+}
+
+/// A `find` for up to `limit` documents, all in one reply if they fit.
+pub(crate) fn find(collection: &str, filter: RawDocumentBuf, limit: usize) -> RawDocumentBuf {
+    let limit = limit.clamp(1, i32::MAX as usize - 1) as i32;
+    // With no room to spare in the batch, the server would keep the cursor open.
+    rawdoc! { "find": collection, "filter": filter, "limit": limit, "batchSize": limit + 1 }
+}
+
+/// An `aggregate` whose documents all come in one reply if they fit.
+pub(crate) fn aggregate(
+    collection: &str,
+    stages: impl IntoIterator<Item = RawDocumentBuf>,
+) -> RawDocumentBuf {
+    let pipeline = document::array(stages);
+    rawdoc! { "aggregate": collection, "pipeline": pipeline, "cursor": { "batchSize": i32::MAX } }
+}
+
+/// The `insert` commands that hold `documents`, in order.
+pub(crate) fn inserts(
+    collection: &str,
+    documents: impl Iterator<Item = RawDocumentBuf>,
+) -> impl Iterator<Item = RawDocumentBuf> {
+    let mut documents = documents.peekable();
+    std::iter::from_fn(move || {
+        let first = documents.next()?;
+        let mut bytes = first.as_bytes().len();
+        let fitting = std::iter::from_fn(|| {
+            documents.next_if(|next| {
+                bytes += next.as_bytes().len();
+                bytes <= COMMAND_BYTES
+            })
+        });
+        let documents = std::iter::once(first).chain(fitting).take(COMMAND_DOCUMENTS);
+        Some(rawdoc! { "insert": collection, "documents": document::array(documents) })
+    })
+}
