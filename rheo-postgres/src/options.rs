@@ -166,6 +166,12 @@ impl Options {
     }
 
     async fn open(&self, pool: Pool, for_application: PgPool) -> Result<PostgresLog> {
+        if self.timeout.is_zero() {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "the timeout is zero, so no call could end",
+            ));
+        }
         let db = Database::new(pool, Schema::new(&self.schema)?, self.timeout);
         schema::prepare(&db, self.create).await?;
         Ok(PostgresLog::new(PostgresStore::new(Arc::new(db), self.listen), for_application))

@@ -1,10 +1,10 @@
 //! Appending inside the application's own transaction.
 
 use rheo_core::{
-    Event, Result,
+    Error, ErrorKind, Event, Result,
     store::{Batch, StreamRef},
 };
-use sqlx::PgConnection;
+use sqlx::{Connection, PgConnection};
 
 use crate::{
     PostgresLog,
@@ -35,8 +35,8 @@ impl PostgresLog {
     ///
     /// # Errors
     /// [`NotFound`](crate::ErrorKind::NotFound) if the transaction sees no such stream, and
-    /// [`Invalid`](crate::ErrorKind::Invalid) past a [limit](crate::limits); neither harms the
-    /// transaction. After any other, roll it back.
+    /// [`Invalid`](crate::ErrorKind::Invalid) past a [limit](crate::limits) or outside a transaction
+    /// begun through sqlx; neither harms the transaction. After any other, roll it back.
     ///
     /// # Cancel safety
     /// The transaction stays usable, and holds all of the events or none. Appending the same events
@@ -47,6 +47,7 @@ impl PostgresLog {
         stream: &str,
         events: impl IntoIterator<Item = Event>,
     ) -> Result<Vec<String>> {
+        check_transaction(transaction, "append_in")?;
         let events: Vec<Event> = events.into_iter().collect();
         let ids = events.iter().map(|event| event.id().to_owned()).collect();
         let db = &self.store.db;
@@ -69,4 +70,13 @@ impl PostgresLog {
         }
         Ok(ids)
     }
+}
+
+/// A pooled connection has the same type as a transaction, and would commit at once.
+pub(crate) fn check_transaction(connection: &PgConnection, call: &str) -> Result<()> {
+    if connection.is_in_transaction() {
+        return Ok(());
+    }
+    let message = format!("{call} would commit without your own rows; begin a transaction first");
+    Err(Error::new(ErrorKind::Invalid, message))
 }

@@ -14,6 +14,7 @@ use crate::{
     call::{Call, Effect},
     connection::Database,
     error::Fault,
+    outbox::check_transaction,
     pool::Pool,
 };
 
@@ -104,13 +105,11 @@ impl PostgresLog {
         group: &str,
         record: &Record,
     ) -> Result<bool> {
-        if !transaction.is_in_transaction() {
-            let message = "first_time would commit without the work; begin a transaction first";
-            return Err(Error::new(ErrorKind::Invalid, message));
-        }
+        check_transaction(transaction, "first_time")?;
         let InboxRow { stream, group, partition, sequence, id, .. } = InboxRow::new(group, record)?;
         let call = Call::write(
-            "INSERT INTO rheo.inbox VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING 1",
+            "INSERT INTO rheo.inbox (stream_name, group_name, partition, sequence, id)
+             VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING 1",
         );
         let call = call.bind(stream).bind(group).bind(partition).bind(sequence).bind(id);
         Ok(!self.store.db.all_on(transaction, call, |_| Ok(())).await?.is_empty())

@@ -107,10 +107,9 @@ impl<'r> Columns<'r> {
     /// The statements are Rheo's own, so the column's type is not checked for each row.
     pub(crate) fn next<T: Decode<'r, Postgres>>(&mut self) -> Result<T> {
         self.index += 1;
-        self.row.try_get_unchecked(self.index - 1).map_err(|error| {
-            let message = format!("Rheo's tables hold a value that it cannot read: {error}");
-            Error::new(ErrorKind::Corrupt, message).with_source(error)
-        })
+        self.row
+            .try_get_unchecked(self.index - 1)
+            .map_err(|error| unreadable(&error).with_source(error))
     }
 
     pub(crate) fn count(&mut self) -> Result<u64> {
@@ -154,8 +153,9 @@ impl<'r> Columns<'r> {
             time: self.time()?,
             format: match self.next::<i16>()? {
                 0 => Format::Json,
+                1 => Format::Bytes,
                 2 => Format::Erased,
-                _ => Format::Bytes,
+                other => return Err(unreadable(format_args!("{other} is no payload's format"))),
             },
             payload: self.next()?,
             correlation: self.next()?,
@@ -166,4 +166,11 @@ impl<'r> Columns<'r> {
         };
         row.into_record(stream)
     }
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::Corrupt,
+        format!("Rheo's tables hold a value that it cannot read: {cause}"),
+    )
 }

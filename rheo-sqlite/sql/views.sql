@@ -13,6 +13,8 @@ SELECT
     r.time AS time_micros,
     strftime('%Y-%m-%dT%H:%M:%S', r.recorded_at / 1000000, 'unixepoch')
         || printf('.%06dZ', r.recorded_at % 1000000) AS recorded_at,
+    CASE typeof(r.payload) WHEN 'text' THEN 'json' WHEN 'blob' THEN 'bytes' ELSE 'erased' END
+        AS format,
     r.payload,
     r.correlation,
     r.causation,
@@ -25,7 +27,7 @@ JOIN rheo_partitions p ON p.number = r.place >> 44
 WHERE s.name IS NOT NULL AND r.place - (p.number << 44) > p.floor;
 
 -- A ledger that is absent, or of an earlier epoch, stands at its group's start.
-CREATE VIEW rheo_lag AS
+CREATE VIEW rheo_partition_lag AS
 SELECT
     stream,
     group_name,
@@ -59,6 +61,11 @@ FROM (
         AND l.epoch >= g.epoch
 );
 
+CREATE VIEW rheo_lag AS
+SELECT stream, group_name, sum(lag) AS lag, sum(in_flight) AS in_flight, sum(dead) AS dead
+FROM rheo_partition_lag
+GROUP BY stream, group_name;
+
 CREATE VIEW rheo_dead_letters AS
 SELECT
     s.name AS stream,
@@ -76,6 +83,8 @@ SELECT
         || printf('.%06dZ', (d.time % 1000000 + 1000000) % 1000000) AS time,
     strftime('%Y-%m-%dT%H:%M:%S', d.recorded_at / 1000000, 'unixepoch')
         || printf('.%06dZ', d.recorded_at % 1000000) AS recorded_at,
+    CASE typeof(d.payload) WHEN 'text' THEN 'json' WHEN 'blob' THEN 'bytes' ELSE 'erased' END
+        AS format,
     d.payload,
     d.correlation,
     d.causation,

@@ -24,8 +24,7 @@ impl SqliteLog {
     /// [`Immediate`](rusqlite::TransactionBehavior::Immediate). The commit is as durable as your
     /// connection's `synchronous` setting, which is `FULL` unless you lowered it.
     ///
-    /// The answer has the position of each event, which holds if you commit. Events that share a
-    /// partition and an id are stored, and answered, once.
+    /// The answer has the position of each event, which holds if you commit.
     ///
     /// ```
     /// # use rheo_sqlite::{BoxError, prelude::*, rusqlite::Connection};
@@ -54,7 +53,8 @@ impl SqliteLog {
             run(transaction, "UPDATE rheo_format SET version = version WHERE false")?;
             let found = catalog::load(transaction, stream)?;
             let stream = found.ok_or_else(|| StreamRef::missing(stream))?.stream;
-            append::append(transaction, &stream, &Batch::new(&stream, events)?)
+            let batch = Batch::new(&stream, events)?;
+            Ok(batch.answers(append::append(transaction, &stream, &batch)?))
         });
         self.store.notifier.expect_news();
         appended.map_err(|fault| match fault.explain(self.path()) {

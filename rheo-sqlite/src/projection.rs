@@ -51,7 +51,8 @@ fn project(
                     leave the commit to Rheo";
         return Err(about(&file.path, ErrorKind::Conflict, text).into());
     }
-    let store = "INSERT OR REPLACE INTO rheo_checkpoints VALUES (?, ?, ?)";
+    let store = "INSERT OR REPLACE INTO rheo_checkpoints (stream_name, name, checkpoint) \
+                 VALUES (?, ?, ?)";
     connection.execute(store, params![stream, name, checkpoint])?;
     run(&connection, "COMMIT").map_err(|error| match error.sqlite_error_code() {
         Some(rusqlite::ErrorCode::ConstraintViolation) => Fault::from(error),
@@ -98,7 +99,8 @@ impl SqliteLog {
         let InboxRow { stream, group, partition, sequence, id, .. } = InboxRow::new(group, record)?;
         let inserted = transaction
             .prepare_cached(
-                "INSERT INTO rheo_inbox VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                "INSERT INTO rheo_inbox (stream_name, group_name, partition, sequence, id, noted_at)
+                 VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             )
             .and_then(|mut it| it.execute(params![stream, group, partition, sequence, id, now()]));
         Ok(inserted.map_err(|error| Fault::from(error).explain(self.path()))? == 1)

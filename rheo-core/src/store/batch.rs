@@ -218,7 +218,7 @@ impl Batch {
     }
 
     /// Turns the answers for the entries into answers for the events as they were given.
-    pub(crate) fn answers(&self, outcomes: Vec<Appended>) -> Vec<Appended> {
+    pub fn answers(&self, outcomes: Vec<Appended>) -> Vec<Appended> {
         if self.given.is_empty() {
             return outcomes;
         }

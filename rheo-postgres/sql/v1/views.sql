@@ -24,7 +24,7 @@ FROM rheo.streams s, jsonb_to_recordset(s.groups) g (id bigint, name text, epoch
 WHERE s.name IS NOT NULL;
 
 CREATE VIEW rheo.lag AS
-SELECT g.stream_name AS stream, g.name AS "group", (sums.lag + outbox.staged)::bigint AS lag,
+SELECT g.stream_name AS stream, g.name AS group_name, (sums.lag + outbox.staged)::bigint AS lag,
        sums.in_flight::bigint, outbox.staged,
        (SELECT count(*) FROM rheo.dead d WHERE d.stream = g.stream AND d.group_id = g.id) AS dead
 FROM rheo._groups g,
@@ -45,7 +45,7 @@ LATERAL (
 ) sums;
 
 CREATE VIEW rheo.dead_letters AS
-SELECT g.stream_name AS stream, g.name AS "group", d.attempts, d.reason, d.died_at,
+SELECT g.stream_name AS stream, g.name AS group_name, d.attempts, d.reason, d.died_at,
        d.partition::integer, d.sequence, d.id, d.type, d.key, d.time, d.recorded_at,
        (ARRAY['json', 'bytes', 'erased'])[d.format + 1] AS format,
        CASE d.format WHEN 0 THEN rheo._jsonb(d.payload) END AS payload, d.payload AS payload_bytes,

@@ -47,6 +47,7 @@ async fn a_failed_append_leaves_the_callers_transaction_as_it_was() {
     assert_fails(append("s", "bad"), ErrorKind::Database, "poisoned");
     assert_eq!(append("s", "b").unwrap()[1].position(), Position::new(0, 2));
     assert!(append("s", "b").unwrap().iter().all(|appended| appended.is_duplicate()));
+    assert_eq!(append("s", "a").unwrap().len(), 2, "each event has an answer");
     transaction.commit().unwrap();
     assert_eq!(folder.value::<String>(COUNTS), "1 2");
 }

@@ -38,7 +38,10 @@ async fn the_views_show_names_and_readable_values() {
         r#"fx 7 1 a 1969-12-31T23:59:59.250000Z {"rate": 1.10}; fx 7 2 b 2008-09-15T13:04:00.000001Z {"rate": 1.10}"#
     );
     assert_eq!(
-        rows("stream, group_name, partition, head, frontier, lag, dead", "rheo_lag WHERE head > 0"),
+        rows(
+            "stream, group_name, partition, head, frontier, lag, dead",
+            "rheo_partition_lag WHERE head > 0"
+        ),
         "fx late 7 2 2 0 0; fx risk 7 2 1 1 1"
     );
     assert_eq!(

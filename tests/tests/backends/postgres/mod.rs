@@ -132,3 +132,10 @@ fn refused<T>(result: Result<T>, kind: ErrorKind, words: &str) -> Error {
     assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
     error
 }
+
+/// Appends through the outbox, in a transaction of its own.
+async fn commit_through(pool: &PgPool, log: &PostgresLog, events: impl IntoIterator<Item = Event>) {
+    let mut tx = pool.begin().await.unwrap();
+    log.append_in(&mut tx, S, events).await.unwrap();
+    tx.commit().await.unwrap();
+}

@@ -237,3 +237,13 @@ async fn a_consumer_gets_exactly_what_sixteen_mixed_writers_commit_and_never_sta
     logs[4].close().await.unwrap();
     db.finish().await;
 }
+
+#[tokio::test]
+async fn a_connection_with_no_transaction_is_refused() {
+    let db = Db::shared().await;
+    let log = db.log(1).await;
+    let mut connection = db.pool.acquire().await.unwrap();
+    let error = log.append_in(&mut connection, S, [event(0)]).await.unwrap_err();
+    assert!(error.to_string().contains("begin a transaction"), "{error}");
+    assert_eq!(log.query(S).count().await.unwrap(), 0);
+}

@@ -9,7 +9,7 @@ use rheo_tests::{servers::Postgres, wait::until};
 use serde_json::{Value, json};
 use sqlx::{Executor, PgPool, postgres::PgPoolOptions};
 
-use super::{Db, G, S, drain, event, events};
+use super::{Db, G, S, commit_through, drain, event, events};
 
 const EVENTS: u32 = 30_000;
 
@@ -193,7 +193,7 @@ async fn an_old_snapshot_and_an_open_transaction_slow_neither_ledgers_nor_the_ou
     let mut old = db.pool.begin().await.unwrap();
     old.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ").await.unwrap();
     log.append_in(&mut old, S, events(0..EVENTS)).await.unwrap();
-    log.append_in(&mut db.pool.acquire().await.unwrap(), S, events(0..EVENTS)).await.unwrap();
+    commit_through(&db.pool, log, events(0..EVENTS)).await;
     assert_eq!(drain(log).await, EVENTS as usize);
 
     // Thousands of versions that the snapshot keeps, made without the round trips.
@@ -211,7 +211,7 @@ async fn an_old_snapshot_and_an_open_transaction_slow_neither_ledgers_nor_the_ou
     for table in ["ledgers", "staged"] {
         let work = async {
             let event = event(table).with_key("abc");
-            log.append_in(&mut db.pool.acquire().await.unwrap(), S, [event]).await.unwrap();
+            commit_through(&db.pool, log, [event]).await;
             assert_eq!(drain(log).await, 1);
         };
         watched.is_cheap(table, table, work).await;

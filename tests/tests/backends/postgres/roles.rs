@@ -7,7 +7,7 @@ use rheo_tests::{
 };
 use sqlx::{Executor, PgPool};
 
-use super::{Db, G, S, drain, events, ids, refused};
+use super::{Db, G, S, commit_through, drain, events, ids, refused};
 
 /// An ordinary role that can log in.
 struct Role {
@@ -82,7 +82,7 @@ async fn an_append_only_role_appends_in_every_way_and_reads_nothing() {
         .send_all(&mut futures::stream::iter(events(1..2).map(Ok)))
         .await
         .unwrap();
-    log.append_in(&mut role.pool.acquire().await.unwrap(), S, events(2..3)).await.unwrap();
+    commit_through(&role.pool, &log, events(2..3)).await;
     assert_eq!(ids(&owner).await, ["sql", "0", "1", "2"]);
 
     for sql in READS.into_iter().chain(["TABLE rheo.log", "TABLE rheo.staged"]) {

@@ -158,10 +158,11 @@ async fn the_views_show_events_lag_and_dead_letters_by_name() {
                   FROM rheo.events WHERE id IN ('new', 'staged') ORDER BY id";
     let expected = [r#"orders|new|f|json|"new"|{"h": "v"}"#, r#"orders|staged|t|json|{"a": 1}"#];
     assert_eq!(db.all::<String>(events).await, expected);
-    let lag = "SELECT concat_ws('|', stream, \"group\", lag, in_flight, staged, dead) FROM rheo.lag
+    let lag =
+        "SELECT concat_ws('|', stream, group_name, lag, in_flight, staged, dead) FROM rheo.lag
                ORDER BY 1";
     assert_eq!(db.all::<String>(lag).await, ["orders|billing|2|0|1|1", "orders|late|2|0|1|0"]);
-    let dead = "SELECT concat_ws('|', stream, \"group\", id, attempts, reason, payload)
+    let dead = "SELECT concat_ws('|', stream, group_name, id, attempts, reason, payload)
                 FROM rheo.dead_letters";
     assert_eq!(db.all::<String>(dead).await, [r#"orders|billing|3|1|no good|"3""#]);
 
