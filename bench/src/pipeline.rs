@@ -47,7 +47,7 @@ pub(crate) async fn run(mut backend: impl Backend, events: usize, rounds: usize)
         append(&log, STREAM, &events).await?;
         let derive = |record: Record| record.event().clone().derived_from(&record, PRODUCER, 0);
         let derived: Vec<_> =
-            log.query(STREAM).by_position().stream().map_ok(derive).try_collect().await?;
+            log.query(STREAM).by_position().into_stream().map_ok(derive).try_collect().await?;
         for side in 0..5 {
             let name = &format!("side-{side}");
             log.create_group(STREAM, name).await?;

@@ -53,7 +53,7 @@ async fn main() -> Result<()> {
         delivery.ack();
     }
 
-    let mut large = log.query(orders).key("ann").field(Field::new("cents").ge(2000)).stream();
+    let mut large = log.query(orders).key("ann").field(Field::new("cents").ge(2000)).into_stream();
     while let Some(record) = large.try_next().await? {
         println!("ann spent 2000 cents or more on: {}", record.decode::<Order>()?.item);
     }

@@ -85,7 +85,7 @@ async fn main() -> Result<()> {
         _ = runner.halted() => {}
         traded = trade(&log, orders) => traded?,
     }
-    runner.close(Duration::from_secs(5)).await?;
+    runner.close().await?;
 
     let mut select = table.prepare("SELECT name || ': ' || status FROM orders ORDER BY name")?;
     for line in select.query_map([], |row| row.get::<_, String>(0))? {

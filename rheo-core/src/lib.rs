@@ -60,7 +60,7 @@ pub use admin::{
 };
 pub use append::{Appender, Totals};
 pub use catalog::{Order, Start};
-pub use consumer::{AckGuard, Consumer, Control, Delivery, Probe, Status, Verdict};
+pub use consumer::{AckGuard, Consumer, ConsumerStatus, Control, Delivery, Probe, Verdict};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use ext::{
     Batch, BatchStreamExt, DeliveryStreamExt, Emit, Failure, Pace, Processor, ProcessorStatus,
@@ -73,6 +73,7 @@ pub use log::Log;
 pub use model::{Appended, Event, Format, Position, Record, limits};
 pub use query::{Bookmark, Comparison, Field, Filter};
 pub use read::{Page, Query, Records};
+pub use store::projection::MemoryModel;
 
 /// The builders that [`Log`]'s methods return. Programs await them, and seldom name them.
 pub mod builders {

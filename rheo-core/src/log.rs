@@ -50,8 +50,13 @@ impl Log {
     }
 
     /// A log that shares nothing with the others of this process, for tests that play many.
+    #[cfg(feature = "test-hooks")]
     #[doc(hidden)]
     pub fn as_own_process(store: Arc<dyn Store>) -> Self {
+        Self::apart(store)
+    }
+
+    pub(crate) fn apart(store: Arc<dyn Store>) -> Self {
         Self::over(Link::new(store, Arc::new(Semaphore::new(1))))
     }
 
@@ -62,7 +67,7 @@ impl Log {
     /// An empty log that lives in memory, for tests. It keeps every promise but durability, and
     /// follows Tokio's clock when that is paused.
     pub fn memory() -> Self {
-        Self::as_own_process(Arc::new(MemoryStore::default()))
+        Self::apart(Arc::new(MemoryStore::default()))
     }
 
     /// How long appends, queries and other calls keep trying while the database is unreachable,

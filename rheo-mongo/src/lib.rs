@@ -20,6 +20,10 @@
 //! - A query can show an event just before it reaches the journal.
 //!
 //! A replica set of one member has none of these limits.
+//!
+//! # The driver
+//!
+//! Rheo uses the driver's default BSON, version 2, and cannot be built beside its `bson-3` feature.
 
 mod append;
 mod catalog;

@@ -89,7 +89,7 @@ impl Options {
     ///
     /// # Errors
     /// [`Invalid`](ErrorKind::Invalid), if the prefix is.
-    pub fn schema_script(&self) -> Result<String> {
+    pub fn setup_script(&self) -> Result<String> {
         Ok(schema::script(&Names::new(&self.prefix)?))
     }
 

@@ -10,7 +10,7 @@ use mongodb::{
     options::CollectionOptions,
 };
 use rheo_core::{
-    Error, ErrorKind, Event, Result,
+    ErrorKind, Event, Result,
     store::{Batch, StreamRef},
 };
 use serde::Deserialize;

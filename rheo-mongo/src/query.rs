@@ -8,8 +8,8 @@ use rheo_core::{
 
 use crate::{
     catalog,
-    command::find,
-    connection::{self, Connection},
+    command::{durable, find},
+    connection::Connection,
     document::{self, array, int, long},
     error::{self, Effect},
     mirror::{self, OPAQUE},
@@ -230,7 +230,7 @@ pub(crate) async fn index_field(db: &Connection, stream: &StreamRef, field: &Fie
     let mut create = rawdoc! {
         "createIndexes": db.names.events(stream),
         "indexes": array(indexes),
-        "writeConcern": connection::durable(),
+        "writeConcern": durable(),
     };
     if db.is_replicated() {
         // The default waits for every member, even one that is down.

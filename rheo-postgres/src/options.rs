@@ -122,7 +122,7 @@ impl Options {
     ///
     /// # Errors
     /// [`Invalid`](ErrorKind::Invalid), if the [schema](Self::schema) cannot have that name.
-    pub fn schema_sql(&self) -> Result<String> {
+    pub fn setup_script(&self) -> Result<String> {
         Ok(Schema::new(&self.schema)?.script())
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rheo_core::{
-    Error, ErrorKind, Lag, Record, Result,
+    Lag, Record, Result,
     store::{CheckpointLock, InboxRow, ReadModel, Work},
 };
 use sqlx::{Connection, PgConnection};

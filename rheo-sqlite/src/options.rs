@@ -57,8 +57,11 @@ impl Options {
 
     /// The SQL that creates Rheo's tables and views, for those who apply it themselves. Run it
     /// once, in a transaction.
-    pub fn schema_sql(&self) -> String {
-        schema::SQL.to_owned()
+    ///
+    /// # Errors
+    /// None so far. It has the type that it has on the other backends.
+    pub fn setup_script(&self) -> Result<String> {
+        Ok(schema::SQL.to_owned())
     }
 
     /// Opens the log in the file at `path`, and puts that file in WAL mode. Any number of processes

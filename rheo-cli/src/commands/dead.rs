@@ -56,7 +56,7 @@ pub(crate) struct List {
 impl List {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let letters = database.open().await?.dead_letters(&self.stream, &self.group);
-        let mut letters = letters.matching(self.filter.to_filter()).stream();
+        let mut letters = letters.matching(self.filter.to_filter()).into_stream();
         let (mut reasons, mut any) = (BTreeMap::<String, u64>::new(), false);
         while let Some(letter) = letters.try_next().await? {
             any = true;

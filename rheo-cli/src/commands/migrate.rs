@@ -23,11 +23,11 @@ impl Migrate {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         if self.print {
             output.verbatim(&match database.location() {
-                Location::Sqlite(_) => rheo_sqlite::Options::new().schema_sql(),
+                Location::Sqlite(_) => rheo_sqlite::Options::new().setup_script()?,
                 Location::Postgres(url) => {
-                    rheo_postgres::Options::new().url_settings(url)?.schema_sql()?
+                    rheo_postgres::Options::new().url_settings(url)?.setup_script()?
                 }
-                Location::Mongo(_) => rheo_mongo::Options::new().schema_script()?,
+                Location::Mongo(_) => rheo_mongo::Options::new().setup_script()?,
             });
         } else {
             database.open_or_create().await?;

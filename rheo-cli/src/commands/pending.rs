@@ -32,7 +32,7 @@ impl Pending {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let pending = database.open().await?.pending(&self.stream, &self.group);
         let (mut events, mut any) =
-            (pending.limit(self.limit.unwrap_or(usize::MAX)).stream(), false);
+            (pending.limit(self.limit.unwrap_or(usize::MAX)).into_stream(), false);
         while let Some(event) = events.try_next().await? {
             any = true;
             output.print(&row(&event)).await?;

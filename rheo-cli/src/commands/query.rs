@@ -66,7 +66,7 @@ impl Query {
         } else if self.count {
             found = query.count().await?;
         } else {
-            let mut records = query.stream();
+            let mut records = query.into_stream();
             while let Some(record) = records.try_next().await? {
                 // Results are their own progress, and a bar would draw over a pager.
                 if found == 0 {

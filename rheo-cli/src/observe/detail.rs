@@ -105,7 +105,7 @@ impl Rows {
 pub(super) async fn read(log: &Log, subject: &Subject) -> Result<Detail> {
     match subject {
         Subject::Stream(stream) => {
-            let latest = log.query(stream).descending().limit(LATEST).stream();
+            let latest = log.query(stream).descending().limit(LATEST).into_stream();
             let (records, cut_at) = first(latest, LATEST, |record| record).await?;
             Ok(Detail { settings: None, rows: Rows::Latest(records), cut_at })
         }
@@ -125,7 +125,7 @@ async fn read_group(log: &Log, stream: &str, group: &str, tab: Tab) -> Result<De
     let settings = Some(log.group(stream, group).await?);
     let (rows, cut_at) = match tab {
         Tab::Consumers | Tab::Pending => {
-            let pending = log.pending(stream, group).limit(LISTED).stream();
+            let pending = log.pending(stream, group).limit(LISTED).into_stream();
             let (events, cut_at) = first(pending, LISTED, |event| &event.record).await?;
             match tab {
                 Tab::Consumers => (Rows::Consumers(holders(events)), cut_at),
@@ -133,7 +133,7 @@ async fn read_group(log: &Log, stream: &str, group: &str, tab: Tab) -> Result<De
             }
         }
         Tab::Dead => {
-            let dead = log.dead_letters(stream, group).limit(LISTED).stream();
+            let dead = log.dead_letters(stream, group).limit(LISTED).into_stream();
             let (letters, cut_at) = first(dead, LISTED, |letter| &letter.record).await?;
             (Rows::Dead(letters), cut_at)
         }

@@ -72,7 +72,7 @@ impl DeadLetters {
     }
 
     /// The dead letters, in constant memory. An error is the last item.
-    pub fn stream(self) -> impl Stream<Item = Result<DeadLetter>> + Send + Unpin {
+    pub fn into_stream(self) -> impl Stream<Item = Result<DeadLetter>> + Send + Unpin {
         let (link, limit) = (self.link.clone(), self.limit);
         let listing = async move { link.run(|link| self.begin(link)).await };
         let pages =
@@ -83,7 +83,7 @@ impl DeadLetters {
     /// How many there are: what [`redrive`](Self::redrive) or [`discard`](Self::discard) would
     /// take. This reads them.
     pub async fn count(self) -> Result<u64> {
-        self.stream().try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
+        self.into_stream().try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
     }
 
     /// Gives them back to this group, and to no other, with no attempts spent. They come out of
@@ -120,7 +120,7 @@ impl IntoFuture for DeadLetters {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.stream().try_collect())
+        Box::pin(self.into_stream().try_collect())
     }
 }
 

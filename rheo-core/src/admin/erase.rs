@@ -31,7 +31,7 @@ impl Erase {
     /// Counts those events, and changes nothing.
     pub async fn dry_run(self) -> Result<u64> {
         limits::check_text("the key", &self.key, limits::KEY_BYTES)?;
-        let records = Query::new(self.link, &self.stream).key(self.key).stream();
+        let records = Query::new(self.link, &self.stream).key(self.key).into_stream();
         records.try_fold(0, |n, it| ready(Ok(n + u64::from(it.format() != Format::Erased)))).await
     }
 

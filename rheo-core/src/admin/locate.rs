@@ -32,7 +32,7 @@ pub(super) async fn find(
             found.extend(dead.limit(1).await?.pop().map(|dead| dead.record));
         }
         if found.is_empty() {
-            let redriven = Pending::new(link.clone(), stream, &group.name).stream();
+            let redriven = Pending::new(link.clone(), stream, &group.name).into_stream();
             let mut redriven = redriven.try_filter(|it| std::future::ready(filter.matches(it)));
             found.extend(redriven.try_next().await?.map(|pending| pending.record));
         }

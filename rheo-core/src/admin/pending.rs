@@ -64,7 +64,7 @@ impl Pending {
     }
 
     /// The events, read a page at a time. An error is the last item.
-    pub fn stream(self) -> impl Stream<Item = Result<PendingEvent>> + Send + Unpin {
+    pub fn into_stream(self) -> impl Stream<Item = Result<PendingEvent>> + Send + Unpin {
         let (link, limit) = (self.link.clone(), self.limit);
         let listing = async move { link.run(|link| self.begin(link)).await };
         let pages =
@@ -84,7 +84,7 @@ impl IntoFuture for Pending {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.stream().try_collect())
+        Box::pin(self.into_stream().try_collect())
     }
 }
 

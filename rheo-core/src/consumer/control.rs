@@ -14,7 +14,7 @@ pub struct Control(pub(super) Arc<Mailbox>);
 /// A consumer at one moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Status {
+pub struct ConsumerStatus {
     /// The passing fault that it is riding out, if any.
     pub fault: Option<Error>,
     /// Deliveries that have been yielded and not settled.
@@ -33,8 +33,8 @@ impl Control {
     }
 
     /// How the consumer is doing.
-    pub fn status(&self) -> Status {
-        self.0.with(|desk, _| Status {
+    pub fn status(&self) -> ConsumerStatus {
+        self.0.with(|desk, _| ConsumerStatus {
             fault: desk.fault.clone(),
             in_flight: desk.out(),
             prefetched: desk.queue.len(),
@@ -47,7 +47,7 @@ impl Control {
     ///
     /// The stream ends and its prefetch goes back. Guards that are out have `grace` to be settled,
     /// and are then released. From now on, dropping one costs no attempt.
-    pub fn close(&self, grace: Duration) {
+    pub fn begin_close(&self, grace: Duration) {
         self.0.with(|desk, now| desk.advance(Phase::Closing(now + time::bounded(grace)), now));
     }
 
@@ -88,7 +88,7 @@ impl Control {
                 _ = signal => None,
                 output = &mut work => Some(output),
             };
-            self.close(grace);
+            self.begin_close(grace);
             match finished {
                 None => timeout(time::bounded(grace), work).await.ok(),
                 finished => finished,

@@ -28,7 +28,7 @@ mod trouble;
 mod verdict;
 
 pub use builder::ConsumerBuilder;
-pub use control::{Control, Status};
+pub use control::{ConsumerStatus, Control};
 pub use delivery::Delivery;
 pub use guard::AckGuard;
 pub(crate) use guard::verbs;

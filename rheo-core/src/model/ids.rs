@@ -1,6 +1,6 @@
 //! Random identifiers. None is ever reused, so a stale one cannot name a new thing.
 
-use std::{cell::RefCell, fmt};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -48,20 +48,30 @@ random_id! {
 /// 63 bits, so that every database holds it as a positive integer. They come from the generator
 /// behind `uuid`, which the operating system seeds: processes that start together must not agree.
 fn random() -> i64 {
-    if let Some(id) = SEEDED.with_borrow_mut(|seeded| Some(seeded.as_mut()?.i64(0..))) {
+    #[cfg(feature = "test-hooks")]
+    if let Some(id) = seeded::next() {
         return id;
     }
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     ((high ^ low) >> 1).cast_signed()
 }
 
-thread_local! {
-    static SEEDED: RefCell<Option<fastrand::Rng>> = const { RefCell::new(None) };
-}
+#[cfg(feature = "test-hooks")]
+pub(crate) mod seeded {
+    use std::cell::RefCell;
 
-/// Makes the ids that this thread draws follow from `seed`, so that a simulation can be replayed.
-/// Two processes that did this against a real database would break each other's fences.
-#[doc(hidden)]
-pub fn seed_ids(seed: u64) {
-    SEEDED.set(Some(fastrand::Rng::with_seed(seed)));
+    thread_local! {
+        static SEEDED: RefCell<Option<fastrand::Rng>> = const { RefCell::new(None) };
+    }
+
+    /// Makes the ids that this thread draws follow from `seed`, so that a simulation can be replayed.
+    /// Two processes that did this against a real database would break each other's fences.
+    #[doc(hidden)]
+    pub fn seed_ids(seed: u64) {
+        SEEDED.set(Some(fastrand::Rng::with_seed(seed)));
+    }
+
+    pub(super) fn next() -> Option<i64> {
+        SEEDED.with_borrow_mut(|seeded| Some(seeded.as_mut()?.i64(0..)))
+    }
 }

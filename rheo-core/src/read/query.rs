@@ -21,8 +21,8 @@ use crate::{
 ///
 /// Records come by (time, partition, sequence), oldest first, and the same on every backend. A
 /// query sees the events that were there when it began. Await it for a `Vec`, or finish it with
-/// [`stream`](Self::stream), [`page`](Self::page), [`first`](Self::first), [`count`](Self::count)
-/// or [`as_of`](Self::as_of).
+/// [`into_stream`](Self::into_stream), [`page`](Self::page), [`first`](Self::first),
+/// [`count`](Self::count) or [`as_of`](Self::as_of).
 ///
 /// ```
 /// # use rheo_core::prelude::*;
@@ -92,7 +92,7 @@ impl Query {
     }
 
     /// The records, in constant memory.
-    pub fn stream(self) -> Records {
+    pub fn into_stream(self) -> Records {
         let link = self.link.clone();
         Records::new(self.begin().map_ok(|search| steps(link, search)).try_flatten_stream())
     }
@@ -143,6 +143,6 @@ impl IntoFuture for Query {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.stream().try_collect())
+        Box::pin(self.into_stream().try_collect())
     }
 }

@@ -6,7 +6,7 @@
 
 mod batch;
 mod memory;
-mod projection;
+pub(crate) mod projection;
 mod row;
 mod select;
 mod signals;
@@ -16,8 +16,9 @@ use std::{fmt::Debug, ops::RangeInclusive, sync::Arc};
 
 pub use async_trait::async_trait;
 pub use batch::{Batch, Condition, Entry, Head, Pin, Plan, Slot};
+pub use bytes::Bytes;
 pub use memory::MemoryStore;
-pub use projection::{CheckpointLock, InboxRow, MemoryModel, ReadModel, Work};
+pub use projection::{CheckpointLock, InboxRow, ReadModel, Work};
 pub use row::{DeadCount, DeadKey, DeadRow, Mark, Row, headers_json};
 pub use select::{Rows, Select, narrowing};
 pub use signals::{Signals, Watch};
@@ -26,9 +27,12 @@ pub use state::{
     Swap,
 };
 
+#[cfg(feature = "test-hooks")]
+#[doc(hidden)]
+pub use crate::model::ids::seeded::seed_ids;
 use crate::{Appended, Field, Position, Record, Result};
 pub use crate::{
-    model::ids::{DeathId, GroupId, StreamId, Tag, seed_ids},
+    model::ids::{DeathId, GroupId, StreamId, Tag},
     query::{Narrowing, Test, Wildcard},
 };
 
@@ -64,6 +68,11 @@ pub use crate::{
 ///
 /// A store with an outbox moves committed staged events into the log, in staging order, at the
 /// start of `append` and `snapshot`. One with no right to write skips the move.
+///
+/// # Later releases
+///
+/// They add only methods that have a default, which a store that wraps another should forward. The
+/// structs that a store builds get no new fields.
 #[async_trait]
 pub trait Store: Debug + Send + Sync + 'static {
     /// Creates the stream unless its name is taken. Either way, returns the stream of that name.

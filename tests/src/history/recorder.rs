@@ -151,7 +151,7 @@ impl Recorder {
     /// once, when no append can still land and the groups have had time to drain.
     pub async fn read_back(&self, log: &Log) -> Result<()> {
         let info = log.stream(&self.stream).await?;
-        let mut pages = log.query(&self.stream).by_position().stream().try_chunks(PAGE);
+        let mut pages = log.query(&self.stream).by_position().into_stream().try_chunks(PAGE);
         while let Some(page) = pages.try_next().await.map_err(|error| error.1)? {
             self.record(Fact::Kept { events: page.iter().map(Seen::of).collect() });
         }

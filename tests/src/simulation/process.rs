@@ -177,7 +177,7 @@ impl Process {
             let controls = process.life().controls.clone();
             process.life().closing = true;
             if controls.len() > 1 {
-                controls.iter().for_each(|control| control.close(grace));
+                controls.iter().for_each(|control| control.begin_close(grace));
             }
             if let Err(error) = log.close_within(grace).await {
                 process.world.judge("closing the log", &error);
@@ -190,7 +190,7 @@ impl Process {
     async fn close_runner(&self, grace: Duration) {
         let mut slot = self.runner.lock().await;
         if let Some(runner) = slot.take()
-            && let Err(error) = runner.close(grace).await
+            && let Err(error) = runner.close_within(grace).await
         {
             self.world.judge("closing processors", &error);
         }

@@ -79,7 +79,7 @@ async fn without_create_nothing_is_made() {
     assert_fails(options.open(folder.file()).await, ErrorKind::NotFound, "no Rheo tables");
     assert_eq!(fs::read(folder.file()).unwrap(), before);
 
-    folder.connect().execute_batch(&options.schema_sql()).unwrap();
+    folder.connect().execute_batch(&options.setup_script().unwrap()).unwrap();
     options.open(folder.file()).await.unwrap().create_stream("s").await.unwrap();
 }
 

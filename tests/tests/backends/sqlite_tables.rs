@@ -64,7 +64,7 @@ async fn a_deleted_stream_leaves_nothing_for_the_one_that_takes_its_numbers() {
     store.index_field(&large, &Field::new("n")).await.unwrap();
     let mut consumer = log.consumer("large", "g").await.unwrap();
     consumer.next().await.unwrap().reject("no");
-    consumer.control().close(Duration::ZERO);
+    consumer.control().begin_close(Duration::ZERO);
     consumer.control().closed().await.unwrap();
     // As a process leaves it that dies after the first step of a delete.
     let unname = "DELETE FROM rheo_groups WHERE stream = 3;

@@ -75,7 +75,7 @@ impl Load {
         for writer in self.writers {
             within("a writer to stop", writer).await.unwrap();
         }
-        let records = self.log.query(STREAM).by_position().stream();
+        let records = self.log.query(STREAM).by_position().into_stream();
         let records: Vec<Record> = records.try_collect().await.unwrap();
 
         let (mut heads, mut last_of_key) = ([0; PARTITIONS as usize], BTreeMap::new());

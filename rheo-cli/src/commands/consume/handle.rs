@@ -83,7 +83,7 @@ impl Consume {
             running = 0;
         }
         // From here on, dropping a run kills its program and costs its event nothing.
-        control.close(GRACE);
+        control.begin_close(GRACE);
         if running > 0 {
             let grace = text::duration(GRACE);
             note(format!(

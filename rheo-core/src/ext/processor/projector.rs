@@ -42,7 +42,7 @@ const GAPS: usize = 256;
 /// rolled back.
 ///
 /// ```
-/// # use rheo_core::{prelude::*, store::MemoryModel};
+/// # use rheo_core::{prelude::*, MemoryModel};
 /// struct Total;
 ///
 /// impl Projector<u64> for Total {

@@ -41,7 +41,7 @@ pub struct RunnerBuilder {
 /// when it is [resumed](Self::resume), or next hosted.
 ///
 /// ```
-/// # use {rheo_core::prelude::*, std::time::Duration};
+/// # use rheo_core::prelude::*;
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rheo_core::Result<()> {
 /// # let log = Log::memory();
 /// # log.create_stream("orders").await?;
@@ -52,7 +52,7 @@ pub struct RunnerBuilder {
 ///     () = shutdown => {}
 ///     _ = runner.finished() => {}
 /// }
-/// runner.close(Duration::from_secs(10)).await
+/// runner.close().await
 /// # }
 /// ```
 ///
@@ -228,12 +228,17 @@ impl Runner {
         first_halt(&seen.map_err(|_| Error::closed())?)
     }
 
-    /// Stops pulling, gives the work in hand `grace` to finish, and returns once its verdicts are
-    /// durable. What is not finished in time goes back at no cost.
+    /// Stops pulling, gives the work in hand ten seconds to finish, and returns once its verdicts
+    /// are durable. What is not finished in time goes back at no cost.
     ///
     /// # Errors
     /// As [`finished`](Self::finished).
-    pub async fn close(self, grace: Duration) -> Result<()> {
+    pub async fn close(self) -> Result<()> {
+        self.close_within(DEFAULT_GRACE).await
+    }
+
+    /// As [`close`](Self::close), giving the work in hand `grace`.
+    pub async fn close_within(self, grace: Duration) -> Result<()> {
         self.board.close(grace);
         self.tasks.wait().await;
         first_halt(&self.status())

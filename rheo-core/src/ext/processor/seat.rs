@@ -107,7 +107,7 @@ impl Seat {
                 biased;
                 // Handlers lose their leases when the grace ends, and that ends the work.
                 grace = self.closing() => {
-                    control.close(grace);
+                    control.begin_close(grace);
                     work.await
                 }
                 result = &mut work => result,

@@ -120,12 +120,12 @@ impl<W: Workflow> Job for Deciding<W> {
                     () = forwarding.ending() => {}
                 }
             }
-            forwarding.close(DEFAULT_GRACE);
+            forwarding.begin_close(DEFAULT_GRACE);
             result
         };
         let forward = async {
             let result = timers.forward(waiting).await;
-            deciding.close(DEFAULT_GRACE);
+            deciding.begin_close(DEFAULT_GRACE);
             result
         };
         let (decided, forwarded) = tokio::join!(decide, forward);

@@ -4,9 +4,9 @@ use tokio::time::Instant;
 
 use super::*;
 use crate::{
-    ErrorKind, Result,
+    ErrorKind, MemoryModel, Result,
     catalog::Catalog,
-    store::{CheckpointLock, MemoryModel, MemoryStore, ReadModel, Store},
+    store::{CheckpointLock, MemoryStore, ReadModel, Store},
 };
 
 type Model = MemoryModel<Vec<u64>>;
@@ -136,7 +136,7 @@ async fn a_transaction_is_given_up_with_its_lease_or_its_runner() {
         log.runner(STREAM).with(Processor::projector(GROUP, &model, Hanging)).await.unwrap();
     // Past the longest hold.
     sleep(SECOND * 1000).await;
-    runner.close(SECOND).await.unwrap();
+    runner.close_within(SECOND).await.unwrap();
     run(&log, plain(&model)).await.unwrap();
     assert_eq!(model.get().await, Vec::from_iter(0..10));
 
@@ -153,9 +153,9 @@ async fn a_rebuild_starts_afresh_even_beside_a_running_projector() {
     log.append(STREAM, (300..400).map(event)).await.unwrap();
     // It is closed before it can replay anything, and so leaves that to the other.
     let rebuilding = log.runner(STREAM).with(plain(&model).rebuild()).await.unwrap();
-    rebuilding.close(Duration::ZERO).await.unwrap();
+    rebuilding.close_within(Duration::ZERO).await.unwrap();
     until(async || model.get().await == Vec::from_iter(0..400)).await;
-    other.close(SECOND).await.unwrap();
+    other.close_within(SECOND).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -192,14 +192,14 @@ async fn a_trimmed_stream_is_not_replayed_into_an_empty_model() {
 #[tokio::test(start_paused = true)]
 async fn a_restored_log_that_has_grown_past_the_checkpoint_is_refused() {
     let (store, restored) = (MemoryStore::default(), MemoryStore::default());
-    let (log, model) = (Log::as_own_process(Arc::new(store.clone())), Model::default());
+    let (log, model) = (Log::apart(Arc::new(store.clone())), Model::default());
     log.create_stream(STREAM).await.unwrap();
     let backup = store.load_stream(STREAM).await.unwrap().unwrap();
     log.append(STREAM, (0..20).map(event)).await.unwrap();
     run(&log, plain(&model)).await.unwrap();
 
     restored.create_stream(&backup.stream, &Catalog::new(vec![0]).row()).await.unwrap();
-    let log = Log::as_own_process(Arc::new(restored));
+    let log = Log::apart(Arc::new(restored));
     log.append(STREAM, (100..130).map(event)).await.unwrap();
     assert_eq!(run(&log, plain(&model)).await.unwrap_err().kind(), ErrorKind::Diverged);
     assert_eq!(model.get().await, Vec::from_iter(0..20));

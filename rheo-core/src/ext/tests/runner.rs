@@ -64,7 +64,7 @@ async fn a_processor_moves_between_runners_at_no_cost() {
     let hanging = Processor::reactor(GROUP, |_| pending()).concurrency(5);
     let first = log.runner(STREAM).with(hanging).await.unwrap();
     until(async || log.lag(STREAM, GROUP).await.unwrap().in_flight() >= 5).await;
-    first.close(SECOND).await.unwrap();
+    first.close_within(SECOND).await.unwrap();
 
     // With two attempts each, an event whose first had been spent would die of this.
     let failed = Mutex::new(std::collections::HashSet::new());

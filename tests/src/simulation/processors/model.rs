@@ -6,8 +6,8 @@ use std::{
 };
 
 use rheo_core::{
-    Position, Result,
-    store::{CheckpointLock, MemoryModel, ReadModel, Work},
+    MemoryModel, Position, Result,
+    store::{CheckpointLock, ReadModel, Work},
 };
 use tokio::sync::oneshot;
 

@@ -62,7 +62,7 @@ async fn a_workflow_decides_once_and_sends_delayed_events_once(case: Case) {
         let runner = log.runner(STREAM).with(Processor::workflow(GROUP, Counter)).await.unwrap();
         settled(&log).await;
         until("the timers", async || log.query(OUT).count().await.unwrap() >= 20).await;
-        runner.close(HOUR).await.unwrap();
+        runner.close_within(HOUR).await.unwrap();
         log.seek_group(STREAM, GROUP, Start::Beginning).await.unwrap();
     }
     let emitted = payloads(log.query(OUT).key("k1")).await;

@@ -171,7 +171,7 @@ async fn largest_payloads_fit_in_documents_and_commands() {
     let large = || Event::raw_json("t", json.clone()).unwrap().with_key("k".repeat(1024));
     log.append("s", [large(), large()]).await.unwrap();
 
-    let found = log.query("s").field(Field::new("a").exists()).stream();
+    let found = log.query("s").field(Field::new("a").exists()).into_stream();
     let whole = found.map_ok(|record| record.payload() == json.as_bytes());
     assert_eq!(whole.try_collect::<Vec<_>>().await.unwrap(), [true, true]);
     finish(log).await;

@@ -132,7 +132,7 @@ async fn search_that_outlasts_the_timeout_goes_on_in_stretches() {
         let once =
             doc! { "configureFailPoint": "failCommand", "mode": { "times": 1 }, "data": data };
         server.server.admin(0, once).await.unwrap();
-        let found = query.stream().map_ok(|record| record.position().sequence());
+        let found = query.into_stream().map_ok(|record| record.position().sequence());
         assert_eq!(found.try_collect::<Vec<_>>().await.unwrap(), expected);
     }
     finish(log).await;
@@ -232,7 +232,7 @@ async fn pool_of_one_serves_an_appender_and_a_consumer() {
         }
     }
     assert_eq!(stored(&log).await, Vec::from_iter(0..15));
-    consumer.control().close(Duration::ZERO);
+    consumer.control().begin_close(Duration::ZERO);
     consumer.control().closed().await.unwrap();
     finish(log).await;
 }

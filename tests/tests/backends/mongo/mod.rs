@@ -69,7 +69,7 @@ fn keyed(key: &str, numbers: Range<u64>) -> Vec<Event> {
 
 /// The numbers of the events of `s`, by position.
 async fn stored(log: &Log) -> Vec<u64> {
-    let records = log.query("s").by_position().stream();
+    let records = log.query("s").by_position().into_stream();
     records.map_ok(|record| record.id().parse::<u64>().unwrap()).try_collect().await.unwrap()
 }
 

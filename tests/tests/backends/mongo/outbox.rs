@@ -70,7 +70,7 @@ async fn staged_event_becomes_the_same_record() {
     commit(&log, Vec::new()).await;
     commit(&log, sent.clone()).await;
 
-    let found = log.query("s").by_position().stream().map_ok(|record| record.event().clone());
+    let found = log.query("s").by_position().into_stream().map_ok(|record| record.event().clone());
     assert_eq!(found.try_collect::<Vec<_>>().await.unwrap(), sent);
     assert_eq!(log.query("s").field(Field::new("$b").eq(1.1)).count().await.unwrap(), 1);
     finish(log).await;
@@ -122,7 +122,7 @@ async fn erase_reaches_a_payload_that_a_mover_has_read() {
     drop(stall);
     frozen.await.unwrap();
 
-    let formats = log.query("s").stream().map_ok(|record| record.format());
+    let formats = log.query("s").into_stream().map_ok(|record| record.format());
     assert_eq!(formats.try_collect::<Vec<_>>().await.unwrap(), [Format::Erased; 2]);
     let copies = doc! { "data": { "$exists": true } };
     assert_eq!(events(log.database()).await.count_documents(copies).await.unwrap(), 0);

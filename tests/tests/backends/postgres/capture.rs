@@ -100,13 +100,13 @@ async fn odd_names_composite_keys_and_partitions_are_captured_and_backfilled() {
     assert_eq!(log.captures().await.unwrap().len(), 1);
     // The key does not depend on the writer's time zone.
     db.run("SET LOCAL TimeZone = 'Asia/Tokyo'; DELETE FROM rheo.rest WHERE locked = 1").await;
-    let of_key = log.query(S).key(r#"["ab ", "1970-01-01T00:00:01+00:00"]"#).stream();
+    let of_key = log.query(S).key(r#"["ab ", "1970-01-01T00:00:01+00:00"]"#).into_stream();
     let of_key: Vec<Record> = of_key.try_collect().await.unwrap();
     let of_key: Vec<_> = of_key.iter().map(|it| (it.event_type(), it.header("backfill"))).collect();
     assert_eq!(of_key, [("insert", Some("true")), ("delete", None)]);
 
     db.run(r#"TRUNCATE rheo."It'em %s""#).await;
-    let truncates = log.query(S).event_type("truncate").by_position().stream();
+    let truncates = log.query(S).event_type("truncate").by_position().into_stream();
     let partitions = truncates.map_ok(|record| record.position().partition());
     assert_eq!(partitions.try_collect::<Vec<_>>().await.unwrap(), [0, 1, 2, 3]);
     db.finish().await;

@@ -62,7 +62,7 @@ async fn the_printed_schema_can_be_applied_by_hand_and_again() {
     let schemas = format!("SELECT count(*) FROM pg_namespace WHERE nspname = '{}'", db.schema);
     assert_eq!(db.one::<i64>(&schemas).await, 0);
 
-    let script = Options::new().url_settings(&db.url).unwrap().schema_sql().unwrap();
+    let script = Options::new().url_settings(&db.url).unwrap().setup_script().unwrap();
     for _ in 0..2 {
         db.pool.execute(AssertSqlSafe(script.clone())).await.unwrap();
     }

@@ -216,7 +216,7 @@ async fn a_deleted_streams_rows_all_go_even_if_its_deleter_died() {
     log.append(S, events(0..11_000)).await.unwrap();
     let mut consumer = log.consumer(S, G).until_caught_up().await.unwrap();
     consumer.next().await.unwrap().settle_confirmed(Verdict::Reject("no".into())).await.unwrap();
-    consumer.control().close(Duration::ZERO);
+    consumer.control().begin_close(Duration::ZERO);
     consumer.control().closed().await.unwrap();
     let store = log.store();
     let stream = store.load_stream(S).await.unwrap().unwrap().stream;

@@ -109,7 +109,7 @@ fn events(ids: Range<u32>) -> impl Iterator<Item = Event> {
 
 /// Every record of a stream, by position.
 async fn records(log: &Log, stream: &str) -> Vec<Record> {
-    log.query(stream).by_position().stream().try_collect().await.unwrap()
+    log.query(stream).by_position().into_stream().try_collect().await.unwrap()
 }
 
 /// The ids in [`S`], by position.
