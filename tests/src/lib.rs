@@ -28,6 +28,16 @@ mod manual {
     struct Appending;
     #[doc = include_str!("../../docs/consuming.md")]
     struct Consuming;
+    #[doc = include_str!("../../docs/backends.md")]
+    struct Backends;
+    #[doc = include_str!("../../docs/mongo.md")]
+    struct Mongo;
+    #[doc = include_str!("../../docs/operations.md")]
+    struct Operations;
+    #[doc = include_str!("../../docs/postgres.md")]
+    struct Postgres;
+    #[doc = include_str!("../../docs/sqlite.md")]
+    struct Sqlite;
     #[doc = include_str!("../../docs/querying.md")]
     struct Querying;
     #[doc = include_str!("../../docs/recipes.md")]

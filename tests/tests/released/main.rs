@@ -1,0 +1,20 @@
+//! What has been released must keep working: the API, and what was stored. See docs/formats.md.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
+
+mod api;
+mod dumps;
+mod send;
+mod stored;
+
+use std::path::{Path, PathBuf};
+
+/// A file of this folder.
+fn file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(name)
+}
+
+/// Whether the run is meant to write the listing of the API, and any fixture that is missing.
+fn is_recording() -> bool {
+    rheo_tests::servers::shared::given("RHEO_RECORD").is_some()
+}
