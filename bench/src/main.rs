@@ -1,63 +1,115 @@
-//! Measures Rheo beside the plain database that it runs on.
+//! Measures Rheo beside other queues, and beside the plain database that it runs on.
 //!
-//! Speeds depend on the machine, so each is given as a ratio to a baseline from the same run.
+//! Speeds depend on the machine, so each is given as a ratio to another from the same [`rounds`].
+//! Each of the [`scenarios`] takes what it needs from the [`lab`]: Rheo's [`databases`], and the
+//! [`queues`] that it is compared with. What it finds goes into the [`report`].
 
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "the report is the product")]
 
-mod backend;
-mod measure;
-mod mongo;
-mod pipeline;
-mod postgres;
+mod all;
+mod databases;
+mod drive;
+mod lab;
+mod one;
+mod process;
+mod queues;
 mod report;
-mod scratch;
-mod sqlite;
-mod upkeep;
+mod retention;
+mod rounds;
+mod scenarios;
+mod servers;
+mod tally;
+#[allow(dead_code, unreachable_pub, reason = "it is the tests' file, which the launchers use")]
+#[path = "../../tests/src/wait.rs"]
+mod wait;
 mod workload;
+
+use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::measure::Settings;
+use crate::{
+    databases::Backend,
+    lab::{Lab, Places},
+    report::Size,
+    scenarios::{idle, memory},
+};
 
-/// Measures Rheo beside the plain database that it runs on. Build it with --release.
+/// Measures Rheo beside other queues and the plain database. Build it with --release.
 #[derive(Debug, Parser)]
 struct Arguments {
     #[command(subcommand)]
-    database: Database,
-    #[command(flatten)]
-    settings: Settings,
+    command: Command,
+    /// How many times to take each measurement.
+    #[arg(long, global = true, default_value = "5")]
+    rounds: NonZeroUsize,
+    /// Multiplies every count of events and every duration, for a quick trial.
+    #[arg(long, global = true, default_value = "1", value_parser = positive)]
+    scale: f64,
+    /// Where to put SQLite files for the length of the run. It should be on a real disk. The
+    /// servers' files go in TMPDIR [default: TMPDIR for `all`, and otherwise here]
+    #[arg(long, global = true)]
+    folder: Option<PathBuf>,
 }
 
 #[derive(Debug, Subcommand)]
-enum Database {
-    /// A SQLite file.
-    Sqlite(sqlite::Arguments),
-    /// A MongoDB deployment.
-    Mongo(mongo::Arguments),
-    /// A Postgres database.
-    Postgres(postgres::Arguments),
+enum Command {
+    /// Every scenario, on servers of its own, with the targets. It needs --all-features.
+    All(all::All),
+    /// A SQLite file, beside its plain statements.
+    Sqlite(one::One),
+    /// A Postgres database, beside its plain statements.
+    Postgres {
+        /// The database to measure. The run makes schemas of its own there, and drops them
+        /// [default: a throwaway server]
+        #[arg(long, env = "RHEO_TEST_POSTGRES_URL", hide_env_values = true)]
+        url: Option<String>,
+        #[command(flatten)]
+        one: one::One,
+    },
+    /// A MongoDB deployment, beside its plain commands.
+    Mongo {
+        /// The server to measure. The run makes databases of its own there, and drops them
+        /// [default: a throwaway server]
+        #[arg(long, env = "RHEO_TEST_MONGO_URL", hide_env_values = true)]
+        url: Option<String>,
+        #[command(flatten)]
+        one: one::One,
+    },
     /// The size on disk of a stream that is kept short while many events pass through.
-    Retention(upkeep::Retention),
-    /// The time to read lag on a small stream and on a large one.
-    Lag(upkeep::Lag),
+    Retention(retention::Retention),
+    #[command(hide = true)]
+    MemoryChild(memory::Child),
+    #[command(hide = true)]
+    IdleChild(idle::Child),
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
+    number.ok_or("it must be a number above 0")
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    let Arguments { database, settings } = Arguments::parse();
-    if cfg!(debug_assertions) {
-        eprintln!("warning: this is a debug build, whose figures mean nothing; add --release");
-    }
-    let report = match database {
-        Database::Sqlite(arguments) => {
-            measure::run(arguments.start()?, &settings).await?.to_string()
+async fn main() -> Result<ExitCode> {
+    let Arguments { command, rounds, scale, folder } = Arguments::parse();
+    let size = Size { rounds: rounds.get(), scale, debug: cfg!(debug_assertions) };
+    // The temporary folder is often in memory, where a commit costs nothing.
+    let here = Places { folder: folder.clone().or(Some(".".into())), ..Places::default() };
+    match command {
+        Command::All(all) => {
+            return all.run(&Lab::new(size, Places { folder, ..Places::default() })).await;
         }
-        Database::Mongo(arguments) => arguments.run(&settings).await?.to_string(),
-        Database::Postgres(arguments) => arguments.run(&settings).await?.to_string(),
-        Database::Retention(arguments) => arguments.run().await?,
-        Database::Lag(arguments) => arguments.run().await?,
-    };
-    println!("{report}");
-    Ok(())
+        Command::Sqlite(one) => one.run(&Lab::new(size, here), Backend::Sqlite).await?,
+        Command::Postgres { url, one } => {
+            one.run(&Lab::new(size, Places { postgres: url, ..here }), Backend::Postgres).await?;
+        }
+        Command::Mongo { url, one } => {
+            one.run(&Lab::new(size, Places { mongo: url, ..here }), Backend::Mongo).await?;
+        }
+        Command::Retention(retention) => retention.run(size, here).await?,
+        Command::MemoryChild(child) => process::answer(&child.run().await?)?,
+        Command::IdleChild(child) => process::answer(&child.run(size).await?)?,
+    }
+    Ok(ExitCode::SUCCESS)
 }

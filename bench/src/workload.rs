@@ -1,13 +1,12 @@
-//! The events that are measured, and the check that each one arrived.
+//! The events that are measured.
 
-use std::iter;
+use std::{iter, ops::Range, sync::Arc};
 
-use anyhow::{Result, ensure};
 use fastrand::Rng;
 use rheo_core::Event;
 
 /// Distinct keys.
-pub(crate) const KEYS: u32 = 10_000;
+const KEYS: u32 = 10_000;
 
 const TYPES: [&str; 4] = ["order.placed", "order.amended", "order.filled", "order.cancelled"];
 const CURRENCIES: [&str; 6] = ["EUR", "USD", "GBP", "JPY", "CHF", "SEK"];
@@ -15,16 +14,20 @@ const CURRENCIES: [&str; 6] = ["EUR", "USD", "GBP", "JPY", "CHF", "SEK"];
 /// Every payload starts with this and then the event's number.
 const OPENING: &str = r#"{"n":"#;
 
-/// `count` JSON events of about 256 bytes, with keys in random order. Keys and payloads are the
-/// same in every run; ids and times are Rheo's defaults.
-pub(crate) fn events(count: usize) -> Result<Vec<Event>> {
+/// JSON events of about 256 bytes, numbered from 0, with keys in random order. Keys and payloads are
+/// the same in every run; ids and times are Rheo's defaults.
+pub(crate) fn endless() -> impl Iterator<Item = rheo_core::Result<Event>> {
     let mut random = Rng::with_seed(1);
-    let events = (0..count).map(|number| {
+    (0..).map(move |number| {
         let key = format!("account-{}", random.u32(..KEYS));
         let event_type = TYPES[random.usize(..TYPES.len())];
         Ok(Event::raw_json(event_type, payload(number, &key, &mut random))?.with_key(key))
-    });
-    events.collect()
+    })
+}
+
+/// The first `count` of [`endless`], made before any clock starts.
+pub(crate) fn events(count: usize) -> rheo_core::Result<Arc<[Event]>> {
+    endless().take(count).collect()
 }
 
 fn payload(number: usize, key: &str, random: &mut Rng) -> String {
@@ -49,45 +52,28 @@ fn payload(number: usize, key: &str, random: &mut Rng) -> String {
     )
 }
 
-/// Bytes in all the payloads.
-pub(crate) fn bytes(events: &[Event]) -> usize {
-    events.iter().map(|event| event.payload().len()).sum()
+/// Splits `count` events evenly among `workers`.
+pub(crate) fn shares(count: usize, workers: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..workers).map(move |worker| count * worker / workers..count * (worker + 1) / workers)
 }
 
-/// Counts what a reader was given. It runs inside the clock, for Rheo and baseline alike, so it
-/// reads only each payload's number and length.
-#[derive(Debug)]
-pub(crate) struct Tally {
-    seen: Vec<bool>,
-    /// Payloads that came twice, or were never sent.
-    strays: usize,
-    bytes: usize,
-    bytes_sent: usize,
+/// The number of the event that has this payload.
+pub(crate) fn number(payload: &[u8]) -> usize {
+    // Postgres prints jsonb with a space after each colon.
+    let digits = payload.get(OPENING.len()..).unwrap_or_default().trim_ascii_start();
+    let digits = digits.iter().take_while(|byte| byte.is_ascii_digit());
+    digits.fold(0, |number, digit| number * 10 + usize::from(digit - b'0'))
 }
 
-impl Tally {
-    pub(crate) fn expecting(events: &[Event]) -> Self {
-        Self { seen: vec![false; events.len()], strays: 0, bytes: 0, bytes_sent: bytes(events) }
-    }
-
-    pub(crate) fn see(&mut self, payload: &[u8]) {
-        let digits = payload.iter().skip(OPENING.len()).take_while(|byte| byte.is_ascii_digit());
-        let number = digits.fold(0, |number, digit| number * 10 + usize::from(digit - b'0'));
-        match self.seen.get_mut(number) {
-            Some(seen) if !*seen => *seen = true,
-            _ => self.strays += 1,
-        }
-        self.bytes += payload.len();
-    }
-
-    /// Fails unless every event came exactly once, and whole.
-    pub(crate) fn check(&self) -> Result<()> {
-        let missing = self.seen.iter().filter(|&&seen| !seen).count();
-        ensure!(missing == 0, "{missing} of {} events did not arrive", self.seen.len());
-        ensure!(self.strays == 0, "{} events came twice, or were never sent", self.strays);
-        ensure!(self.bytes == self.bytes_sent, "{} of {} bytes came", self.bytes, self.bytes_sent);
-        Ok(())
-    }
+/// Events whose JSON payloads have exactly `bytes` bytes, of which few would compress away.
+pub(crate) fn large(bytes: usize) -> impl Iterator<Item = rheo_core::Result<Event>> {
+    let mut random = Rng::with_seed(1);
+    (0..).map(move |number: usize| {
+        let mut json = format!(r#"{OPENING}{number},"note":""#).into_bytes();
+        json.resize_with(bytes - 2, || random.alphanumeric() as u8);
+        json.extend(br#""}"#);
+        Event::raw_json(TYPES[0], json)
+    })
 }
 
 #[cfg(test)]
@@ -96,16 +82,13 @@ mod tests {
 
     #[test]
     fn payloads_average_about_256_bytes() {
-        assert!((246..=266).contains(&(bytes(&events(1000).unwrap()) / 1000)));
+        let bytes: usize = events(1000).unwrap().iter().map(|event| event.payload().len()).sum();
+        assert!((246..=266).contains(&(bytes / 1000)));
     }
 
     #[test]
-    fn a_tally_notices_a_missing_or_repeated_event() {
-        let events = events(3).unwrap();
-        for (given, whole) in [(&[2, 0, 1][..], true), (&[0, 1], false), (&[0, 1, 2, 1], false)] {
-            let mut tally = Tally::expecting(&events);
-            given.iter().for_each(|&index| tally.see(events[index].payload()));
-            assert_eq!(tally.check().is_ok(), whole, "{given:?}");
-        }
+    fn a_number_is_read_however_the_json_is_spaced() {
+        assert_eq!(number(br#"{"n":120,"a":1}"#), 120);
+        assert_eq!(number(br#"{"n": 120, "a": 1}"#), 120);
     }
 }

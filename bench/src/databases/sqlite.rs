@@ -1,56 +1,64 @@
 //! The baselines on SQLite.
 
-use std::{fs, hint::black_box, path::PathBuf};
+use std::{fs, hint::black_box, path::Path};
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use rheo_core::{Event, Log, Timestamp};
 use rheo_sqlite::rusqlite::{self, Connection, TransactionBehavior};
 use tempfile::TempDir;
 
-use crate::{backend::Backend, workload::Tally};
+use super::Database;
+use crate::tally::Tally;
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Arguments {
-    /// Where to put the database for the length of the run. It should be on a real disk, which the
-    /// system's temporary folder often is not.
-    #[arg(long, default_value = ".")]
-    folder: PathBuf,
-}
-
-impl Arguments {
-    pub(crate) fn start(self) -> Result<Sqlite> {
-        let folder = TempDir::with_prefix_in("rheo-bench-", &self.folder);
-        Ok(Sqlite { folder: folder.with_context(|| format!("writing to {:?}", self.folder))? })
-    }
-}
-
-#[derive(Debug)]
+/// A log in a file of its own.
 pub(crate) struct Sqlite {
+    log: Log,
+    path: String,
     folder: TempDir,
 }
 
 impl Sqlite {
-    fn path(&self) -> PathBuf {
-        self.folder.path().join("bench.db")
+    pub(crate) async fn create(under: &Path) -> Result<Self> {
+        let folder = TempDir::with_prefix_in("rheo-bench-", under)
+            .with_context(|| format!("writing to {}", under.display()))?;
+        let path = folder.path().join("bench.db");
+        let path = path.to_str().context("the folder's name is not UTF-8")?.to_owned();
+        Ok(Self { log: rheo_sqlite::open(&path).await?.into(), path, folder })
     }
 }
 
 // The file has one stream of one partition, so the stream's number is 0 and a row's place is its
 // sequence. Nothing else runs during a baseline, so it may block.
-impl Backend for Sqlite {
-    fn describe(&self) -> String {
-        format!("SQLite {}", rusqlite::version())
+#[async_trait(?Send)]
+impl Database for Sqlite {
+    fn log(&self) -> &Log {
+        &self.log
     }
 
-    async fn fresh(&mut self) -> Result<Log> {
-        for file in fs::read_dir(&self.folder)? {
-            fs::remove_file(file?.path())?;
-        }
-        Ok(rheo_sqlite::open(self.path()).await?.into())
+    fn address(&self) -> String {
+        self.path.clone()
     }
 
-    async fn plain_insert(&mut self, events: &[Event], batch: usize) -> Result<()> {
-        let mut connection = Connection::open(self.path())?;
+    async fn describe(&self) -> Result<String> {
+        Ok(format!("SQLite {}", rusqlite::version()))
+    }
+
+    async fn settle(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn bytes(&self) -> Result<u64> {
+        fs::read_dir(&self.folder)?.map(|file| Ok(file?.metadata()?.len())).sum()
+    }
+
+    // The files go when this is dropped.
+    async fn remove(&self) -> Result<()> {
+        Ok(self.log.close().await?)
+    }
+
+    async fn plain_insert(&self, events: &[Event], batch: usize) -> Result<()> {
+        let mut connection = Connection::open(&self.path)?;
         // The settings of Rheo's own writer. SQLite's defaults are slower.
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
@@ -80,8 +88,8 @@ impl Backend for Sqlite {
         Ok(())
     }
 
-    async fn plain_select(&mut self, tally: &mut Tally) -> Result<()> {
-        let connection = Connection::open(self.path())?;
+    async fn plain_select(&self, tally: &Tally) -> Result<()> {
+        let connection = Connection::open(&self.path)?;
         let mut select = connection.prepare(
             "SELECT payload, place, recorded_at, time, id, type,
                     key, correlation, causation, producer, schema, headers

@@ -3,48 +3,36 @@
 use std::hint::black_box;
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use futures::TryStreamExt;
-use rheo_core::{Event, Log, Timestamp};
-use rheo_mongo::mongodb::{
-    Client, Collection, Database,
+use mongodb::{
+    Client, Collection,
     bson::{Document, RawBsonRef, RawDocumentBuf, doc, oid::ObjectId, rawdoc},
+    error::ErrorKind,
     options::{Acknowledgment, CollectionOptions, ReadConcern, WriteConcern},
 };
+use rheo_core::{Event, Log, Timestamp};
 
-use crate::{
-    backend::{Backend, STREAM},
-    measure::{self, Settings},
-    report::Report,
-    workload::Tally,
-};
+use super::{Database, STREAM};
+use crate::{servers::url, tally::Tally};
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Arguments {
-    /// The server to measure. The run makes a database of its own there, and drops it.
-    /// `tests/run --with-servers` starts a throwaway one.
-    #[arg(long, env = "RHEO_TEST_MONGO_URL", hide_env_values = true)]
+/// The code of a command that the user may not run.
+const UNAUTHORIZED: i32 = 13;
+
+/// A log in a database of its own.
+pub(crate) struct Mongo {
+    log: Log,
     url: String,
-}
-
-impl Arguments {
-    pub(crate) async fn run(self, settings: &Settings) -> Result<Report> {
-        let client = Client::with_uri_str(&self.url).await?;
-        let database = client.database(&format!("rheo_bench_{:016x}", fastrand::u64(..)));
-        let build = database.run_command(doc! { "buildInfo": 1 }).await?;
-        let version = build.get_str("version")?.to_owned();
-        let report = measure::run(Mongo { database: database.clone(), version }, settings).await;
-        database.drop().await?;
-        report
-    }
-}
-
-#[derive(Debug)]
-struct Mongo {
-    database: Database,
-    version: String,
+    database: mongodb::Database,
 }
 
 impl Mongo {
+    pub(crate) async fn create(url: &str, name: &str) -> Result<Self> {
+        let database = Client::with_uri_str(url).await?.database(name);
+        let log = rheo_mongo::Options::new().with_database(database.clone()).await?.into();
+        Ok(Self { log, url: url.to_owned(), database })
+    }
+
     /// The stream's collection, with Rheo's concerns.
     async fn events(&self) -> Result<Collection<RawDocumentBuf>> {
         let streams = self.database.collection::<Document>("rheo_streams");
@@ -60,17 +48,47 @@ impl Mongo {
 }
 
 // Both baselines use raw documents, which are several times as fast as the driver's usual ones.
-impl Backend for Mongo {
-    fn describe(&self) -> String {
-        format!("MongoDB {}", self.version)
+#[async_trait(?Send)]
+impl Database for Mongo {
+    fn log(&self) -> &Log {
+        &self.log
     }
 
-    async fn fresh(&mut self) -> Result<Log> {
+    fn address(&self) -> String {
+        url::with_database(&self.url, self.database.name())
+    }
+
+    async fn describe(&self) -> Result<String> {
+        let build = self.database.run_command(doc! { "buildInfo": 1 }).await?;
+        Ok(format!("MongoDB {}", build.get_str("version")?))
+    }
+
+    async fn settle(&self) -> Result<()> {
+        match self.database.client().database("admin").run_command(doc! { "fsync": 1 }).await {
+            // A server that was given by URL may be reached as an ordinary user.
+            Err(why) if matches!(*why.kind, ErrorKind::Command(ref it) if it.code == UNAUTHORIZED) => {
+                Ok(())
+            }
+            done => Ok(done.map(drop)?),
+        }
+    }
+
+    async fn bytes(&self) -> Result<u64> {
+        // The files change only at a checkpoint.
+        self.settle().await?;
+        let stats = self.database.run_command(doc! { "dbStats": 1 }).await?;
+        let size = stats.get("totalSize").context("dbStats has no totalSize")?;
+        let size = size.as_f64().or(size.as_i64().map(|size| size as f64));
+        Ok(size.context("totalSize is not a number")? as u64)
+    }
+
+    async fn remove(&self) -> Result<()> {
+        let closed = self.log.close().await;
         self.database.drop().await?;
-        Ok(rheo_mongo::Options::new().with_database(self.database.clone()).await?.into())
+        Ok(closed?)
     }
 
-    async fn plain_insert(&mut self, events: &[Event], batch: usize) -> Result<()> {
+    async fn plain_insert(&self, events: &[Event], batch: usize) -> Result<()> {
         let collection = self.events().await?;
         let (mut sequence, mut offset) = (0_i64, 0_i64);
         for events in events.chunks(batch) {
@@ -101,7 +119,7 @@ impl Backend for Mongo {
         Ok(())
     }
 
-    async fn plain_select(&mut self, tally: &mut Tally) -> Result<()> {
+    async fn plain_select(&self, tally: &Tally) -> Result<()> {
         let collection = self.events().await?;
         let find = (collection.find(doc! { "partition": 0 }))
             .sort(doc! { "sequence": 1 })
