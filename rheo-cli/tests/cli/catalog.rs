@@ -69,3 +69,11 @@ fn lag_has_a_line_per_group_and_can_fail_for_monitoring() {
     above.fails(1, &["idle"]);
     assert_eq!(above.stdout.lines().count(), 2);
 }
+
+#[test]
+fn sixteen_processes_set_up_one_empty_database_at_once() {
+    let rheo = Rheo::new();
+    let create = || rheo.one("stream create s --partitions 4");
+    std::thread::scope(|scope| drop([(); 16].map(|()| scope.spawn(create))));
+    assert_eq!(rheo.one("stream list")["partitions"], 4);
+}

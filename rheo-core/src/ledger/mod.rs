@@ -5,6 +5,8 @@
 //! compare-and-swap that stores the result.
 
 mod align;
+#[cfg(test)]
+mod bounds;
 mod claim;
 mod format;
 mod hand;

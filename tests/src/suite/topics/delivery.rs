@@ -26,6 +26,7 @@ tests![
     an_append_between_the_empty_read_and_the_wait_is_delivered,
     polling_backs_lost_hints,
     a_consumer_that_is_not_polled_hoards_nothing,
+    a_consumer_that_is_not_polled_holds_up_no_hint_to_another,
     catching_up_stops_at_the_heads_of_its_start,
     catching_up_waits_for_retries,
     catching_up_waits_for_the_leases_of_others,
@@ -177,6 +178,24 @@ async fn a_consumer_that_is_not_polled_hoards_nothing(case: Case) {
     assert!(in_flight < 250, "it has taken {in_flight} events");
     held.ack();
     assert_eq!(ack_next(&mut consumer, 5000).await, Vec::from_iter(1..=5000));
+}
+
+async fn a_consumer_that_is_not_polled_holds_up_no_hint_to_another(case: Case) {
+    let (log, other) = (case.log_with(1, []).await, case.log().await);
+    let writer = if case.fixture().has_notifications() { &other } else { &log };
+    log.create_stream("quiet").await.unwrap();
+    for stream in [STREAM, "quiet"] {
+        log.create_group(stream, GROUP).await.unwrap();
+    }
+    let _neglected = consumer(&log).await;
+    let mut attentive = log.consumer("quiet", GROUP).poll_interval(HOUR).await.unwrap();
+    for n in 0..100 {
+        writer.append(STREAM, [one(n)]).await.unwrap();
+    }
+
+    // One connection brings both streams' hints, in order.
+    writer.append("quiet", [one(0)]).await.unwrap();
+    assert_eq!(ack_next(&mut attentive, 1).await, [0]);
 }
 
 async fn catching_up_stops_at_the_heads_of_its_start(case: Case) {

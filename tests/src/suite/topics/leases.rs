@@ -83,12 +83,12 @@ async fn a_frozen_consumer_blocks_nobody_and_learns_of_its_loss(case: Case) {
 }
 
 async fn a_stale_lease_settles_nothing_even_under_the_same_name(case: Case) {
-    let admin = case.log_with(1, numbered(0..6)).await;
+    let admin = case.log_with(1, numbered(0..8)).await;
     admin.create_group(STREAM, GROUP).lease(HOUR / 2).await.unwrap();
     let named = async |log: &Log| log.consumer(STREAM, GROUP).name("worker").await.unwrap();
     let (log, store) = case.faulty_log().await;
     let mut first = named(&log).await;
-    let stale = hold_next::<6>(&mut first).await;
+    let stale = hold_next::<8>(&mut first).await;
 
     // The database's clock jumps past the deadline while the holder is cut off. The holder cannot
     // know, so only the fence stands between its verdicts and the ledger.
@@ -96,21 +96,23 @@ async fn a_stale_lease_settles_nothing_even_under_the_same_name(case: Case) {
     let (later, clock) = case.faulty_log().await;
     clock.skew_clock(SignedDuration::from_hours(1));
     let mut second = named(&later).await;
-    let live = hold_next::<6>(&mut second).await;
+    let live = hold_next::<8>(&mut second).await;
 
-    let [acked, retried, rejected, released, dropped, confirmed] = stale;
+    let [acked, retried, delayed, rejected, released, snoozed, dropped, confirmed] = stale;
     acked.ack();
     retried.retry("stale");
     rejected.reject("stale");
+    delayed.retry_after(HOUR, "stale");
     released.release();
+    snoozed.snooze(HOUR);
     drop(dropped);
     let confirmed = tokio::spawn(confirmed.ack_confirmed());
     store.heal();
     fails(ErrorKind::LeaseLost, within("the verdict", confirmed).await.unwrap());
     assert!(case.logged().contains("the lease had ended"), "the loss was not logged");
-    assert_eq!(first.control().status().lost, 5, "every verdict but the release is counted");
+    assert_eq!(first.control().status().lost, 7, "every verdict but the release is counted");
 
-    assert_eq!(lag(&later).await, Counts { lag: 6, in_flight: 6, ..Counts::default() });
+    assert_eq!(lag(&later).await, Counts { lag: 8, in_flight: 8, ..Counts::default() });
     for delivery in live {
         delivery.ack_confirmed().await.unwrap();
     }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use rheo_core::{ErrorKind, prelude::*};
+use rheo_core::{ErrorKind, Result, prelude::*};
 
 use crate::{
     faulty::{Call, Fault},
@@ -20,6 +20,7 @@ tests![
     a_close_reports_acks_that_it_could_not_write,
     a_closed_log_says_so,
     abandoned_futures_lose_nothing,
+    abandoned_operations_can_be_made_again,
     handles_drop_quietly_anywhere_with_the_database_down,
 ];
 
@@ -124,6 +125,42 @@ async fn abandoned_futures_lose_nothing(case: Case) {
     }
     acked.extend(numbers(&drain(&admin).await));
     assert_eq!(sorted(acked), Vec::from_iter(0..20));
+}
+
+/// Starts `operation` on a client of its own, drops it, and closes that client. Then runs it to its
+/// end on another.
+async fn abandon_and_repeat<T>(
+    case: &Case,
+    polls: u64,
+    operation: impl AsyncFn(&Log) -> Result<T>,
+) {
+    let log = case.log().await;
+    abandon_after(polls, operation(&log)).await;
+    within("the close", log.close()).await.unwrap();
+    let log = case.log().await;
+    operation(&log).await.unwrap();
+    log.close().await.unwrap();
+}
+
+async fn abandoned_operations_can_be_made_again(case: Case) {
+    for polls in 1..=2 {
+        let log = case.log_with(1, keyed("ann", 0..3)).await;
+        log.create_group(STREAM, GROUP).await.unwrap();
+        log.reject(STREAM, GROUP, "0").await.unwrap();
+
+        let redrive = async |log: &Log| log.dead_letters(STREAM, GROUP).redrive().await;
+        abandon_and_repeat(&case, polls, redrive).await;
+        assert_eq!((deaths(&log).await, lag(&log).await.lag), (vec![], 3));
+
+        abandon_and_repeat(&case, polls, async |log| log.erase(STREAM, "ann").await).await;
+        assert!(records(&log).await.iter().all(|record| record.payload().is_empty()));
+
+        let seek = async |log: &Log| log.seek_group(STREAM, GROUP, Start::End).await;
+        abandon_and_repeat(&case, polls, seek).await;
+        abandon_and_repeat(&case, polls, async |log| log.trim(STREAM).keep(1).await).await;
+        assert_eq!((numbers(&records(&log).await), lag(&log).await.lag), (vec![2], 0));
+        log.delete_stream(STREAM).await.unwrap();
+    }
 }
 
 async fn handles_drop_quietly_anywhere_with_the_database_down(case: Case) {

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mongodb::bson::{Document, doc};
+use mongodb::{
+    Client,
+    bson::{Document, doc},
+};
 use rheo_mongo::{
     Appended, ErrorKind, MongoLog, Options, Result,
     prelude::*,
@@ -108,6 +111,21 @@ async fn reader_with_no_right_to_write_counts_staged_events() {
     assert_eq!(state().await, (0, 3));
     server.heal().await;
     assert_eq!(state().await, (3, 0));
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn export_that_would_lack_staged_events_is_refused() {
+    let server = Failing::take().await;
+    let log = log_at(&server.url).await;
+    commit(&log, numbered(0..3)).await;
+
+    server.fail(&["insert", "update", "delete"], doc! { "errorCode": 13 }).await;
+    let error = log.export("s").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Conflict);
+    assert!(error.to_string().contains("committed to the outbox"), "{error}");
+    server.heal().await;
+    assert_eq!(log.export("s").await.unwrap().count().await, 3);
     finish(log).await;
 }
 
@@ -235,6 +253,32 @@ async fn pool_of_one_serves_an_appender_and_a_consumer() {
     consumer.control().begin_close(Duration::ZERO);
     consumer.control().closed().await.unwrap();
     finish(log).await;
+}
+
+#[tokio::test]
+async fn handlers_that_hold_the_whole_shared_pool_hear_of_their_lost_leases() {
+    let url = url().await;
+    let other = log_at(&url).await;
+    other.create_group("s", "g").lease(Duration::from_secs(1)).await.unwrap();
+    other.append("s", numbered(0..1)).await.unwrap();
+    let client = Client::with_uri_str(with_parameter(&url, "maxPoolSize", "1")).await.unwrap();
+    let database = client.default_database().unwrap();
+    let log = Options::new().listen(false).with_database(database.clone()).await.unwrap();
+    let mut consumer = log.consumer("s", "g").await.unwrap();
+
+    // A wait for a change keeps its connection until there is one.
+    let bell = database.collection::<Document>("bell");
+    let mut changes = bell.watch().max_await_time(Duration::from_hours(1)).await.unwrap();
+    let delivery = within("a delivery", consumer.next()).await.unwrap();
+    let held = tokio::spawn(async move { changes.next().await.unwrap().unwrap() });
+    within("the lease to be lost", delivery.guard().lost()).await;
+    drop(delivery);
+
+    other.database().collection("bell").insert_one(doc! {}).await.unwrap();
+    within("the connection to be let go", held).await.unwrap();
+    within("it to come again", consumer.next()).await.unwrap().ack();
+    log.close().await.unwrap();
+    finish(other).await;
 }
 
 #[test]

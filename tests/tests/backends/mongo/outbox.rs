@@ -157,3 +157,15 @@ async fn refusals_leave_the_transaction_usable() {
     assert_eq!(stored(&log).await, [0]);
     finish(log).await;
 }
+
+#[tokio::test]
+async fn one_transaction_stages_one_event_or_70_000() {
+    let log = log_at(&url().await).await;
+    let sent = numbered(0..70_001);
+    commit(&log, sent[..1].to_vec()).await;
+    commit(&log, sent[1..].to_vec()).await;
+
+    let found = log.query("s").by_position().await.unwrap();
+    assert!(found.iter().map(Record::event).eq(&sent), "{} were found", found.len());
+    finish(log).await;
+}

@@ -4,7 +4,11 @@ use mongodb::{
     Database,
     bson::{Document, doc},
 };
-use rheo_mongo::{MongoLog, prelude::*, store::Ledgers};
+use rheo_mongo::{
+    MongoLog,
+    prelude::*,
+    store::{DeadRow, DeathId, GroupId, Ledgers},
+};
 
 use super::{
     events, finish, log_at,
@@ -148,5 +152,34 @@ async fn events_can_be_read_and_searched_with_plain_commands() {
     let filter = doc! { "key": "EUR", "data.quote.rate": { "$gt": 2 }, "data.a%2Eb": 1 };
     let found = events(log.database()).await.find_one(filter).await.unwrap().unwrap();
     assert_eq!((found.get_str("type"), found.get_str("payload")), (Ok("tick"), Ok(json)));
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn dead_letters_are_listed_and_counted_without_reading_tombstones() {
+    let (spy, log) = filled().await;
+    let (store, stream, group) = (log.store(), stream(&log).await, GroupId(1));
+    let dead =
+        |record| DeadRow { record, death: DeathId(1), attempts: 0, reason: "".into(), died_at: 0 };
+    let letters: Vec<_> =
+        log.query("s").by_position().await.unwrap().into_iter().map(dead).collect();
+    store.put_dead(&stream, group, &letters).await.unwrap();
+    let removed: Vec<_> = letters[..letters.len() - 1].iter().map(DeadRow::key).collect();
+    store.remove_dead(&stream, group, &removed).await.unwrap();
+
+    spy.take();
+    assert_eq!(store.list_dead(&stream, group, None, 10, 1 << 20).await.unwrap().len(), 1);
+    assert_eq!(store.count_dead(&stream).await.unwrap()[0].count, 1);
+    let reads: Vec<_> = spy.take().into_iter().filter(|sent| name(sent) != "update").collect();
+    assert_eq!(reads.len(), 2);
+    // The count needs no document at all.
+    for (sent, documents) in reads.into_iter().zip([1, 0]) {
+        let kept = ["find", "aggregate", "filter", "pipeline", "cursor", "sort", "limit", "hint"];
+        let read: Document = sent.into_iter().filter(|(name, _)| kept.contains(&&**name)).collect();
+        let explain = doc! { "explain": read, "verbosity": "executionStats" };
+        let plan = log.database().run_command(explain).await.unwrap().to_string();
+        assert!(plan.contains(r#""totalKeysExamined": 1,"#), "{plan}");
+        assert!(plan.contains(&format!(r#""totalDocsExamined": {documents},"#)), "{plan}");
+    }
     finish(log).await;
 }

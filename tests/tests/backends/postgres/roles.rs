@@ -147,3 +147,16 @@ async fn a_captured_tables_writer_needs_no_right_to_append() {
     assert_eq!(drain(&log).await, 1);
     role.finish(db).await;
 }
+
+#[tokio::test]
+async fn an_export_that_would_lack_staged_events_is_refused() {
+    let db = Db::shared().await;
+    let writer = db.log(1).await;
+    let (role, reader) = Role::with_access(&db, "read").await;
+    db.run(APPEND).await;
+    refused(reader.export(S).await, ErrorKind::Conflict, "committed to the outbox");
+
+    writer.lag(S, G).await.unwrap();
+    assert_eq!(reader.export(S).await.unwrap().count().await, 1);
+    role.finish(db).await;
+}
