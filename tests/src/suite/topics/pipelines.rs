@@ -14,6 +14,7 @@ use crate::{
 tests![
     a_pipe_whose_replies_are_lost_stores_each_event_once,
     a_workflow_decides_once_and_sends_delayed_events_once,
+    a_decision_that_lands_late_undoes_no_later_one,
 ];
 
 const OUT: &str = "invoices";
@@ -67,4 +68,29 @@ async fn a_workflow_decides_once_and_sends_delayed_events_once(case: Case) {
     }
     let emitted = payloads(log.query(OUT).key("k1")).await;
     assert_eq!(emitted, Vec::from_iter((1..=5).chain(101..=105)));
+}
+
+async fn a_decision_that_lands_late_undoes_no_later_one(case: Case) {
+    let log = case.log_with(1, keyed("k", 0..1)).await;
+    log.create_stream(OUT).await.unwrap();
+    let host = |log: &Log| log.runner(STREAM).with(Processor::workflow(GROUP, Counter));
+    let (slow, store) = case.faulty_log().await;
+    store.on_next(1, Call::Append, Fault::Freeze);
+    let _stalled = host(&slow).await.unwrap();
+    until("the decision to be sent", async || store.frozen() == 1).await;
+    store.on_all(Fault::Freeze);
+
+    // With its input out of the way, the key goes on from the same state.
+    log.reject(STREAM, GROUP, "0").await.unwrap();
+    log.append(STREAM, keyed("k", 1..2)).await.unwrap();
+    let _runner = host(&log).await.unwrap();
+    settled(&log).await;
+    store.heal();
+    within("the late decision", slow.close()).await.unwrap();
+
+    let journal = found(log.query(&format!("{STREAM}.{GROUP}.state")).by_position()).await;
+    let count = |entry: &Record| entry.decode::<Value>().unwrap()["state"].as_u64().unwrap();
+    let counts: Vec<_> = journal.iter().map(count).collect();
+    assert!(counts == [1] || counts == [1, 2], "{counts:?}");
+    log.close().await.unwrap();
 }
