@@ -288,6 +288,8 @@ impl<'a> Writer<'a> {
             catalog::drop_events(self.db, self.stream).await?;
             return Err(self.stream.gone());
         };
+        // The look before the insert may be long past.
+        indexes::check(self.db, self.stream).await?;
         let mut ends = vec![0; floors.len()];
         for (_, position, _) in reached.iter().filter(|(.., found)| !found) {
             ends[position.partition() as usize] = position.sequence();

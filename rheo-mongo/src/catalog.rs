@@ -10,10 +10,9 @@ use serde::Deserialize;
 use crate::{
     command::find,
     connection::Connection,
-    dead,
     document::{self, array, binary, long},
     error::NAMESPACE_NOT_FOUND,
-    ledger, schema,
+    schema,
 };
 
 #[derive(Deserialize)]
@@ -134,17 +133,6 @@ pub(crate) async fn swap(
     let current: Option<Stream> = db.one(&db.names.streams, this(stream)).await?;
     let current = StreamRow::from(current.ok_or_else(|| stream.gone())?);
     Ok(Swap::Conflict(Some(current.catalog)))
-}
-
-pub(crate) async fn delete(db: &Connection, stream: &StreamRef) -> Result<()> {
-    let names = &db.names;
-    db.delete(&names.streams, this(stream)).await?;
-    drop_events(db, stream).await?;
-    db.delete(&names.ledgers, ledger::within(stream, None)).await?;
-    db.delete(&names.dead, dead::within(stream, None)).await?;
-    db.delete(&names.outbox, rawdoc! { "stream": stream.id.0 }).await?;
-    db.delete(&names.signals, rawdoc! { "_id": stream.id.0 }).await?;
-    Ok(())
 }
 
 pub(crate) async fn drop_events(db: &Connection, stream: &StreamRef) -> Result<()> {

@@ -44,38 +44,46 @@ struct Cursor {
     first_batch: Vec<Index>,
 }
 
-#[derive(Deserialize)]
+/// An index that is still being built has neither field, as its description is nested.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Index {
     name: String,
-    #[serde(default)]
     unique: bool,
 }
 
-/// Fails unless the stream's unique indexes have been seen just now.
-pub(crate) async fn check(db: &Connection, stream: &StreamRef) -> Result<()> {
+/// The name of a unique index that the stream lacks, or that is still being built.
+pub(crate) async fn missing(db: &Connection, stream: &StreamRef) -> Result<Option<&'static str>> {
     let sightings = || db.sightings.0.lock().unwrap_or_else(PoisonError::into_inner);
     if sightings().get(&stream.id).is_some_and(|seen| seen.elapsed() < TRUST) {
-        return Ok(());
+        return Ok(None);
     }
-    let collection = db.names.events(stream);
-    let indexes = match db.send(rawdoc! { "listIndexes": collection.as_str() }).await {
+    let list = rawdoc! { "listIndexes": db.names.events(stream), "includeBuildUUIDs": true };
+    let indexes = match db.send(list).await {
         Ok(reply) => decode::<Listing>(&reply)?.cursor.first_batch,
         Err(error) if error::has_code(&error, NAMESPACE_NOT_FOUND) => Vec::new(),
         Err(error) => return Err(error::from_driver(error, Effect::None)),
     };
     let lacks = |name: &&str| !indexes.iter().any(|index| index.name == *name && index.unique);
-    let Some(lost) = [BY_POSITION, BY_ID].into_iter().find(lacks) else {
+    let lost = [BY_POSITION, BY_ID].into_iter().find(lacks);
+    if lost.is_none() {
         let mut sightings = sightings();
         sightings.retain(|_, seen| seen.elapsed() < TRUST);
         sightings.insert(stream.id, Instant::now());
-        return Ok(());
-    };
+    }
+    Ok(lost)
+}
+
+/// Fails unless the stream's unique indexes have been seen just now.
+pub(crate) async fn check(db: &Connection, stream: &StreamRef) -> Result<()> {
+    let Some(lost) = missing(db, stream).await? else { return Ok(()) };
     // Deleting a stream drops its collection, after its document.
     catalog::floors(db, stream).await?.ok_or_else(|| stream.gone())?;
+    let collection = db.names.events(stream);
     let field = if lost == BY_ID { "id" } else { "sequence" };
     let message = format!(
-        "stream {:?} has lost its unique index {lost:?}, so appending is not safe; build it again \
-         with db.{collection}.createIndex({{ partition: 1, {field}: 1 }}, {{ name: {lost:?}, \
+        "stream {:?} has lost its unique index {lost:?}, so appending is not safe until it is \
+         built again, with db.{collection}.createIndex({{ partition: 1, {field}: 1 }}, {{ name: {lost:?}, \
          unique: true }})",
         stream.name
     );

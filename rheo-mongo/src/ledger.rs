@@ -10,7 +10,6 @@ use serde::Deserialize;
 use crate::{
     catalog::blob,
     connection::Connection,
-    dead,
     document::{binary, int, long},
 };
 
@@ -61,10 +60,4 @@ pub(crate) async fn swap(
     // A write that changes nothing still waits for a majority to have what it saw.
     let current: Option<Current> = db.one(ledgers, rawdoc! { "_id": id }).await?;
     Ok(Swap::Conflict(current.map(|current| blob(current.tag, Some(current.ledger)))))
-}
-
-pub(crate) async fn delete_group(db: &Connection, stream: &StreamRef, id: GroupId) -> Result<()> {
-    db.delete(&db.names.ledgers, within(stream, Some(id))).await?;
-    db.delete(&db.names.dead, dead::within(stream, Some(id))).await?;
-    Ok(())
 }

@@ -30,6 +30,7 @@ mod catalog;
 mod command;
 mod connection;
 mod dead;
+mod deletion;
 mod document;
 mod error;
 mod handle;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use mongodb::{
     ClientSession, Collection,
-    bson::{Binary, Document, RawDocument, doc, rawdoc, spec::BinarySubtype},
+    bson::{Binary, Document, doc, rawdoc, spec::BinarySubtype},
     error::Error as DriverError,
     options::{CollectionOptions, ReadConcern, ReadPreference, WriteConcern},
 };
@@ -22,7 +22,7 @@ use crate::{
     MongoLog,
     command::find,
     connection::Connection,
-    document::array,
+    deletion,
     error::{self, DUPLICATE_KEY, Effect},
     transaction::durable,
 };
@@ -32,9 +32,6 @@ const NO_SUCH_TRANSACTION: i32 = 251;
 
 /// The most sessions that are ended at a time. There is one for each process that has died.
 const STALE_SESSIONS: usize = 100;
-
-/// Inbox documents that go in one command.
-const PRUNE_STEP: usize = 5000;
 
 /// A [`Projector`](rheo_core::Projector) gets a session of the [database](MongoLog::database)'s
 /// client, to pass to each of its operations. It needs a replica set or a sharded cluster.
@@ -205,19 +202,7 @@ impl MongoLog {
                 "_id": { "$gte": bound(0), "$lt": bound(at.frontier.cast_signed().saturating_add(1)) },
                 "$expr": { "$gte": [{ "$subtract": ["$$NOW", "$noted"] }, milliseconds(keep)] },
             };
-            loop {
-                let mut old = find(&db.names.inbox, filter.clone(), PRUNE_STEP);
-                old.append("projection", rawdoc! { "_id": 1 });
-                let page = db.page(old).await?;
-                let rows = page.documents()?.map(|row| row.map(RawDocument::to_raw_document_buf));
-                let rows = rows.collect::<Result<Vec<_>>>()?;
-                if rows.is_empty() {
-                    break;
-                }
-                let deletes = array(rows.into_iter().map(|row| rawdoc! { "q": row, "limit": 1 }));
-                let delete = rawdoc! { "delete": db.names.inbox.as_str(), "deletes": deletes };
-                removed += db.write(delete).await?.n;
-            }
+            removed += deletion::in_steps(db, &db.names.inbox, filter).await?;
         }
         Ok(removed)
     }

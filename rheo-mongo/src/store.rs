@@ -13,7 +13,7 @@ use rheo_core::{
 use crate::{
     append, catalog,
     connection::Connection,
-    dead, ledger,
+    dead, deletion, indexes, ledger,
     notify::Notifier,
     outbox, query,
     read::{self, Sizes},
@@ -50,7 +50,7 @@ impl Store for MongoStore {
 
     async fn delete_stream(&self, stream: &StreamRef) -> Result<()> {
         self.sizes.forget(stream);
-        catalog::delete(&self.db, stream).await
+        deletion::stream(&self.db, stream).await
     }
 
     async fn swap_catalog(
@@ -72,7 +72,10 @@ impl Store for MongoStore {
         if !staged {
             return Ok(first);
         }
-        outbox::promote(&self.db, stream).await?;
+        // Reading is safe without the indexes, and goes on.
+        if indexes::missing(&self.db, stream).await?.is_none() {
+            outbox::promote(&self.db, stream).await?;
+        }
         let (mut second, staged) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
         if staged {
             second.staged = outbox::count(&self.db, stream).await?;
@@ -129,7 +132,7 @@ impl Store for MongoStore {
     }
 
     async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {
-        ledger::delete_group(&self.db, stream, group).await
+        deletion::group(&self.db, stream, Some(group)).await
     }
 
     async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     Error, Filter, Order, Result, Start,
-    catalog::{Group, Origin, Settings},
-    link::Link,
+    catalog::{Catalog, Group, Origin, Settings},
+    link::{Link, View},
     model::{limits, time},
     store::{GroupId, Ledgers},
 };
@@ -150,13 +150,31 @@ pub(crate) async fn groups(
 
 pub(crate) async fn delete_group(link: Arc<Link>, stream: String, name: String) -> Result<()> {
     let mut view = link.view(&stream, Ledgers::None).await?;
-    let id = view.group(&name)?.id;
-    loop {
+    let found = view.group(&name).map(|group| group.id);
+    while let Ok(id) = found
+        && view.catalog.groups.iter().any(|group| group.id == id)
+    {
         let mut next = view.catalog.clone();
         next.groups.retain(|group| group.id != id);
-        if next == view.catalog || link.swap_catalog(&view, &next).await? {
-            return link.retry(|| link.store.delete_group(&view.stream, id)).await;
+        next.deleted.push(id);
+        link.swap_catalog(&view, &next).await?;
+        view = link.view_of(&view.stream, Ledgers::None).await?;
+    }
+    purge(&link, view).await?;
+    found.map(drop)
+}
+
+/// Removes the rows of every deleted group, since nobody can name one whose deleter died halfway.
+async fn purge(link: &Link, mut view: View) -> Result<()> {
+    while !view.catalog.deleted.is_empty() {
+        for &id in &view.catalog.deleted {
+            link.retry(|| link.store.delete_group(&view.stream, id)).await?;
+        }
+        let next = Catalog { deleted: Vec::new(), ..view.catalog.clone() };
+        if link.swap_catalog(&view, &next).await? {
+            break;
         }
         view = link.view_of(&view.stream, Ledgers::None).await?;
     }
+    Ok(())
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, ErrorKind, Position, Result,
     model::{envelope, time::Micros},
-    store::{Blob, CatalogRow, GroupRow, StreamRef, Tag},
+    store::{Blob, CatalogRow, GroupId, GroupRow, StreamRef, Tag},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub(crate) struct Catalog {
     pub(crate) floors: Vec<u64>,
     pub(crate) policy: Policy,
     pub(crate) groups: Vec<Group>,
+    /// Deleted groups whose ledgers and dead letters may still be stored.
+    pub(crate) deleted: Vec<GroupId>,
 }
 
 /// What a stream may lose without being asked each time.
@@ -43,7 +45,7 @@ impl Policy {
 
 impl Catalog {
     pub(crate) fn new(floors: Vec<u64>) -> Self {
-        Self { floors, policy: Policy::default(), groups: Vec::new() }
+        Self { floors, policy: Policy::default(), groups: Vec::new(), deleted: Vec::new() }
     }
 
     pub(crate) fn decode(stream: &StreamRef, bytes: &[u8]) -> Result<Self> {
@@ -62,6 +64,7 @@ impl Catalog {
         self.floors.len() == partitions
             && self.groups.iter().all(|group| group.origins.len() == partitions)
             && self.groups.iter().all(|group| group.settings.check().is_ok())
+            && self.groups.iter().all(|group| !self.deleted.contains(&group.id))
             && sequences.all(|&sequence| sequence < Position::LAST_SEQUENCE)
     }
 

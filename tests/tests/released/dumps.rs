@@ -21,7 +21,7 @@ use crate::{
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite_opens_format_1_and_finishes_its_work() {
     let fixture = file("format1/sqlite.db");
-    if is_recording() && !fixture.exists() {
+    if is_to_make(&fixture) {
         return dump_sqlite(&fixture).await;
     }
     let home = Scratch::new("released");
@@ -35,7 +35,7 @@ async fn sqlite_opens_format_1_and_finishes_its_work() {
 async fn postgres_opens_format_1_and_finishes_its_work() {
     // The dump names its schema, so it needs a server of its own.
     let (fixture, server) = (file("format1/postgres.sql"), Postgres::start().await);
-    if is_recording() && !fixture.exists() {
+    if is_to_make(&fixture) {
         return dump_postgres(&server, &fixture).await;
     }
     let mut psql = Command::new(server.program("psql"));
@@ -49,7 +49,7 @@ async fn postgres_opens_format_1_and_finishes_its_work() {
 async fn mongo_opens_format_1_and_finishes_its_work() {
     let (fixture, url) =
         (file("format1/mongo.bson"), shared::mongo_url(&shared::unique_name()).await);
-    if is_recording() && !fixture.exists() {
+    if is_to_make(&fixture) {
         return dump_mongo(&url, &fixture).await;
     }
     let database = Client::with_uri_str(&url).await.unwrap().default_database().unwrap();
@@ -68,6 +68,10 @@ async fn mongo_opens_format_1_and_finishes_its_work() {
     let log = rheo_mongo::connect(&url).await.unwrap();
     finish(&log, &log).await;
     database.drop().await.unwrap();
+}
+
+fn is_to_make(fixture: &Path) -> bool {
+    is_recording() && !fixture.exists() && fs::create_dir_all(fixture.parent().unwrap()).is_ok()
 }
 
 async fn dump_sqlite(fixture: &Path) {

@@ -22,6 +22,7 @@ tests![
     an_event_is_not_settled_until_its_dead_letter_is_stored,
     revoked_rights_end_the_stream_with_a_visible_error,
     a_deleted_group_ends_the_stream_with_a_visible_error,
+    the_next_deletion_of_a_group_finishes_an_interrupted_one,
     an_old_lease_settles_nothing_in_a_new_stream_of_the_same_name,
     a_log_with_other_events_behind_the_cursor_is_reported,
     a_missing_row_is_never_settled,
@@ -140,6 +141,28 @@ async fn a_deleted_group_ends_the_stream_with_a_visible_error(case: Case) {
     assert_mentions(&error, [GROUP]);
     within("the verdict", stale.ack_confirmed()).await.unwrap_err();
     assert_eq!(numbers(&drain(&admin).await), [0]);
+}
+
+async fn the_next_deletion_of_a_group_finishes_an_interrupted_one(case: Case) {
+    let admin = grouped(&case, 1).await;
+    for group in ["kept", "other"] {
+        admin.create_group(STREAM, group).await.unwrap();
+    }
+    for group in [GROUP, "kept"] {
+        let mut consumer = admin.consumer(STREAM, group).until_caught_up().await.unwrap();
+        next(&mut consumer).await.reject("no");
+        assert!(within("the end", consumer.next()).await.is_none());
+    }
+    let (log, store) = case.faulty_log().await;
+    let stream = store.load_stream(STREAM).await.unwrap().unwrap().stream;
+    let with_dead = async || store.count_dead(&stream).await.unwrap().len();
+
+    store.on_next(1, Call::DeleteGroup, Fault::Fail(ErrorKind::Denied));
+    fails(ErrorKind::Denied, log.delete_group(STREAM, GROUP).await);
+    assert_eq!(with_dead().await, 2);
+    admin.delete_group(STREAM, "other").await.unwrap();
+    assert_eq!(with_dead().await, 1);
+    assert_eq!(admin.dead_letters(STREAM, "kept").count().await.unwrap(), 1);
 }
 
 async fn an_old_lease_settles_nothing_in_a_new_stream_of_the_same_name(case: Case) {

@@ -56,6 +56,59 @@ async fn append_once(log: &MongoLog, events: Vec<Event>) -> Result<Vec<Appended>
 }
 
 #[tokio::test]
+async fn a_deleted_streams_collection_goes_even_if_its_deleter_died() {
+    let server = Failing::take().await;
+    let log = log_at(&server.url).await;
+    let (stream, events) = (stream(&log).await, events(log.database()).await);
+    log.append("s", numbered(0..3)).await.unwrap();
+    server.fail(&["drop"], doc! { "errorCode": 13 }).await;
+    log.store().delete_stream(&stream).await.unwrap_err();
+    server.heal().await;
+    assert_eq!(events.count_documents(doc! {}).await.unwrap(), 3);
+
+    // The name is free at once, and its next stream is not taken for the old one.
+    log.create_stream("s").await.unwrap();
+    log.append("s", numbered(7..8)).await.unwrap();
+    log.create_stream("other").await.unwrap();
+    log.delete_stream("other").await.unwrap();
+    assert_eq!(events.count_documents(doc! {}).await.unwrap(), 0);
+    assert_eq!(stored(&log).await, [7]);
+    finish(log).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn until_a_unique_index_is_whole_again_appends_are_refused_and_reads_go_on() {
+    let server = Failing::take().await;
+    let writer = log_at(&server.url).await;
+    writer.append("s", numbered(0..1)).await.unwrap();
+    let events = events(writer.database()).await;
+    let hang = async |mode| {
+        let point = doc! { "configureFailPoint": "hangAfterStartingIndexBuild", "mode": mode };
+        server.server.admin(0, point).await.unwrap();
+    };
+    events.drop_index("position").await.unwrap();
+    hang("alwaysOn").await;
+    let index =
+        doc! { "key": { "partition": 1, "sequence": 1 }, "name": "position", "unique": true };
+    let (database, create) =
+        (writer.database().clone(), doc! { "createIndexes": events.name(), "indexes": [index] });
+    let build = tokio::spawn(async move { database.run_command(create).await });
+    let is_listed = async || events.list_index_names().await.unwrap().contains(&"position".into());
+    until("the build to start", is_listed).await;
+
+    let log = rheo_mongo::connect(&server.url).await.unwrap();
+    let error = log.append("s", numbered(1..2)).await.unwrap_err();
+    hang("off").await;
+    assert_eq!(error.kind(), ErrorKind::Corrupt);
+    build.await.unwrap().unwrap();
+
+    events.drop_index("id").await.unwrap();
+    commit(&log, numbered(1..2)).await;
+    assert_eq!(stored(&log).await, [0]);
+    finish(log).await;
+}
+
+#[tokio::test]
 async fn unmet_write_concern_is_unknown_even_beside_a_duplicate_key() {
     let server = Failing::take().await;
     let log = log_at(&server.url).await;
