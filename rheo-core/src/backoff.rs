@@ -34,6 +34,11 @@ impl Backoff {
         Duration::from_micros(fastrand::u64(wait / 2..=wait))
     }
 
+    /// Leaves out the waits that are shorter than `least`.
+    pub(crate) fn skip_to(&mut self, least: Duration) {
+        self.0.current_interval = self.0.current_interval.max(least).min(self.0.max_interval);
+    }
+
     pub(crate) fn reset(&mut self) {
         self.0.reset();
     }

@@ -22,10 +22,10 @@ use crate::{
 
 const CONSUMERS: usize = 64;
 const HANDLING: Duration = Duration::from_millis(10);
-const EVENTS: usize = 200 * CONSUMERS;
+const EVENTS: usize = 400 * CONSUMERS;
 
 /// The largest is a quarter of a consumer's share, so that each still has to come back for more.
-const BATCHES: [usize; 4] = [4, 10, 25, 50];
+const BATCHES: [usize; 4] = [10, 25, 50, 100];
 
 pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
     let events = workload::events(lab.size.count(EVENTS))?;
@@ -40,6 +40,8 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
         drive::fill(database, &events).await?;
         let address = database.address();
         let logs = try_join_all((0..CONSUMERS).map(|_| databases::open(&address))).await?;
+        // This opens the connections, as calibrating did for the peer.
+        drain(&logs, &events).await?;
         let sides = [
             Side::new("Rheo", async || drain(&logs, &events).await),
             Side::new(pgmq.name(), async || drain_pgmq(best).await),

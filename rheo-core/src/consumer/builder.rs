@@ -46,6 +46,7 @@ impl ConsumerBuilder {
 
     /// Ends the stream once every event that is there at the start has been acked or is dead.
     ///
+    /// That includes committed outbox events, and dead letters that have been redriven.
     /// It waits for retries and for other consumers' leases, but not for guards in your own hands,
     /// or `collect` would hang. A retry posted after the end stays in the group. Under an
     /// [`Order`](crate::Order) other than `Any`, a key's next event does wait for its guard.

@@ -38,7 +38,7 @@ pub(super) const DROPPED: &str = "dropped without ack (to skip events, use filte
 /// No verb blocks or fails: each hands the verdict to the consumer's task. If the lease has ended,
 /// the verdict changes nothing, and is logged and counted in [`ConsumerStatus`](crate::ConsumerStatus). To be
 /// told, use [`ack_confirmed`](Self::ack_confirmed). Close the log before the process exits, or
-/// the last few milliseconds of acks are delivered again.
+/// the events whose acks are not yet stored are delivered again.
 #[must_use = "dropping a guard retries its event; settle it with ack, retry, reject or release"]
 pub struct AckGuard {
     pub(super) mailbox: Arc<Mailbox>,

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     desk::{Desk, lease_lost, unconfirmed},
+    pace::MAX_WINDOW,
     tray::Ticket,
 };
 use crate::{
@@ -20,10 +21,19 @@ use crate::{
     telemetry::GroupMetrics,
 };
 
-/// Bounds on the pause after claims collide. The first is about one commit; at the cap, a few
+/// Bounds on the pause after swaps collide. The first is about one commit; at the cap, a few
 /// hundred consumers of one partition leave each other room.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+
+/// The least pause for each rival, so that a crowd spreads out at once.
+const PAUSE_PER_RIVAL: Duration = Duration::from_millis(1);
+
+/// Tries between pauses. A pause leaves the ledger stale, so the first mostly just refreshes it.
+const TRIES: u32 = 3;
+
+/// The fewest events to read for the try after a collision.
+const LEAST_REACH: usize = 8;
 
 /// What every lane of a consumer goes by.
 #[derive(Debug)]
@@ -299,7 +309,7 @@ impl Lane {
             }
             _ => {
                 terms.metrics.collided();
-                self.collided(&proposal, now);
+                self.collided(&proposal, ledger.rivals(&terms.turn(self.token, now)), now);
                 None
             }
         };
@@ -307,15 +317,15 @@ impl Lane {
         Ok(swapped)
     }
 
-    fn collided(&mut self, proposal: &Proposal, now: Instant) {
+    fn collided(&mut self, proposal: &Proposal, rivals: u32, now: Instant) {
         let (_, conflicts) = self.contention.get_or_insert((proposal.made_at, 0));
         *conflicts += 1;
-        // A pause leaves the ledger stale, so the try after one mostly just refreshes it. The next
-        // is the one with a real chance, and follows at once.
-        if conflicts.is_multiple_of(2) {
+        if conflicts.is_multiple_of(TRIES) {
+            self.pause.skip_to(PAUSE_PER_RIVAL * rivals);
             self.claim_at = now + self.pause.next();
         }
-        self.reach_further(proposal.grants.len());
+        // The next try may find another claim in its way. Reading for more would only slow it.
+        self.reach = self.reach.max((proposal.grants.len() * 2).clamp(LEAST_REACH, MAX_WINDOW));
     }
 
     fn applied(

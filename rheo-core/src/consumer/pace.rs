@@ -1,5 +1,7 @@
 //! How much to prefetch: enough to cover a few round trips at the speed that handlers really go.
 //! Slow handlers then hoard nothing, and fast ones get large batches.
+//!
+//! A ledger takes one swap at a time, so the more consumers share one, the less often each writes.
 
 use std::time::Duration;
 
@@ -14,6 +16,14 @@ const GROWTH: usize = 4;
 /// Bounds on the stretch of work to keep in hand.
 const SHORTEST_HORIZON: Duration = Duration::from_millis(20);
 const LONGEST_HORIZON: Duration = Duration::from_millis(400);
+
+/// What each rival adds to that stretch: a swap and the tries that it beats, twice over, since a
+/// claim is made halfway. The cap is short of the age at which prefetched events go back.
+const TURN: Duration = Duration::from_millis(12);
+const ALL_TURNS: Duration = Duration::from_millis(750);
+
+/// Work that has taken this long shows the handlers' speed, however few events it was.
+const TELLING: Duration = Duration::from_millis(5);
 
 /// Bounds on how long a verdict waits for others to share its swap.
 const SHORTEST_LINGER: Duration = Duration::from_millis(5);
@@ -58,6 +68,8 @@ pub(super) struct Pace {
     /// Moving averages of a swap, counting the conflicts before it, and of a read.
     swap: Duration,
     read: Duration,
+    /// How many other consumers share a ledger with this one.
+    pub(super) rivals: u32,
 }
 
 impl Pace {
@@ -70,12 +82,25 @@ impl Pace {
     }
 
     pub(super) fn linger(&self) -> Duration {
-        (self.swap * 2).clamp(SHORTEST_LINGER, LONGEST_LINGER)
+        // In a crowd, a verdict waits for the next claim.
+        (self.swap * 2).clamp(SHORTEST_LINGER, LONGEST_LINGER).max(self.turns() * 7 / 8)
+    }
+
+    fn turns(&self) -> Duration {
+        (TURN * self.rivals).min(ALL_TURNS)
+    }
+
+    /// The window, cut by up to half where `fresh` events would not go round.
+    pub(super) fn share(&self, fresh: u64) -> usize {
+        let share = fresh.saturating_mul(2) / u64::from(self.rivals + 1);
+        let least = if self.rivals == 0 { self.window } else { self.window / 2 };
+        share.clamp(least as u64, self.window as u64) as usize
     }
 
     /// Sizes the window anew, if the meter has seen enough, and restarts the meter.
     pub(super) fn measure(&mut self, meter: &mut Meter, now: Instant) {
         let horizon = ((self.swap + self.read) * 4).clamp(SHORTEST_HORIZON, LONGEST_HORIZON);
+        let horizon = horizon.max(self.turns());
         let idle = meter.idle + meter.idle_since.map_or(Duration::ZERO, |since| now - since);
         let busy = (now - meter.since).saturating_sub(idle);
         if meter.pulled == 0 || !meter.ran_dry && busy < horizon * 2 {
@@ -84,6 +109,7 @@ impl Pace {
         let needed = meter.pulled as u128 * horizon.as_nanos() / busy.as_nanos().max(1);
         // Only a stream that came back for more has shown that it could use more.
         let most = match meter.ran_dry {
+            true if self.rivals > 0 && busy >= TELLING => MAX_WINDOW,
             true => (meter.pulled * GROWTH).max(self.window - self.window / 4).min(MAX_WINDOW),
             false => self.window,
         };
@@ -97,9 +123,9 @@ mod tests {
     use super::*;
 
     /// The window after a stream has taken all that it was given, at `each` per event, ten times.
-    fn settled_window(each: Duration) -> usize {
+    fn settled_window(each: Duration, rivals: u32) -> usize {
         let mut now = Instant::now();
-        let (mut pace, mut meter) = (Pace::default(), Meter::new(now));
+        let (mut pace, mut meter) = (Pace { rivals, ..Pace::default() }, Meter::new(now));
         for _ in 0..10 {
             now += Duration::from_secs(1);
             meter.fed(now);
@@ -115,8 +141,22 @@ mod tests {
 
     #[test]
     fn slow_handlers_hoard_nothing_and_fast_ones_batch() {
-        assert_eq!(settled_window(Duration::from_millis(200)), 0);
-        assert_eq!(settled_window(Duration::from_millis(1)), 20);
-        assert_eq!(settled_window(Duration::from_nanos(100)), MAX_WINDOW);
+        assert_eq!(settled_window(Duration::from_millis(200), 0), 0);
+        assert_eq!(settled_window(Duration::from_millis(1), 0), 20);
+        assert_eq!(settled_window(Duration::from_nanos(100), 0), MAX_WINDOW);
+    }
+
+    #[test]
+    fn a_crowd_claims_more_at_a_time_but_under_a_second_of_work() {
+        let each = Duration::from_millis(10);
+        assert_eq!([0, 10, 63, 1000].map(|rivals| settled_window(each, rivals)), [2, 12, 75, 75]);
+        assert_eq!(settled_window(Duration::from_secs(1), 1000), 0);
+    }
+
+    #[test]
+    fn a_short_backlog_is_shared_out() {
+        let pace = |rivals| Pace { window: 80, rivals, ..Pace::default() };
+        assert_eq!([0, 300, u64::MAX].map(|fresh| pace(9).share(fresh)), [40, 60, 80]);
+        assert_eq!(pace(0).share(0), 80);
     }
 }

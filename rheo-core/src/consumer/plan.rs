@@ -76,7 +76,7 @@ impl Lane {
             return Ok(resend.then(|| Op::Swap(self.tag, proposal.row.clone())));
         }
         let due = self.due_at(terms, tray, want.linger, now).is_some_and(|due| due <= now);
-        // Only claims back off after a collision, though one may ride on a swap that is due anyway.
+        // A claim backs off after a collision, though it may ride on a swap that is due anyway.
         let seeking = want.ahead > 0 && (due || now >= self.claim_at) && self.has_work(terms);
         self.hand.forget_before(terms.clock.at(now).earliest.saturating_sub(HAND_LIFE));
         if !due && !seeking || self.is_behind(terms) {
@@ -145,7 +145,8 @@ impl Lane {
         linger: Duration,
         now: Instant,
     ) -> Option<Instant> {
-        let verdicts = tray.posted.first().map(|first| first.at + linger);
+        // Verdicts that nobody awaits keep to the pause too, or a crowd would only beat each other.
+        let verdicts = tray.posted.first().map(|first| (first.at + linger).max(self.claim_at));
         let renewal = self.ledger.leasing().any(|id| id == terms.holder).then_some(self.renew_at);
         let at_once = (tray.urgent > 0 || self.buried.is_some()).then_some(now);
         [verdicts, renewal, at_once].into_iter().flatten().min()
@@ -172,14 +173,10 @@ impl Lane {
     /// Reads further ahead while claims skip most of what is read, and less once they stop.
     fn adjust_reach(&mut self, next: &Ledger, fell_short: bool, granted: usize) {
         if fell_short && (next.cursor <= self.last() || !next.parked.is_empty()) {
-            self.reach_further(granted);
+            self.reach = (self.reach.max(granted) * 2).min(MAX_WINDOW);
         } else if granted > 0 {
             self.reach -= self.reach / 4;
         }
-    }
-
-    pub(super) fn reach_further(&mut self, claimed: usize) {
-        self.reach = (self.reach.max(claimed) * 2).min(MAX_WINDOW);
     }
 
     /// Reads what the next claim lacks.

@@ -103,12 +103,17 @@ impl Ledger {
         let open = self.parked.iter().filter(|(key, _)| keys.is_open(**key));
         let mut open: Vec<_> = open.map(|(&key, parked)| (parked.first, key)).collect();
         open.sort_unstable();
+        open.truncate(self.parked.len().div_ceil(self.rivals(turn) as usize + 1));
+        open
+    }
+
+    /// How many other holders have asked for work lately.
+    pub(crate) fn rivals(&self, turn: &Turn<'_>) -> u32 {
         let hungry_since = turn.now.earliest.saturating_sub(HUNGER);
         let rivals = self.holders.iter().filter(|&(&id, holder)| {
             id != turn.holder && holder.hungry && holder.seen >= hungry_since
         });
-        open.truncate(self.parked.len().div_ceil(rivals.count() + 1));
-        open
+        rivals.count() as u32
     }
 
     /// Whether a holder that found nothing should write all the same, to be counted in the sharing.

@@ -33,7 +33,9 @@ impl Session {
         // Claims of such events are small, and must not pile up in the queue either.
         let wary = self.lanes.iter().any(|lane| lane.ledger.has_probation());
         let most = if wary { ON_PROBATION } else { MAX_WINDOW };
-        let (terms, window) = (&self.terms, self.pace.window.max(asked).min(most));
+        let fresh = |lane: &Lane| (lane.last() + 1).saturating_sub(lane.ledger.cursor);
+        let fresh = self.lanes.iter().map(fresh).fold(0, u64::saturating_add);
+        let (terms, window) = (&self.terms, self.pace.share(fresh).max(asked).min(most));
         let proposals = self.lanes.iter().filter_map(|lane| lane.proposal.as_ref());
         let coming: usize = proposals.map(|proposal| proposal.grants.len()).sum();
         // Events behind their keys are no use to a stream that is waiting: it needs other keys.

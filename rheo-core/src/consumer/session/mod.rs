@@ -249,6 +249,9 @@ impl Session {
 
     /// Takes back what has been held too long.
     fn tend_desk(&mut self, desk: &mut Desk, step: &mut Step, now: Instant) {
+        let turn = self.terms.turn(Default::default(), now);
+        let rivals = self.lanes.iter().map(|lane| lane.ledger.rivals(&turn));
+        self.pace.rivals = rivals.max().unwrap_or(0);
         self.pace.measure(&mut desk.meter, now);
         if self.terms.group.paused || desk.queue.waiting_since().is_some_and(|at| now >= at + STALE)
         {
