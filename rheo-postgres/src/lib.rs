@@ -1,6 +1,6 @@
 //! Rheo's event log and consumer groups, stored in Postgres 13 or later.
 //!
-//! This crate re-exports all of `rheo-core`, so it is the only dependency that a program needs. It
+//! This crate re-exports all of `rheo-core`, so it is the only Rheo crate that a program needs. It
 //! takes no extension and no superuser, and keeps everything in one schema of the application's own
 //! database, so that events can [commit with the application's rows](PostgresLog::append_in).
 //!

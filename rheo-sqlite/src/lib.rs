@@ -1,6 +1,6 @@
 //! Rheo's event log and consumer groups, stored in a SQLite file.
 //!
-//! This crate re-exports all of `rheo-core`, so it is the only dependency that a program needs.
+//! This crate re-exports all of `rheo-core`, so it is the only Rheo crate that a program needs.
 //! Several processes may share one file, and the file may be the application's own database: every
 //! table's name starts with `rheo_`.
 //!
