@@ -74,6 +74,16 @@ impl Call {
         self.bind(any.then(|| values.bind_iter()))
     }
 
+    /// Makes a `SELECT` fail on a standby. A procedure sees to that itself.
+    pub(crate) fn on_primary(mut self) -> Self {
+        let is_query = self.effect == Effect::Read && self.sql.starts_with("SELECT");
+        if is_query && matches!(self.arguments, Ok(Some(_))) {
+            self.sql =
+                format!("SELECT * FROM ({}) asked WHERE rheo._on_primary()", self.sql).into();
+        }
+        self
+    }
+
     /// Gives it `times` the usual timeout.
     pub(crate) fn patience(self, times: u32) -> Self {
         Self { patience: times, ..self }

@@ -1,6 +1,10 @@
 //! Runs calls: each on a connection of its own, within a timeout, with its failure put in words.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use futures::TryStreamExt;
 use rheo_core::{Error, ErrorKind, Result};
@@ -22,6 +26,7 @@ pub(crate) struct Database {
     pub(crate) timeout: Duration,
     /// The server and the database, for messages. It has no password.
     pub(crate) place: String,
+    met_primary: AtomicBool,
 }
 
 impl Database {
@@ -31,7 +36,17 @@ impl Database {
             options.get_socket().map_or(options.get_host().into(), |at| at.to_string_lossy());
         let database = options.get_database().unwrap_or(options.get_username());
         let place = format!("Postgres at {host}:{}/{database}", options.get_port());
-        Self { pool, schema, timeout, place }
+        Self { pool, schema, timeout, place, met_primary: AtomicBool::new(false) }
+    }
+
+    /// From now on no standby is believed. One that is about to be promoted has every commit, but
+    /// until it has replayed them it looks like a log that has gone backwards.
+    pub(crate) fn met_primary(&self) {
+        self.met_primary.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_met_primary(&self) -> bool {
+        self.met_primary.load(Ordering::Relaxed)
     }
 
     /// Runs `call` and reads each row of its answer.
@@ -40,6 +55,7 @@ impl Database {
         call: Call,
         read: impl FnMut(&mut Columns<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
+        let call = if self.has_met_primary() { call.on_primary() } else { call };
         let (effect, limit, large) = (call.effect, call.timeout(self.timeout), call.is_large());
         let mut lent = match timeout(self.timeout, self.pool.lend()).await {
             Ok(Ok(lent)) => lent,
@@ -50,6 +66,9 @@ impl Database {
             Ok(Ok(rows)) => {
                 if large {
                     lent.connection().shrink_buffers();
+                }
+                if effect == Effect::Write {
+                    self.met_primary();
                 }
                 lent.give_back(self.timeout);
                 return rows;

@@ -27,13 +27,17 @@ pub(crate) async fn snapshot(
     };
     let (mut through, mut moved) = (None::<i64>, false);
     loop {
-        let call = Call::read("CALL rheo._snapshot($1, $2, $3, $4, $5)")
+        let call = Call::read("CALL rheo._snapshot($1, $2, $3, $4, $5, $6)")
             .bind(stream.id.0)
             .bind(ledgers_of)
             .bind(group)
             .bind_each(known.iter().map(|tag| tag.0))
+            .bind(db.has_met_primary())
             .bind(through);
         let read = |row: &mut Columns<'_>| {
+            if row.next()? {
+                db.met_primary();
+            }
             through = row.next()?;
             let step: Option<&str> = row.next()?;
             moved |= step.is_some_and(|step| step != "none");

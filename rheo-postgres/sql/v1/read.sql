@@ -1,13 +1,23 @@
 -- Reading. These functions pin their plans as _begin does, and for the same reason.
 
+-- Guards a read by a client that has known the primary: a standby may not have replayed its writes.
+CREATE FUNCTION rheo._on_primary() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF pg_is_in_recovery() THEN
+        RAISE read_only_sql_transaction USING MESSAGE = 'this server is a standby, and may be behind';
+    END IF;
+    RETURN true;
+END $$;
+
 -- A stream's changing state, read in one statement. No tag means that the stream is gone.
--- _ledgers_of is 'none', 'all' or 'group'.
+-- _ledgers_of is 'none', 'all' or 'group'. _primary insists on the primary, and says if this is it.
 --
 -- _moved is the answer of _move_staged, if it was asked. After 'some' nothing was read, and the call
 -- must be made again with the _through of the answer: the last staged row that the first call saw.
 -- Past that row the answer is 'enough', so that fast writers cannot keep a reader moving for ever.
 CREATE PROCEDURE rheo._snapshot(
-    _id bigint, _ledgers_of text, _group bigint, _known bigint[], INOUT _through bigint,
+    _id bigint, _ledgers_of text, _group bigint, _known bigint[],
+    INOUT _primary boolean, INOUT _through bigint,
     INOUT _moved text DEFAULT NULL, INOUT _tag bigint DEFAULT NULL,
     INOUT _catalog bytea DEFAULT NULL, INOUT _now timestamptz DEFAULT NULL,
     INOUT _heads bigint[] DEFAULT NULL, INOUT _staged bigint DEFAULT NULL,
@@ -17,6 +27,7 @@ CREATE PROCEDURE rheo._snapshot(
 DECLARE
     _stream integer;
 BEGIN
+    _primary := CASE WHEN _primary THEN rheo._on_primary() ELSE NOT pg_is_in_recovery() END;
     CALL rheo._begin();
     IF current_setting('transaction_read_only') = 'off'
        AND has_table_privilege('rheo.staged'::regclass, 'DELETE')

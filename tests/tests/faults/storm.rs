@@ -55,6 +55,8 @@ struct Size {
 const SHORT: Size = Size { faults: 15, events: 3000, rate: 500, rest: Duration::from_secs(4) };
 const LONG: Size =
     Size { faults: 200, events: 1_000_000, rate: 8000, rest: Duration::from_secs(8) };
+/// Three MongoDB nodes take most of a minute to get over a fault on two cores, so these come slower.
+const LONG_REPLICATED: Size = Size { rest: Duration::from_secs(36), ..LONG };
 
 struct Storm {
     backend: Backend,
@@ -80,7 +82,11 @@ pub(crate) fn is_long() -> bool {
 pub(crate) async fn run(backend: Backend, disk: Option<Disk>) {
     let seed =
         given("RHEO_FAULTS_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"));
-    let size = if is_long() { LONG } else { SHORT };
+    let size = match (is_long(), backend) {
+        (false, _) => SHORT,
+        (true, Backend::Mongo) => LONG_REPLICATED,
+        (true, _) => LONG,
+    };
     let history = Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults").join(backend.name());
     let _ = fs::remove_dir_all(&history);
     fs::create_dir_all(&history).unwrap();

@@ -182,6 +182,32 @@ async fn connections_to_a_primary_turned_read_only_are_dropped_and_work_resumes(
 }
 
 #[tokio::test]
+async fn a_standby_that_has_yet_to_replay_is_not_taken_for_lost_data() {
+    let mut primary = Postgres::start().await;
+    let standby = primary.synchronous_standby().await;
+    let proxy = Proxy::start(primary.address()).await;
+    let log = Db::at(&format!("postgres://postgres@{}/postgres", proxy.address())).log(1).await;
+    let store = log.store();
+    let stream = store.load_stream(S).await.unwrap().unwrap().stream;
+    let written = primary.sql("SELECT pg_current_wal_flush_lsn()").await;
+    let replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{written}'");
+    until("the standby", async || standby.sql(&replayed).await == "t").await;
+    standby.sql("SELECT pg_wal_replay_pause()").await;
+    log.append(S, events(0..2)).await.unwrap();
+
+    proxy.redirect(standby.address());
+    primary.kill().await;
+    let scan = async || store.scan(&stream, 0, &[1..=2], usize::MAX).await;
+    until("the standby to answer", async || {
+        scan().await.unwrap_err().to_string().contains("standby")
+    })
+    .await;
+    refused(store.snapshot(&stream, Ledgers::All, &[]).await, ErrorKind::Unavailable, "standby");
+    standby.promote().await;
+    assert_eq!(ids(&log).await, ["0", "1"]);
+}
+
+#[tokio::test]
 async fn a_standby_serves_reads_and_a_commit_that_it_never_got_is_not_acknowledged() {
     let primary = Postgres::start().await;
     let db = Db::at(&primary.url());

@@ -9,16 +9,25 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Client, insist, passing};
-use crate::STREAM;
+use crate::{STREAM, database::Backend};
 
 /// Few enough that keys meet in flight all the time.
 const KEYS: u32 = 200;
-/// The longest pause between two appends of one sort.
+/// The longest pause between two appends of one sort, but for those that are kept rare.
 const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 
 pub(super) async fn run(client: &Client, mut random: Rng, rate: u32) {
-    let mut source = |percent: u32| Source::new(client, random.fork(), rate * percent / 100);
-    tokio::join!(sink(source(85)), batches(source(12)), outbox(source(3)));
+    // On a replica set each transaction holds up the sinks, and holds its partitions if its client
+    // is struck. As many as elsewhere would leave the stream locked for most of the run.
+    let rarity = if client.backend == Backend::Mongo { 20 } else { 1 };
+    let mut source = |percent: u32, rarity: u32| Source {
+        client,
+        random: random.fork(),
+        rate: f64::from(rate * percent / 100) / f64::from(rarity * rarity),
+        longest_pause: LONGEST_PAUSE * rarity,
+        due: Instant::now(),
+    };
+    tokio::join!(sink(source(85, 1)), batches(source(12, rarity)), outbox(source(3, rarity)));
 }
 
 async fn sink(mut source: Source<'_>) {
@@ -70,14 +79,11 @@ struct Source<'a> {
     random: Rng,
     /// Events a second.
     rate: f64,
+    longest_pause: Duration,
     due: Instant,
 }
 
-impl<'a> Source<'a> {
-    fn new(client: &'a Client, random: Rng, rate: u32) -> Self {
-        Self { client, random, rate: rate.into(), due: Instant::now() }
-    }
-
+impl Source<'_> {
     /// The next batch, unless it is time to stop.
     async fn next(&mut self) -> Option<Vec<Event>> {
         tokio::select! {
@@ -85,7 +91,7 @@ impl<'a> Source<'a> {
             () = self.client.stopped() => return None,
             () = sleep_until(self.due) => {}
         }
-        let pause = LONGEST_PAUSE.mul_f64(self.random.f64());
+        let pause = self.longest_pause.mul_f64(self.random.f64());
         self.due = Instant::now() + pause;
         let count = (pause.as_secs_f64() * self.rate).ceil() as usize;
         Some((0..count).map(|_| self.event()).collect())
