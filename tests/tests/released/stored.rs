@@ -79,7 +79,14 @@ pub(crate) async fn begin(log: &Log, model: &impl ReadModel) -> (Consumer, Deliv
     log.create_stream(STREAM).partitions(2).await.unwrap();
     log.append(STREAM, (0..10).map(event)).await.unwrap();
     log.trim(STREAM).keep(0).await.unwrap();
-    log.append(STREAM, (10..30).map(event)).await.unwrap();
+    log.append(STREAM, (10..15).map(event)).await.unwrap();
+    let group = log.create_group(STREAM, "busy").order(Order::PerKey);
+    group.lease(WAIT).retry_delay(WAIT).await.unwrap();
+    let mut consumer = log.consumer(STREAM, "busy").await.unwrap();
+    let held = take(&mut consumer, 5).await.unwrap();
+    until("the retry", async || log.lag(STREAM, "busy").await.unwrap().waiting() == 1).await;
+    // Only what comes after a key's retry is parked.
+    log.append(STREAM, (15..30).map(event)).await.unwrap();
     log.retain(STREAM).max_events(1000).await.unwrap();
     log.index_field(STREAM, Field::new("n")).await.unwrap();
     let late = Filter::new().type_like("*").field(Field::new("n").ge(28));
@@ -87,11 +94,21 @@ pub(crate) async fn begin(log: &Log, model: &impl ReadModel) -> (Consumer, Deliv
     log.pause_group(STREAM, "late").await.unwrap();
     assert_eq!(process(log, model).await.len(), 20);
 
-    let group = log.create_group(STREAM, "busy").order(Order::PerKey);
-    group.lease(WAIT).retry_delay(WAIT).await.unwrap();
-    let (mut consumer, mut held) = (log.consumer(STREAM, "busy").await.unwrap(), None);
     // The later events of the keys of 12 and 13 do not come.
-    for _ in 0..14 {
+    take(&mut consumer, 9).await;
+    until("the verdicts", async || {
+        let lag = log.lag(STREAM, "busy").await.unwrap();
+        (lag.lag(), lag.dead()) == (8, 2)
+    })
+    .await;
+    log.dead_letters(STREAM, "busy").id("16").discard().await.unwrap();
+    (consumer, held)
+}
+
+/// Settles the next `count` deliveries, but for event 13, which it returns.
+async fn take(consumer: &mut Consumer, count: usize) -> Option<Delivery> {
+    let mut held = None;
+    for _ in 0..count {
         let delivery = within("a delivery", consumer.next()).await.unwrap();
         match number(&delivery) {
             11 | 16 => delivery.reject("poison"),
@@ -100,13 +117,7 @@ pub(crate) async fn begin(log: &Log, model: &impl ReadModel) -> (Consumer, Deliv
             _ => delivery.ack(),
         }
     }
-    until("the verdicts", async || {
-        let lag = log.lag(STREAM, "busy").await.unwrap();
-        (lag.lag(), lag.dead()) == (8, 2)
-    })
-    .await;
-    log.dead_letters(STREAM, "busy").id("16").discard().await.unwrap();
-    (consumer, held.unwrap())
+    held
 }
 
 /// Checks that everything is as `begin` left it, and does the rest.
