@@ -88,7 +88,10 @@ impl Postgres {
 
     /// Turns a standby into a primary.
     pub async fn promote(&self) {
-        assert_eq!(self.sql("SELECT pg_promote(true, 120)").await, "t");
+        // `pg_promote` is a query, which the standby may cancel in order to replay.
+        let mut promote = self.as_owner("pg_ctl");
+        promote.args(["promote", "-D", "data", "--wait", "--timeout=120"]);
+        run(promote).await.unwrap_or_else(|why| panic!("{why}"));
     }
 
     /// The URL of the database `postgres`, as the superuser. It survives restarts.

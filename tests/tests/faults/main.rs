@@ -30,12 +30,9 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     for backend in Backend::ALL {
         let name = format!("{}::faults::a_storm_breaks_no_promise", backend.name());
-        // Three nodes and five clients are more than a small, busy machine can carry.
-        if backend != Backend::Mongo || storm::is_long() {
-            trials.push(Trial::test(name.clone(), move || {
-                Disk::around(&name, |disk| runtime().block_on(storm::run(backend, disk)))
-            }));
-        }
+        trials.push(Trial::test(name.clone(), move || {
+            Disk::around(&name, |disk| runtime().block_on(storm::run(backend, disk)))
+        }));
         let name = format!("{}::faults::a_restored_backup_is_reported", backend.name());
         trials.push(Trial::test(name, move || {
             runtime().block_on(restore::run(backend));

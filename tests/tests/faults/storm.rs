@@ -75,7 +75,7 @@ struct Sight {
     lag: u64,
 }
 
-pub(crate) fn is_long() -> bool {
+fn is_long() -> bool {
     given("RHEO_FAULTS_LONG").is_some()
 }
 
