@@ -19,7 +19,7 @@ use crate::{
     command::{find, inserts},
     connection::Connection,
     document::{self, array, int, long},
-    error, indexes, mirror, outbox,
+    error, indexes, journal, mirror, outbox,
     race::Race,
     retention,
     schema::{BY_ID, BY_POSITION},
@@ -253,10 +253,9 @@ impl<'a> Writer<'a> {
             document::joined(place, &bodies[slot.entry])
         });
         let commands = inserts(&self.collection, documents);
-        if slots.is_empty() && !db.is_replicated() {
-            // A standalone server shows rows before they are in its journal. The answer will vouch
-            // for those that were found, and any write waits for the journal.
-            db.delete(&db.names.signals, rawdoc! { "_id": null }).await?;
+        if slots.is_empty() {
+            // The answer will vouch for the rows that were found.
+            journal::flush(db).await?;
         } else if slots.len() > 1 && self.atomic && db.is_replicated() {
             let committed = transaction::insert(db, commands).await?;
             (self.wrote, self.wary) = (self.wrote || committed, self.wary || !committed);

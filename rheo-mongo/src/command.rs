@@ -9,11 +9,6 @@ const COMMAND_BYTES: usize = 8 << 20;
 /// Documents in one command. The server takes 100,000, but these must go within one timeout.
 const COMMAND_DOCUMENTS: usize = 5000;
 
-/// The write concern of every write.
-pub(crate) fn durable() -> RawDocumentBuf {
-    rawdoc! { "w": "majority", "j": true }
-}
-
 /// A `find` for up to `limit` documents, all in one reply if they fit.
 pub(crate) fn find(collection: &str, filter: RawDocumentBuf, limit: usize) -> RawDocumentBuf {
     let limit = limit.clamp(1, i32::MAX as usize - 1) as i32;

@@ -21,7 +21,7 @@ use rheo_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
-    command::{durable, find},
+    command::find,
     document::decode,
     error::{self, DUPLICATE_KEY, Effect, MAX_TIME_EXPIRED},
     indexes::Sightings,
@@ -106,6 +106,15 @@ impl Connection {
         self.deployment != Deployment::Standalone
     }
 
+    /// The write concern of every write. Asked for a majority, a standalone server answers at once
+    /// and writes its journal afterwards, whatever `j` says.
+    pub(crate) fn durable(&self) -> RawDocumentBuf {
+        match self.is_replicated() {
+            true => rawdoc! { "w": "majority", "j": true },
+            false => rawdoc! { "w": 1, "j": true },
+        }
+    }
+
     /// Refuses `what`, which needs transactions, where there are none.
     pub(crate) fn check_replicated(&self, what: &str) -> Result<()> {
         if self.is_replicated() {
@@ -150,7 +159,7 @@ impl Connection {
         done: Option<i32>,
     ) -> Result<Written> {
         command.append("maxTimeMS", self.timeout_ms());
-        command.append("writeConcern", durable());
+        command.append("writeConcern", self.durable());
         match self.send(command).await {
             Ok(reply) => self.confirm(&reply),
             Err(e) if done.is_some_and(|code| error::has_code(&e, code)) => Ok(Written::default()),
@@ -158,7 +167,7 @@ impl Connection {
         }
     }
 
-    /// Reads the reply to a write that asked to be [`durable`].
+    /// Reads the reply to a write that asked to be [`durable`](Self::durable).
     pub(crate) fn confirm(&self, reply: &RawDocument) -> Result<Written> {
         let written: Written = decode(reply).map_err(|e| error::unconfirmed(&e.to_string()))?;
         if let Some(refusal) = &written.write_concern_error {

@@ -11,6 +11,7 @@ use crate::{
     catalog::blob,
     connection::Connection,
     document::{binary, int, long},
+    journal,
 };
 
 /// Matches the ledgers of one group, or of all. Documents compare field by field, so the index on
@@ -59,5 +60,6 @@ pub(crate) async fn swap(
     }
     // A write that changes nothing still waits for a majority to have what it saw.
     let current: Option<Current> = db.one(ledgers, rawdoc! { "_id": id }).await?;
+    journal::flush(db).await?;
     Ok(Swap::Conflict(current.map(|current| blob(current.tag, Some(current.ledger)))))
 }

@@ -35,6 +35,7 @@ mod document;
 mod error;
 mod handle;
 mod indexes;
+mod journal;
 mod ledger;
 mod mirror;
 #[path = "store.rs"]

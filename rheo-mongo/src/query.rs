@@ -8,7 +8,7 @@ use rheo_core::{
 
 use crate::{
     catalog,
-    command::{durable, find},
+    command::find,
     connection::Connection,
     document::{self, array, int, long},
     error::{self, Effect},
@@ -230,7 +230,7 @@ pub(crate) async fn index_field(db: &Connection, stream: &StreamRef, field: &Fie
     let mut create = rawdoc! {
         "createIndexes": db.names.events(stream),
         "indexes": array(indexes),
-        "writeConcern": durable(),
+        "writeConcern": db.durable(),
     };
     if db.is_replicated() {
         // The default waits for every member, even one that is down.

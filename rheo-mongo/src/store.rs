@@ -13,7 +13,9 @@ use rheo_core::{
 use crate::{
     append, catalog,
     connection::Connection,
-    dead, deletion, indexes, ledger,
+    dead, deletion, indexes,
+    journal::Journaled,
+    ledger,
     notify::Notifier,
     outbox, query,
     read::{self, Sizes},
@@ -25,12 +27,18 @@ pub(crate) struct MongoStore {
     pub(crate) db: Arc<Connection>,
     notifier: Notifier,
     sizes: Sizes,
+    journaled: Journaled,
 }
 
 impl MongoStore {
     pub(crate) fn new(db: Connection, listen: bool) -> Self {
         let db = Arc::new(db);
-        Self { notifier: Notifier::start(db.clone(), listen), db, sizes: Sizes::default() }
+        Self {
+            notifier: Notifier::start(db.clone(), listen),
+            db,
+            sizes: Sizes::default(),
+            journaled: Journaled::default(),
+        }
     }
 }
 
@@ -70,6 +78,7 @@ impl Store for MongoStore {
     ) -> Result<Snapshot> {
         let (first, staged) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
         if !staged {
+            self.journaled.wait_for(&self.db, &first).await?;
             return Ok(first);
         }
         // Reading is safe without the indexes, and goes on.

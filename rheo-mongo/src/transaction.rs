@@ -27,7 +27,7 @@ impl Abandoned {
     }
 }
 
-/// [`durable`](crate::command::durable), for the driver's own commands.
+/// [`Connection::durable`] on a replicated deployment, for the driver's own commands.
 pub(crate) fn durable() -> WriteConcern {
     WriteConcern::builder().w(Acknowledgment::Majority).journal(true).build()
 }

@@ -97,7 +97,7 @@ impl PostgresLog {
     /// ```
     ///
     /// # Errors
-    /// [`Invalid`](ErrorKind::Invalid) if the connection is not in a transaction begun through
+    /// [`Invalid`](crate::ErrorKind::Invalid) if the connection is in no transaction begun through
     /// sqlx. After any other error, or if this is cancelled, roll the transaction back.
     pub async fn first_time(
         &self,

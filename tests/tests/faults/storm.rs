@@ -48,15 +48,27 @@ struct Size {
     events: u64,
     /// Events a second from each producer, when nothing is in its way.
     rate: u32,
-    /// The longest rest between two faults of one client, or of the server.
+    /// The longest rest between two faults of one client, and of the server.
     rest: Duration,
+    server_rest: Duration,
 }
 
-const SHORT: Size = Size { faults: 15, events: 3000, rate: 500, rest: Duration::from_secs(4) };
-const LONG: Size =
-    Size { faults: 200, events: 1_000_000, rate: 8000, rest: Duration::from_secs(8) };
-/// Three MongoDB nodes take most of a minute to get over a fault on two cores, so these come slower.
-const LONG_REPLICATED: Size = Size { rest: Duration::from_secs(36), ..LONG };
+const SHORT: Size = Size {
+    faults: 15,
+    events: 3000,
+    rate: 500,
+    rest: Duration::from_secs(4),
+    server_rest: Duration::from_secs(4),
+};
+const LONG: Size = Size {
+    faults: 200,
+    events: 1_000_000,
+    rate: 8000,
+    rest: Duration::from_secs(8),
+    server_rest: Duration::from_secs(8),
+};
+/// MongoDB is slow to get over a crash, and would be down for most of the run.
+const LONG_MONGO: Size = Size { server_rest: Duration::from_secs(30), ..LONG };
 
 struct Storm {
     backend: Backend,
@@ -84,7 +96,7 @@ pub(crate) async fn run(backend: Backend, disk: Option<Disk>) {
         given("RHEO_FAULTS_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"));
     let size = match (is_long(), backend) {
         (false, _) => SHORT,
-        (true, Backend::Mongo) => LONG_REPLICATED,
+        (true, Backend::Mongo | Backend::MongoStandalone) => LONG_MONGO,
         (true, _) => LONG,
     };
     let history = Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults").join(backend.name());
@@ -166,7 +178,7 @@ impl Storm {
         faults.retain(|&fault| fault != ServerFault::FullDisk || disk.is_some());
         for (round, fault) in shuffled(&faults, random.fork()).enumerate() {
             self.recover(cluster).await;
-            sleep(self.size.rest.mul_f64(random.f64())).await;
+            sleep(self.size.server_rest.mul_f64(random.f64())).await;
             let Sight { events, lag } = self.recover(cluster).await;
             let enough = events >= self.size.events && self.fault_count() >= self.size.faults;
             if enough && round >= faults.len() {

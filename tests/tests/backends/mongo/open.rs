@@ -87,7 +87,7 @@ async fn a_clients_weaker_settings_are_not_used() {
     for command in spy.take() {
         let concern = |name| command.get_document(name).cloned().unwrap_or_default();
         match name(&command) {
-            "hello" => {}
+            "hello" | "listIndexes" => {}
             "insert" if command.contains_key("txnNumber") => {}
             "find" | "aggregate" => {
                 assert_eq!(concern("readConcern").get_str("level"), Ok("majority"), "{command}");

@@ -1,10 +1,16 @@
 //! Each way in which a standalone server promises less.
 
-use futures::future::join_all;
-use rheo_mongo::{ErrorKind, prelude::*};
-use rheo_tests::wait::{until, within};
+use std::time::Duration;
 
-use super::{finish, keyed, log_at, numbered, spy::Spy, standalone_url, stored, url};
+use futures::future::join_all;
+use mongodb::bson::doc;
+use rheo_mongo::{ErrorKind, Options, prelude::*, store::Batch};
+use rheo_tests::{
+    servers::Mongo,
+    wait::{PATIENCE, until, within},
+};
+
+use super::{finish, keyed, log_at, numbered, spy::Spy, standalone_url, stored, stream, url};
 
 /// Events of key `k` that take two commands, so that a writer can stall before the last.
 fn two_commands() -> [Event; 3] {
@@ -75,6 +81,36 @@ async fn consumer_finds_another_process_s_events_by_polling() {
     within("the delivery", next).await.unwrap();
     other.close().await.unwrap();
     finish(log).await;
+}
+
+#[tokio::test]
+async fn nothing_is_acknowledged_or_shown_while_the_journal_stands_still() {
+    let server = Mongo::standalone().await;
+    let url = server.url("journal");
+    let stream = stream(&log_at(&url).await).await;
+    let log = Options::new().timeout(Duration::from_secs(2)).connect(&url).await.unwrap();
+    let point = "pauseJournalFlusherBeforeFlush";
+    let set =
+        async |mode| server.admin(0, doc! { "configureFailPoint": point, "mode": mode }).await;
+    let entered = set("alwaysOn")
+        .await
+        .unwrap()
+        .get("count")
+        .and_then(|count| count.as_i64().or(count.as_i32().map(i64::from)))
+        .unwrap()
+        + 1;
+    let paused = doc! { "waitForFailPoint": point, "timesEntered": entered, "maxTimeMS": 60_000 };
+    server.admin(0, paused).await.unwrap();
+
+    log.set_patience(Duration::ZERO);
+    let batch = Batch::new(&stream, numbered(0..1)).unwrap().into();
+    let error = log.store().append(&stream, batch).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
+    assert_eq!(log.query("s").await.unwrap_err().kind(), ErrorKind::Unavailable);
+
+    set("off").await.unwrap();
+    log.set_patience(PATIENCE);
+    assert_eq!(stored(&log).await, [0]);
 }
 
 #[tokio::test]
