@@ -116,7 +116,7 @@ async fn a_stream_has_up_to_256_partitions(case: Case) {
 }
 
 /// A catalogue with room for one more group. Creating each would rewrite it a thousand times, so one
-/// group's bytes are repeated. They come last, start with its id, and follow a count.
+/// group's bytes are repeated. They start with its id, follow a count, and leave only an empty list.
 async fn nearly_full_catalog() -> CatalogRow {
     let store = FaultyStore::new(Arc::new(MemoryStore::default()));
     let log = Log::new(store.clone());
@@ -131,10 +131,11 @@ async fn nearly_full_catalog() -> CatalogRow {
     for n in 0..count {
         let mut copy = group.clone();
         (copy.id, copy.name) = (GroupId(n as i64), format!("{n:03}"));
-        let rest = &one[at + 12..one.len() - 4];
+        let rest = &one[at + 12..one.len() - 5];
         bytes.extend([&copy.id.0.to_le_bytes(), &[3][..], copy.name.as_bytes(), rest].concat());
         row.groups.push(copy);
     }
+    bytes.push(0);
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     row.blob.bytes = bytes.into();
     row
