@@ -3,7 +3,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     process::ExitCode,
-    sync::Arc,
+    sync::{Arc, RwLock},
     time::Duration,
 };
 
@@ -25,7 +25,18 @@ pub(super) struct Test {
     pub(super) body: fn(Case) -> LocalBoxFuture<'static, ()>,
 }
 
+impl Test {
+    /// Whether its name counts events in thousands. Such a test runs alone: on a small machine, two
+    /// of them make each other's calls time out.
+    fn is_large(&self) -> bool {
+        self.name.contains("_000_")
+    }
+}
+
 inventory::collect!(Test);
+
+/// Shared by the tests that are running, or held by a large one.
+static MACHINE: RwLock<()> = RwLock::new(());
 
 /// A named kind of [`Fixture`].
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +56,7 @@ impl Backend {
 pub fn main(backends: &[Backend]) -> ExitCode {
     let mut tests: Vec<Test> = inventory::iter::<Test>.into_iter().copied().collect();
     assert!(!tests.is_empty(), "the linker has left out the tests");
-    tests.sort_by_key(|test| (test.module, test.name));
+    tests.sort_by_key(|test| (test.is_large(), test.module, test.name));
     let mut trials = Vec::new();
     for &backend in backends {
         trials.extend(tests.iter().map(|&test| {
@@ -61,6 +72,8 @@ pub fn main(backends: &[Backend]) -> ExitCode {
 }
 
 fn run(backend: Backend, test: Test) -> Result<(), Failed> {
+    let _alone = test.is_large().then(|| MACHINE.write());
+    let _beside_others = (!test.is_large()).then(|| MACHINE.read());
     let journal = Journal::new();
     journal.adopt_thread();
     let runtime = journal.runtime();

@@ -12,7 +12,7 @@ use crate::{
 };
 
 tests![
-    the_sink_and_append_store_the_same_records,
+    the_sink_and_append_store_the_same_70_000_records,
     the_sink_writes_without_waiting_for_a_flush,
     a_flush_returns_only_once_its_events_are_durable,
     the_sink_is_bounded_by_count_and_by_bytes,
@@ -24,7 +24,7 @@ tests![
     closing_the_log_reports_a_failure_that_nobody_saw,
 ];
 
-async fn the_sink_and_append_store_the_same_records(case: Case) {
+async fn the_sink_and_append_store_the_same_70_000_records(case: Case) {
     let log = case.log().await;
     // The last is more than the 65,535 parameters that one Postgres statement takes.
     for count in [0, 1, 70_000] {
