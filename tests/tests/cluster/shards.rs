@@ -23,6 +23,9 @@ use rheo_tests::{
 };
 use tokio::{runtime::Builder, sync::OnceCell};
 
+/// A shard takes part in one move at a time, and gives one up if it cannot soon get its locks.
+const BUSY: [&str; 2] = ["ConflictingOperationInProgress", "LockTimeout"];
+
 pub(crate) async fn cluster() -> &'static Mongo {
     static CLUSTER: OnceCell<Mongo> = OnceCell::const_new();
     CLUSTER
@@ -40,8 +43,7 @@ pub(crate) async fn cluster() -> &'static Mongo {
 pub(crate) async fn admin(command: Document) {
     until_some("a shard to be free", async || {
         match cluster().await.admin(0, command.clone()).await {
-            // A shard takes part in one move at a time.
-            Err(error) if error.to_string().contains("ConflictingOperationInProgress") => None,
+            Err(error) if BUSY.iter().any(|name| error.to_string().contains(name)) => None,
             result => Some(result.unwrap()),
         }
     })
