@@ -155,9 +155,15 @@ impl Splitter {
             Extent::Oversized => Some(true),
             // A damaged list of objects gives up those before the damage, as a larger one would.
             Extent::Invalid(_) => Some(rest[1..].trim_ascii_start().starts_with(b"{")),
-            Extent::Whole(end) if end + blanks(&rest[end..]) < rest.len() => Some(false),
+            Extent::Whole(end) if self.has_content(&rest[end..]) => Some(false),
             Extent::Whole(_) => (self.ended || rest.len() > 2 * self.limit).then_some(true),
         }
+    }
+
+    /// Whether the end of the text has more than blanks, and a mark that is still arriving.
+    fn has_content(&self, text: &[u8]) -> bool {
+        let text = &text[blanks(text)..];
+        if self.ended { !text.is_empty() } else { !BYTE_ORDER_MARK.starts_with(text) }
     }
 
     fn extent(&self) -> Extent {
@@ -296,7 +302,7 @@ mod tests {
             assert_eq!(split(input, Arrays::Auto), (values.map(String::from).into(), "".into()));
         }
         assert_eq!(split("{}{} {}", Arrays::Auto).0, ["{}"; 3]);
-        for nothing in ["", "\n", "\u{feff}", "[]", "[ ]\n"] {
+        for nothing in ["", "\n", "\u{feff}", "[]", "[ ]\n", "[]\n\u{feff}"] {
             assert_eq!(split(nothing, Arrays::Auto), (vec![], "".into()));
         }
     }

@@ -67,6 +67,9 @@ impl TimeFormat {
 /// Reads RFC 3339 and its looser spellings, or a Unix time. With no offset, a time is UTC.
 pub(crate) fn time(text: &str) -> Result<Timestamp> {
     let text = text.trim();
+    if let Ok(exact) = text.parse() {
+        return Ok(exact);
+    }
     if let Some(seconds) = text.strip_prefix('@') {
         return unix(seconds, 1_000_000_000);
     }
