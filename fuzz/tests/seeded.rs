@@ -16,10 +16,12 @@ fn damaged_state_is_named_or_harmless() {
 
 #[test]
 fn an_origin_from_a_future_epoch_does_not_replay_for_ever() {
-    let catalog =
-        b"\x04\x01\0\0\0\0\0\x01\x08\x07\x06\x05\x04\x03\x02\x01\x07billing\x01\0\x01\0\x41\
-        \x02\x0a\x80\x89\x7a\x80\xa4\xa7\xda\x06\x80\x89\x7a\x80\x8c\x8d\x9e\x02\0\0\0";
-    (Target::named("state").check)(catalog);
+    (Target::named("state").check)(include_bytes!("found/future_origin.bin"));
+}
+
+#[test]
+fn an_event_that_is_both_parked_and_open_does_no_further_damage() {
+    (Target::named("state").check)(include_bytes!("found/parked_and_open.bin"));
 }
 
 #[test]

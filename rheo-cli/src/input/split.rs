@@ -154,7 +154,10 @@ impl Splitter {
             Extent::Unfinished => None,
             Extent::Oversized => Some(true),
             // A damaged list of objects gives up those before the damage, as a larger one would.
-            Extent::Invalid(_) => Some(rest[1..].trim_ascii_start().starts_with(b"{")),
+            Extent::Invalid(_) => match rest[1..rest.len().min(self.limit)].trim_ascii_start() {
+                [] if !self.ended && rest.len() < self.limit => None,
+                inside => Some(inside.starts_with(b"{")),
+            },
             Extent::Whole(end) if self.has_content(&rest[end..]) => Some(false),
             Extent::Whole(_) => (self.ended || rest.len() > 2 * self.limit).then_some(true),
         }
@@ -322,7 +325,7 @@ mod tests {
 
     #[test]
     fn a_fault_names_its_line_and_keeps_what_came_before() {
-        let cases: [(&[u8], usize, &str, &str); 12] = [
+        let cases: [(&[u8], usize, &str, &str); 13] = [
             (b"{}\n{\"a\":1\n{}\n{}\n", 1, "line 2", "expected `,` or `}`"),
             (b"{}\n\n{\"a\":\"b\n{}\n", 1, "line 3", "line break inside"),
             (b"{}\n{\"a\":", 1, "line 2", "ends in the middle"),
@@ -332,6 +335,7 @@ mod tests {
             (b"{\n\"a\":\"\xe9\"}\n", 0, "line 2", "UTF-8"),
             (b"{}\n{\"a\":NaN}\n", 1, "line 2", "NaN"),
             (b"[{},\n{}\n{}]", 2, "line 3", "comma"),
+            (b"[\x0c\n  {},\n]", 1, "line 3", "comma"),
             (b"[{},\n]", 1, "line 2", "comma"),
             (b"[{},\n{}", 2, "line 2", "closing"),
             (b"[1,2\n[3,4]\n", 0, "line 1", "expected `,` or `]`"),

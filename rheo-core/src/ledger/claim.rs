@@ -75,6 +75,7 @@ impl Ledger {
                 let keyed = new.iter().filter_map(|new| Some((new.record.sequence(), new.key?)));
                 self.keys.extend(keyed);
                 self.keys.sort();
+                self.keys.dedup_by_key(|&mut (sequence, _)| sequence);
             }
         }
         claim.grants
@@ -200,6 +201,8 @@ impl Ledger {
     fn claim_parked(&mut self, claim: &mut Claim<'_>) {
         let unparkable = self.unparkable(claim.turn, &claim.keys);
         let Some(&(lowest, _)) = unparkable.first() else { return };
+        // Only in a damaged ledger is a parked event also open. It must not be opened twice.
+        let open = self.all_open();
         for run in claim.hand.runs(lowest..=claim.demand.last.min(self.cursor - 1)) {
             // A run tells nothing about a key whose parked events may begin before it.
             let (start, end) = (run[0].sequence, run[0].sequence + run.len() as u64);
@@ -219,7 +222,9 @@ impl Ledger {
                 else {
                     continue;
                 };
-                if held.sequence < parked.first || !claim.turn.settings.filter.matches(&held.record)
+                if held.sequence < parked.first
+                    || open.contains(held.sequence)
+                    || !claim.turn.settings.filter.matches(&held.record)
                 {
                     continue;
                 }
