@@ -13,6 +13,10 @@ use crate::{
     row::{Columns, bigint, record_columns, smallint},
 };
 
+/// A scan of so many sequences is streamed. Core asks for rows that exist, so the table is past the
+/// size at which a plan could go wrong. A far longer range may be an open one, and shows nothing.
+const STREAMED: RangeInclusive<u64> = 1024..=8192;
+
 /// Also says whether staged events were moved into the log.
 pub(crate) async fn snapshot(
     db: &Database,
@@ -71,13 +75,18 @@ pub(crate) async fn scan(
     ranges: &[RangeInclusive<u64>],
     max_bytes: usize,
 ) -> Result<Vec<Record>> {
-    let call =
-        Call::read(concat!("SELECT ", record_columns!(), " FROM rheo._scan($1, $2, $3, $4, $5)"))
-            .bind(stream.id.0)
-            .bind(smallint(partition))
-            .bind_each(ranges.iter().map(|range| bigint(*range.start())))
-            .bind_each(ranges.iter().map(|range| bigint(*range.end())))
-            .bind(bigint(max_bytes));
+    let lengths = ranges.iter().map(|it| it.end().saturating_sub(*it.start()).saturating_add(1));
+    let source = match STREAMED.contains(&lengths.fold(0, u64::saturating_add)) {
+        // The limit keeps the estimated cost below that at which Postgres compiles a query.
+        true => format!("_stream_rows($1, $2, $3, $4, $5) LIMIT {}", STREAMED.end()),
+        false => "_scan($1, $2, $3, $4, $5)".to_owned(),
+    };
+    let call = Call::read(format!("SELECT {} FROM rheo.{source}", record_columns!()))
+        .bind(stream.id.0)
+        .bind(smallint(partition))
+        .bind_each(ranges.iter().map(|range| bigint(*range.start())))
+        .bind_each(ranges.iter().map(|range| bigint(*range.end())))
+        .bind(bigint(max_bytes));
     db.all(call, |row| row.record(stream, partition)).await
 }
 

@@ -105,6 +105,7 @@ impl<'r> Columns<'r> {
     }
 
     /// The statements are Rheo's own, so the column's type is not checked for each row.
+    #[inline]
     pub(crate) fn next<T: Decode<'r, Postgres>>(&mut self) -> Result<T> {
         self.index += 1;
         self.row
@@ -168,6 +169,7 @@ impl<'r> Columns<'r> {
     }
 }
 
+#[cold]
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::Corrupt,

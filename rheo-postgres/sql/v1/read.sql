@@ -78,20 +78,19 @@ BEGIN
     WHERE s.id = _id AND s.name IS NOT NULL;
 END $$;
 
--- The rows of one partition in the ranges _firsts[n] to _lasts[n], until they reach _max_bytes.
-CREATE FUNCTION rheo._scan(
-    _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint
-) RETURNS SETOF rheo.log LANGUAGE plpgsql STABLE
+-- A stream's number, and the sequence at which a scan of the ranges _firsts[n] to _lasts[n] reaches
+-- _max_bytes or ends.
+CREATE FUNCTION rheo._extent(
+    _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint,
+    OUT _stream integer, OUT _last bigint
+) LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
-SET enable_sort = off SET jit = off
--- The answer is gathered before it is sent, and should not go through a file.
-SET work_mem = '32MB' AS $$
+SET enable_sort = off SET jit = off AS $$
 DECLARE
-    _stream integer;
-    _last   bigint := _lasts[cardinality(_lasts)];
-    _bytes  bigint;
-    _row    record;
+    _bytes bigint;
+    _row   record;
 BEGIN
+    _last := _lasts[cardinality(_lasts)];
     -- The two ends bound the size of all between them, which nearly always settles it.
     SELECT s.number, (
         SELECT bytes_before FROM rheo.log
@@ -120,15 +119,35 @@ BEGIN
             EXIT WHEN _bytes >= _max_bytes;
         END LOOP;
     END IF;
+END $$;
 
-    RETURN QUERY
-    SELECT l.* FROM unnest(_firsts, _lasts) r (low, high),
+-- The rows of that scan. This is inlined, so each row is sent as it is found, which saves the server
+-- a quarter of its work. But nothing pins the plan: call it only if the table is known to be large.
+CREATE FUNCTION rheo._stream_rows(
+    _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint
+) RETURNS SETOF rheo.log LANGUAGE sql STABLE AS $$
+    SELECT l.*
+    FROM rheo._extent(_id, _partition, _firsts, _lasts, _max_bytes) e,
+         unnest(_firsts, _lasts) r (low, high),
     LATERAL (
         SELECT * FROM rheo.log
-        WHERE stream = _stream AND partition = _partition
-          AND sequence BETWEEN r.low AND least(r.high, _last)
-        ORDER BY sequence
-    ) l;
+        WHERE stream = e._stream AND partition = _partition
+          AND sequence BETWEEN r.low AND least(r.high, e._last)
+        -- A limit that the planner cannot know makes it favour the index, which needs no sort.
+        ORDER BY sequence LIMIT r.high
+    ) l
+$$;
+
+-- The same rows from a table of any size.
+CREATE FUNCTION rheo._scan(
+    _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint
+) RETURNS SETOF rheo.log LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET jit = off
+-- The answer is gathered before it is sent, and should not go through a file.
+SET work_mem = '32MB' AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM rheo._stream_rows(_id, _partition, _firsts, _lasts, _max_bytes);
 END $$;
 
 CREATE FUNCTION rheo._marks(_id bigint, _partitions smallint[], _sequences bigint[])

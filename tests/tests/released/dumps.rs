@@ -42,6 +42,15 @@ async fn postgres_opens_format_1_and_finishes_its_work() {
     psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-d", &server.url(), "-f"]).arg(fixture);
     output(psql).await;
     let log = rheo_postgres::connect(&server.url()).await.unwrap();
+
+    // An edit to released SQL would reach new schemas alone.
+    rheo_postgres::Options::new().schema("made_anew").connect(server.url()).await.unwrap();
+    let routines = async |schema: &str| -> Vec<(String, String)> {
+        let sql = "SELECT proname::text, replace(prosrc, $1, 'rheo') FROM pg_proc
+                   WHERE pronamespace = $1::regnamespace ORDER BY 1, 2";
+        sqlx::query_as(sql).bind(schema).fetch_all(log.pool()).await.unwrap()
+    };
+    assert_eq!(routines("rheo").await, routines("made_anew").await);
     finish(&log, &log).await;
 }
 

@@ -187,6 +187,31 @@ async fn plans_made_for_a_tiny_table_stay_good_when_it_grows() {
 }
 
 #[tokio::test]
+async fn a_streamed_scan_keeps_to_the_index_whatever_the_statistics_say() {
+    for upkeep in ["SELECT", "VACUUM ANALYZE"] {
+        let watched = Watched::start().await;
+        let store = watched.log.store();
+        let stream = store.load_stream(S).await.unwrap().unwrap().stream;
+        let scan = async |ranges: &[_]| {
+            let work = async {
+                assert_eq!(store.scan(&stream, 1, ranges, 1 << 20).await.unwrap().len(), 1024);
+            };
+            let used = watched.is_cheap(upkeep, "log", work).await;
+            assert!(used.split_whitespace().all(|index| index == "log_pkey"), "{upkeep}: {used}");
+        };
+        watched.fill(0..10).await;
+        watched.db.run(upkeep).await;
+        // The plan is made for the smallest table that it can meet.
+        watched.fill(10..2200).await;
+        scan(&[1..=1024]).await;
+        watched.fill(2200..EVENTS).await;
+        scan(&[9001..=10_024]).await;
+        watched.db.run("ANALYZE").await;
+        scan(&[1..=24, 9001..=10_000]).await;
+    }
+}
+
+#[tokio::test]
 async fn an_old_snapshot_and_an_open_transaction_slow_neither_ledgers_nor_the_outbox() {
     let watched = Watched::start().await;
     let Watched { db, log, .. } = &watched;
