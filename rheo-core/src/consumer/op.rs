@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::future::join;
 use tokio::time::Instant;
 
 use crate::{
@@ -13,9 +12,6 @@ use crate::{
 
 /// Payload bytes in one read. A window of small events fits, and large ones come one at a time.
 const READ_BYTES: usize = 3 << 20;
-
-/// Records in each half of a read that is made as two. Below this, a second call costs what it saves.
-const HALF: usize = 2048;
 
 #[derive(Debug)]
 pub(super) enum Op {
@@ -44,24 +40,13 @@ impl Op {
             Self::Swap(expected, row) => {
                 Answer::Swap(row.partition, store.swap_ledger(stream, expected, &row).await)
             }
-            Self::Read(fetch) => Answer::Read(fetch.partition, read(fetch, store, stream).await),
+            Self::Read(fetch) => {
+                Answer::Read(fetch.partition, fetch.run(store, stream, READ_BYTES).await)
+            }
             Self::Bury(partition, burial) => {
                 Answer::Bury(partition, burial.run(store, stream).await)
             }
         };
         (answer, sent)
     }
-}
-
-/// Reading is what limits a fast consumer, and one call keeps only one core busy.
-async fn read(mut fetch: Fetch, store: &dyn Store, stream: &StreamRef) -> Result<Vec<Record>> {
-    let Some(upper) = fetch.split_off(HALF) else {
-        return fetch.run(store, stream, READ_BYTES).await;
-    };
-    let bytes = READ_BYTES / 2;
-    let (lower, upper) =
-        join(fetch.run(store, stream, bytes), upper.run(store, stream, bytes)).await;
-    let mut records = lower?;
-    records.append(&mut upper?);
-    Ok(records)
 }

@@ -41,15 +41,6 @@ impl Fetch {
         self
     }
 
-    /// Keeps the lower half and returns the upper, if each would have `least` records.
-    pub(crate) fn split_off(&mut self, least: usize) -> Option<Self> {
-        let half = Some((self.wanted.len() / 2) as usize).filter(|&half| half >= least)?;
-        let lower = self.wanted.lowest(half);
-        let upper = Self { wanted: self.wanted.without(&lower), ..self.clone() };
-        self.wanted = lower;
-        Some(upper)
-    }
-
     /// The lowest of the wanted records: at least one, and about `max_bytes` at most.
     ///
     /// A row that is not there gives [`Diverged`](ErrorKind::Diverged). A trim since the floor was
