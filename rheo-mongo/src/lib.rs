@@ -17,7 +17,7 @@
 //! - A batch is stored as an ordered prefix of each partition's events, not all or nothing.
 //! - [`MongoLog::append_in`], [`MongoLog::first_time`] and projectors are refused.
 //! - Consumers in other processes learn of new events by polling.
-//! - A query can show an event just before it reaches the journal.
+//! - A user who may not write can see an event just before it reaches the journal.
 //!
 //! A replica set of one member has none of these limits.
 //!

@@ -85,6 +85,15 @@ impl Options {
         self
     }
 
+    /// Takes the settings that `url` carries, as [`connect`](Self::connect) does:
+    /// `rheo_prefix=TEXT` and `rheo_listen=false`.
+    ///
+    /// # Errors
+    /// [`Invalid`](ErrorKind::Invalid), if it has any other parameter that starts with `rheo_`.
+    pub fn url_settings(self, url: impl AsRef<str>) -> Result<Self> {
+        Ok(self.parse(url.as_ref())?.0)
+    }
+
     /// A `mongosh` script that sets up the current database as opening it would.
     ///
     /// # Errors
@@ -94,22 +103,24 @@ impl Options {
     }
 
     /// Connects to a `mongodb://` or `mongodb+srv://` URL. The database is the one in its path, or
-    /// `rheo` if it names none.
+    /// `rheo` if it names none. The URL may also carry [Rheo's own settings](Self::url_settings),
+    /// which then win.
     ///
     /// # Errors
     /// [`Invalid`](ErrorKind::Invalid) for a bad URL, and otherwise as for
     /// [`with_database`](Self::with_database).
     pub async fn connect(&self, url: impl AsRef<str>) -> Result<MongoLog> {
-        let url = url.as_ref();
+        let (settings, url) = self.clone().parse(url.as_ref())?;
+        let url = url.as_str();
         let mut options = ClientOptions::parse(url).await.map_err(|e| error::bad_url(url, e))?;
         options.app_name.get_or_insert_with(|| "rheo".into());
         options.server_selection_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION));
         options.connect_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION * 2));
         // A change stream would leave such a pool with nothing for the work itself.
-        let settings = self.clone().listen(self.listen && options.max_pool_size != Some(1));
+        let listen = settings.listen && options.max_pool_size != Some(1);
         let name = options.default_database.clone().unwrap_or_else(|| DEFAULT_DATABASE.into());
         let client = Client::with_options(options).map_err(|e| error::bad_url(url, e))?;
-        settings.open(client.database(&name), Owner::Rheo).await
+        settings.listen(listen).open(client.database(&name), Owner::Rheo).await
     }
 
     /// Opens the log in a database of the application's own client, which closing the log leaves
@@ -132,5 +143,58 @@ impl Options {
         let db = Connection::open(database, owner, names, self.timeout).await?;
         schema::ensure(&db, self.create).await?;
         Ok(MongoLog::new(MongoStore::new(db, self.listen)))
+    }
+
+    /// Takes Rheo's settings out of `url`, since the driver refuses a parameter that it does not know.
+    fn parse(mut self, url: &str) -> Result<(Self, String)> {
+        let invalid =
+            |fault| Error::new(ErrorKind::Invalid, format!("the MongoDB URL is invalid: {fault}"));
+        let Some((address, query)) = url.split_once('?') else { return Ok((self, url.into())) };
+        let (ours, drivers): (Vec<_>, Vec<_>) =
+            query.split('&').partition(|parameter| parameter.starts_with("rheo_"));
+        for parameter in ours {
+            match parameter.split_once('=') {
+                // An @ here ends a password, which no message may show.
+                _ if parameter.contains('@') => return Err(invalid("it has a stray ? or @")),
+                Some(("rheo_prefix", prefix)) => self.prefix = prefix.into(),
+                Some(("rheo_listen", listen)) => {
+                    let wrong = |_| invalid("rheo_listen is neither true nor false");
+                    self.listen = listen.parse().map_err(wrong)?;
+                }
+                _ => return Err(invalid("Rheo's only parameters are rheo_prefix and rheo_listen")),
+            }
+        }
+        let separator = if drivers.is_empty() { "" } else { "?" };
+        Ok((self, format!("{address}{separator}{}", drivers.join("&"))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rheo_parameters_are_taken_and_the_rest_passed_on() {
+        for (given, rest) in [
+            ("?rheo_prefix=p_&rheo_listen=false", ""),
+            ("?w=1&rheo_listen=false&appName=a%20b&rheo_prefix=p_", "?w=1&appName=a%20b"),
+        ] {
+            let (options, url) = Options::new().parse(&format!("mongodb://h/d{given}")).unwrap();
+            assert_eq!((options.prefix.as_str(), options.listen), ("p_", false));
+            assert_eq!(url, format!("mongodb://h/d{rest}"));
+        }
+    }
+
+    #[test]
+    fn wrong_rheo_parameters_are_refused_without_a_password() {
+        for url in [
+            "mongodb://u:secret@h/d?rheo_prefx=p",
+            "mongodb://u:secret@h/d?rheo_listen=maybe",
+            "mongodb://u:1?rheo_prefix=secret@h/d",
+        ] {
+            let error = Options::new().parse(url).map(drop).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Invalid, "{url}");
+            assert!(!format!("{error:?}").contains("secret"), "{error:?}");
+        }
     }
 }

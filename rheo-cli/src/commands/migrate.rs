@@ -27,7 +27,9 @@ impl Migrate {
                 Location::Postgres(url) => {
                     rheo_postgres::Options::new().url_settings(url)?.setup_script()?
                 }
-                Location::Mongo(_) => rheo_mongo::Options::new().setup_script()?,
+                Location::Mongo(url) => {
+                    rheo_mongo::Options::new().url_settings(url)?.setup_script()?
+                }
             });
         } else {
             database.open_or_create().await?;

@@ -68,6 +68,9 @@ async fn logs_with_other_prefixes_share_nothing() {
     assert_eq!((error.kind(), collections().await), (ErrorKind::NotFound, before));
     let other = other.connect(&url).await.unwrap();
     assert!(other.store().list_streams().await.unwrap().is_empty());
+    other.create_stream("theirs").await.unwrap();
+    let by_url = rheo_mongo::connect(with_parameter(&url, "rheo_prefix", "other_")).await.unwrap();
+    assert_eq!(by_url.streams().await.unwrap()[0].name, "theirs");
     finish(log).await;
 }
 
