@@ -65,7 +65,7 @@ impl PostgresLog {
     ///
     /// ```no_run
     /// # async fn example(log: rheo_postgres::PostgresLog) -> rheo_postgres::Result<()> {
-    /// log.add_capture("shop.users", "users").omit(["password_hash"]).backfill(true).await?;
+    /// log.add_capture("shop.users", "users").omit(["password_hash"]).backfill().await?;
     /// # Ok(())
     /// # }
     /// ```
@@ -108,14 +108,14 @@ impl PostgresLog {
 }
 
 impl<'a> AddCapture<'a> {
-    /// Whether the rows that the table already has become `insert` events too, each with the header
-    /// `backfill`. The default is that they do not.
+    /// Makes `insert` events of the rows that the table already has too, each with the header
+    /// `backfill`.
     ///
     /// The table stays in use meanwhile. No row is missed, and no older version of a row follows a
     /// newer one; a row that changes first is seen as an `update`, and then as an `insert` of the
     /// same values. The backfill waits for any row that a transaction has locked.
-    pub fn backfill(mut self, backfill: bool) -> Self {
-        self.backfill = backfill;
+    pub fn backfill(mut self) -> Self {
+        self.backfill = true;
         self
     }
 

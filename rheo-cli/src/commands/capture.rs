@@ -61,7 +61,8 @@ impl Add {
     async fn run(self, log: &PostgresLog, output: &mut Output) -> Result<()> {
         let Self { table, stream, backfill, omit } = self;
         let bar = progress(None);
-        let add = log.add_capture(&table, &stream).omit(omit).backfill(backfill);
+        let add = log.add_capture(&table, &stream).omit(omit);
+        let add = if backfill { add.backfill() } else { add };
         let rows = add.on_progress(move |rows| bar.set_message(text::count(rows, "row"))).await?;
 
         let mut sentence = format!("Capturing {table} into stream {stream:?}.");

@@ -83,7 +83,7 @@ fn whole(lag: &rheo_core::Lag) -> Row {
         .member("staged", lag.staged)
         .member("missed", lag.missed())
         .duration("age", lag.age())
-        .with("held_up_by", lag.held_up().map(ToString::to_string))
+        .with("held_up", lag.held_up().map(ToString::to_string))
 }
 
 fn by_partition(group: &rheo_core::Lag) -> impl Iterator<Item = Row> {
@@ -99,6 +99,6 @@ fn by_partition(group: &rheo_core::Lag) -> impl Iterator<Item = Row> {
             .with("dead", lag.dead)
             .member("missed", lag.missed)
             .duration("age", lag.age)
-            .with("held_up_by", lag.held_up.as_ref().map(ToString::to_string))
+            .with("held_up", lag.held_up.as_ref().map(ToString::to_string))
     })
 }

@@ -96,7 +96,7 @@ async fn odd_names_composite_keys_and_partitions_are_captured_and_backfilled() {
     )
     .await;
     let table = db.qualify(r#"rheo."It'em %s""#);
-    assert_eq!(log.add_capture(&table, S).backfill(true).await.unwrap(), 600);
+    assert_eq!(log.add_capture(&table, S).backfill().await.unwrap(), 600);
     assert_eq!(log.captures().await.unwrap().len(), 1);
     // The key does not depend on the writer's time zone.
     db.run("SET LOCAL TimeZone = 'Asia/Tokyo'; DELETE FROM rheo.rest WHERE locked = 1").await;
@@ -174,7 +174,7 @@ async fn a_backfill_waits_for_a_locked_row_and_then_takes_its_new_version() {
         writer.execute(db.sql("UPDATE rheo.items SET n = 1 WHERE id = 10")).await.unwrap();
         writer.commit().await.unwrap();
     };
-    let (rows, ()) = tokio::join!(log.add_capture(&items, S).backfill(true).into_future(), commit);
+    let (rows, ()) = tokio::join!(log.add_capture(&items, S).backfill().into_future(), commit);
     assert_eq!(rows.unwrap(), 20);
     assert_replay_rebuilds(&db, &log, &items, "id").await;
     db.finish().await;
@@ -235,7 +235,7 @@ async fn replaying_a_capture_backfilled_under_pgbench_rebuilds_the_table() {
     let table = db.qualify("rheo.pgbench_accounts");
     let capture = async {
         until("pgbench", async || db.one("SELECT EXISTS (TABLE rheo.pgbench_history)").await).await;
-        let backfilled = log.add_capture(&table, S).backfill(true).await.unwrap();
+        let backfilled = log.add_capture(&table, S).backfill().await.unwrap();
         done.set(true);
         backfilled
     };

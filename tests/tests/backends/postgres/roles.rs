@@ -62,7 +62,7 @@ async fn an_ordinary_role_sets_up_and_uses_a_schema_that_it_owns() {
     log.create_group(S, G).await.unwrap();
     assert!(owner.may(&db, "CREATE TABLE rheo.items AS SELECT 1 AS id").await);
     assert!(owner.may(&db, "ALTER TABLE rheo.items ADD PRIMARY KEY (id)").await);
-    log.add_capture(&db.qualify("rheo.items"), S).backfill(true).await.unwrap();
+    log.add_capture(&db.qualify("rheo.items"), S).backfill().await.unwrap();
     assert!(owner.may(&db, APPEND).await);
     log.append(S, events(0..1)).await.unwrap();
     assert_eq!(drain(&log).await, 3);
