@@ -75,7 +75,10 @@ impl fmt::Display for Summary {
         let Self { passed, failures, events, deliveries, processed, calls, faults } = self;
         for (seed, why) in failures {
             writeln!(f, "seed {seed} failed:\n{why}")?;
-            writeln!(f, "rerun: RHEO_SEEDS={seed} cargo test --test simulation every_seed\n")?;
+            writeln!(
+                f,
+                "rerun: RHEO_SEEDS={seed} cargo test -p rheo-tests --test simulation every_seed\n"
+            )?;
         }
         write!(
             f,
