@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use tokio::{runtime::Handle, sync::oneshot, time::Instant};
+use tokio::{runtime::Handle, sync::oneshot, task, time::Instant};
 use tracing::Instrument;
 
 use super::progress::Progress;
@@ -271,7 +271,13 @@ impl Task {
             for request in self.commit.extract_if(.., doomed) {
                 request.fail(&self.writer.link, &Error::closed(), Vec::new());
             }
+            let shared = self.commit.len() > 1;
             self.write().await;
+            // Callers that append in a loop get to join the next commit. Otherwise they split into
+            // two crowds that take turns, and each event waits for two commits.
+            if shared {
+                task::yield_now().await;
+            }
         }
     }
 

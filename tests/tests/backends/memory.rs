@@ -2,9 +2,37 @@
 
 use std::{fs, sync::Arc, time::Duration};
 
-use rheo_core::prelude::*;
-use rheo_tests::suite::data::{keyed, one};
-use tokio::time::{Instant, timeout};
+use rheo_core::{prelude::*, store::MemoryStore};
+use rheo_tests::{
+    faulty::{Call, Fault, FaultyStore},
+    suite::data::{keyed, numbered, one},
+};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_start_out_of_step_come_to_share_every_commit() {
+    let store = FaultyStore::new(Arc::new(MemoryStore::default()));
+    let log = Log::as_own_process(store.clone());
+    log.create_stream("s").await.unwrap();
+    store.on_every(Call::Append, Fault::Delay(Duration::from_millis(10)));
+
+    let mut callers = JoinSet::new();
+    for caller in 0..8 {
+        let log = log.clone();
+        callers.spawn(async move {
+            sleep(Duration::from_millis(caller)).await;
+            for event in numbered(caller * 20..(caller + 1) * 20) {
+                log.append("s", [event]).await.unwrap();
+            }
+        });
+    }
+    callers.join_all().await;
+    // The first caller's first, the others' first, and then nineteen with everyone.
+    assert_eq!(store.calls(Call::Append), 21);
+}
 
 #[tokio::test(start_paused = true)]
 async fn by_default_retries_double_up_to_five_minutes_and_end_after_ten_attempts() {
