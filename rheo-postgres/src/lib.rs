@@ -16,6 +16,7 @@ mod call;
 mod capture;
 mod catalog;
 mod connection;
+mod crypto;
 mod dead;
 mod error;
 mod field;

@@ -12,6 +12,7 @@ use url::Url;
 use crate::{
     PostgresLog,
     connection::Database,
+    crypto,
     pool::Pool,
     postgres_store::PostgresStore,
     schema::{self, Schema},
@@ -172,6 +173,7 @@ impl Options {
                 "the timeout is zero, so no call could end",
             ));
         }
+        crypto::prepare(&pool.options());
         let db = Database::new(pool, Schema::new(&self.schema)?, self.timeout);
         schema::prepare(&db, self.create).await?;
         Ok(PostgresLog::new(PostgresStore::new(Arc::new(db), self.listen), for_application))

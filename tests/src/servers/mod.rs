@@ -4,6 +4,7 @@
 //! reconfigures its server starts a [`Postgres`] or a [`Mongo`] of its own. A server ends, and its
 //! files go, when it is dropped or when this process ends in any way, `kill -9` included.
 
+mod authority;
 mod binaries;
 mod mongo;
 mod postgres;
@@ -11,6 +12,7 @@ mod process;
 pub mod shared;
 pub mod url;
 
+pub use authority::Authority;
 pub use binaries::{mongo_bin, postgres_bin};
 pub use mongo::Mongo;
 pub use postgres::Postgres;

@@ -15,7 +15,7 @@ use nix::{
 };
 
 use super::{
-    postgres_bin,
+    Authority, postgres_bin,
     process::{Daemon, Scratch, free_port},
 };
 use crate::wait::{until, until_some};
@@ -66,6 +66,29 @@ impl Postgres {
         server.configure(settings);
         server.restart().await;
         server
+    }
+
+    /// Turns TLS on, with a new certificate for `localhost` from `authority`, whose certificates
+    /// for clients it also takes.
+    pub async fn serve_tls(&mut self, authority: &Authority) {
+        let (certificate, key) = authority.issue("localhost").await;
+        let files =
+            [(certificate, "server.crt"), (key, "server.key"), (authority.root(), "ca.crt")];
+        for (from, name) in files {
+            let to = self.data_dir().join(name);
+            fs::copy(from, &to).unwrap();
+            if let Some(user) = &self.owner {
+                chown(to, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap();
+            }
+        }
+        self.configure(&[("ssl", "on"), ("ssl_ca_file", "ca.crt")]);
+        self.restart().await;
+    }
+
+    /// Replaces `pg_hba.conf`, and restarts.
+    pub async fn admit(&mut self, rules: &str) {
+        fs::write(self.data_dir().join("pg_hba.conf"), rules).unwrap();
+        self.restart().await;
     }
 
     /// Starts a copy of this server that follows it, and that every commit here waits for.
@@ -216,7 +239,7 @@ fn quoted(value: &str) -> String {
 }
 
 /// What the command printed, or why it failed.
-async fn run(command: Command) -> Result<String, String> {
+pub(super) async fn run(command: Command) -> Result<String, String> {
     let program = command.get_program().to_owned();
     let output = tokio::process::Command::from(command).kill_on_drop(true).output().await;
     let output = output.map_err(|error| format!("cannot run {program:?}: {error}"))?;

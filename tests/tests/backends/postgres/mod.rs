@@ -8,6 +8,7 @@ mod plans;
 mod roles;
 mod sessions;
 mod sql;
+mod urls;
 
 use std::{ops::Range, time::Duration};
 
