@@ -77,6 +77,15 @@ impl Log {
         self.link.set_patience(patience);
     }
 
+    /// Upgrades tables that an older release made. Opening a log does so where it may, and opens it
+    /// for reading and appending where it may not; this call reports why not.
+    ///
+    /// # Errors
+    /// [`Denied`](crate::ErrorKind::Denied), with what to run, if the role may not change tables.
+    pub async fn migrate(&self) -> Result<()> {
+        self.link.run(|link| async move { link.retry(|| link.store.migrate()).await }).await
+    }
+
     /// Creates a stream. One that exists will do, unless a setting that you give differs from its
     /// own: that is a [`Conflict`](crate::ErrorKind::Conflict) that names the setting.
     pub fn create_stream(&self, name: &str) -> CreateStream {

@@ -25,8 +25,8 @@ use crate::{
     document::decode,
     error::{self, DUPLICATE_KEY, Effect, MAX_TIME_EXPIRED},
     indexes::Sightings,
+    names::Names,
     reply::{Page, Written},
-    schema::Names,
     transaction::Abandoned,
 };
 

@@ -7,7 +7,7 @@ use rheo_core::{
 };
 use serde::Deserialize;
 
-use crate::{catalog, command::find, connection::Connection, dead, document::array, ledger};
+use crate::{catalog, command::find, connection::Connection, dead, document::array, ledger, page};
 
 /// Documents in one step.
 const STEP: usize = 5000;
@@ -47,9 +47,10 @@ async fn purge(db: &Connection, stream: &StreamRef) -> Result<()> {
     Ok(())
 }
 
-/// Removes the ledgers, dead letters and tombstones of one group, or of all.
+/// Removes the ledgers, pages, dead letters and tombstones of one group, or of all.
 pub(crate) async fn group(db: &Connection, stream: &StreamRef, id: Option<GroupId>) -> Result<()> {
     in_steps(db, &db.names.ledgers, ledger::within(stream, id)).await?;
+    in_steps(db, &db.names.pages, page::within(stream, id)).await?;
     in_steps(db, &db.names.dead, dead::within(stream, id)).await?;
     Ok(())
 }

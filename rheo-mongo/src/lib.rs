@@ -40,9 +40,11 @@ mod ledger;
 mod mirror;
 #[path = "store.rs"]
 mod mongo_store;
+mod names;
 mod notify;
 mod options;
 mod outbox;
+mod page;
 mod projection;
 mod query;
 mod race;

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use mongodb::{Client, Database, options::ClientOptions};
-use rheo_core::{Error, ErrorKind, Result};
+use rheo_core::{Error, ErrorKind, Result, store::Migrator};
 
 use crate::{
     MongoLog,
     connection::{Connection, Owner},
     error,
     mongo_store::MongoStore,
-    schema::{self, Names},
+    names::Names,
+    schema,
 };
 
 /// The database of a URL that names none.
@@ -66,6 +67,9 @@ impl Options {
 
     /// Whether to set up Rheo's collections if they are not there. If not, opening a database
     /// that lacks them fails with [`NotFound`](ErrorKind::NotFound). Default: `true`.
+    ///
+    /// An older release's collections are upgraded on opening or, if this is off, when a group
+    /// first records its progress.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
         self
@@ -94,7 +98,7 @@ impl Options {
         Ok(self.parse(url.as_ref())?.0)
     }
 
-    /// A `mongosh` script that sets up the current database as opening it would.
+    /// A `mongosh` script that sets up or upgrades the current database as opening it would.
     ///
     /// # Errors
     /// [`Invalid`](ErrorKind::Invalid), if the prefix is.
@@ -141,7 +145,7 @@ impl Options {
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         let db = Connection::open(database, owner, names, self.timeout).await?;
-        schema::ensure(&db, self.create).await?;
+        Migrator::open(&db, self.create).await?;
         Ok(MongoLog::new(MongoStore::new(db, self.listen)))
     }
 

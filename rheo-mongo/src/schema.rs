@@ -1,21 +1,18 @@
-//! The collections, their indexes and the version of their format.
+//! The collections and their indexes: the steps that make them, and applying those steps.
 
-use mongodb::bson::{RawDocumentBuf, rawdoc};
-use rheo_core::{Error, ErrorKind, Result, store::StreamRef};
+use mongodb::bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
+use rheo_core::{
+    Error, ErrorKind, Result,
+    store::{Ladder, Level, Migrator, Step, StreamRef, async_trait},
+};
 use serde::Deserialize;
 
 use crate::{
     connection::Connection,
-    dead, document,
+    document,
     error::{self, NAMESPACE_EXISTS},
+    names::Names,
 };
-
-/// The stored format that this version reads and writes.
-const FORMAT: i32 = 1;
-
-/// Bytes in a prefix, and in the part of a stream's name that its collection shows. With a
-/// database's 64 they leave a namespace within the 235 that a sharded collection may have.
-const NAME_BYTES: usize = 64;
 
 /// Makes positions unique, and serves scans and heads. A shard key must start each unique index.
 pub(crate) const BY_POSITION: &str = "position";
@@ -30,135 +27,133 @@ pub(crate) const LETTERS: &str = "letters";
 const LOOKUPS: [(&str, bool); 4] =
     [("type", true), ("key", false), ("correlation", false), ("causation", false)];
 
-/// The names of one log's collections.
-#[derive(Debug)]
-pub(crate) struct Names {
-    pub(crate) prefix: String,
-    pub(crate) meta: String,
-    pub(crate) streams: String,
-    pub(crate) ledgers: String,
-    pub(crate) dead: String,
-    pub(crate) outbox: String,
-    pub(crate) signals: String,
-    pub(crate) checkpoints: String,
-    pub(crate) sessions: String,
-    pub(crate) inbox: String,
+/// What a step makes. Each can be made twice, and by several processes at once.
+pub(crate) enum Object<'a> {
+    Collection(&'a str),
+    Index(&'a str, Document),
 }
 
-impl Names {
-    pub(crate) fn new(prefix: &str) -> Result<Self> {
-        if prefix.len() > NAME_BYTES || !prefix.chars().all(is_plain) {
-            let message = format!(
-                "{prefix:?} cannot be a prefix; use up to {NAME_BYTES} ASCII letters, digits and \
-                 underscores"
-            );
-            return Err(Error::new(ErrorKind::Invalid, message));
-        }
-        let name = |name| format!("{prefix}{name}");
-        Ok(Self {
-            prefix: prefix.to_owned(),
-            meta: name("meta"),
-            streams: name("streams"),
-            ledgers: name("ledgers"),
-            dead: name("dead"),
-            outbox: name("outbox"),
-            signals: name("signals"),
-            checkpoints: name("checkpoints"),
-            sessions: name("sessions"),
-            inbox: name("inbox"),
-        })
-    }
+type Change = fn(&Names) -> Vec<Object<'_>>;
 
-    /// The collection of a stream's events. The name is there for people; the id makes it unique,
-    /// and keeps a writer of a deleted stream out of a new one.
-    pub(crate) fn events(&self, stream: &StreamRef) -> String {
-        let plain = stream.name.chars().map(|c| if is_plain(c) { c } else { '_' });
-        let name: String = plain.take(NAME_BYTES).collect();
-        format!("{}events_{name}_{:016x}", self.prefix, stream.id.0)
-    }
-}
+const LADDER: Ladder<Change> =
+    Ladder(&[Step { format: 1, change: step_1 }, Step { format: 1, change: step_2 }]);
 
-fn is_plain(character: char) -> bool {
-    character.is_ascii_alphanumeric() || character == '_'
-}
-
-/// Checks the stored format, and sets the database up if it has none and `create` allows.
-pub(crate) async fn ensure(db: &Connection, create: bool) -> Result<()> {
-    let mut found = format(db).await?;
-    if found.is_none() && create {
-        // Each step can be repeated, so opening can be too.
-        set_up(db).await.map_err(|error| match error.kind() {
-            ErrorKind::OutcomeUnknown => error::as_kind(ErrorKind::Unavailable, error),
-            _ => error,
-        })?;
-        found = format(db).await?;
-    }
-    let (name, prefix) = (db.database().name(), &db.names.prefix);
-    let (kind, problem) = match found {
-        Some(FORMAT) => return Ok(()),
-        Some(newer) => (
-            ErrorKind::Unsupported,
-            format!("is in format {newer}, and this Rheo reads format {FORMAT}; upgrade Rheo"),
-        ),
-        None => (
-            ErrorKind::NotFound,
-            "is not set up; check the URL, or create it with `rheo migrate`".to_owned(),
-        ),
-    };
-    Err(Error::new(kind, format!("the log {prefix:?} in MongoDB database {name:?} {problem}")))
-}
-
-async fn format(db: &Connection) -> Result<Option<i32>> {
-    #[derive(Deserialize)]
-    struct Meta {
-        version: i32,
-    }
-    let meta: Option<Meta> = db.one(&db.names.meta, rawdoc! { "_id": "format" }).await?;
-    Ok(meta.map(|meta| meta.version))
-}
-
-/// Safe beside other processes that do the same. The version goes last, and so vouches for the rest.
-async fn set_up(db: &Connection) -> Result<()> {
-    let names = &db.names;
-    // A transaction that spans shards cannot make a collection.
-    for name in [&names.checkpoints, &names.inbox] {
-        db.write_unless(rawdoc! { "create": name.as_str() }, Some(NAMESPACE_EXISTS)).await?;
-    }
-    let index = rawdoc! { "name": "staged", "key": { "stream": 1, "staged": 1 } };
-    db.write(rawdoc! { "createIndexes": names.outbox.as_str(), "indexes": [index] }).await?;
-    let index = rawdoc! {
+/// The other shared collections are read by `_id` alone, and their first write makes them.
+fn step_1(names: &Names) -> Vec<Object<'_>> {
+    let staged = doc! { "name": "staged", "key": { "stream": 1, "staged": 1 } };
+    let letters = doc! {
         "name": LETTERS,
         "key": { "_id": 1, "attempts": 1 },
-        "partialFilterExpression": dead::letters_only(rawdoc! {}),
+        "partialFilterExpression": { "attempts": { "$gte": 0 } },
     };
-    db.write(rawdoc! { "createIndexes": names.dead.as_str(), "indexes": [index] }).await?;
-    // The other shared collections are read by `_id` alone, and their first write makes them.
-    let meta = rawdoc! { "_id": "format", "version": FORMAT };
-    db.write(rawdoc! { "insert": names.meta.as_str(), "documents": [meta] }).await?;
+    vec![
+        // A transaction that spans shards cannot make a collection.
+        Object::Collection(&names.checkpoints),
+        Object::Collection(&names.inbox),
+        Object::Index(&names.outbox, staged),
+        Object::Index(&names.dead, letters),
+    ]
+}
+
+fn step_2(names: &Names) -> Vec<Object<'_>> {
+    vec![Object::Collection(&names.pages)]
+}
+
+/// The update that records a level. A process that is late, or older, cannot lower it.
+fn record(Level { step, format }: Level) -> Document {
+    doc! { "$max": { "version": document::int(format), "step": document::int(step) } }
+}
+
+#[async_trait]
+impl Migrator for Connection {
+    type Change = Change;
+
+    const LADDER: Ladder<Change> = LADDER;
+
+    fn subject(&self) -> String {
+        format!(
+            "MongoDB database {:?}, under the prefix {:?},",
+            self.database().name(),
+            self.names.prefix
+        )
+    }
+
+    async fn level(&self) -> Result<Level> {
+        #[derive(Deserialize)]
+        struct Meta {
+            version: u32,
+            /// The first release recorded no step.
+            step: Option<u32>,
+        }
+        let meta: Option<Meta> = self.one(&self.names.meta, rawdoc! { "_id": "format" }).await?;
+        let level = |meta: Meta| Level { step: meta.step.unwrap_or(1), format: meta.version };
+        Ok(meta.map(level).unwrap_or_default())
+    }
+
+    async fn apply(&self, steps: &[(Level, &'static Change)]) -> Result<()> {
+        for &(level, change) in steps {
+            apply_step(self, level, *change).await.map_err(|error| match error.kind() {
+                // A step can be repeated, so nothing is in doubt.
+                ErrorKind::OutcomeUnknown => error::as_kind(ErrorKind::Unavailable, error),
+                ErrorKind::Denied => {
+                    let message = format!(
+                        "{} lacks collections that this user may not make; as a user with the role \
+                         readWrite, run `rheo migrate`, or what `rheo migrate --print` shows",
+                        self.subject()
+                    );
+                    Error::new(ErrorKind::Denied, message).with_source(error)
+                }
+                _ => error,
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The level goes last, and so vouches for the rest.
+async fn apply_step(db: &Connection, level: Level, change: Change) -> Result<()> {
+    let raw = |command| RawDocumentBuf::from_document(&command).map_err(error::damaged);
+    for object in change(&db.names) {
+        let command = match object {
+            Object::Collection(name) => doc! { "create": name },
+            Object::Index(name, index) => doc! { "createIndexes": name, "indexes": [index] },
+        };
+        db.write_unless(raw(command)?, Some(NAMESPACE_EXISTS)).await?;
+    }
+    let update = raw(doc! { "q": { "_id": "format" }, "u": record(level), "upsert": true })?;
+    // An upsert that loses a race with an insert finds the document the next time.
+    while db.update(&db.names.meta, update.clone()).await?.collided() {}
     Ok(())
 }
 
-/// What [`set_up`] does, for `mongosh`.
+/// Every step, for `mongosh`.
 pub(crate) fn script(names: &Names) -> String {
-    let Names { checkpoints, inbox, outbox, dead, meta, .. } = names;
-    format!(
-        r#"// Sets up Rheo, format {FORMAT}, in the current database. It is safe to run twice.
-// The other collections are made when they are first written.
-for (const name of ["{checkpoints}", "{inbox}"]) {{
-  if (!db.getCollectionNames().includes(name)) db.createCollection(name);
-}}
-db.getCollection("{outbox}").createIndex({{ stream: 1, staged: 1 }}, {{ name: "staged" }});
-db.getCollection("{dead}").createIndex(
-  {{ _id: 1, attempts: 1 }},
-  {{ name: "{LETTERS}", partialFilterExpression: {{ attempts: {{ $gte: 0 }} }} }},
-);
-db.getCollection("{meta}").updateOne(
-  {{ _id: "format" }},
-  {{ $setOnInsert: {{ version: NumberInt({FORMAT}) }} }},
-  {{ upsert: true, writeConcern: {{ w: "majority", j: true }} }},
-);
-"#
-    )
+    let json = |document| Bson::Document(document).into_relaxed_extjson();
+    let mut lines = vec![
+        "// Sets up or upgrades Rheo in the current database. It is safe to run twice.".to_owned(),
+    ];
+    for (level, change) in LADDER.steps() {
+        lines.push(format!("\n// Step {}.", level.step));
+        lines.extend(change(names).into_iter().map(|object| match object {
+            Object::Collection(name) => format!(
+                "if (!db.getCollectionNames().includes({name:?})) db.createCollection({name:?});"
+            ),
+            Object::Index(name, index) => {
+                format!(
+                    "db.runCommand({});",
+                    json(doc! { "createIndexes": name, "indexes": [index] })
+                )
+            }
+        }));
+        let options = doc! { "upsert": true, "writeConcern": { "w": "majority", "j": true } };
+        lines.push(format!(
+            "db.getCollection({:?}).updateOne({{\"_id\":\"format\"}}, {}, {});",
+            names.meta,
+            json(record(level)),
+            json(options)
+        ));
+    }
+    lines.join("\n") + "\n"
 }
 
 /// Makes a stream's collection with its indexes, in one command.

@@ -5,10 +5,12 @@ use std::{ops::RangeInclusive, sync::Arc};
 use rheo_core::{
     Appended, Field, Position, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, Rows,
-        Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
+        Migrator, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
+        Watch, async_trait,
     },
 };
+use tokio::sync::OnceCell;
 
 use crate::{
     append, catalog,
@@ -17,7 +19,9 @@ use crate::{
     journal::Journaled,
     ledger,
     notify::Notifier,
-    outbox, query,
+    outbox,
+    page::Pages,
+    query,
     read::{self, Sizes},
     retention, snapshot,
 };
@@ -28,6 +32,8 @@ pub(crate) struct MongoStore {
     notifier: Notifier,
     sizes: Sizes,
     journaled: Journaled,
+    /// Set once the database is known to have every step.
+    migrated: OnceCell<()>,
 }
 
 impl MongoStore {
@@ -38,12 +44,17 @@ impl MongoStore {
             db,
             sizes: Sizes::default(),
             journaled: Journaled::default(),
+            migrated: OnceCell::new(),
         }
     }
 }
 
 #[async_trait]
 impl Store for MongoStore {
+    async fn migrate(&self) -> Result<()> {
+        self.migrated.get_or_try_init(|| self.db.migrate()).await.copied()
+    }
+
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
         catalog::create(&self.db, stream, catalog).await
     }
@@ -137,7 +148,50 @@ impl Store for MongoStore {
         expected: Option<Tag>,
         next: &LedgerRow,
     ) -> Result<Swap> {
+        // A ledger may need pages at any time, and a bad day is no time to learn that it cannot.
+        self.migrate().await?;
         ledger::swap(&self.db, stream, expected, next).await
+    }
+
+    async fn put_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        pages: &[PageRow],
+    ) -> Result<()> {
+        self.migrate().await?;
+        Pages::of(&self.db, stream, group, partition).put(pages).await
+    }
+
+    async fn load_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<Vec<PageRow>> {
+        Pages::of(&self.db, stream, group, partition).load(keys).await
+    }
+
+    async fn list_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+    ) -> Result<Vec<PageKey>> {
+        Pages::of(&self.db, stream, group, partition).list().await
+    }
+
+    async fn delete_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<()> {
+        self.migrate().await?;
+        Pages::of(&self.db, stream, group, partition).delete(keys).await
     }
 
     async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {

@@ -1,5 +1,10 @@
 -- Sets up Rheo's schema, or brings it up to date. It is safe to run again, and from many sessions.
 DO $migrate$
+DECLARE
+    -- How many steps the schema has had.
+    _step         integer := 0;
+    _role         text := current_setting('role');
+    _lock_timeout text := current_setting('lock_timeout');
 BEGIN
 
 PERFORM pg_advisory_xact_lock(hashtextextended('rheo.formats', 0));
@@ -9,13 +14,37 @@ IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = btrim('rheo.', '".')) TH
     EXECUTE 'CREATE SCHEMA ' || rtrim('rheo.', '.');
 END IF;
 IF to_regclass('rheo.formats') IS NULL THEN
+    -- The highest version here says which releases may use the schema.
     CREATE TABLE rheo.formats (
         version    integer PRIMARY KEY,
         applied_at timestamptz NOT NULL DEFAULT now()
     );
     GRANT SELECT ON rheo.formats TO PUBLIC;
+ELSIF to_regclass('rheo.steps') IS NULL THEN
+    SELECT count(*) INTO _step FROM rheo.formats;
+ELSE
+    SELECT max(step) INTO _step FROM rheo.steps;
+END IF;
+IF _step >= {top} THEN
+    RETURN;
 END IF;
 
--- The migrations.
+-- Whoever upgrades, what is added belongs to the role that owns the rest.
+PERFORM set_config('role', pg_get_userbyid(relowner), true)
+FROM pg_class WHERE oid = 'rheo.formats'::regclass AND pg_get_userbyid(relowner) <> current_user;
+-- Running processes queue behind a wait for a lock, so it is short, and the client tries again.
+SET LOCAL lock_timeout = '500ms';
+
+IF to_regclass('rheo.steps') IS NULL THEN
+    CREATE TABLE rheo.steps (
+        step       integer PRIMARY KEY,
+        applied_at timestamptz NOT NULL DEFAULT now()
+    );
+    GRANT SELECT ON rheo.steps TO PUBLIC;
+    INSERT INTO rheo.steps SELECT version, applied_at FROM rheo.formats;
+END IF;
+
+{changes}
+PERFORM set_config('role', _role, true), set_config('lock_timeout', _lock_timeout, true);
 
 END $migrate$;

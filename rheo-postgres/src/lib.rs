@@ -25,6 +25,7 @@ mod ledger;
 mod notify;
 mod options;
 mod outbox;
+mod page;
 mod plan;
 mod pool;
 // Under its own name it would hide `rheo_core::store`, which is re-exported below.

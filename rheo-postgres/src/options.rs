@@ -86,8 +86,8 @@ impl Options {
         self
     }
 
-    /// Whether to set up the schema where it is missing. The default is to. Otherwise no DDL is
-    /// run, and connecting fails with [`NotFound`](ErrorKind::NotFound).
+    /// Whether to set up the schema where it is missing. The default is to. Otherwise connecting
+    /// runs no DDL, and fails with [`NotFound`](ErrorKind::NotFound) if there is no schema.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
         self

@@ -1,29 +1,44 @@
-//! The schema: its name, its versions, and setting it up.
+//! The schema: its name, the steps that make it, and applying those steps.
+//!
+//! Tables and types change by the numbered steps in `sql/steps/`. Routines and views have one
+//! definition each, today's, which replaces the stored one after any step. So a change to a routine
+//! needs a step that has not been released, if only an empty one.
 
-use rheo_core::{Error, ErrorKind, Result};
+use rheo_core::{
+    Error, ErrorKind, Result,
+    store::{Ladder, Level, Migrator, Step, async_trait},
+};
 
 use crate::{call::Call, connection::Database, error};
 
-/// The SQL that takes the schema to each format from the one before. What has been released is
-/// never changed.
-const MIGRATIONS: [&str; 1] = [concat!(
-    include_str!("../sql/v1/tables.sql"),
-    include_str!("../sql/v1/values.sql"),
-    include_str!("../sql/v1/transaction.sql"),
-    include_str!("../sql/v1/catalog.sql"),
-    include_str!("../sql/v1/append.sql"),
-    include_str!("../sql/v1/outbox.sql"),
-    include_str!("../sql/v1/read.sql"),
-    include_str!("../sql/v1/ledger.sql"),
-    include_str!("../sql/v1/dead.sql"),
-    include_str!("../sql/v1/retention.sql"),
-    include_str!("../sql/v1/projection.sql"),
-    include_str!("../sql/v1/interface.sql"),
-    include_str!("../sql/v1/views.sql"),
-    include_str!("../sql/v1/capture.sql"),
-    include_str!("../sql/v1/capture_setup.sql"),
-    include_str!("../sql/v1/roles.sql"),
-)];
+const LADDER: Ladder<&str> = Ladder(&[
+    Step { format: 1, change: include_str!("../sql/steps/1.sql") },
+    Step { format: 1, change: include_str!("../sql/steps/2.sql") },
+]);
+
+/// Processes of older releases go on calling these, so a routine keeps its arguments and results
+/// until a step raises the format.
+const ROUTINES: &[&str] = &[
+    include_str!("../sql/routines/values.sql"),
+    include_str!("../sql/routines/transaction.sql"),
+    include_str!("../sql/routines/catalog.sql"),
+    include_str!("../sql/routines/append.sql"),
+    include_str!("../sql/routines/outbox.sql"),
+    include_str!("../sql/routines/read.sql"),
+    include_str!("../sql/routines/ledger.sql"),
+    include_str!("../sql/routines/page.sql"),
+    include_str!("../sql/routines/dead.sql"),
+    include_str!("../sql/routines/retention.sql"),
+    include_str!("../sql/routines/projection.sql"),
+    include_str!("../sql/routines/interface.sql"),
+    include_str!("../sql/routines/capture.sql"),
+    include_str!("../sql/routines/capture_setup.sql"),
+    include_str!("../sql/routines/roles.sql"),
+];
+
+/// The last step at which a view changed. Replacing a view waits for all who are reading it, so
+/// unlike the routines they are left alone when they can be.
+const VIEWS_CHANGED: u32 = 1;
 
 /// The first with `xid8` and `gen_random_uuid`.
 const OLDEST_SERVER: i32 = 130_000;
@@ -61,78 +76,110 @@ impl Schema {
         sql.replace("rheo.", &self.prefix)
     }
 
-    /// One statement that applies whichever migrations are missing.
+    /// One statement that applies whichever steps are missing.
     pub(crate) fn script(&self) -> String {
-        self.qualify(&migrate())
+        self.qualify(&script())
     }
 }
 
-fn migrate() -> String {
-    let steps = MIGRATIONS.iter().zip(1..).map(|(sql, version)| {
-        format!(
-            "IF NOT EXISTS (SELECT FROM rheo.formats WHERE version = {version}) THEN\n\n{sql}\n\
-             INSERT INTO rheo.formats (version) VALUES ({version});\nEND IF;\n"
-        )
-    });
-    include_str!("../sql/migrate.sql").replace("-- The migrations.\n", &steps.collect::<String>())
+fn script() -> String {
+    let before = |step: u32, sql: &str| format!("IF _step < {step} THEN\n\n{sql}\nEND IF;\n");
+    let mut changes = Vec::new();
+    for (Level { step, format }, change) in LADDER.steps() {
+        let record = format!(
+            "INSERT INTO rheo.steps VALUES ({step});\n\
+             INSERT INTO rheo.formats VALUES ({format}) ON CONFLICT DO NOTHING;"
+        );
+        changes.push(before(step, &format!("{change}\n{record}")));
+    }
+    // In a new schema, whatever has one of these names is somebody else's, and must not be replaced.
+    let definitions =
+        ROUTINES.join("\n") + "\n" + &before(VIEWS_CHANGED, include_str!("../sql/views.sql"));
+    changes.push(format!("{}\n{definitions}", before(1, &refuse_taken(&definitions))));
+    changes.push(include_str!("../sql/rights.sql").to_owned());
+    include_str!("../sql/migrate.sql")
+        .replace("{top}", &LADDER.top().step.to_string())
+        .replace("{changes}", &changes.join("\n"))
+}
+
+/// SQL that fails if the schema has a routine or a relation under a name that `definitions` define.
+fn refuse_taken(definitions: &str) -> String {
+    let names = definitions
+        .split("CREATE OR REPLACE ")
+        .skip(1)
+        .filter_map(|definition| definition.split_once("rheo.")?.1.split(['(', ' ']).next());
+    include_str!("../sql/taken.sql").replace("{names}", &names.collect::<Vec<_>>().join(","))
 }
 
 /// Checks the server, and brings the schema up to date if it may. One that is runs no DDL.
 pub(crate) async fn prepare(db: &Database, create: bool) -> Result<()> {
-    let (place, name) = (&db.place, db.schema.name());
-    let mut found = version(db).await?;
-    if found < MIGRATIONS.len() && create {
+    db.open(create).await
+}
+
+#[async_trait]
+impl Migrator for Database {
+    type Change = &'static str;
+
+    const LADDER: Ladder<&'static str> = LADDER;
+
+    fn subject(&self) -> String {
+        format!("{}: schema {:?}", self.place, self.schema.name())
+    }
+
+    async fn level(&self) -> Result<Level> {
+        let call = Call::read(
+            "SELECT current_setting('server_version_num')::integer, \
+                    current_setting('server_encoding'), count(*) \
+             FROM pg_tables WHERE schemaname = $1 AND tablename IN ('formats', 'steps')",
+        );
+        let (server, encoding, tables): (i32, String, i64) = self
+            .one(call.bind(self.schema.name()), |row| Ok((row.next()?, row.next()?, row.next()?)))
+            .await?;
+        check_server(self, server, &encoding)?;
+        let sql = match tables {
+            0 => return Ok(Level::default()),
+            // The first release kept no table of steps.
+            1 => "SELECT count(*)::integer, coalesce(max(version), 0) FROM rheo.formats",
+            _ => "SELECT (SELECT max(step) FROM rheo.steps), max(version) FROM rheo.formats",
+        };
+        let (step, format): (i32, i32) =
+            self.one(Call::read(sql), |row| Ok((row.next()?, row.next()?))).await?;
+        Ok(Level { step: step.unsigned_abs(), format: format.unsigned_abs() })
+    }
+
+    /// The script finds out again which steps are missing, once it holds the lock.
+    async fn apply(&self, steps: &[(Level, &'static &'static str)]) -> Result<()> {
         // One message, and so one transaction, which a frozen client cannot hold open. Its level
         // lets it see the work of whoever held the lock before. Many may be waiting in line.
-        let sql = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n{}", migrate());
-        db.run(Call::script(sql).patience(6)).await.map_err(|error| not_set_up(db, error))?;
-        found = version(db).await?;
-    }
-    let known = MIGRATIONS.len();
-    if found > known {
-        let message = format!(
-            "{place}: schema {name:?} has format {found}, written by a newer Rheo; this one reads \
-             up to format {known}, so upgrade it"
-        );
-        Err(Error::new(ErrorKind::Unsupported, message))
-    } else if found < known {
-        let state = if found == 0 { "holds no Rheo log" } else { "has an older format" };
-        let message = format!("{place}: schema {name:?} {state}; set it up with `rheo migrate`");
-        Err(Error::new(ErrorKind::NotFound, message))
-    } else {
-        Ok(())
+        let sql = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n{}", script());
+        let is_new = steps.len() == LADDER.0.len();
+        self.run(Call::script(sql).patience(6)).await.map_err(|error| refusal(self, is_new, error))
     }
 }
 
-/// The schema's format, or 0 if it is not set up.
-async fn version(db: &Database) -> Result<usize> {
-    let call = Call::read(
-        "SELECT current_setting('server_version_num')::integer, \
-                current_setting('server_encoding'), \
-                EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'formats')",
-    );
-    let (server, encoding, exists): (i32, String, bool) = db
-        .one(call.bind(db.schema.name()), |row| Ok((row.next()?, row.next()?, row.next()?)))
-        .await?;
-    let fault = if server < OLDEST_SERVER {
-        format!("the server is version {}; Rheo needs 13 or later", server / 10_000)
+fn check_server(db: &Database, version: i32, encoding: &str) -> Result<()> {
+    let fault = if version < OLDEST_SERVER {
+        format!("the server is version {}; Rheo needs 13 or later", version / 10_000)
     } else if encoding != "UTF8" {
         format!("the database's encoding is {encoding}; create one with ENCODING 'UTF8'")
-    } else if exists {
-        let call = Call::read("SELECT coalesce(max(version), 0) FROM rheo.formats");
-        return db.one(call, |row| Ok(row.next::<i32>()?.try_into().unwrap_or(0))).await;
     } else {
-        return Ok(0);
+        return Ok(());
     };
     Err(Error::new(ErrorKind::Unsupported, format!("{}: {fault}", db.place)))
 }
 
-fn not_set_up(db: &Database, error: Error) -> Error {
+/// Says what to do about a script that the server refused.
+fn refusal(db: &Database, is_new: bool, error: Error) -> Error {
     let (kind, cause) = match error::code(&error) {
-        Some("42501") => (
+        Some("42501") if is_new => (
             ErrorKind::Denied,
             "the role may not create it; grant it CREATE on the database or on that schema, or \
              have an owner run what `rheo migrate --print` shows",
+        ),
+        Some("42501") => (
+            ErrorKind::Denied,
+            "an older Rheo made it, and this role may not change it; as the owner of its tables, \
+             run `rheo migrate`, or what `rheo migrate --print` shows",
         ),
         Some("42P07" | "42710" | "42723") => (
             ErrorKind::Conflict,
@@ -140,6 +187,6 @@ fn not_set_up(db: &Database, error: Error) -> Error {
         ),
         _ => return error,
     };
-    let message = format!("{}: schema {:?} cannot be set up: {cause}", db.place, db.schema.name());
-    Error::new(kind, message).with_source(error)
+    let action = if is_new { "set up" } else { "upgraded" };
+    Error::new(kind, format!("{} cannot be {action}: {cause}", db.subject())).with_source(error)
 }

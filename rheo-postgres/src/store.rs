@@ -5,17 +5,22 @@ use std::{fmt, ops::RangeInclusive, sync::Arc};
 use rheo_core::{
     Appended, Field, Position, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, Rows,
-        Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
+        Migrator, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
+        Watch, async_trait,
     },
 };
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::{Mutex, OnceCell},
+    time::timeout,
+};
 
 use crate::{
     append, catalog,
     connection::Database,
     dead, field, ledger,
     notify::Notifier,
+    page::Pages,
     query, read,
     retention::{self, Vacuum},
     tasks::Tasks,
@@ -28,13 +33,16 @@ pub(crate) struct PostgresStore {
     vacuum: Arc<Vacuum>,
     /// Two builds on one table deadlock: each waits for the other's transaction.
     indexing: Mutex<()>,
+    /// Set once the schema is known to have every step.
+    migrated: OnceCell<()>,
 }
 
 impl PostgresStore {
     pub(crate) fn new(db: Arc<Database>, listen: bool) -> Self {
         let tasks = Arc::new(Tasks::new());
         let notifier = Notifier::new(db.clone(), tasks.clone(), listen);
-        Self { db, notifier, tasks, vacuum: Arc::default(), indexing: Mutex::default() }
+        let (vacuum, indexing, migrated) = Default::default();
+        Self { db, notifier, tasks, vacuum, indexing, migrated }
     }
 }
 
@@ -46,6 +54,10 @@ impl fmt::Debug for PostgresStore {
 
 #[async_trait]
 impl Store for PostgresStore {
+    async fn migrate(&self) -> Result<()> {
+        self.migrated.get_or_try_init(|| self.db.migrate()).await.copied()
+    }
+
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
         catalog::create(&self.db, stream, catalog).await
     }
@@ -134,7 +146,50 @@ impl Store for PostgresStore {
         expected: Option<Tag>,
         next: &LedgerRow,
     ) -> Result<Swap> {
+        // A ledger may need pages at any time, and a bad day is no time to learn that it cannot.
+        self.migrate().await?;
         ledger::swap(&self.db, stream, expected, next).await
+    }
+
+    async fn put_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        pages: &[PageRow],
+    ) -> Result<()> {
+        self.migrate().await?;
+        Pages::of(&self.db, stream, group, partition).put(pages).await
+    }
+
+    async fn load_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<Vec<PageRow>> {
+        Pages::of(&self.db, stream, group, partition).load(keys).await
+    }
+
+    async fn list_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+    ) -> Result<Vec<PageKey>> {
+        Pages::of(&self.db, stream, group, partition).list().await
+    }
+
+    async fn delete_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<()> {
+        self.migrate().await?;
+        Pages::of(&self.db, stream, group, partition).delete(keys).await
     }
 
     async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {

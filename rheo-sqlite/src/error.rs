@@ -68,7 +68,12 @@ pub(crate) fn failed_commit(error: rusqlite::Error, path: &Path) -> Error {
 
 /// An error whose message is the database's name and then `text`.
 pub(crate) fn about(path: &Path, kind: ErrorKind, text: &str) -> Error {
-    Error::new(kind, format!("the database {path:?} {text}"))
+    Error::new(kind, format!("{} {text}", subject(path)))
+}
+
+/// What a message calls the database.
+pub(crate) fn subject(path: &Path) -> String {
+    format!("the database {path:?}")
 }
 
 pub(crate) fn closed() -> Error {

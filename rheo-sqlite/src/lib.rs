@@ -25,6 +25,7 @@ mod ledger;
 mod notify;
 mod options;
 mod outbox;
+mod page;
 mod place;
 mod plan;
 mod projection;

@@ -42,6 +42,8 @@ impl Options {
 
     /// Whether to create the file and Rheo's tables where they are missing. The default is to.
     /// Otherwise nothing is created, and opening fails with [`NotFound`](ErrorKind::NotFound).
+    ///
+    /// An older release's tables are upgraded on opening or, if this is off, at the first write.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
         self
@@ -56,12 +58,12 @@ impl Options {
     }
 
     /// The SQL that creates Rheo's tables and views, for those who apply it themselves. Run it
-    /// once, in a transaction.
+    /// once, in a transaction. A file that has Rheo's tables needs only the steps that it lacks.
     ///
     /// # Errors
     /// None so far. It has the type that it has on the other backends.
     pub fn setup_script(&self) -> Result<String> {
-        Ok(schema::SQL.to_owned())
+        Ok(schema::script())
     }
 
     /// Opens the log in the file at `path`, and puts that file in WAL mode. Any number of processes

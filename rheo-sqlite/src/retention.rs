@@ -60,7 +60,10 @@ pub(crate) fn sweep_group(
     let delete = |table| {
         delete_some(connection, table, "stream = ? AND group_id = ?", [places.stream, group.0])
     };
-    Ok(delete("rheo_ledgers")? | delete("rheo_dead")? | delete("rheo_tombstones")?)
+    Ok(delete("rheo_ledgers")?
+        | delete("rheo_pages")?
+        | delete("rheo_dead")?
+        | delete("rheo_tombstones")?)
 }
 
 /// One step in removing the rows of deleted streams, including those that a crash left behind.
@@ -75,6 +78,7 @@ pub(crate) fn sweep_streams(connection: &Connection) -> Outcome<bool> {
     let delete = |table| delete_some(connection, table, "stream = ?", [places.stream]);
     if delete_records(connection, first, last, STEP_ROWS)? == 0
         && !delete("rheo_ledgers")?
+        && !delete("rheo_pages")?
         && !delete("rheo_dead")?
         && !delete("rheo_tombstones")?
     {

@@ -5,8 +5,9 @@ use std::{fmt, ops::RangeInclusive, path::Path, sync::Arc, time::Duration};
 use rheo_core::{
     Appended, Field, Position, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, Rows,
-        Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, PageKey,
+        PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch,
+        async_trait,
     },
 };
 
@@ -15,9 +16,11 @@ use crate::{
     connection::File,
     dead, field, ledger,
     notify::{self, Notifier, Unannounced},
+    page::Pages,
     query, read,
     readers::Readers,
     retention::{self, Erasure},
+    schema,
     writer::Writer,
 };
 
@@ -51,6 +54,15 @@ impl fmt::Debug for SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
+    async fn migrate(&self) -> Result<()> {
+        let file = self.file.clone();
+        if self.readers.read(move |db| Ok(schema::pending(db, &file)?.is_empty())).await? {
+            return Ok(());
+        }
+        // The writer migrates before it does anything else.
+        self.writer.write(|_| Ok(())).await
+    }
+
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
         let (stream, catalog) = (stream.clone(), catalog.clone());
         self.writer.write(move |db| catalog::create(db, &stream, &catalog)).await
@@ -161,6 +173,49 @@ impl Store for SqliteStore {
             ledger::swap(db, &stream, expected, &next)
         });
         swap.await
+    }
+
+    async fn put_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        pages: &[PageRow],
+    ) -> Result<()> {
+        let (ledger, pages) = (Pages::of(stream, group, partition), pages.to_vec());
+        self.writer.write(move |db| ledger.put(db, &pages)).await
+    }
+
+    async fn load_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<Vec<PageRow>> {
+        let (ledger, keys) = (Pages::of(stream, group, partition), keys.to_vec());
+        self.readers.read(move |db| ledger.load(db, &keys)).await
+    }
+
+    async fn list_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+    ) -> Result<Vec<PageKey>> {
+        let ledger = Pages::of(stream, group, partition);
+        self.readers.read(move |db| ledger.list(db)).await
+    }
+
+    async fn delete_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<()> {
+        let (ledger, keys) = (Pages::of(stream, group, partition), keys.to_vec());
+        self.writer.write(move |db| ledger.delete(db, &keys)).await
     }
 
     async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {

@@ -81,22 +81,23 @@ impl<T: Send, F: Fn(&Connection) -> Outcome<T> + Send> Job for Call<T, F> {
 impl Writer {
     /// Connects, sets the database up and starts the thread. It blocks.
     pub(crate) fn start(file: Arc<File>, create: bool) -> Result<Self> {
-        let connect = || -> Outcome<Connection> {
+        let connect = || -> Outcome<_> {
             let connection = file.wait_for(Instant::now(), || file.connect(CACHE_KIB))?;
             // From here on `File::wait_for` does the waiting.
             connection.busy_timeout(Duration::ZERO)?;
-            schema::prepare(&connection, &file, create)?;
+            let behind = schema::prepare(&connection, &file, create)?;
             connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
             connection.pragma_update(None, "journal_size_limit", WAL_BYTES.cast_signed())?;
-            Ok(connection)
+            Ok((connection, behind))
         };
-        let connection = connect().map_err(|fault| fault.explain(&file.path))?;
+        let (connection, behind) = connect().map_err(|fault| fault.explain(&file.path))?;
         let (queue, inbox) = mpsc::unbounded_channel();
         let now = Instant::now();
         let thread = Thread {
             connection,
             inbox,
             file,
+            behind,
             closing: false,
             turn_began: now,
             last_held: now,
@@ -134,6 +135,8 @@ struct Thread {
     connection: Connection,
     inbox: mpsc::UnboundedReceiver<Message>,
     file: Arc<File>,
+    /// Whether the tables may still lack a step, which comes before any other write.
+    behind: bool,
     closing: bool,
     turn_began: Instant,
     last_held: Instant,
@@ -190,11 +193,15 @@ impl Thread {
         }
     }
 
-    fn begin(&self, queued: Instant) -> Outcome<()> {
+    fn begin(&mut self, queued: Instant) -> Outcome<()> {
         // Time spent behind this process's own writes is not time spent waiting for the lock.
         let since = queued.max(self.last_held);
         self.file.wait_for(since, || {
             self.file.check_present()?;
+            if self.behind {
+                schema::migrate(&self.connection, &self.file)?;
+                self.behind = false;
+            }
             Ok(run(&self.connection, "BEGIN IMMEDIATE")?)
         })
     }

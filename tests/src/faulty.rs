@@ -11,8 +11,9 @@ use jiff::SignedDuration;
 use rheo_core::{
     Appended, Error, ErrorKind, Field, Position, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, Rows,
-        Select, Signals, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, PageKey,
+        PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch,
+        async_trait,
     },
 };
 use tokio::sync::watch;
@@ -21,6 +22,7 @@ use tokio::sync::watch;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each is the method of that name")]
 pub enum Call {
+    Migrate,
     CreateStream,
     LoadStream,
     ListStreams,
@@ -35,6 +37,10 @@ pub enum Call {
     Erase,
     IndexField,
     SwapLedger,
+    PutPages,
+    LoadPages,
+    ListPages,
+    DeletePages,
     DeleteGroup,
     PutDead,
     ListDead,
@@ -213,6 +219,10 @@ impl State {
 
 #[async_trait]
 impl Store for FaultyStore {
+    async fn migrate(&self) -> Result<()> {
+        self.run(Call::Migrate, self.inner.migrate()).await
+    }
+
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
         self.state().seen.catalog = Some(catalog.clone());
         self.run(Call::CreateStream, self.inner.create_stream(stream, catalog)).await
@@ -300,6 +310,45 @@ impl Store for FaultyStore {
     ) -> Result<Swap> {
         self.state().seen.ledger = Some(next.clone());
         self.run(Call::SwapLedger, self.inner.swap_ledger(stream, expected, next)).await
+    }
+
+    async fn put_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        pages: &[PageRow],
+    ) -> Result<()> {
+        self.run(Call::PutPages, self.inner.put_pages(stream, group, partition, pages)).await
+    }
+
+    async fn load_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<Vec<PageRow>> {
+        self.run(Call::LoadPages, self.inner.load_pages(stream, group, partition, keys)).await
+    }
+
+    async fn list_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+    ) -> Result<Vec<PageKey>> {
+        self.run(Call::ListPages, self.inner.list_pages(stream, group, partition)).await
+    }
+
+    async fn delete_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<()> {
+        self.run(Call::DeletePages, self.inner.delete_pages(stream, group, partition, keys)).await
     }
 
     async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {

@@ -32,7 +32,7 @@ impl Migrate {
                 }
             });
         } else {
-            database.open_or_create().await?;
+            database.open_or_create().await?.migrate().await?;
             output.done("The schema is up to date.", &Row::new().with("up_to_date", true));
         }
         Ok(())

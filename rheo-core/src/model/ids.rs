@@ -41,6 +41,10 @@ random_id! {
     pub DeathId
 }
 random_id! {
+    /// Names a page of a ledger, together with its generation.
+    pub PageId
+}
+random_id! {
     /// One running consumer. Fencing uses this, never the consumer's name.
     pub(crate) HolderId
 }

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 
 use super::{
     Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Head, LedgerBlob, LedgerRow,
-    Ledgers, Mark, Rows, Select, Signals, Snapshot, Store, StreamId, StreamRef, StreamRow, Swap,
-    Tag, Watch, async_trait,
+    Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamId, StreamRef,
+    StreamRow, Swap, Tag, Watch, async_trait,
 };
 use crate::{
     Appended, Bookmark, Event, Field, Format, Position, Record, Result, model::time, sync::lock,
@@ -43,6 +43,7 @@ struct Stream {
     records: BTreeMap<Position, (Record, u64)>,
     ids: HashMap<(u32, Box<str>), u64>,
     ledgers: BTreeMap<(GroupId, u32), Blob>,
+    pages: BTreeMap<(GroupId, u32), BTreeMap<PageKey, Bytes>>,
     dead: BTreeMap<GroupId, BTreeMap<DeadKey, DeadRow>>,
     tombstones: BTreeSet<(GroupId, DeadKey)>,
 }
@@ -141,6 +142,10 @@ fn erase(record: &mut Record, key: &str) -> bool {
 
 #[async_trait]
 impl Store for MemoryStore {
+    async fn migrate(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
         let mut streams = lock(&self.0.streams);
         if let Some(taken) = streams.values().find(|other| other.row.stream.name == stream.name) {
@@ -153,6 +158,7 @@ impl Store for MemoryStore {
             records: BTreeMap::new(),
             ids: HashMap::new(),
             ledgers: BTreeMap::new(),
+            pages: BTreeMap::new(),
             dead: BTreeMap::new(),
             tombstones: BTreeSet::new(),
         });
@@ -304,9 +310,67 @@ impl Store for MemoryStore {
         })
     }
 
+    async fn put_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        pages: &[PageRow],
+    ) -> Result<()> {
+        self.with(stream, |stream| {
+            let stored = stream.pages.entry((group, partition)).or_default();
+            for page in pages {
+                stored.entry(page.key).or_insert_with(|| page.bytes.clone());
+            }
+        })
+    }
+
+    async fn load_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<Vec<PageRow>> {
+        self.with(stream, |stream| {
+            let stored = stream.pages.get(&(group, partition));
+            let page =
+                |key: &PageKey| Some(PageRow { key: *key, bytes: stored?.get(key)?.clone() });
+            keys.iter().filter_map(page).collect()
+        })
+    }
+
+    async fn list_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+    ) -> Result<Vec<PageKey>> {
+        self.with(stream, |stream| {
+            let stored = stream.pages.get(&(group, partition));
+            stored.into_iter().flat_map(BTreeMap::keys).copied().collect()
+        })
+    }
+
+    async fn delete_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<()> {
+        self.with(stream, |stream| {
+            let stored = stream.pages.entry((group, partition)).or_default();
+            for key in keys {
+                stored.remove(key);
+            }
+        })
+    }
+
     async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {
         self.with(stream, |stream| {
             stream.ledgers.retain(|(owner, _), _| *owner != group);
+            stream.pages.retain(|(owner, _), _| *owner != group);
             stream.dead.remove(&group);
             stream.tombstones.retain(|(owner, _)| *owner != group);
         })

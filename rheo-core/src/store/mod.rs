@@ -5,7 +5,9 @@
 //! values to compare and swap.
 
 mod batch;
+mod ladder;
 mod memory;
+mod page;
 pub(crate) mod projection;
 mod row;
 mod select;
@@ -17,7 +19,9 @@ use std::{fmt::Debug, ops::RangeInclusive, sync::Arc};
 pub use async_trait::async_trait;
 pub use batch::{Batch, Condition, Entry, Head, Pin, Plan, Slot};
 pub use bytes::Bytes;
+pub use ladder::{Ladder, Level, Migrator, Step};
 pub use memory::MemoryStore;
+pub use page::{PageKey, PageRow};
 pub use projection::{CheckpointLock, InboxRow, ReadModel, Work};
 pub use row::{DeadCount, DeadKey, DeadRow, Mark, Row, headers_json};
 pub use select::{Rows, Select, narrowing};
@@ -32,11 +36,11 @@ pub use state::{
 pub use crate::model::ids::seeded::seed_ids;
 use crate::{Appended, Field, Position, Record, Result};
 pub use crate::{
-    model::ids::{DeathId, GroupId, StreamId, Tag},
+    model::ids::{DeathId, GroupId, PageId, StreamId, Tag},
     query::{Narrowing, Test, Wildcard},
 };
 
-/// Storage for streams: their events, catalogue, ledgers and dead letters.
+/// Storage for streams: their events, catalogue, ledgers, pages and dead letters.
 ///
 /// # What every call must do
 ///
@@ -71,10 +75,15 @@ pub use crate::{
 ///
 /// # Later releases
 ///
-/// They add only methods that have a default, which a store that wraps another should forward. The
-/// structs that a store builds get no new fields.
+/// A release adds a required method where users gain by it, and `CHANGELOG.md` then says what the
+/// author of a store must do. A method has a default only where the other methods give one: core
+/// keeps no second path for a store that lacks something. What a store has stored with one release
+/// must open in every later one, for which there is the [`Ladder`].
 #[async_trait]
 pub trait Store: Debug + Send + Sync + 'static {
+    /// Applies the steps of the store's [`Ladder`] that the database lacks, or says who must.
+    async fn migrate(&self) -> Result<()>;
+
     /// Creates the stream unless its name is taken. Either way, returns the stream of that name.
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow>;
 
@@ -156,7 +165,43 @@ pub trait Store: Debug + Send + Sync + 'static {
         next: &LedgerRow,
     ) -> Result<Swap>;
 
-    /// Removes a deleted group's ledgers, dead letters and tombstones.
+    /// Stores pages of one ledger. A key that has a page keeps it, so sending them again is
+    /// harmless. It need not be atomic: after an error of any kind, some of them may be stored.
+    async fn put_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        pages: &[PageRow],
+    ) -> Result<()>;
+
+    /// The pages that exist under `keys`, in any order. No key is given twice.
+    async fn load_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<Vec<PageRow>>;
+
+    /// The keys of all of one ledger's pages, in any order, without reading their bytes.
+    async fn list_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+    ) -> Result<Vec<PageKey>>;
+
+    /// Removes the pages that exist under `keys`. It need not be atomic.
+    async fn delete_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<()>;
+
+    /// Removes a deleted group's ledgers, pages, dead letters and tombstones.
     async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()>;
 
     /// Stores dead letters, but for those whose [`DeadKey`] has a dead letter or a tombstone in

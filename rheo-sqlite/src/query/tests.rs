@@ -18,7 +18,7 @@ impl Database {
     /// One stream of two partitions, whose numbers do not start at 0.
     fn with(events: impl IntoIterator<Item = Event>) -> Self {
         let connection = Connection::open_in_memory().unwrap();
-        connection.execute_batch(schema::SQL).unwrap();
+        connection.execute_batch(&schema::script()).unwrap();
         let sql = "INSERT INTO rheo_streams VALUES (3, 1, 's', 2, 1000, 0, x'');
                    INSERT INTO rheo_partitions (number) VALUES (3), (4); BEGIN";
         connection.execute_batch(sql).unwrap();

@@ -7,8 +7,8 @@ use rheo_core::{
     Appended, Error, ErrorKind, Field, Position, Record, Result,
     store::{
         Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
-        MemoryStore, Rows, Select, Signals, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
-        Watch, async_trait,
+        MemoryStore, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef,
+        StreamRow, Swap, Tag, Watch, async_trait,
     },
 };
 use tokio::time::{Instant, sleep};
@@ -171,6 +171,10 @@ fn prefix(stream: &StreamRef, batch: &Batch) -> Arc<Batch> {
 
 #[async_trait]
 impl Store for Network {
+    async fn migrate(&self) -> Result<()> {
+        self.read(self.store().migrate()).await
+    }
+
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
         let catalog = catalog.clone();
         self.write(stream, move |world, stream| {
@@ -278,6 +282,61 @@ impl Store for Network {
         let next = next.clone();
         self.write(stream, move |world, stream| {
             at_once(world.database.store.swap_ledger(stream, expected, &next))
+        })
+        .await
+    }
+
+    async fn put_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        pages: &[PageRow],
+    ) -> Result<()> {
+        let mut pages = pages.to_vec();
+        let torn = self.cut_short(&mut pages);
+        self.write(stream, move |world, stream| {
+            at_once(world.database.store.put_pages(stream, group, partition, &pages))?;
+            if torn { Err(unknown()) } else { Ok(()) }
+        })
+        .await
+    }
+
+    async fn load_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<Vec<PageRow>> {
+        let mut pages = self.read(self.store().load_pages(stream, group, partition, keys)).await?;
+        fastrand::shuffle(&mut pages);
+        Ok(pages)
+    }
+
+    async fn list_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+    ) -> Result<Vec<PageKey>> {
+        let mut keys = self.read(self.store().list_pages(stream, group, partition)).await?;
+        fastrand::shuffle(&mut keys);
+        Ok(keys)
+    }
+
+    async fn delete_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<()> {
+        let mut keys = keys.to_vec();
+        let torn = self.cut_short(&mut keys);
+        self.write(stream, move |world, stream| {
+            at_once(world.database.store.delete_pages(stream, group, partition, &keys))?;
+            if torn { Err(unknown()) } else { Ok(()) }
         })
         .await
     }

@@ -2,11 +2,14 @@
 //!
 //! A fixture is never made again. A new format gets a folder and tests of its own beside these.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use futures::TryStreamExt;
 use mongodb::{
-    Client,
+    Client, Database,
     bson::{Document, doc},
     options::WriteConcern,
 };
@@ -24,9 +27,7 @@ async fn sqlite_opens_format_1_and_finishes_its_work() {
     if is_to_make(&fixture) {
         return dump_sqlite(&fixture).await;
     }
-    let home = Scratch::new("released");
-    let path = home.path().join("rheo.db");
-    fs::copy(fixture, &path).unwrap();
+    let (_home, path) = load_sqlite();
     let log = rheo_sqlite::open(path).await.unwrap();
     finish(&log, &log).await;
 }
@@ -38,19 +39,8 @@ async fn postgres_opens_format_1_and_finishes_its_work() {
     if is_to_make(&fixture) {
         return dump_postgres(&server, &fixture).await;
     }
-    let mut psql = Command::new(server.program("psql"));
-    psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-d", &server.url(), "-f"]).arg(fixture);
-    output(psql).await;
+    load_postgres(&server, &server.url()).await;
     let log = rheo_postgres::connect(&server.url()).await.unwrap();
-
-    // An edit to released SQL would reach new schemas alone.
-    rheo_postgres::Options::new().schema("made_anew").connect(server.url()).await.unwrap();
-    let routines = async |schema: &str| -> Vec<(String, String)> {
-        let sql = "SELECT proname::text, replace(prosrc, $1, 'rheo') FROM pg_proc
-                   WHERE pronamespace = $1::regnamespace ORDER BY 1, 2";
-        sqlx::query_as(sql).bind(schema).fetch_all(log.pool()).await.unwrap()
-    };
-    assert_eq!(routines("rheo").await, routines("made_anew").await);
     finish(&log, &log).await;
 }
 
@@ -61,9 +51,32 @@ async fn mongo_opens_format_1_and_finishes_its_work() {
     if is_to_make(&fixture) {
         return dump_mongo(&url, &fixture).await;
     }
-    let database = Client::with_uri_str(&url).await.unwrap().default_database().unwrap();
+    let database = load_mongo(&url).await;
+    let log = rheo_mongo::connect(&url).await.unwrap();
+    finish(&log, &log).await;
+    database.drop().await.unwrap();
+}
+
+/// A copy of the fixture, in a folder of its own.
+pub(crate) fn load_sqlite() -> (Scratch, PathBuf) {
+    let home = Scratch::new("released");
+    let path = home.path().join("rheo.db");
+    fs::copy(file("format1/sqlite.db"), &path).unwrap();
+    (home, path)
+}
+
+pub(crate) async fn load_postgres(server: &Postgres, url: &str) {
+    let mut psql = Command::new(server.program("psql"));
+    psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-d", url, "-f"]).arg(file("format1/postgres.sql"));
+    output(psql).await;
+}
+
+pub(crate) async fn load_mongo(url: &str) -> Database {
+    let database = Client::with_uri_str(url).await.unwrap().default_database().unwrap();
     let durable = doc! { "w": "majority" };
-    for (name, content) in Document::from_reader(&*fs::read(fixture).unwrap()).unwrap() {
+    for (name, content) in
+        Document::from_reader(&*fs::read(file("format1/mongo.bson")).unwrap()).unwrap()
+    {
         let part = |part| content.as_document().unwrap().get_array(part).unwrap();
         let indexes =
             doc! { "createIndexes": &name, "indexes": part("indexes"), "writeConcern": &durable };
@@ -74,9 +87,7 @@ async fn mongo_opens_format_1_and_finishes_its_work() {
             database.run_command(insert).await.unwrap();
         }
     }
-    let log = rheo_mongo::connect(&url).await.unwrap();
-    finish(&log, &log).await;
-    database.drop().await.unwrap();
+    database
 }
 
 fn is_to_make(fixture: &Path) -> bool {

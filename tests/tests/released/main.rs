@@ -4,6 +4,7 @@
 
 mod api;
 mod dumps;
+mod ladder;
 mod send;
 mod stored;
 

@@ -11,7 +11,7 @@ use rheo_tests::{
     wait::{until, within},
 };
 
-const STREAM: &str = "orders";
+pub(crate) const STREAM: &str = "orders";
 /// Has one event, which was committed through the outbox and never read.
 pub(crate) const OUTBOX: &str = "outbox";
 

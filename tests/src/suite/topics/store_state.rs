@@ -1,11 +1,11 @@
-//! The `Store` contract for streams, catalogues, ledgers and hints.
+//! The `Store` contract for streams, catalogues, ledgers, pages and hints.
 
 use std::time::Duration;
 
 use futures::future::join_all;
 use rheo_core::{
     ErrorKind, Timestamp,
-    store::{GroupId, Ledgers, StreamId, StreamRef, Swap, Tag},
+    store::{GroupId, Ledgers, PageId, PageKey, PageRow, Store, StreamId, StreamRef, Swap, Tag},
 };
 use tokio::time::timeout;
 
@@ -24,6 +24,9 @@ tests![
     a_snapshot_holds_the_ledgers_that_were_asked_for,
     a_snapshot_gives_the_bytes_of_every_unknown_tag,
     a_snapshot_reads_a_clock_in_microseconds,
+    pages_load_whole_and_never_change,
+    many_large_pages_go_in_one_call,
+    pages_belong_to_one_ledger_and_go_with_its_group,
     a_hint_that_comes_before_the_wait_is_kept,
     a_write_reaches_the_watchers_of_another_process,
 ];
@@ -64,6 +67,7 @@ async fn a_deleted_stream_is_gone_though_its_name_is_used_again(case: Case) {
     let old = create(&*stale, "s", 1).await;
     append(&*stale, &old, numbered(0..3)).await;
     stale.swap_ledger(&old, None, &ledger(GroupId(1), 0).await).await.unwrap();
+    stale.put_pages(&old, GroupId(1), 0, &[page(0, 1, 9)]).await.unwrap();
     let tag = stale.snapshot(&old, Ledgers::None, &[]).await.unwrap().catalog.tag;
 
     other.delete_stream(&old).await.unwrap();
@@ -80,6 +84,8 @@ async fn a_deleted_stream_is_gone_though_its_name_is_used_again(case: Case) {
     let fresh = stale.snapshot(&new, Ledgers::All, &[]).await.unwrap();
     assert_eq!((fresh.heads, fresh.ledgers.len()), (vec![0], 0));
     assert!(scan(&*stale, &new, 0).await.is_empty());
+    assert_eq!(pages(&*stale, &new, 1, 0).await, []);
+    assert_eq!(stale.list_pages(&old, GroupId(1), 0).await.unwrap_or_default(), []);
 }
 
 async fn a_catalogue_swaps_only_from_the_expected_tag(case: Case) {
@@ -190,6 +196,78 @@ async fn a_snapshot_reads_a_clock_in_microseconds(case: Case) {
     // The server may be another machine, but not one in another hour.
     assert!((first - Timestamp::now().as_microsecond()).abs() < 600_000_000);
     until("the clock to move with nothing written", async || now().await > first).await;
+}
+
+/// A page of `length` bytes, which differ from those of any other key.
+fn page(generation: u64, id: i64, length: usize) -> PageRow {
+    let pattern = [generation.to_le_bytes(), id.to_le_bytes()].concat();
+    let mut bytes = pattern.repeat(length.div_ceil(pattern.len()));
+    bytes.truncate(length);
+    PageRow { key: PageKey { generation, id: PageId(id) }, bytes: bytes.into() }
+}
+
+/// All the pages of one ledger, in the order of their keys.
+async fn pages(store: &dyn Store, stream: &StreamRef, group: i64, partition: u32) -> Vec<PageRow> {
+    let keys = store.list_pages(stream, GroupId(group), partition).await.unwrap();
+    let mut pages = store.load_pages(stream, GroupId(group), partition, &keys).await.unwrap();
+    assert_eq!(pages.len(), keys.len());
+    pages.sort_by_key(|page| page.key);
+    pages
+}
+
+async fn pages_load_whole_and_never_change(case: Case) {
+    let (store, other, g) = (case.store().await, case.store().await, GroupId(1));
+    let s = create(&*store, "s", 1).await;
+    let all =
+        [page(0, 0, 0), page(0, 7, 1), page(1, 7, 1 << 20), page(i64::MAX as u64, i64::MAX, 99)];
+    store.put_pages(&s, g, 0, &[]).await.unwrap();
+    store.put_pages(&s, g, 0, &all[..2]).await.unwrap();
+    // The pages that follow one that exists are stored too, by either of two racing writers.
+    let resent = [page(0, 7, 50), all[2].clone(), all[3].clone()];
+    let puts = join_all([&store, &other].map(|store| store.put_pages(&s, g, 0, &resent))).await;
+    puts.into_iter().for_each(Result::unwrap);
+    assert_eq!(pages(&*other, &s, 1, 0).await, all);
+
+    let some = [all[1].key, page(1, 0, 0).key];
+    assert_eq!(other.load_pages(&s, g, 0, &some).await.unwrap(), all[1..2]);
+    assert_eq!(other.load_pages(&s, g, 0, &[]).await.unwrap(), []);
+    for keys in [&some[..], &some, &[]] {
+        other.delete_pages(&s, g, 0, keys).await.unwrap();
+    }
+    assert_eq!(pages(&*store, &s, 1, 0).await, [0, 2, 3].map(|n| all[n].clone()));
+}
+
+async fn many_large_pages_go_in_one_call(case: Case) {
+    let (store, g) = (case.store().await, GroupId(1));
+    let s = create(&*store, "s", 1).await;
+    // More than one message of MongoDB's can hold.
+    let all: Vec<_> = (0..300).map(|id| page(3, id, if id < 18 { 1 << 20 } else { 9 })).collect();
+    store.put_pages(&s, g, 0, &all).await.unwrap();
+    assert_eq!(pages(&*store, &s, 1, 0).await, all);
+
+    let keys: Vec<_> = all[1..].iter().map(|page| page.key).collect();
+    store.delete_pages(&s, g, 0, &keys).await.unwrap();
+    assert_eq!(pages(&*store, &s, 1, 0).await, all[..1]);
+}
+
+async fn pages_belong_to_one_ledger_and_go_with_its_group(case: Case) {
+    let store = case.store().await;
+    let (s, other) = (create(&*store, "s", 2).await, create(&*store, "other", 2).await);
+    let ledgers = [(&s, 1, 0), (&s, 1, 1), (&s, 2, 0), (&s, 2, 1), (&other, 1, 0)];
+    for (length, (stream, group, partition)) in (1..).zip(ledgers) {
+        store.put_pages(stream, GroupId(group), partition, &[page(0, 1, length)]).await.unwrap();
+    }
+    let lengths = async || -> Vec<usize> {
+        let each =
+            ledgers.map(|(stream, group, partition)| pages(&*store, stream, group, partition));
+        join_all(each).await.concat().iter().map(|page| page.bytes.len()).collect()
+    };
+
+    assert_eq!(lengths().await, [1, 2, 3, 4, 5]);
+    store.delete_pages(&s, GroupId(2), 0, &[page(0, 1, 0).key]).await.unwrap();
+    assert_eq!(lengths().await, [1, 2, 4, 5]);
+    store.delete_group(&s, GroupId(1)).await.unwrap();
+    assert_eq!(lengths().await, [4, 5]);
 }
 
 async fn a_hint_that_comes_before_the_wait_is_kept(case: Case) {

@@ -49,11 +49,11 @@ async fn newer_format_is_refused_by_name() {
     let url = url().await;
     let log = log_at(&url).await;
     let meta = log.database().collection::<Document>("rheo_meta");
-    meta.update_one(doc! {}, doc! { "$set": { "version": 2 } }).await.unwrap();
+    meta.update_one(doc! {}, doc! { "$set": { "version": 99 } }).await.unwrap();
 
     let error = rheo_mongo::connect(&url).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
-    assert!(error.to_string().contains("format 2"), "{error}");
+    assert!(error.to_string().contains("format 99"), "{error}");
     finish(log).await;
 }
 

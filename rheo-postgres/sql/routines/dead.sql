@@ -3,7 +3,7 @@
 -- A removal takes an advisory lock on its group's id, which is random, and a write shares it.
 -- Without it a write could miss a tombstone that commits while it runs.
 
-CREATE PROCEDURE rheo._put_dead(
+CREATE OR REPLACE PROCEDURE rheo._put_dead(
     _events rheo._batch, _id bigint, _group bigint, _sequences bigint[], _recorded timestamptz[],
     _deaths bigint[], _attempts bigint[], _reasons text[], _died timestamptz[]
 ) LANGUAGE plpgsql AS $$
@@ -38,7 +38,7 @@ BEGIN
     CALL rheo._commit();
 END $$;
 
-CREATE FUNCTION rheo._list_dead(
+CREATE OR REPLACE FUNCTION rheo._list_dead(
     _id bigint, _group bigint, _partition smallint, _sequence bigint, _death bigint,
     _limit bigint, _max_bytes bigint
 ) RETURNS SETOF rheo.dead LANGUAGE plpgsql STABLE
@@ -60,7 +60,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE PROCEDURE rheo._remove_dead(
+CREATE OR REPLACE PROCEDURE rheo._remove_dead(
     _id bigint, _group bigint, _partitions smallint[], _sequences bigint[], _deaths bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,26 +1,7 @@
--- Checkpoints and the inbox, which are written in the application's transactions. They go by name,
--- since the stream may be in another database.
-
-CREATE TABLE rheo.checkpoints (
-    stream_name text COLLATE "C" NOT NULL,
-    name        text COLLATE "C" NOT NULL,
-    -- Null only inside the transaction that makes the row.
-    checkpoint  bytea,
-    PRIMARY KEY (stream_name, name)
-);
-
-CREATE TABLE rheo.inbox (
-    stream_name text COLLATE "C" NOT NULL,
-    group_name  text COLLATE "C" NOT NULL,
-    partition   integer NOT NULL,
-    sequence    bigint NOT NULL,
-    id          text COLLATE "C" NOT NULL,
-    noted_at    timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (stream_name, group_name, partition, sequence, id)
-);
+-- Checkpoints and the inbox.
 
 -- Locks a checkpoint until the transaction ends, and returns it.
-CREATE FUNCTION rheo._lock_checkpoint(_stream text, _name text, _idle_ms integer) RETURNS bytea
+CREATE OR REPLACE FUNCTION rheo._lock_checkpoint(_stream text, _name text, _idle_ms integer) RETURNS bytea
 LANGUAGE plpgsql AS $$
 DECLARE
     _ text;
@@ -41,7 +22,7 @@ BEGIN
 END $$;
 
 -- Removes up to _limit of one partition's inbox rows, and returns how many.
-CREATE FUNCTION rheo._prune_inbox(
+CREATE OR REPLACE FUNCTION rheo._prune_inbox(
     _stream text, _group text, _partition integer, _frontier bigint, _keep_seconds float8,
     _limit bigint
 ) RETURNS bigint LANGUAGE sql AS $$

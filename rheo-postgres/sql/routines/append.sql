@@ -1,24 +1,12 @@
 -- Appending. A writer numbers events while it holds their heads, so commit order is sequence order.
 
--- What a write found and did. From this the client works out each event's position.
-CREATE TYPE rheo._written AS (
-    -- 'stored', 'refused' for a pin or a condition, or 'gone'.
-    outcome  text,
-    -- The last sequence of each partition before the write, at the partition's number plus one.
-    heads    bigint[],
-    -- For each event, the retained sequence that already had its id. Null if none had.
-    stored   bigint[],
-    -- The last retained sequence of the condition's key.
-    key_last bigint
-);
-
 -- The SQL twin of Batch::plan. No two events of _events have the same partition and id, and
 -- _touched lists their partitions.
 --
 -- _ranks gives each event's place among the batch's new events of its partition, from 1, and
 -- _offsets the payload bytes of those before it. A caller that expects no duplicate gives both,
 -- and the unique index checks its guess for nothing. Otherwise every id is looked up first.
-CREATE FUNCTION rheo._write(
+CREATE OR REPLACE FUNCTION rheo._write(
     _stream integer, _events rheo._batch, _touched smallint[], _ranks integer[], _offsets bigint[],
     _pins bigint[], _pinned_at timestamptz[], _key text, _expected bigint
 ) RETURNS rheo._written LANGUAGE plpgsql AS $$
@@ -143,7 +131,7 @@ END $$;
 
 -- A key's last sequence above the floor. The key's index is in time order, so all its entries are
 -- passed; starting from the sequence that the writer expects saves fetching their rows.
-CREATE FUNCTION rheo._key_last(_stream integer, _key text, _floor bigint, _expected bigint)
+CREATE OR REPLACE FUNCTION rheo._key_last(_stream integer, _key text, _floor bigint, _expected bigint)
 RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _above bigint;
@@ -162,7 +150,7 @@ END $$;
 
 -- Moves staged events in, then writes. If more are staged than one step moves, the outcome is
 -- 'again'. It runs as its owner, so that a role can append without the right to read.
-CREATE FUNCTION rheo._move_and_write(
+CREATE OR REPLACE FUNCTION rheo._move_and_write(
     _id bigint, _events rheo._batch, _touched smallint[], _ranks integer[], _offsets bigint[],
     _pins bigint[], _pinned_at timestamptz[], _key text, _expected bigint
 ) RETURNS rheo._written LANGUAGE plpgsql
@@ -185,7 +173,7 @@ BEGIN
     RETURN _result;
 END $$;
 
-CREATE PROCEDURE rheo._append(
+CREATE OR REPLACE PROCEDURE rheo._append(
     _events rheo._batch, _id bigint, _touched smallint[], _ranks integer[], _offsets bigint[],
     _pins bigint[], _pinned_at timestamptz[], _key text, _expected bigint,
     INOUT _outcome text DEFAULT NULL, INOUT _heads bigint[] DEFAULT NULL,

@@ -1,7 +1,7 @@
 -- Ledgers.
 
 -- Answers with the value that beat this one, if it was not applied and there is one.
-CREATE PROCEDURE rheo._swap_ledger(
+CREATE OR REPLACE PROCEDURE rheo._swap_ledger(
     _id bigint, _group bigint, _partition smallint, _expected bigint,
     _epoch bigint, _cursor bigint, _frontier bigint, _unsettled bigint, _in_flight bigint,
     INOUT _tag bigint, INOUT _ledger bytea, INOUT _applied boolean DEFAULT NULL
@@ -50,8 +50,9 @@ BEGIN
     CALL rheo._commit();
 END $$;
 
--- Removes a group's ledgers, and up to _limit each of its dead letters and its tombstones.
-CREATE PROCEDURE rheo._delete_group(
+-- Removes a group's ledgers, and some of its pages, its dead letters and its tombstones: up to
+-- _limit of each, or a hundredth as many pages, which are large.
+CREATE OR REPLACE PROCEDURE rheo._delete_group(
     _id bigint, _group bigint, _limit integer, INOUT _done boolean DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -66,6 +67,11 @@ BEGIN
     _done := NOT FOUND;
     DELETE FROM rheo.tombstones WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM rheo.tombstones WHERE stream = _stream AND group_id = _group LIMIT _limit
+    ));
+    _done := _done AND NOT FOUND;
+    DELETE FROM rheo.pages WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM rheo.pages WHERE stream = _stream AND group_id = _group
+        LIMIT _limit / 100 + 1
     ));
     _done := _done AND NOT FOUND;
     CALL rheo._commit();

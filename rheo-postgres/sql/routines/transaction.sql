@@ -1,7 +1,7 @@
 -- Each write is one CALL of a procedure that begins and commits for itself. So it takes one round
 -- trip, leaves nothing on the session, and holds no lock while the client has the next move.
 
-CREATE PROCEDURE rheo._begin() LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE rheo._begin() LANGUAGE plpgsql AS $$
 DECLARE
     _ text;
 BEGIN
@@ -26,7 +26,7 @@ BEGIN
       || set_config('lock_timeout', '5s', true);
 END $$;
 
-CREATE PROCEDURE rheo._commit() LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE rheo._commit() LANGUAGE plpgsql AS $$
 DECLARE
     _timeout interval := current_setting('statement_timeout');
 BEGIN
@@ -38,7 +38,7 @@ BEGIN
 END $$;
 
 -- Takes every head of a stream, in the order that all writers keep. False if it has been deleted.
-CREATE FUNCTION rheo._lock_heads(_stream integer) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION rheo._lock_heads(_stream integer) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM rheo.partitions WHERE stream = _stream ORDER BY partition FOR NO KEY UPDATE;
     RETURN FOUND;

@@ -1,14 +1,11 @@
--- Rights. The routines that run as their owner are closed to all until they are granted; every
--- other routine can do no more than its caller's rights on the tables allow.
-
-REVOKE ALL ON FUNCTION rheo._move_and_write, rheo._stage, rheo._check_and_stage, rheo._capture
-FROM PUBLIC;
+-- Granting access.
 
 -- Gives a role one level of access to every stream: 'append', 'read' or 'all'.
-CREATE FUNCTION rheo.grant_access(role name, access text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION rheo.grant_access(role name, access text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _tables CONSTANT text := 'rheo.streams, rheo.partitions, rheo.log, rheo.staged, '
-        'rheo.horizons, rheo.ledgers, rheo.dead, rheo.tombstones, rheo.checkpoints, rheo.inbox';
+        'rheo.horizons, rheo.ledgers, rheo.pages, rheo.dead, rheo.tombstones, rheo.checkpoints, '
+        'rheo.inbox';
     _views CONSTANT text := 'rheo.events, rheo.lag, rheo.dead_letters, rheo._heads, '
         'rheo._field_indexes, rheo._captures';
 BEGIN

@@ -163,21 +163,6 @@ IF EXISTS (
     EXECUTE 'ALTER TABLE rheo.staged ALTER payload SET COMPRESSION lz4';
 END IF;
 
--- The end of each partition: its last row, or else its floor.
-CREATE VIEW rheo._heads AS
-SELECT p.stream, p.partition, p.floor,
-       coalesce(last.sequence, p.floor) AS sequence,
-       coalesce(last.recorded_at, p.recorded_at) AS recorded_at,
-       coalesce(last.bytes_before + last.bytes, p.bytes) AS bytes
-FROM rheo.partitions p
-LEFT JOIN LATERAL (
-    SELECT l.sequence, l.recorded_at, l.bytes_before, l.bytes
-    FROM rheo.log l
-    WHERE l.stream = p.stream AND l.partition = p.partition AND l.sequence > p.floor
-    ORDER BY l.sequence DESC
-    LIMIT 1
-) last ON true;
-
 -- Events as one array for each column. A null array stands for a column of nulls.
 CREATE TYPE rheo._batch AS (
     partitions   smallint[],
@@ -192,4 +177,40 @@ CREATE TYPE rheo._batch AS (
     producers    text[],
     schemas      text[],
     headers      text[]
+);
+
+-- What a write found and did. From this the client works out each event's position.
+CREATE TYPE rheo._written AS (
+    -- 'stored', 'refused' for a pin or a condition, or 'gone'.
+    outcome  text,
+    -- The last sequence of each partition before the write, at the partition's number plus one.
+    heads    bigint[],
+    -- For each event, the retained sequence that already had its id. Null if none had.
+    stored   bigint[],
+    -- The last retained sequence of the condition's key.
+    key_last bigint
+);
+
+-- One version of a row. `columns` is null if jsonb cannot hold it.
+CREATE TYPE rheo._version AS (key text, key_columns jsonb, columns jsonb);
+
+-- Checkpoints and the inbox, which are written in the application's transactions. They go by name,
+-- since the stream may be in another database.
+
+CREATE TABLE rheo.checkpoints (
+    stream_name text COLLATE "C" NOT NULL,
+    name        text COLLATE "C" NOT NULL,
+    -- Null only inside the transaction that makes the row.
+    checkpoint  bytea,
+    PRIMARY KEY (stream_name, name)
+);
+
+CREATE TABLE rheo.inbox (
+    stream_name text COLLATE "C" NOT NULL,
+    group_name  text COLLATE "C" NOT NULL,
+    partition   integer NOT NULL,
+    sequence    bigint NOT NULL,
+    id          text COLLATE "C" NOT NULL,
+    noted_at    timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (stream_name, group_name, partition, sequence, id)
 );

@@ -1,13 +1,13 @@
 -- Pure functions of keys and payloads.
 
 -- The first four bytes of the SHA-256 of the text, big-endian. Modulo the count, it is a partition.
-CREATE FUNCTION rheo._hash(_text text) RETURNS bigint LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION rheo._hash(_text text) RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT ('x' || encode(substr(sha256(convert_to(_text, 'UTF8')), 1, 4), 'hex'))::bit(32)::bigint
 $$;
 
 -- A JSON payload as jsonb, or null if jsonb cannot hold it: it may have \u0000, half a surrogate
 -- pair or a number of a million digits.
-CREATE FUNCTION rheo._jsonb(_payload bytea) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+CREATE OR REPLACE FUNCTION rheo._jsonb(_payload bytea) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 BEGIN
     RETURN convert_from(_payload, 'UTF8')::jsonb;
 EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
@@ -15,14 +15,14 @@ EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
 END $$;
 
 -- Where _field puts a text: above every number.
-CREATE FUNCTION rheo._text_place(_text text) RETURNS float8 LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION rheo._text_place(_text text) RETURNS float8 LANGUAGE sql STABLE AS $$
     SELECT 1e303::float8 + 1e293::float8 * rheo._hash(_text)
 $$;
 
 -- A payload field as one number, for an index to hold and a query to narrow by. A number is itself,
 -- within +-1e301; a text is hashed; any other value is infinity; a missing field is null. NaN marks
 -- a payload that Postgres cannot read, which every query must return for core to judge.
-CREATE FUNCTION rheo._field(_format smallint, _payload bytea, _path text[])
+CREATE OR REPLACE FUNCTION rheo._field(_format smallint, _payload bytea, _path text[])
 RETURNS float8 LANGUAGE plpgsql IMMUTABLE STRICT COST 1000 AS $$
 DECLARE
     _value jsonb;
@@ -46,14 +46,8 @@ BEGIN
 END $$;
 
 -- The name of the index on one stream's field.
-CREATE FUNCTION rheo._field_index(_stream integer, _path text[])
+CREATE OR REPLACE FUNCTION rheo._field_index(_stream integer, _path text[])
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('log_field_%s_%s', _stream,
                   left(encode(sha256(convert_to(_path::text, 'UTF8')), 'hex'), 24))
 $$;
-
--- The indexes on payload fields. One whose build was cut short is not valid.
-CREATE VIEW rheo._field_indexes AS
-SELECT c.relname::text AS name, split_part(c.relname, '_', 3) AS stream, i.indisvalid AS valid
-FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-WHERE i.indrelid = 'rheo.log'::regclass AND starts_with(c.relname, 'log_field_');

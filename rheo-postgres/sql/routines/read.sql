@@ -1,7 +1,7 @@
 -- Reading. These functions pin their plans as _begin does, and for the same reason.
 
 -- Guards a read by a client that has known the primary: a standby may not have replayed its writes.
-CREATE FUNCTION rheo._on_primary() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION rheo._on_primary() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF pg_is_in_recovery() THEN
         RAISE read_only_sql_transaction USING MESSAGE = 'this server is a standby, and may be behind';
@@ -15,7 +15,7 @@ END $$;
 -- _moved is the answer of _move_staged, if it was asked. After 'some' nothing was read, and the call
 -- must be made again with the _through of the answer: the last staged row that the first call saw.
 -- Past that row the answer is 'enough', so that fast writers cannot keep a reader moving for ever.
-CREATE PROCEDURE rheo._snapshot(
+CREATE OR REPLACE PROCEDURE rheo._snapshot(
     _id bigint, _ledgers_of text, _group bigint, _known bigint[],
     INOUT _primary boolean, INOUT _through bigint,
     INOUT _moved text DEFAULT NULL, INOUT _tag bigint DEFAULT NULL,
@@ -80,7 +80,7 @@ END $$;
 
 -- A stream's number, and the sequence at which a scan of the ranges _firsts[n] to _lasts[n] reaches
 -- _max_bytes or ends.
-CREATE FUNCTION rheo._extent(
+CREATE OR REPLACE FUNCTION rheo._extent(
     _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint,
     OUT _stream integer, OUT _last bigint
 ) LANGUAGE plpgsql STABLE
@@ -123,7 +123,7 @@ END $$;
 
 -- The rows of that scan. This is inlined, so each row is sent as it is found, which saves the server
 -- a quarter of its work. But nothing pins the plan: call it only if the table is known to be large.
-CREATE FUNCTION rheo._stream_rows(
+CREATE OR REPLACE FUNCTION rheo._stream_rows(
     _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint
 ) RETURNS SETOF rheo.log LANGUAGE sql STABLE AS $$
     SELECT l.*
@@ -139,7 +139,7 @@ CREATE FUNCTION rheo._stream_rows(
 $$;
 
 -- The same rows from a table of any size.
-CREATE FUNCTION rheo._scan(
+CREATE OR REPLACE FUNCTION rheo._scan(
     _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint
 ) RETURNS SETOF rheo.log LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
@@ -150,7 +150,7 @@ BEGIN
     RETURN QUERY SELECT * FROM rheo._stream_rows(_id, _partition, _firsts, _lasts, _max_bytes);
 END $$;
 
-CREATE FUNCTION rheo._marks(_id bigint, _partitions smallint[], _sequences bigint[])
+CREATE OR REPLACE FUNCTION rheo._marks(_id bigint, _partitions smallint[], _sequences bigint[])
 RETURNS SETOF rheo.log LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
@@ -170,7 +170,7 @@ END $$;
 -- Runs a query that the client has put together, with the caller's own rights. It is planned for
 -- these values and for today's table, and with _sort false it must take its order from an index.
 -- $1 is the stream's number, and $2 to $5 hold the values.
-CREATE FUNCTION rheo._select(
+CREATE OR REPLACE FUNCTION rheo._select(
     _id bigint, _query text, _sort boolean,
     _texts text[], _integers bigint[], _times timestamptz[], _floats float8[]
 ) RETURNS SETOF rheo.log LANGUAGE plpgsql

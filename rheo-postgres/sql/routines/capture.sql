@@ -3,36 +3,17 @@
 -- A row's lock is held until its transaction ends, so the next change to that row is staged later
 -- and committed later. That is all that keeps one row's changes in order.
 
--- A capture's settings are its trigger's one argument. They then go wherever the table goes, and a
--- transaction whose snapshot is older than the capture still finds them.
-CREATE VIEW rheo._captures AS
-SELECT relation, trigger, (settings ->> 'stream')::integer AS stream, settings
-FROM (
-    SELECT t.tgrelid::regclass AS relation, t.tgname AS trigger,
-           convert_from(substr(t.tgargs, 1, length(t.tgargs) - 1), 'UTF8')::jsonb AS settings
-    FROM pg_trigger t JOIN pg_proc f ON f.oid = t.tgfoid
-    WHERE f.proname = '_capture'
-      AND f.pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'rheo.log'::regclass)
-      -- The trigger for TRUNCATE, which unlike the other is not copied to a table's partitions.
-      AND t.tgtype & 32 <> 0
-    -- Other triggers' arguments need not be JSON.
-    OFFSET 0
-) triggers;
-
 -- A table's primary key, with its columns in order. A deferrable one counts as none: two rows can
 -- then hold one key for a while, and their changes have no order.
-CREATE FUNCTION rheo._key_columns(_table regclass) RETURNS text[] LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION rheo._key_columns(_table regclass) RETURNS text[] LANGUAGE sql STABLE AS $$
     SELECT array_agg(a.attname::text ORDER BY k.n)
     FROM pg_constraint c, unnest(c.conkey) WITH ORDINALITY k (number, n), pg_attribute a
     WHERE c.conrelid = _table AND c.contype = 'p' AND NOT c.condeferrable
       AND a.attrelid = _table AND a.attnum = k.number
 $$;
 
--- One version of a row. `columns` is null if jsonb cannot hold it.
-CREATE TYPE rheo._version AS (key text, key_columns jsonb, columns jsonb);
-
 -- The settings make a key's text the same whichever session writes the row.
-CREATE FUNCTION rheo._version_of(_settings jsonb, _table regclass, _row anyelement)
+CREATE OR REPLACE FUNCTION rheo._version_of(_settings jsonb, _table regclass, _row anyelement)
 RETURNS rheo._version LANGUAGE plpgsql
 SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres'
 SET extra_float_digits = 1 SET bytea_output = 'hex' AS $$
@@ -80,7 +61,7 @@ BEGIN
     RETURN _version;
 END $$;
 
-CREATE FUNCTION rheo._stage_change(
+CREATE OR REPLACE FUNCTION rheo._stage_change(
     _settings jsonb, _type text, _old rheo._version, _new rheo._version, _backfill boolean
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -111,7 +92,7 @@ BEGIN
 END $$;
 
 -- Only a partition has an order, so each gets an event. With no key, it is the id that routes it.
-CREATE FUNCTION rheo._stage_truncate(_settings jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION rheo._stage_truncate(_settings jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _count integer := _settings ->> 'partitions';
     _left  integer[] := ARRAY(SELECT generate_series(0, _count - 1));
@@ -132,7 +113,7 @@ BEGIN
 END $$;
 
 -- It runs as its owner, so that the table's writers need no right in this schema.
-CREATE FUNCTION rheo._capture() RETURNS trigger LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION rheo._capture() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _settings jsonb := TG_ARGV[0];

@@ -1,13 +1,14 @@
 -- Starting and stopping a capture, and its backfill.
 
 -- Why a table cannot be captured with these columns left out, if it cannot.
-CREATE FUNCTION rheo._capture_fault(_table regclass, _omit text[])
+CREATE OR REPLACE FUNCTION rheo._capture_fault(_table regclass, _omit text[])
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN c.relkind NOT IN ('r', 'p') THEN 'it is not a table'
         WHEN c.oid IN (
             'rheo.streams'::regclass, 'rheo.partitions'::regclass, 'rheo.log'::regclass,
-            'rheo.ledgers'::regclass, 'rheo.dead'::regclass, 'rheo.tombstones'::regclass
+            'rheo.ledgers'::regclass, 'rheo.pages'::regclass, 'rheo.dead'::regclass,
+            'rheo.tombstones'::regclass
         ) THEN 'it is one of Rheo''s own'
         WHEN key IS NULL THEN 'its events need a key; give it a primary key that is not deferrable'
         WHEN key && _omit THEN 'a column of the primary key cannot be left out'
@@ -24,12 +25,12 @@ $$;
 
 -- Triggers fire in the order of their names. Coming first, this one stages a change before another
 -- trigger can change the row again.
-CREATE FUNCTION rheo._trigger_name(_kind text) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION rheo._trigger_name(_kind text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('0_rheo_%s_%s', _kind, to_hex(rheo._hash('rheo.')))
 $$;
 
 -- The outcome is 'added', 'gone' for the stream, or 'exists' for a table that is already captured.
-CREATE PROCEDURE rheo._add_capture(
+CREATE OR REPLACE PROCEDURE rheo._add_capture(
     _table regclass, _id bigint, _omit text[], INOUT _outcome text DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -73,7 +74,7 @@ BEGIN
     CALL rheo._commit();
 END $$;
 
-CREATE PROCEDURE rheo._remove_capture(_table regclass) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE rheo._remove_capture(_table regclass) LANGUAGE plpgsql AS $$
 BEGIN
     CALL rheo._begin();
     SET LOCAL lock_timeout = '500ms';
@@ -88,7 +89,7 @@ END $$;
 -- Each row is locked while it is staged, as if it were being changed, so it takes its place among
 -- that row's changes. To wait for one row while holding others could deadlock with the
 -- application, so a step that meets a lock gives up all its rows and tries fewer.
-CREATE PROCEDURE rheo._backfill(
+CREATE OR REPLACE PROCEDURE rheo._backfill(
     _table regclass, INOUT _after text[], INOUT _count bigint DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,6 +1,6 @@
 -- The outbox: events staged in their writers' own transactions, and their move into the log.
 
-CREATE FUNCTION rheo._stage(_events rheo._batch, _id bigint) RETURNS bigint LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION rheo._stage(_events rheo._batch, _id bigint) RETURNS bigint LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
@@ -21,7 +21,7 @@ BEGIN
 END $$;
 
 -- The transactions that the calling statement cannot see: those from next_xid on, and these.
-CREATE FUNCTION rheo._horizon(OUT next_xid bigint, OUT running_xids bigint[])
+CREATE OR REPLACE FUNCTION rheo._horizon(OUT next_xid bigint, OUT running_xids bigint[])
 RETURNS SETOF record LANGUAGE sql STABLE ROWS 1 AS $$
     SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
            ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)
@@ -31,7 +31,7 @@ $$;
 --
 -- An old snapshot keeps every row that has been moved, and an open transaction may have staged a
 -- million. To crawl over neither, this looks only at transactions that have ended since the horizon.
-CREATE FUNCTION rheo._unmoved(_stream integer, _limit integer)
+CREATE OR REPLACE FUNCTION rheo._unmoved(_stream integer, _limit integer)
 RETURNS tid[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _seen rheo.horizons;
@@ -69,7 +69,7 @@ END $$;
 
 -- Moves one step's worth of committed staged events into the log, in staging order. Answers 'none'
 -- if there were none, 'all', or 'some'. Unless 'none', it leaves every head of the stream locked.
-CREATE FUNCTION rheo._move_staged(_stream integer) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION rheo._move_staged(_stream integer) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     -- About a fifth of a second's work, for which other writers wait.
     _max_rows  CONSTANT integer := 10000;

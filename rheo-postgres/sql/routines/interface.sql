@@ -2,7 +2,7 @@
 -- rheo_core::limits, and a test holds the two together.
 
 -- A version 7 UUID, as Rust's events get: ids that ascend keep the id index cheap.
-CREATE FUNCTION rheo._new_id() RETURNS text LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION rheo._new_id() RETURNS text LANGUAGE sql AS $$
     SELECT (
         lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0')
         || '7' || substr(gen_random_uuid()::text, 16)
@@ -10,7 +10,7 @@ CREATE FUNCTION rheo._new_id() RETURNS text LANGUAGE sql AS $$
 $$;
 
 -- Whether JSON text nests deeper than 64 levels.
-CREATE FUNCTION rheo._too_deep(_json text) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION rheo._too_deep(_json text) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     _left text COLLATE "C" := _json;
 BEGIN
@@ -27,7 +27,7 @@ BEGIN
 END $$;
 
 -- What is wrong with a text, if anything.
-CREATE FUNCTION rheo._text_fault(_what text, _text text, _limit integer)
+CREATE OR REPLACE FUNCTION rheo._text_fault(_what text, _text text, _limit integer)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN _text = '' THEN _what || ' is empty'
@@ -36,7 +36,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
     END
 $$;
 
-CREATE FUNCTION rheo._headers_fault(_headers jsonb) RETURNS text LANGUAGE plpgsql STABLE STRICT AS $$
+CREATE OR REPLACE FUNCTION rheo._headers_fault(_headers jsonb) RETURNS text LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     IF jsonb_typeof(_headers) <> 'object' THEN
         RETURN 'the headers must be a JSON object of strings';
@@ -57,7 +57,7 @@ BEGIN
     );
 END $$;
 
-CREATE FUNCTION rheo._check_and_stage(
+CREATE OR REPLACE FUNCTION rheo._check_and_stage(
     _name text, _type text, _json text, _bytes bytea, _key text, _id text, _time timestamptz,
     _headers jsonb, _correlation text, _causation text, _producer text, _schema text
 ) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -121,7 +121,7 @@ DECLARE
 BEGIN
     FOREACH _type IN ARRAY ARRAY['text', 'json', 'jsonb', 'bytea'] LOOP
         EXECUTE format($create$
-            CREATE FUNCTION rheo.append(
+            CREATE OR REPLACE FUNCTION rheo.append(
                 stream text, type text, payload %s, key text DEFAULT NULL, id text DEFAULT NULL,
                 "time" timestamptz DEFAULT NULL, headers jsonb DEFAULT NULL,
                 correlation text DEFAULT NULL, causation text DEFAULT NULL,

@@ -1,7 +1,7 @@
 -- Streams and their catalogues.
 
 -- Answers with the stream of that name, whoever made it. With no answer, it has just been deleted.
-CREATE PROCEDURE rheo._create_stream(
+CREATE OR REPLACE PROCEDURE rheo._create_stream(
     _name text, _floors bigint[], _groups text,
     INOUT _id bigint, INOUT _partitions integer, INOUT _max_payload integer,
     INOUT _tag bigint, INOUT _catalog bytea
@@ -27,7 +27,7 @@ END $$;
 
 -- Answers with the value that beat this one, if it was not applied; with no value, the stream has
 -- been deleted.
-CREATE PROCEDURE rheo._swap_catalog(
+CREATE OR REPLACE PROCEDURE rheo._swap_catalog(
     _id bigint, _expected bigint, _floors bigint[], _groups text,
     INOUT _tag bigint, INOUT _catalog bytea, INOUT _applied boolean DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
@@ -67,7 +67,7 @@ END $$;
 
 -- Takes the name and the heads away, after which nothing more is appended. A stream that a table
 -- still feeds stays, and the answer names the table.
-CREATE PROCEDURE rheo._delete_stream(_id bigint, INOUT _captured text DEFAULT NULL)
+CREATE OR REPLACE PROCEDURE rheo._delete_stream(_id bigint, INOUT _captured text DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
     _stream integer;
@@ -85,7 +85,7 @@ END $$;
 
 -- Deletes up to _limit rows of a deleted stream, and its own row after the last. The position is
 -- where the step before got to in the log.
-CREATE PROCEDURE rheo._purge_stream(
+CREATE OR REPLACE PROCEDURE rheo._purge_stream(
     _stream integer, _limit integer,
     INOUT _partition smallint, INOUT _sequence bigint, INOUT _done boolean DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
@@ -122,6 +122,12 @@ BEGIN
 
         DELETE FROM rheo.tombstones WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM rheo.tombstones WHERE stream = _stream LIMIT _limit
+        ));
+        EXIT step WHEN FOUND;
+
+        -- Pages are large, so fewer go at a time.
+        DELETE FROM rheo.pages WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM rheo.pages WHERE stream = _stream LIMIT _limit / 100 + 1
         ));
         EXIT step WHEN FOUND;
 

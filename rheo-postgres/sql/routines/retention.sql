@@ -1,7 +1,7 @@
 -- Trimming and erasing. Both hold the head, as every other writer of a partition's rows does, so
 -- that none of them can deadlock; both therefore go in short steps.
 
-CREATE PROCEDURE rheo._delete_events(
+CREATE OR REPLACE PROCEDURE rheo._delete_events(
     _id bigint, _partition smallint, _through bigint, _limit bigint,
     INOUT _count bigint DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
@@ -34,7 +34,7 @@ END $$;
 
 -- Erases a key: in the outbox, in up to _limit events of the log from the time _from on, and after
 -- the last of those in the dead letters. The next step starts from the time in the answer.
-CREATE PROCEDURE rheo._erase(
+CREATE OR REPLACE PROCEDURE rheo._erase(
     _id bigint, _key text, _limit integer, INOUT _from timestamptz, INOUT _count bigint DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,0 +1,24 @@
+-- Rights. The routines that run as their owner are closed to all until they are granted; every
+-- other routine can do no more than its caller's rights on the tables allow.
+REVOKE ALL ON FUNCTION rheo._move_and_write, rheo._stage, rheo._check_and_stage, rheo._capture
+FROM PUBLIC;
+
+-- What a step adds gets the grants of an older object that grant_access treats alike. So a role
+-- keeps its level of access, and regains nothing that was revoked by hand.
+DECLARE
+    _grant text;
+BEGIN
+    FOR _grant IN
+        SELECT format(
+            'GRANT %s ON %s TO %s %s', privilege_type, object,
+            CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+            CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END
+        )
+        FROM (VALUES
+            (2, 'TABLE rheo.pages', (SELECT relacl FROM pg_class WHERE oid = 'rheo.ledgers'::regclass))
+        ) added (step, object, grants), aclexplode(grants)
+        WHERE step > _step
+    LOOP
+        EXECUTE _grant;
+    END LOOP;
+END;
