@@ -3,14 +3,18 @@
 use std::time::Duration;
 
 use ::backoff::{ExponentialBackoff, backoff::Backoff as _};
+use fastrand::Rng;
 
 /// Waits that double up to a cap, each drawn from the upper half of its length.
 #[derive(Debug)]
-pub(crate) struct Backoff(ExponentialBackoff);
+pub(crate) struct Backoff {
+    waits: ExponentialBackoff,
+    rng: Rng,
+}
 
 impl Backoff {
     pub(crate) fn new(first: Duration, cap: Duration) -> Self {
-        Self(ExponentialBackoff {
+        let waits = ExponentialBackoff {
             current_interval: first.min(cap),
             initial_interval: first.min(cap),
             max_interval: cap,
@@ -19,7 +23,13 @@ impl Backoff {
             randomization_factor: 0.0,
             max_elapsed_time: None,
             ..ExponentialBackoff::default()
-        })
+        };
+        Self { waits, rng: Rng::new() }
+    }
+
+    /// Draws its jitter from `rng`.
+    pub(crate) fn with_rng(self, rng: Rng) -> Self {
+        Self { rng, ..self }
     }
 
     /// For a database that is failing: quick at first, since most faults are one dropped
@@ -30,16 +40,17 @@ impl Backoff {
 
     pub(crate) fn next(&mut self) -> Duration {
         // The crate adds a random nanosecond even with no jitter.
-        let wait = self.0.next_backoff().unwrap_or(self.0.max_interval).as_micros() as u64;
-        Duration::from_micros(fastrand::u64(wait / 2..=wait))
+        let wait = self.waits.next_backoff().unwrap_or(self.waits.max_interval).as_micros() as u64;
+        Duration::from_micros(self.rng.u64(wait / 2..=wait))
     }
 
     /// Leaves out the waits that are shorter than `least`.
     pub(crate) fn skip_to(&mut self, least: Duration) {
-        self.0.current_interval = self.0.current_interval.max(least).min(self.0.max_interval);
+        self.waits.current_interval =
+            self.waits.current_interval.max(least).min(self.waits.max_interval);
     }
 
     pub(crate) fn reset(&mut self) {
-        self.0.reset();
+        self.waits.reset();
     }
 }

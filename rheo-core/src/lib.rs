@@ -43,6 +43,9 @@ mod telemetry;
 
 mod link;
 
+mod ledger_io;
+mod retention;
+
 mod append;
 mod consumer;
 mod read;
@@ -68,11 +71,11 @@ pub use ext::{
 };
 pub use futures;
 pub use jiff::{self, Timestamp};
-pub use link::Trimmed;
 pub use log::Log;
 pub use model::{Appended, Event, Format, Position, Record, limits};
 pub use query::{Bookmark, Comparison, Field, Filter};
 pub use read::{Page, Query, Records};
+pub use retention::Trimmed;
 pub use store::projection::MemoryModel;
 
 /// The builders that [`Log`]'s methods return. Programs await them, and seldom name them.

@@ -20,6 +20,7 @@ use crate::{
     link::Link,
     model::time,
     read::{Query, Tail},
+    retention::Enforcers,
     store::{MemoryStore, Store},
     sync::lock,
 };
@@ -39,6 +40,7 @@ pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 pub struct Log {
     pub(crate) link: Arc<Link>,
     pub(crate) writers: Arc<Writers>,
+    pub(crate) enforcers: Arc<Enforcers>,
     closed: Arc<OnceCell<Result<()>>>,
 }
 
@@ -61,7 +63,9 @@ impl Log {
     }
 
     fn over(link: Link) -> Self {
-        Self { link: Arc::new(link), writers: Arc::default(), closed: Arc::default() }
+        let enforcers = Arc::<Enforcers>::default();
+        let writers = Arc::new(Writers::new(enforcers.clone()));
+        Self { link: Arc::new(link), writers, enforcers, closed: Arc::default() }
     }
 
     /// An empty log that lives in memory, for tests. It keeps every promise but durability, and
@@ -153,7 +157,7 @@ impl Log {
 
     /// Joins a group, as a `Stream<Item = Delivery>`.
     pub fn consumer(&self, stream: &str, group: &str) -> ConsumerBuilder {
-        ConsumerBuilder::new(self.link.clone(), stream, group)
+        ConsumerBuilder::new(self.link.clone(), self.enforcers.clone(), stream, group)
     }
 
     /// Searches a stream's history.

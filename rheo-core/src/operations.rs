@@ -34,7 +34,7 @@ impl Log {
     /// # Errors
     /// [`Conflict`](crate::ErrorKind::Conflict) for a limit on a stream that holds a workflow's state.
     pub fn retain(&self, stream: &str) -> Retain {
-        Retain::new(self.link.clone(), stream)
+        Retain::new(self.link.clone(), self.enforcers.clone(), stream)
     }
 
     /// Removes now what the stream's policy allows, or what [`keep`](Trim::keep) says. It stops at

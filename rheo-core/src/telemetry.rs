@@ -122,7 +122,7 @@ impl GroupMetrics {
         counter!("rheo_swap_conflicts_total", self.0.iter()).increment(1);
     }
 
-    pub(crate) fn buried(&self, events: u64) {
+    pub(crate) fn copied(&self, events: u64) {
         counter!("rheo_dead_letters_total", self.0.iter()).increment(events);
     }
 

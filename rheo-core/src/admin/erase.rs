@@ -7,8 +7,9 @@ use futures::TryStreamExt;
 use super::awaitable;
 use crate::{
     Event, Format, Query, Result,
-    ledger::State,
-    link::{Editor, Link},
+    ledger::Stage,
+    ledger_io::Editor,
+    link::Link,
     model::{limits, partition_of},
     store::{Ledgers, StreamRef},
 };
@@ -41,27 +42,27 @@ impl Erase {
         let events = self.clone().dry_run().await?;
         let erase = || link.store.erase(&stream, &self.key);
         link.retry(erase).await?;
-        self.forestall_burials(&link, &stream).await?;
+        self.copy_dying(&link, &stream).await?;
         link.retry(erase).await?;
         Ok(events)
     }
 
     /// A consumer may have read a dying event before it was erased, and be about to store it as a
-    /// dead letter. So every dying event is buried here, blank. A copy that comes later is then
+    /// dead letter. So every dying event is copied here, blank. A copy that comes later is then
     /// ignored, even if the dead letter has been removed by then, and one that came earlier is there
     /// for the second erasure to find.
-    async fn forestall_burials(&self, link: &Link, stream: &StreamRef) -> Result<()> {
+    async fn copy_dying(&self, link: &Link, stream: &StreamRef) -> Result<()> {
         let partition = partition_of(&Event::bytes("", "").with_key(&self.key), stream.partitions);
         let view = link.view_of(stream, Ledgers::All).await?;
         for group in &view.catalog.groups {
             let mut editor = Editor::new(link, &view, group, partition)?;
             let deaths = |editor: &Editor<'_>| {
-                let states = editor.ledger.open.keys().map(|standing| standing.state);
-                states.filter(|state| matches!(state, State::Dying { .. })).collect::<Vec<_>>()
+                let states = editor.ledger.open.keys().map(|standing| standing.stage);
+                states.filter(|state| matches!(state, Stage::Dying { .. })).collect::<Vec<_>>()
             };
             let known = deaths(&editor);
             while deaths(&editor).iter().any(|death| known.contains(death)) {
-                editor.bury(|_, _| true).await?;
+                editor.update_dead_letters(|_, _| true).await?;
             }
         }
         Ok(())

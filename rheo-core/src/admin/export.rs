@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, ErrorKind, Position, Record, Result,
     ledger::Sequences,
-    link::{Fetch, Link, View},
+    ledger_io::Fetch,
+    link::{Link, View},
     store::Ledgers,
 };
 

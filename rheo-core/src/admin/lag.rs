@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::{
     Order, Position, Result,
     catalog::Group,
-    ledger::{Ledger, Now, State},
+    ledger::{Ledger, Now, Stage},
     link::{Link, View},
     model::time,
     store::Ledgers,
@@ -173,7 +173,7 @@ pub(crate) async fn lags(
             let stored_dead = dead.get(&(group.id, partition)).copied().unwrap_or(0);
             let head = view.head(partition);
             let in_flight = ledger.count(|state| is_live_lease(ledger, state, now));
-            let dying = ledger.count(|state| matches!(state, State::Dying { .. }));
+            let dying = ledger.count(|state| matches!(state, Stage::Dying { .. }));
             let lag = (head + 1).saturating_sub(ledger.cursor).saturating_add(ledger.unsettled());
             PartitionLag {
                 head,
@@ -206,8 +206,8 @@ fn first_retained(view: &View, partition: u32, ledger: &Ledger) -> Option<Positi
     (first <= view.head(partition)).then(|| Position::new(partition, first))
 }
 
-fn is_live_lease(ledger: &Ledger, state: &State, now: Now) -> bool {
-    let State::Leased { holder, .. } = state else { return false };
+fn is_live_lease(ledger: &Ledger, state: &Stage, now: Now) -> bool {
+    let Stage::Leased { holder, .. } = state else { return false };
     ledger.holders.get(holder).is_some_and(|holder| holder.deadline >= now.earliest)
 }
 
@@ -222,14 +222,14 @@ fn held_up(group: &Group, partition: u32, ledger: &Ledger, now: Now) -> Option<H
     }
     let position = Position::new(partition, ledger.first_unsettled());
     let standing = ledger.standing(position.sequence())?;
-    match standing.state {
-        State::Waiting { until } if until > now.earliest => Some(HeldUp::Retry {
+    match standing.stage {
+        Stage::Waiting { until } if until > now.earliest => Some(HeldUp::Retry {
             position,
             attempts: standing.attempts,
             reason: standing.failure.as_deref().map(Into::into),
             due_in: time::duration(until.saturating_sub(now.earliest)),
         }),
-        State::Leased { holder, since, .. } if is_live_lease(ledger, &standing.state, now) => {
+        Stage::Leased { holder, since, .. } if is_live_lease(ledger, &standing.stage, now) => {
             let held = now.earliest.saturating_sub(since);
             let consumer = ledger.holders.get(&holder)?.name.clone();
             let handler = HeldUp::Handler { position, consumer, held: time::duration(held) };

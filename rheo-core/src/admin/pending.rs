@@ -14,7 +14,8 @@ use crate::{
     ErrorKind, Record, Result,
     catalog::Group,
     ledger::{Ledger, Sequences},
-    link::{Fetch, Link, View},
+    ledger_io::Fetch,
+    link::{Link, View},
 };
 
 /// What one step reads.

@@ -6,7 +6,8 @@ use super::awaitable;
 use crate::{
     Result,
     ledger::{Ledger, Turn},
-    link::{Editor, Link},
+    ledger_io::Editor,
+    link::Link,
     model::time::{self, Micros},
 };
 

@@ -6,7 +6,8 @@ use super::dead::{DeadLetters, STEP, STEP_BYTES};
 use crate::{
     Position, Result,
     ledger::{Ledger, Turn},
-    link::{Editor, Link},
+    ledger_io::Editor,
+    link::Link,
     store::{DeadKey, DeadRow, DeathId, StreamRef},
 };
 
@@ -103,7 +104,7 @@ impl Revision<'_> {
             rows.iter().any(|row| ledger.spent.contains(&(row.record.sequence(), row.death)))
         };
         while self.action == Action::Discard && spent(&editor.ledger) {
-            editor.bury(|_, _| false).await?;
+            editor.update_dead_letters(|_, _| false).await?;
         }
         Ok(true)
     }

@@ -6,8 +6,9 @@ use super::{EventState, PendingEvent, awaitable, dead::STEP_BYTES, locate};
 use crate::{
     Error, ErrorKind, Record, Result,
     catalog::Group,
-    ledger::{Anchor, KeyHash, Ledger, Sequences, State, Turn},
-    link::{Editor, Fetch, Link, View, outran},
+    ledger::{Anchor, KeyHash, Ledger, Sequences, Stage, Turn},
+    ledger_io::{Editor, Fetch},
+    link::{Link, View, outran},
     model::limits,
     store::Ledgers,
 };
@@ -111,9 +112,9 @@ impl Reject {
         };
         editor.edit(reject).await?;
         let own = editor.holder;
-        let ours = |state: &State| matches!(state, State::Dying { by, .. } if *by == own);
+        let ours = |state: &Stage| matches!(state, Stage::Dying { by, .. } if *by == own);
         while editor.ledger.count(ours) > 0 {
-            editor.bury(|by, _| by == own).await?;
+            editor.update_dead_letters(|by, _| by == own).await?;
         }
         verdict
     }

@@ -6,8 +6,9 @@ use super::awaitable;
 use crate::{
     ErrorKind, Result, Trimmed,
     catalog::{Catalog, Policy},
-    link::{Link, Orders, holds_state},
+    link::Link,
     model::time,
+    retention::{Enforcers, TrimOptions, delete_trimmed, holds_state, raise_floors},
     store::Ledgers,
 };
 
@@ -51,13 +52,14 @@ impl fmt::Display for Retention {
 #[must_use = "no policy is set until this is awaited"]
 pub struct Retain {
     link: Arc<Link>,
+    enforcers: Arc<Enforcers>,
     stream: String,
     limits: Policy,
 }
 
 impl Retain {
-    pub(crate) fn new(link: Arc<Link>, stream: &str) -> Self {
-        Self { link, stream: stream.to_owned(), limits: Policy::default() }
+    pub(crate) fn new(link: Arc<Link>, enforcers: Arc<Enforcers>, stream: &str) -> Self {
+        Self { link, enforcers, stream: stream.to_owned(), limits: Policy::default() }
     }
 
     /// Keeps an event for this long after it was recorded. Its own time plays no part.
@@ -81,8 +83,8 @@ impl Retain {
 
     /// Says what this policy would remove now, and changes nothing.
     pub async fn dry_run(self) -> Result<Trimmed> {
-        let orders = Orders { limits: Some(self.limits), ..Orders::default() };
-        Trim { link: self.link, stream: self.stream, orders }.dry_run().await
+        let options = TrimOptions { limits: Some(self.limits), ..TrimOptions::default() };
+        Trim { link: self.link, stream: self.stream, options }.dry_run().await
     }
 
     async fn run(self, link: Arc<Link>) -> Result<Retention> {
@@ -94,7 +96,7 @@ impl Retain {
             }
             let next = Catalog { policy, ..view.catalog.clone() };
             if next == view.catalog || link.swap_catalog(&view, &next).await? {
-                link.policy_changed(&view.stream, policy.has_limits());
+                self.enforcers.policy_changed(&link, &view.stream, policy.has_limits());
                 return Ok(Retention::of(policy));
             }
             view = link.view_of(&view.stream, Ledgers::None).await?;
@@ -110,39 +112,39 @@ awaitable!(Retain => Retention);
 pub struct Trim {
     link: Arc<Link>,
     stream: String,
-    orders: Orders,
+    options: TrimOptions,
 }
 
 impl Trim {
     pub(crate) fn new(link: Arc<Link>, stream: &str) -> Self {
-        Self { link, stream: stream.to_owned(), orders: Orders::default() }
+        Self { link, stream: stream.to_owned(), options: TrimOptions::default() }
     }
 
     /// Keeps the newest `events` of the stream, whatever its policy says.
     pub fn keep(mut self, events: u64) -> Self {
-        self.orders.limits = Some(Policy { max_events: Some(events), ..Policy::default() });
+        self.options.limits = Some(Policy { max_events: Some(events), ..Policy::default() });
         self
     }
 
     /// Also removes events that groups have not settled. Each counts them as
     /// [`missed`](crate::Lag::missed), and its consumers log a warning.
     pub fn force(mut self) -> Self {
-        self.orders.force = true;
+        self.options.force = true;
         self
     }
 
     /// Says what would go, and changes nothing.
     pub async fn dry_run(mut self) -> Result<Trimmed> {
-        self.orders.dry_run = true;
+        self.options.dry_run = true;
         self.await
     }
 
     async fn run(self, link: Arc<Link>) -> Result<Trimmed> {
         let view = link.view(&self.stream, Ledgers::All).await?;
         let stream = view.stream.clone();
-        let (trimmed, floors) = link.trim(view, self.orders).await?;
-        if !self.orders.dry_run {
-            link.sweep(&stream, &floors).await.map_err(|error| {
+        let (trimmed, floors) = raise_floors(&link, view, self.options).await?;
+        if !self.options.dry_run {
+            delete_trimmed(&link, &stream, &floors).await.map_err(|error| {
                 let message = format!(
                     "stream {:?} is trimmed, but not all its old rows are deleted; trim it again \
                      to free their space: {error}",

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    ledger::{Ledger, Now, Standing, State},
+    ledger::{Ledger, Now, Stage, Standing},
     model::time,
 };
 
@@ -65,8 +65,8 @@ impl EventState {
     /// The state of an open event.
     pub(super) fn of(ledger: &Ledger, standing: &Standing, now: Now) -> Self {
         let (attempts, reason) = (standing.attempts, standing.failure.as_deref().map(Into::into));
-        match standing.state {
-            State::Leased { holder, since, .. } => {
+        match standing.stage {
+            Stage::Leased { holder, since, .. } => {
                 let holder = ledger.holders.get(&holder);
                 Self::InFlight {
                     consumer: holder.map(|holder| holder.name.clone()).unwrap_or_default(),
@@ -76,11 +76,11 @@ impl EventState {
                     expired: holder.is_none_or(|holder| holder.deadline < now.earliest),
                 }
             }
-            State::Waiting { until } => {
+            Stage::Waiting { until } => {
                 let due_in = time::duration(until.saturating_sub(now.earliest));
                 Self::Waiting { attempts, reason, due_in }
             }
-            State::Dying { at, .. } => {
+            Stage::Dying { at, .. } => {
                 let (reason, died_at) = (reason.unwrap_or_default(), time::timestamp(at));
                 Self::Dead { attempts, reason, died_at }
             }

@@ -14,7 +14,8 @@ use super::{
 use crate::{
     ErrorKind, Filter, Order, Result, Start,
     catalog::{Group, Origin},
-    link::{Editor, Link, View},
+    ledger_io::Editor,
+    link::{Link, View},
     store::Ledgers,
 };
 

@@ -29,12 +29,12 @@ pub struct Totals {
 #[derive(Debug)]
 pub(super) struct Progress {
     id: u64,
-    state: Mutex<State>,
+    state: Mutex<Counts>,
     waker: AtomicWaker,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct Counts {
     /// Events that are durable or have failed.
     finished: u64,
     totals: Totals,

@@ -14,6 +14,7 @@ use super::progress::Progress;
 use crate::{
     Appended, Error, ErrorKind, Event, Position, Result,
     link::{Link, diverged},
+    retention::Enforcers,
     store::{Batch, Condition, Entry, StreamRef},
     sync::lock,
     telemetry,
@@ -27,8 +28,11 @@ const COMMIT: Load = Load { events: 4096, bytes: 4 << 20 };
 const QUEUE: Load = Load { events: 2 * COMMIT.events, bytes: 2 * COMMIT.bytes };
 
 /// The writer of each stream that a log has appended to.
-#[derive(Debug, Default)]
-pub(crate) struct Writers(Mutex<BTreeMap<Arc<str>, Arc<Writer>>>);
+#[derive(Debug)]
+pub(crate) struct Writers {
+    by_stream: Mutex<BTreeMap<Arc<str>, Arc<Writer>>>,
+    enforcers: Arc<Enforcers>,
+}
 
 /// All of a log's appends to one stream pass through here, one commit at a time. That keeps their
 /// order, and whatever arrives during one commit shares the next.
@@ -36,6 +40,7 @@ pub(crate) struct Writers(Mutex<BTreeMap<Arc<str>, Arc<Writer>>>);
 pub(crate) struct Writer {
     pub(super) link: Arc<Link>,
     pub(super) stream: StreamRef,
+    enforcers: Arc<Enforcers>,
     queue: Mutex<Queue>,
     /// The highest sequence that has been acknowledged in each partition.
     acknowledged: Mutex<Vec<u64>>,
@@ -85,8 +90,12 @@ impl From<Error> for Refused {
 }
 
 impl Writers {
+    pub(crate) fn new(enforcers: Arc<Enforcers>) -> Self {
+        Self { by_stream: Mutex::default(), enforcers }
+    }
+
     pub(super) fn remembered(&self, name: &str) -> Option<Arc<Writer>> {
-        lock(&self.0).get(name).cloned()
+        lock(&self.by_stream).get(name).cloned()
     }
 
     /// The writer of whichever stream has this name now.
@@ -97,12 +106,13 @@ impl Writers {
     }
 
     pub(crate) fn of(&self, link: &Arc<Link>, stream: StreamRef) -> Arc<Writer> {
-        let mut writers = lock(&self.0);
+        let mut writers = lock(&self.by_stream);
         if let Some(writer) = writers.get(&stream.name).filter(|writer| writer.stream == stream) {
             return writer.clone();
         }
         let acknowledged = Mutex::new(vec![0; stream.partitions as usize]);
-        let writer = Writer { link: link.clone(), stream, queue: Mutex::default(), acknowledged };
+        let (link, enforcers) = (link.clone(), self.enforcers.clone());
+        let writer = Writer { link, enforcers, stream, queue: Mutex::default(), acknowledged };
         let writer = Arc::new(writer);
         writers.insert(writer.stream.name.clone(), writer.clone());
         writer
@@ -302,7 +312,7 @@ impl Task {
         match result {
             Ok(outcomes) => {
                 link.store.signal(stream);
-                link.appended(stream, load.events, load.bytes);
+                self.writer.enforcers.appended(link, stream, load.events, load.bytes);
                 self.writer.check_forward(&outcomes);
                 let answers = batch.answers(outcomes);
                 requests.for_each(|(range, request)| request.succeed(link, &answers[range]));

@@ -44,7 +44,7 @@ pub enum Start {
     Positions(Vec<Position>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Group {
     pub(crate) id: GroupId,
     pub(crate) name: String,
@@ -59,7 +59,7 @@ pub(crate) struct Group {
 }
 
 /// Where the group's creation or its latest seek put one partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
     /// The last sequence that the group skips.
     pub(crate) skipped: u64,
@@ -67,7 +67,7 @@ pub(crate) struct Origin {
     pub(crate) epoch: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub(crate) order: Order,
     pub(crate) max_attempts: u32,

@@ -2,11 +2,11 @@
 //!
 //! Creating a group, seeking and trimming all swap it first, so none can miss another.
 
+mod format;
 mod group;
 
 pub(crate) use group::{Group, Origin, Settings};
 pub use group::{Order, Start};
-use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, ErrorKind, Position, Result,
@@ -14,7 +14,7 @@ use crate::{
     store::{Blob, CatalogRow, GroupId, GroupRow, StreamRef, Tag},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Catalog {
     /// The last trimmed sequence of each partition.
     pub(crate) floors: Vec<u64>,
@@ -25,7 +25,7 @@ pub(crate) struct Catalog {
 }
 
 /// What a stream may lose without being asked each time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Policy {
     pub(crate) max_age: Option<Micros>,
     pub(crate) max_events: Option<u64>,
@@ -53,7 +53,7 @@ impl Catalog {
             true => Ok(catalog),
             false => Err(envelope::damaged("it does not fit the stream")),
         };
-        envelope::open(bytes)
+        format::decode(bytes)
             .and_then(fits)
             .map_err(|error| error.about(format_args!("the catalogue of stream {:?}", stream.name)))
     }
@@ -79,7 +79,7 @@ impl Catalog {
             start: group.origins.iter().map(|origin| origin.skipped).collect(),
         });
         CatalogRow {
-            blob: Blob { tag: Tag::random(), bytes: envelope::seal(self) },
+            blob: Blob { tag: Tag::random(), bytes: format::encode(self) },
             floors: self.floors.clone(),
             groups: groups.collect(),
         }

@@ -3,13 +3,20 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Consumer, driver::Driver, mailbox::Mailbox, session::Session};
+use super::{
+    Consumer,
+    driver::Driver,
+    mailbox::Mailbox,
+    session::{Options, Session},
+};
 use crate::{
     Error, Result,
     link::{Link, POLL_INTERVAL, check_poll_interval},
-    model::limits,
+    model::{ids, limits},
+    retention::Enforcers,
 };
 
 /// A consumer about to start, from [`Log::consumer`](crate::Log::consumer). Await it.
@@ -17,6 +24,7 @@ use crate::{
 #[must_use = "no consumer starts until this is awaited"]
 pub struct ConsumerBuilder {
     link: Arc<Link>,
+    enforcers: Arc<Enforcers>,
     stream: String,
     group: String,
     name: Option<String>,
@@ -25,10 +33,16 @@ pub struct ConsumerBuilder {
 }
 
 impl ConsumerBuilder {
-    pub(crate) fn new(link: Arc<Link>, stream: &str, group: &str) -> Self {
+    pub(crate) fn new(
+        link: Arc<Link>,
+        enforcers: Arc<Enforcers>,
+        stream: &str,
+        group: &str,
+    ) -> Self {
         let (stream, group) = (stream.to_owned(), group.to_owned());
         Self {
             link,
+            enforcers,
             stream,
             group,
             name: None,
@@ -63,10 +77,10 @@ impl ConsumerBuilder {
     }
 
     async fn start(self) -> Result<Consumer> {
-        let Self { link, stream, group, until_caught_up, .. } = self;
+        let Self { link, enforcers, stream, group, until_caught_up, .. } = self;
         let name = self.name.unwrap_or_else(default_name);
         limits::check_name("the consumer's name", &name)?;
-        let interval = check_poll_interval(self.poll_interval)?;
+        let poll_interval = check_poll_interval(self.poll_interval)?;
         let (view, group) =
             link.run(|link| async move { link.group_view(&stream, &group).await }).await?;
 
@@ -77,13 +91,15 @@ impl ConsumerBuilder {
             Mailbox::new(stream.name.clone(), group.name.as_str().into(), stream.partitions);
         let mailbox = Arc::new(mailbox);
         let permits = link.suspects.clone();
-        let session = Session::new(&view, group, name, until_caught_up, interval, permits)?;
+        let options = Options { name, until_caught_up, poll_interval };
+        let session = Session::new(&view, group, options, permits, Instant::now(), ids::rng())?;
         // Taken before the check, so that a close either refuses this consumer or waits for it.
         let _starting = link.consumers.token();
         if link.closing.borrow().is_some() {
             return Err(Error::closed());
         }
-        let driver = Driver { link: link.clone(), stream, mailbox: mailbox.clone(), session };
+        let driver =
+            Driver { link: link.clone(), enforcers, stream, mailbox: mailbox.clone(), session };
         link.consumers.spawn(driver.run().instrument(span));
         Ok(Consumer::new(mailbox, until_caught_up.then_some(view.heads)))
     }

@@ -4,7 +4,7 @@ use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{desk::Phase, mailbox::Mailbox};
+use super::{lease_state::Phase, mailbox::Mailbox};
 use crate::{Error, Result, model::time};
 
 /// A handle on a [`Consumer`](crate::Consumer) that outlives it. Cheap to clone.
@@ -34,12 +34,12 @@ impl Control {
 
     /// How the consumer is doing.
     pub fn status(&self) -> ConsumerStatus {
-        self.0.with(|desk, _| ConsumerStatus {
-            fault: desk.fault.clone(),
-            in_flight: desk.out(),
-            prefetched: desk.queue.len(),
-            lost: desk.void,
-            missed: desk.missed,
+        self.0.with(|state, _| ConsumerStatus {
+            fault: state.fault.clone(),
+            in_flight: state.out(),
+            prefetched: state.queue.len(),
+            lost: state.void,
+            missed: state.missed,
         })
     }
 
@@ -48,7 +48,7 @@ impl Control {
     /// The stream ends and its prefetch goes back. Guards that are out have `grace` to be settled,
     /// and are then released. From now on, dropping one costs no attempt.
     pub fn begin_close(&self, grace: Duration) {
-        self.0.with(|desk, now| desk.advance(Phase::Closing(now + time::bounded(grace)), now));
+        self.0.with(|state, now| state.advance(Phase::Closing(now + time::bounded(grace)), now));
     }
 
     /// Waits until the stream has ended, every guard is back and every verdict is durable.
@@ -60,7 +60,7 @@ impl Control {
         loop {
             let mut changed = pin!(self.0.watchers.notified());
             changed.as_mut().enable();
-            if let Phase::Ended(result) = self.0.with(|desk, _| desk.phase.clone()) {
+            if let Phase::Ended(result) = self.0.with(|state, _| state.phase.clone()) {
                 return result;
             }
             changed.await;
@@ -99,7 +99,7 @@ impl Control {
 
     /// The fatal fault that ended the consumer, if one has.
     pub(crate) fn failure(&self) -> Option<Error> {
-        self.0.with(|desk, _| match &desk.phase {
+        self.0.with(|state, _| match &state.phase {
             Phase::Ended(result) => result.clone().err(),
             _ => None,
         })

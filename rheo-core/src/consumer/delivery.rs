@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, ops::Deref, sync::Arc, time::Duration};
 
-use super::{AckGuard, Referee, Verdict, guard::verbs, mailbox::Mailbox, queue::Item};
+use super::{AckGuard, OutcomeHook, Verdict, guard::verbs, mailbox::Mailbox, queue::Item};
 use crate::{Record, Result, telemetry};
 
 /// A [`Record`], to which it derefs, with its attempt number and its [`AckGuard`], whose verbs it
@@ -86,8 +86,8 @@ impl<T> Delivery<T> {
         (value, Delivery { record, attempt, redriven, guard, value: () })
     }
 
-    pub(crate) fn refereed(mut self, referee: Arc<dyn Referee>) -> Self {
-        self.guard.referee = Some(referee);
+    pub(crate) fn with_hook(mut self, hook: Arc<dyn OutcomeHook>) -> Self {
+        self.guard.hook = Some(hook);
         self
     }
 

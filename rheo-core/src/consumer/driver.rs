@@ -5,16 +5,20 @@ use std::{pin::pin, sync::Arc};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep_until};
 
-use super::{desk::Phase, mailbox::Mailbox, session::Session};
+use super::{lease_state::Phase, mailbox::Mailbox, session::Session};
 use crate::{
     catalog::Policy,
-    link::{Attendance, Link},
+    link::Link,
+    retention::{EnforcerGuard, Enforcers},
     store::StreamRef,
 };
 
-/// Ends the consumer even if its task is dropped, so that no stream or guard waits for it in vain.
+/// Owns a consumer's [`Session`], and does all its I/O.
+///
+/// It ends the consumer even if its task is dropped, so that no stream or guard waits for it in vain.
 pub(super) struct Driver {
     pub(super) link: Arc<Link>,
+    pub(super) enforcers: Arc<Enforcers>,
     pub(super) stream: StreamRef,
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) session: Session,
@@ -22,9 +26,9 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) async fn run(mut self) {
-        let Self { link, stream, mailbox, session } = &mut self;
+        let Self { link, enforcers, stream, mailbox, session } = &mut self;
         let (link, stream) = (&*link, &*stream);
-        let mut attendance: Option<(Policy, Attendance)> = None;
+        let mut enforcing: Option<(Policy, EnforcerGuard)> = None;
         let mut hints = link.store.watch(stream);
         let mut closing = link.closing.subscribe();
         closing.mark_changed();
@@ -33,25 +37,25 @@ impl Driver {
         let mut answers = Vec::new();
 
         let result = loop {
-            let ((step, ended), again) = mailbox.run(|desk, now| {
+            let ((step, ended), again) = mailbox.run(|state, now| {
                 for (answer, sent) in answers.drain(..) {
-                    session.hear(desk, answer, sent, now);
+                    session.hear(state, answer, sent, now);
                 }
-                let was_open = desk.is_open();
-                let step = session.step(desk, now);
+                let was_open = state.is_open();
+                let step = session.step(state, now);
                 // The step has seen everything, unless its own last act was to end the stream.
-                desk.wakes.session = was_open && !desk.is_open();
+                state.wakes.session = was_open && !state.is_open();
                 let ended =
-                    if let Phase::Ended(result) = &desk.phase { Some(result) } else { None };
+                    if let Phase::Ended(result) = &state.phase { Some(result) } else { None };
                 (step, ended.inspect(|result| report(link, result)).cloned())
             });
             if std::mem::take(&mut session.released) {
                 link.store.signal(stream);
             }
             if let Some(policy) = session.policy.take()
-                && attendance.as_ref().is_none_or(|(known, _)| *known != policy)
+                && enforcing.as_ref().is_none_or(|(known, _)| *known != policy)
             {
-                attendance = policy.has_limits().then(|| (policy, link.attend(stream)));
+                enforcing = policy.has_limits().then(|| (policy, enforcers.hold(link, stream)));
             }
             if let Some(result) = ended {
                 break result;
@@ -71,7 +75,7 @@ impl Driver {
                 biased;
                 Ok(()) = closing.changed() => {
                     let Some(grace_ends) = *closing.borrow_and_update() else { continue };
-                    mailbox.with(|desk, now| desk.advance(Phase::Closing(grace_ends), now));
+                    mailbox.with(|state, now| state.advance(Phase::Closing(grace_ends), now));
                 }
                 () = hints.changed(), if !session.polling.is_hinted() => session.polling.hint(),
                 Some(answer) = calls.next() => answers.push(answer),
@@ -89,7 +93,7 @@ impl Driver {
     }
 }
 
-/// Called under the desk's lock, so that whoever sees the consumer end finds the log failed too.
+/// Called under the lease state's lock, so that whoever sees the consumer end finds the log failed too.
 fn report(link: &Link, result: &crate::Result<()>) {
     if let Err(error) = result {
         link.record_failure(error);
@@ -98,6 +102,6 @@ fn report(link: &Link, result: &crate::Result<()>) {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.mailbox.with(|desk, now| desk.advance(Phase::Ended(Err(Link::runtime_gone())), now));
+        self.mailbox.with(|state, now| state.advance(Phase::Ended(Err(Link::runtime_gone())), now));
     }
 }

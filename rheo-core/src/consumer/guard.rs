@@ -11,10 +11,10 @@ use tokio::{sync::oneshot, time::timeout_at};
 
 use super::{
     Verdict,
-    desk::{Phase, lease_lost, unconfirmed},
-    hooks::Referee,
+    hooks::OutcomeHook,
+    lease_state::{Phase, lease_lost, unconfirmed},
     mailbox::Mailbox,
-    tray::{Confirm, Ticket},
+    outstanding::{Confirm, Ticket},
 };
 use crate::{Position, Result, ledger::Outcome};
 
@@ -47,7 +47,7 @@ pub struct AckGuard {
     /// What `Drop`, the only exit, will post.
     outcome: Option<Outcome>,
     confirm: Option<Confirm>,
-    pub(super) referee: Option<Arc<dyn Referee>>,
+    pub(super) hook: Option<Arc<dyn OutcomeHook>>,
 }
 
 /// The verbs, for each type that has `settle` and `settle_confirmed`.
@@ -99,7 +99,7 @@ pub(crate) use verbs;
 
 impl AckGuard {
     pub(super) fn new(mailbox: Arc<Mailbox>, partition: u32, ticket: Ticket) -> Self {
-        Self { mailbox, partition, ticket, outcome: None, confirm: None, referee: None }
+        Self { mailbox, partition, ticket, outcome: None, confirm: None, hook: None }
     }
 
     verbs!();
@@ -112,7 +112,7 @@ impl AckGuard {
     /// Settles, and returns once that is durable, as [`ack_confirmed`](Self::ack_confirmed) does.
     pub fn settle_confirmed(mut self, verdict: Verdict) -> impl Future<Output = Result<()>> + Send {
         let (sender, answer) = oneshot::channel();
-        let deadline = self.mailbox.with(|desk, _| desk.tray(self.partition).deadline);
+        let deadline = self.mailbox.with(|state, _| state.outstanding(self.partition).deadline);
         self.confirm = Some(sender);
         self.settle(verdict);
         async move {
@@ -123,7 +123,7 @@ impl AckGuard {
 
     /// Whether the lease has ended, so that another consumer may have the event.
     pub fn is_lost(&self) -> bool {
-        !self.mailbox.with(|desk, now| desk.holds(self.partition, self.ticket, now))
+        !self.mailbox.with(|state, now| state.holds(self.partition, self.ticket, now))
     }
 
     /// Completes when the lease ends: it could not be renewed in time, the longest hold is up, or
@@ -137,8 +137,10 @@ impl AckGuard {
             loop {
                 let mut changed = pin!(mailbox.watchers.notified());
                 changed.as_mut().enable();
-                let deadline = mailbox.with(|desk, now| {
-                    desk.holds(partition, ticket, now).then(|| desk.tray(partition).deadline)
+                let deadline = mailbox.with(|state, now| {
+                    state
+                        .holds(partition, ticket, now)
+                        .then(|| state.outstanding(partition).deadline)
                 });
                 let Some(deadline) = deadline else { return };
                 _ = timeout_at(deadline, changed).await;
@@ -149,7 +151,7 @@ impl AckGuard {
     /// Promises that a verdict will come without the stream's help, so that a consumer that ends
     /// once it has caught up can wait for it.
     pub(crate) fn track(&self) {
-        self.mailbox.with(|desk, _| desk.track(self.partition, self.ticket));
+        self.mailbox.with(|state, _| state.track(self.partition, self.ticket));
     }
 
     pub(crate) fn group(&self) -> &str {
@@ -165,22 +167,22 @@ impl Drop for AckGuard {
     fn drop(&mut self) {
         let (given, confirm) = (self.outcome.take(), self.confirm.take());
         let (mut forgotten, mut matters) = (false, false);
-        let live = self.mailbox.with(|desk, now| {
+        let live = self.mailbox.with(|state, now| {
             let outcome = match given {
                 Some(outcome) => outcome,
                 None if std::thread::panicking() => Outcome::Panic,
-                None if matches!(desk.phase, Phase::Closing(_)) => Outcome::Release(0),
+                None if matches!(state.phase, Phase::Closing(_)) => Outcome::Release(0),
                 None => {
                     forgotten = true;
                     Outcome::Retry(None, DROPPED.into())
                 }
             };
-            let outcome = match &self.referee {
-                Some(referee) => referee.review(self.position(), outcome),
+            let outcome = match &self.hook {
+                Some(hook) => hook.review(self.position(), outcome),
                 None => outcome,
             };
             matters = !forgotten && outcome != Outcome::Release(0);
-            desk.post(self.partition, self.ticket, outcome, confirm, now)
+            state.post(self.partition, self.ticket, outcome, confirm, now)
         });
         let (stream, group, position) =
             (&*self.mailbox.stream, &*self.mailbox.group, self.position());

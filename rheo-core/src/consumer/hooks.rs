@@ -24,8 +24,8 @@ pub(super) fn note_fault(fault: Option<Error>) {
     }
 }
 
-/// Sees a guard's outcome before it is posted, and may change it. It runs under the desk's lock.
-pub(crate) trait Referee: Send + Sync {
+/// Sees a guard's outcome before it is posted, and may change it. It runs under the consumer's lock.
+pub(crate) trait OutcomeHook: Send + Sync {
     fn review(&self, position: Position, outcome: Outcome) -> Outcome;
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct Linger(Arc<Mailbox>);
 
 impl Linger {
     pub(crate) fn on(guard: &AckGuard) -> Self {
-        guard.mailbox.with(|desk, _| desk.lingering += 1);
+        guard.mailbox.with(|state, _| state.lingering += 1);
         Self(guard.mailbox.clone())
     }
 
@@ -45,17 +45,17 @@ impl Linger {
 
     /// Whether waiting for more is pointless. The stream's task is woken when it becomes so.
     pub(crate) fn has_stalled(&self) -> bool {
-        self.0.with(|desk, _| desk.stalled)
+        self.0.with(|state, _| state.stalled)
     }
 }
 
 impl Drop for Linger {
     fn drop(&mut self) {
-        self.0.with(|desk, _| {
-            (desk.lingering, desk.stalled) = (desk.lingering - 1, false);
+        self.0.with(|state, _| {
+            (state.lingering, state.stalled) = (state.lingering - 1, false);
             // The batch is being yielded, so the stream has stopped waiting. It must not end before
             // it is polled again, by when the batch may have been retried or tracked.
-            desk.waiting = None;
+            state.waiting = None;
         });
     }
 }
@@ -69,8 +69,13 @@ impl AckGuard {
 impl Control {
     /// How many deliveries have been yielded and have no durable verdict yet, or a few more.
     pub(crate) fn unconfirmed(&self) -> usize {
-        self.0
-            .with(|desk, _| desk.trays.iter().map(|tray| tray.out.len() + tray.posted.len()).sum())
+        self.0.with(|state, _| {
+            state
+                .partitions
+                .iter()
+                .map(|outstanding| outstanding.out.len() + outstanding.posted.len())
+                .sum()
+        })
     }
 
     /// Completes once the stream has nothing more to yield, for an adapter that is not polling it.
@@ -78,7 +83,7 @@ impl Control {
         loop {
             let mut changed = pin!(self.0.watchers.notified());
             changed.as_mut().enable();
-            if !self.0.with(|desk, _| desk.is_open()) {
+            if !self.0.with(|state, _| state.is_open()) {
                 return;
             }
             changed.await;

@@ -25,7 +25,7 @@ pub(super) enum Mode {
 
 /// What isolation needs to know of its consumer.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Scene {
+pub(super) struct Activity {
     pub(super) suspect_ready: bool,
     /// A suspect is leased, and its verdict is not durable yet.
     pub(super) suspect_out: bool,
@@ -57,23 +57,23 @@ impl Isolation {
     ///
     /// Neither wait is longer than a lease. A guard that the user keeps until more events come, as
     /// in `chunks`, would otherwise hang the consumer.
-    pub(super) fn mode(&mut self, scene: Scene, now: Instant) -> (Mode, Option<Instant>) {
-        if scene.suspect_out {
-            let until = *self.solo_since.get_or_insert(now) + scene.lease;
+    pub(super) fn mode(&mut self, activity: Activity, now: Instant) -> (Mode, Option<Instant>) {
+        if activity.suspect_out {
+            let until = *self.solo_since.get_or_insert(now) + activity.lease;
             return if now < until { (Mode::Hold, Some(until)) } else { (Mode::Usual, None) };
         }
         self.solo_since = None;
-        let idle = scene.drained && !scene.stream_waiting;
-        self.permit.take_if(|(_, since)| !scene.suspect_ready || idle && now >= *since + UNUSED);
-        let asking = scene.suspect_ready && scene.has_room;
+        let idle = activity.drained && !activity.stream_waiting;
+        self.permit.take_if(|(_, since)| !activity.suspect_ready || idle && now >= *since + UNUSED);
+        let asking = activity.suspect_ready && activity.has_room;
         if asking && self.permit.is_none() {
             self.permit = self.permits.clone().try_acquire_owned().ok().map(|permit| (permit, now));
         }
         let Some((_, since)) = self.permit else {
             return (Mode::Usual, asking.then(|| now + ASK_AGAIN));
         };
-        let until = since + scene.lease;
-        if scene.stream_waiting && (scene.drained || now >= until) {
+        let until = since + activity.lease;
+        if activity.stream_waiting && (activity.drained || now >= until) {
             return (Mode::Solo, None);
         }
         (Mode::Hold, [until, since + UNUSED].into_iter().filter(|&at| at > now).min())

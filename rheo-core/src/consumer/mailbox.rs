@@ -1,4 +1,4 @@
-//! The lock around a desk, and the wake-ups that follow from changing it.
+//! The lock around a [`LeaseState`], and the wake-ups that follow from changing it.
 
 use std::{
     mem,
@@ -7,26 +7,27 @@ use std::{
 
 use tokio::{sync::Notify, time::Instant};
 
-use super::desk::Desk;
+use super::lease_state::LeaseState;
 use crate::sync::lock;
 
+/// Shared by one consumer's stream, its guards, its controls and its driver.
 #[derive(Debug)]
 pub(super) struct Mailbox {
     pub(super) stream: Arc<str>,
     pub(super) group: Arc<str>,
-    desk: Mutex<Desk>,
+    state: Mutex<LeaseState>,
     pub(super) session: Notify,
     pub(super) watchers: Notify,
 }
 
 impl Mailbox {
     pub(super) fn new(stream: Arc<str>, group: Arc<str>, partitions: u32) -> Self {
-        let desk = Mutex::new(Desk::new(partitions, Instant::now()));
-        Self { stream, group, desk, session: Notify::new(), watchers: Notify::new() }
+        let state = Mutex::new(LeaseState::new(partitions, Instant::now()));
+        Self { stream, group, state, session: Notify::new(), watchers: Notify::new() }
     }
 
-    /// Works on the desk from the user's side.
-    pub(super) fn with<T>(&self, work: impl FnOnce(&mut Desk, Instant) -> T) -> T {
+    /// Works on the state from the user's side.
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut LeaseState, Instant) -> T) -> T {
         let (result, wake_session) = self.run(work);
         if wake_session {
             self.session.notify_one();
@@ -34,13 +35,13 @@ impl Mailbox {
         result
     }
 
-    /// Works on the desk, and says whether that leaves the session something new to look at.
-    pub(super) fn run<T>(&self, work: impl FnOnce(&mut Desk, Instant) -> T) -> (T, bool) {
-        let mut desk = lock(&self.desk);
-        // Read under the lock, so that the desk never sees time go backwards.
-        let result = work(&mut desk, Instant::now());
-        let wakes = mem::take(&mut desk.wakes);
-        drop(desk);
+    /// Works on the state, and says whether that leaves the session something new to look at.
+    pub(super) fn run<T>(&self, work: impl FnOnce(&mut LeaseState, Instant) -> T) -> (T, bool) {
+        let mut state = lock(&self.state);
+        // Read under the lock, so that the state never sees time go backwards.
+        let result = work(&mut state, Instant::now());
+        let wakes = mem::take(&mut state.wakes);
+        drop(state);
         if let Some(stream) = wakes.stream {
             stream.wake();
         }

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use crate::{
     Record, Result,
-    link::{Burial, Buried, Fetch},
-    store::{GroupId, LedgerRow, Ledgers, Snapshot, Store, StreamRef, Swap, Tag},
+    ledger_io::{DeadLetterProgress, DeadLetterStep, Fetch, LedgerWrite},
+    store::{GroupId, Ledgers, Snapshot, Store, StreamRef, Swap, Tag},
 };
 
 /// Payload bytes in one read. A window of small events fits, and large ones come one at a time.
@@ -16,9 +16,9 @@ const READ_BYTES: usize = 3 << 20;
 #[derive(Debug)]
 pub(super) enum Op {
     Snapshot(GroupId, Vec<Tag>),
-    Swap(Option<Tag>, Arc<LedgerRow>),
+    Swap(Arc<LedgerWrite>),
     Read(Fetch),
-    Bury(u32, Burial),
+    DeadLetters(u32, DeadLetterStep),
 }
 
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub(super) enum Answer {
     Snapshot(Result<Snapshot>),
     Swap(u32, Result<Swap>),
     Read(u32, Result<Vec<Record>>),
-    Bury(u32, Result<Buried>),
+    DeadLetters(u32, Result<DeadLetterProgress>),
 }
 
 impl Op {
@@ -37,14 +37,12 @@ impl Op {
             Self::Snapshot(group, known) => {
                 Answer::Snapshot(store.snapshot(stream, Ledgers::Group(group), &known).await)
             }
-            Self::Swap(expected, row) => {
-                Answer::Swap(row.partition, store.swap_ledger(stream, expected, &row).await)
-            }
+            Self::Swap(write) => Answer::Swap(write.partition(), write.send(store, stream).await),
             Self::Read(fetch) => {
                 Answer::Read(fetch.partition, fetch.run(store, stream, READ_BYTES).await)
             }
-            Self::Bury(partition, burial) => {
-                Answer::Bury(partition, burial.run(store, stream).await)
+            Self::DeadLetters(partition, step) => {
+                Answer::DeadLetters(partition, step.run(store, stream).await)
             }
         };
         (answer, sent)

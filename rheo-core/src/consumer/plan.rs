@@ -1,30 +1,31 @@
-//! What a lane does next.
+//! What a claimer does next.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::{
-    lane::{Lane, Proposal, Terms},
+    claimer::{Claimer, Membership, Proposal},
     op::Op,
-    pace::MAX_WINDOW,
-    tray::Tray,
+    outstanding::Outstanding,
+    prefetch::MAX_WINDOW,
 };
 use crate::{
     Position, Result,
-    ledger::{Anchor, Demand, Ledger, State, Token, Turn},
-    link::{Burial, Fetch, diverged},
+    ledger::{Anchor, Demand, Draws, Ledger, Stage, Token, Turn},
+    ledger_io::{DeadLetterStep, Fetch, LedgerSwap},
+    link::diverged,
     model::time::Micros,
 };
 
-/// How long a record that was read and not claimed stays in hand. An erased payload is not
+/// How long a record that was read and not claimed stays in the buffer. An erased payload is not
 /// delivered for longer than this, and a consumer that is beaten to its events holds no memory.
-const HAND_LIFE: Micros = 1_000_000;
+const BUFFER_LIFE: Micros = 1_000_000;
 
-/// How long a dying event is left to the consumer that doomed it. After that, anybody buries it.
-const BURIAL_GRACE: Micros = 2_000_000;
+/// How long a dying event is left to the consumer that failed it. After that, anybody copies it.
+const COPY_GRACE: Micros = 2_000_000;
 
-/// What the session wants of a lane at one step.
+/// What the session wants of a claimer at one step.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Want {
     /// How many events to claim now.
@@ -40,66 +41,68 @@ pub(super) struct Want {
     pub(super) staying: bool,
 }
 
-impl Lane {
-    /// The last sequence that this lane may deliver.
+impl Claimer {
+    /// The last sequence that this claimer may deliver.
     pub(super) fn last(&self) -> u64 {
         self.target.map_or(self.head, |target| target.min(self.head))
     }
 
     /// Whether the ledger was written under a catalogue that this consumer has yet to load.
-    pub(super) fn is_behind(&self, terms: &Terms) -> bool {
-        self.ledger.epoch > terms.group.epoch
+    pub(super) fn is_behind(&self, member: &Membership) -> bool {
+        self.ledger.epoch > member.group.epoch
     }
 
-    /// The turn for this lane's next swap.
-    pub(super) fn turn<'a>(&self, terms: &'a Terms, now: Instant) -> Turn<'a> {
-        Turn { timed_after: self.timed_after, ..terms.turn(Token(self.token.0 + 1), now) }
+    /// The turn for this claimer's next swap.
+    pub(super) fn turn<'a>(&self, member: &'a Membership, now: Instant) -> Turn<'a> {
+        let (token, now) = (Token(self.token.0 + 1), member.clock.at(now));
+        let turn = Turn::new(member.holder, token, now, &member.group.settings, self.draws);
+        Turn { timed_after: self.timed_after, ..turn }
     }
 
     /// Whether there may be something to claim or expire.
-    pub(super) fn has_work(&self, terms: &Terms) -> bool {
+    pub(super) fn has_work(&self, member: &Membership) -> bool {
         self.ledger.cursor <= self.last()
             || !self.ledger.parked.is_empty()
-            || self.ledger.open.keys().any(|standing| standing.holder() != Some(terms.holder))
+            || self.ledger.open.keys().any(|standing| standing.holder() != Some(member.holder))
     }
 
     /// Prepares the next swap, if one is worth making, and notes what the claim after will need.
     pub(super) fn propose(
         &mut self,
-        terms: &Terms,
-        tray: &Tray,
+        member: &Membership,
+        outstanding: &Outstanding,
         want: Want,
         now: Instant,
     ) -> Result<Option<Op>> {
         if let Some(proposal) = &mut self.proposal {
             let resend = !std::mem::replace(&mut proposal.in_flight, true);
-            return Ok(resend.then(|| Op::Swap(self.tag, proposal.row.clone())));
+            return Ok(resend.then(|| Op::Swap(proposal.swap.write())));
         }
-        let due = self.due_at(terms, tray, want.linger, now).is_some_and(|due| due <= now);
+        let due = self.due_at(member, outstanding, want.linger, now).is_some_and(|due| due <= now);
         // A claim backs off after a collision, though it may ride on a swap that is due anyway.
-        let seeking = want.ahead > 0 && (due || now >= self.claim_at) && self.has_work(terms);
-        self.hand.forget_before(terms.clock.at(now).earliest.saturating_sub(HAND_LIFE));
-        if !due && !seeking || self.is_behind(terms) {
+        let seeking = want.ahead > 0 && (due || now >= self.claim_at) && self.has_work(member);
+        self.buffer.forget_before(member.clock.at(now).earliest.saturating_sub(BUFFER_LIFE));
+        if !due && !seeking || self.is_behind(member) {
             return Ok(None);
         }
 
-        let turn = self.turn(terms, now);
-        let (mut next, intents) = (self.ledger.clone(), tray.intents());
+        let turn = self.turn(member, now);
+        let (mut next, intents) = (self.ledger.clone(), outstanding.intents());
         // Settle before claiming: a finished event may be what holds back the next one with its key.
         next.settle(&turn, &intents);
-        self.buried.iter().for_each(|buried| buried.apply(&mut next));
+        self.copied.iter().for_each(|copied| copied.apply(&mut next));
         let mut worthwhile = next.expire(&turn) | due;
         // What has just left a lease may lie below the floor.
-        next.overtake(self.floor(terms));
+        next.overtake(self.floor(member));
 
         let mut grants = Vec::new();
         if seeking {
             let Want { count, depth, solo, .. } = want;
             let demand = Demand { count, depth, last: self.last(), solo };
-            let unverified = self.unverified(terms)?;
+            let unverified = self.unverified(member)?;
             if count > 0 && unverified.is_none() {
                 let before = (next.cursor, next.parked.clone(), next.order);
-                grants = next.claim(&turn, demand, &self.hand);
+                grants = next.claim(&turn, demand, &self.buffer);
                 let moved =
                     (before.0, &before.1, before.2) != (next.cursor, &next.parked, next.order);
                 self.adjust_reach(&next, moved && grants.len() < count, grants.len());
@@ -118,53 +121,56 @@ impl Lane {
             return Ok(None);
         }
 
-        next.sign(&turn, &terms.name, want.staying);
-        self.token = turn.token;
-        let row = Arc::new(next.next_row(terms.group.id, self.partition));
+        next.sign(&turn, &member.name, want.staying);
+        (self.token, self.draws) = (turn.token, Draws::new(&mut self.rng));
+        let swap = LedgerSwap::new(member.group.id, self.partition, self.tag, next, &turn);
+        let write = swap.write();
         self.proposal = Some(Proposal {
-            row: row.clone(),
-            next,
+            swap,
             grants,
-            verdicts: tray.posted.len(),
+            verdicts: outstanding.posted.len(),
             intents,
-            leases: self.ledger.leases(terms.holder),
-            carries_burial: self.buried.is_some(),
+            leases: self.ledger.leases(member.holder),
+            carries_copied: self.copied.is_some(),
             made_at: now,
-            lease: terms.lease(),
+            lease: member.lease(),
             in_flight: true,
             in_doubt: false,
         });
-        Ok(Some(Op::Swap(self.tag, row)))
+        Ok(Some(Op::Swap(write)))
     }
 
     /// When a swap must be made even if it claims nothing.
     fn due_at(
         &self,
-        terms: &Terms,
-        tray: &Tray,
+        member: &Membership,
+        outstanding: &Outstanding,
         linger: Duration,
         now: Instant,
     ) -> Option<Instant> {
         // Verdicts that nobody awaits keep to the pause too, or a crowd would only beat each other.
-        let verdicts = tray.posted.first().map(|first| (first.at + linger).max(self.claim_at));
-        let renewal = self.ledger.leasing().any(|id| id == terms.holder).then_some(self.renew_at);
-        let at_once = (tray.urgent > 0 || self.buried.is_some()).then_some(now);
+        let verdicts =
+            outstanding.posted.first().map(|first| (first.at + linger).max(self.claim_at));
+        let renewal = self.ledger.leasing().any(|id| id == member.holder).then_some(self.renew_at);
+        let at_once = (outstanding.urgent > 0 || self.copied.is_some()).then_some(now);
         [verdicts, renewal, at_once].into_iter().flatten().min()
     }
 
     /// The sequence of the ledger's anchor, if that event has yet to be seen in the log.
-    fn unverified(&mut self, terms: &Terms) -> Result<Option<u64>> {
+    fn unverified(&mut self, member: &Membership) -> Result<Option<u64>> {
         let Some(anchor) = self.ledger.anchor.filter(|&anchor| Some(anchor) != self.verified)
         else {
             return Ok(None);
         };
-        let Some(record) = self.hand.get(anchor.sequence) else { return Ok(Some(anchor.sequence)) };
+        let Some(record) = self.buffer.get(anchor.sequence) else {
+            return Ok(Some(anchor.sequence));
+        };
         if Anchor::of(record) != anchor {
             let (position, group) =
-                (Position::new(self.partition, anchor.sequence), &terms.group.name);
+                (Position::new(self.partition, anchor.sequence), &member.group.name);
             let evidence =
                 format_args!("the event at {position} is not the one that {group:?} read");
-            return Err(diverged(&terms.stream, evidence));
+            return Err(diverged(&member.stream, evidence));
         }
         self.verified = Some(anchor);
         Ok(None)
@@ -180,61 +186,66 @@ impl Lane {
     }
 
     /// Reads what the next claim lacks.
-    pub(super) fn read(&mut self, terms: &Terms) -> Option<Op> {
+    pub(super) fn read(&mut self, member: &Membership) -> Option<Op> {
         if self.reading || !std::mem::take(&mut self.should_read) || self.wanted.is_empty() {
             return None;
         }
-        let lacking = self.wanted.without(&self.hand.sequences());
-        // Topping up a hand that is mostly there would turn one large read into many small ones.
+        let lacking = self.wanted.without(&self.buffer.sequences());
+        // Topping up a buffer that is mostly there would turn one large read into many small ones.
         let lacks_first = lacking.first() == self.wanted.first();
         let lacks_old = lacking.first().is_some_and(|first| first < self.ledger.cursor);
         self.reading = lacks_first || lacks_old || lacking.len() * 2 >= self.wanted.len();
         let fetch = Fetch::new(self.partition, lacking);
         self.reading
-            .then(|| Op::Read(fetch.with_copies(terms.group.id, &self.ledger, self.floor(terms))))
+            .then(|| Op::Read(fetch.with_copies(member.group.id, &self.ledger, self.floor(member))))
     }
 
     /// Copies dying events to the dead letters, and removes spent ones.
-    pub(super) fn bury(&mut self, terms: &Terms, now: Instant) -> Option<Op> {
-        if self.burying || self.buried.is_some() || self.is_behind(terms) {
+    pub(super) fn update_dead_letters(&mut self, member: &Membership, now: Instant) -> Option<Op> {
+        if self.copying || self.copied.is_some() || self.is_behind(member) {
             return None;
         }
-        let overdue = terms.clock.at(now).earliest.saturating_sub(BURIAL_GRACE);
-        let ours = |by, at| by == terms.holder || at <= overdue;
-        let burial =
-            Burial::of(&self.ledger, terms.group.id, self.partition, self.floor(terms), ours)?;
-        self.burying = true;
-        Some(Op::Bury(self.partition, burial))
+        let overdue = member.clock.at(now).earliest.saturating_sub(COPY_GRACE);
+        let ours = |by, at| by == member.holder || at <= overdue;
+        let step = DeadLetterStep::of(
+            &self.ledger,
+            member.group.id,
+            self.partition,
+            self.floor(member),
+            ours,
+        )?;
+        self.copying = true;
+        Some(Op::DeadLetters(self.partition, step))
     }
 
     /// Whether everything that this consumer has decided here is durable.
-    pub(super) fn is_quiet(&self, terms: &Terms) -> bool {
+    pub(super) fn is_quiet(&self, member: &Membership) -> bool {
         let doomed =
-            |state: &State| matches!(state, State::Dying { by, .. } if *by == terms.holder);
+            |state: &Stage| matches!(state, Stage::Dying { by, .. } if *by == member.holder);
         self.proposal.is_none()
-            && !self.burying
-            && self.buried.is_none()
+            && !self.copying
+            && self.copied.is_none()
             && self.ledger.count(doomed) == 0
     }
 
-    /// When time alone next gives this lane something to do.
+    /// When time alone next gives this claimer something to do.
     pub(super) fn wake_at(
         &self,
-        terms: &Terms,
-        tray: &Tray,
+        member: &Membership,
+        outstanding: &Outstanding,
         want: Want,
         now: Instant,
     ) -> Option<Instant> {
-        let clock = terms.clock;
-        let burials = self.ledger.open.keys().rev().map_while(|standing| match standing.state {
-            State::Dying { at, .. } => Some(clock.reaches(at.saturating_add(BURIAL_GRACE))),
+        let clock = member.clock;
+        let copies = self.ledger.open.keys().rev().map_while(|standing| match standing.stage {
+            Stage::Dying { at, .. } => Some(clock.reaches(at.saturating_add(COPY_GRACE))),
             _ => None,
         });
         let change =
             self.ledger.next_change(clock.at(now).earliest).map(|time| clock.reaches(time));
         let claims = [change, Some(self.claim_at)].into_iter().flatten().filter(|_| want.ahead > 0);
-        let lapse = (!tray.out.is_empty()).then_some(tray.deadline);
-        let due = self.due_at(terms, tray, want.linger, now);
-        burials.chain(claims).chain(lapse).chain(due).filter(|&at| at > now).min()
+        let lapse = (!outstanding.out.is_empty()).then_some(outstanding.deadline);
+        let due = self.due_at(member, outstanding, want.linger, now);
+        copies.chain(claims).chain(lapse).chain(due).filter(|&at| at > now).min()
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How soon a consumer that has work in hand answers a hint. Under a flood of appends it would
+/// How soon a consumer that has work to do answers a hint. Under a flood of appends it would
 /// otherwise do little else.
 const WHEN_BUSY: Duration = Duration::from_millis(50);
 

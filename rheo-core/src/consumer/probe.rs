@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Delivery, Verdict, mailbox::Mailbox, tray::Posted};
+use super::{Delivery, Verdict, mailbox::Mailbox, outstanding::Posted};
 use crate::{
     Event, Position, Record,
     ledger::{Grant, Outcome, Token},
@@ -30,10 +30,10 @@ impl Delivery {
     pub(crate) fn test_record(record: Record) -> (Self, Probe) {
         let mailbox = Arc::new(Mailbox::new(record.stream().into(), "test".into(), 1));
         let grant = Grant { record, key: None, attempt: 1, redriven: false };
-        let item = mailbox.with(|desk, now| {
-            desk.confirms_at_once = true;
-            desk.renew(0, Token(1), vec![grant], now + time::bounded(Duration::MAX), now);
-            desk.pull(now).expect("the desk was just given a live lease")
+        let item = mailbox.with(|state, now| {
+            state.confirms_at_once = true;
+            state.renew(0, Token(1), vec![grant], now + time::bounded(Duration::MAX), now);
+            state.pull(now).expect("its lease was just granted")
         });
         (Self::new(&mailbox, item), Probe(mailbox))
     }
@@ -43,7 +43,7 @@ impl Probe {
     /// The verdict that counted, if there has been one. A dropped guard shows as a retry.
     pub fn verdict(&self) -> Option<Verdict> {
         let first = |posted: &Posted| posted.outcome.clone();
-        Some(match self.0.with(|desk, _| desk.tray(0).posted.first().map(first))? {
+        Some(match self.0.with(|state, _| state.outstanding(0).posted.first().map(first))? {
             Outcome::Ack => Verdict::Ack,
             Outcome::Reject(why) => Verdict::Reject(why.to_string()),
             Outcome::Retry(None, why) => Verdict::Retry(why.to_string()),
@@ -59,6 +59,6 @@ impl Probe {
 
     /// Ends the lease, as a long outage would. No verdict counts after this.
     pub fn lose_lease(&self) {
-        self.0.with(|desk, now| desk.revoke(0, &Outcome::Expire, |_, _| true, now));
+        self.0.with(|state, now| state.revoke(0, &Outcome::Expire, |_, _| true, now));
     }
 }

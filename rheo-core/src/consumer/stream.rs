@@ -9,7 +9,7 @@ use std::{
 
 use futures::{Stream, StreamExt, future::ready, stream::FusedStream};
 
-use super::{Control, Delivery, desk::Phase, hooks::note_fault, mailbox::Mailbox};
+use super::{Control, Delivery, hooks::note_fault, lease_state::Phase, mailbox::Mailbox};
 use crate::Result;
 
 /// One member of a group: a [`Stream`] of [deliveries](Delivery), each to be settled.
@@ -83,20 +83,20 @@ impl Consumer {
         cx: &Context<'_>,
         max: usize,
     ) -> Poll<Option<Vec<Delivery>>> {
-        let polled = self.mailbox.with(|desk, now| {
-            desk.appetite = if max > 1 { max } else { 0 };
-            let mut items = Vec::with_capacity(max.min(desk.queue.len()));
+        let polled = self.mailbox.with(|state, now| {
+            state.batch_size = if max > 1 { max } else { 0 };
+            let mut items = Vec::with_capacity(max.min(state.queue.len()));
             while items.len() < max
-                && let Some(item) = desk.pull(now)
+                && let Some(item) = state.pull(now)
             {
                 let (partition, key, room) =
                     (item.partition, item.grant.key, max - items.len() - 1);
                 items.push(item);
                 items.extend(
-                    std::iter::from_fn(|| desk.pull_behind(partition, key?, now)).take(room),
+                    std::iter::from_fn(|| state.pull_behind(partition, key?, now)).take(room),
                 );
             }
-            if items.is_empty() { desk.starve(cx.waker(), now) } else { Poll::Ready(Some(items)) }
+            if items.is_empty() { state.starve(cx.waker(), now) } else { Poll::Ready(Some(items)) }
         });
         self.note_end(&polled);
         let deliver = |item| Delivery::new(&self.mailbox, item);
@@ -115,9 +115,9 @@ impl Stream for Consumer {
     type Item = Delivery;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Delivery>> {
-        let polled = self.mailbox.with(|desk, now| match desk.pull(now) {
+        let polled = self.mailbox.with(|state, now| match state.pull(now) {
             Some(item) => Poll::Ready(Some(item)),
-            None => desk.starve(cx.waker(), now),
+            None => state.starve(cx.waker(), now),
         });
         self.note_end(&polled);
         polled.map(|item| Some(Delivery::new(&self.mailbox, item?)))
@@ -132,7 +132,7 @@ impl FusedStream for Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.mailbox.with(|desk, now| desk.advance(Phase::Ending, now));
+        self.mailbox.with(|state, now| state.advance(Phase::Ending, now));
     }
 }
 

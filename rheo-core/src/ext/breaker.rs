@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use futures::{Stream, StreamExt, stream};
 use tokio::{sync::watch, time::sleep};
 
-use crate::{Control, Delivery, Position, consumer::Referee, ledger::Outcome, model::time};
+use crate::{Control, Delivery, Position, consumer::OutcomeHook, ledger::Outcome, model::time};
 
 /// The most pauses for which a failed trial stays away. Each stays away longer than the last, so
 /// that a few bad events cannot take turns at keeping the breaker open.
@@ -14,11 +14,11 @@ const LONGEST_SNOOZE: u32 = 32;
 struct Breaker {
     failures: usize,
     pause: Duration,
-    state: watch::Sender<State>,
+    state: watch::Sender<BreakerState>,
 }
 
 #[derive(Default)]
-struct State {
+struct BreakerState {
     /// The events that have failed since the last ack. One that fails over and over is no outage.
     failed: HashSet<Position>,
     open: bool,
@@ -37,7 +37,7 @@ pub(super) fn guarded<T>(
         if let Some(source) = source {
             breaker.admit(source).await;
         }
-        let delivery = deliveries.next().await?.refereed(breaker.clone());
+        let delivery = deliveries.next().await?.with_hook(breaker.clone());
         let source = delivery.guard().control();
         Some((delivery, (deliveries, breaker, Some(source))))
     }))
@@ -61,12 +61,14 @@ impl Breaker {
     }
 }
 
-impl Referee for Breaker {
+impl OutcomeHook for Breaker {
     fn review(&self, position: Position, mut outcome: Outcome) -> Outcome {
         self.state.send_if_modified(|state| {
             let was_open = state.open;
             match &outcome {
-                Outcome::Ack => *state = State { failed: HashSet::new(), open: false, trials: 0 },
+                Outcome::Ack => {
+                    *state = BreakerState { failed: HashSet::new(), open: false, trials: 0 }
+                }
                 Outcome::Retry(asked, why) => {
                     if !was_open {
                         state.failed.insert(position);

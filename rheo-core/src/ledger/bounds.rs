@@ -1,13 +1,19 @@
 //! Tests at the bounds that a consumer cannot be steered to.
 
 use super::{
-    AT_ONCE, Demand, Grant, Hand, Intents, Ledger, MAX_KEYED, Now, Outcome, Sequences, Standing,
-    State, Token, Turn,
+    AT_ONCE, Demand, Draws, Grant, Intents, Ledger, MAX_KEYED, Now, Outcome, ReadBuffer, Sequences,
+    Stage, Standing, Token, Turn,
 };
 use crate::{Event, Order, Position, Record, Timestamp, catalog::Settings, model::ids::HolderId};
 
 fn turn(settings: &Settings) -> Turn<'_> {
-    Turn::new(HolderId(1), Token(1), Now { earliest: 1, latest: 1 }, settings)
+    Turn::new(
+        HolderId(1),
+        Token(1),
+        Now { earliest: 1, latest: 1 },
+        settings,
+        Draws::new(&mut fastrand::Rng::with_seed(1)),
+    )
 }
 
 /// Claims with one event in hand for each of `keys`, from the sequence `first` on.
@@ -21,10 +27,10 @@ fn claim(
         let event = Event::bytes("t", "").with_key(key.to_string());
         Record::new(event, "s".into(), Position::new(0, sequence), Timestamp::UNIX_EPOCH)
     };
-    let mut hand = Hand::default();
-    hand.add((first..).zip(keys).map(record).collect(), 0);
-    let last = hand.sequences().last().unwrap();
-    ledger.claim(turn, Demand { count: MAX_KEYED, depth: 1, last, solo: false }, &hand)
+    let mut buffer = ReadBuffer::default();
+    buffer.add((first..).zip(keys).map(record).collect(), 0);
+    let last = buffer.sequences().last().unwrap();
+    ledger.claim(turn, Demand { count: MAX_KEYED, depth: 1, last, solo: false }, &buffer)
 }
 
 fn settle(ledger: &mut Ledger, turn: &Turn<'_>, grants: &[Grant], outcome: Outcome) {
@@ -60,12 +66,12 @@ fn the_last_attempt_that_can_be_counted_ends_in_a_dead_letter() {
     let settings = Settings { max_attempts: u32::MAX, ..Settings::default() };
     let (turn, mut ledger) = (turn(&settings), Ledger { cursor: 2, ..Ledger::default() });
     assert_eq!(settings.backoff(u32::MAX - 1, 1.0), settings.max_retry_delay);
-    let waiting = Standing::fresh(State::Waiting { until: AT_ONCE });
+    let waiting = Standing::fresh(Stage::Waiting { until: AT_ONCE });
     ledger.put(Standing { attempts: u32::MAX - 1, ..waiting }, &Sequences::range(1..=1));
 
     let grants = claim(&mut ledger, &turn, 1, [0]);
     assert_eq!(grants[0].attempt, u32::MAX);
     settle(&mut ledger, &turn, &grants, Outcome::Retry(None, "again".into()));
     let standing = ledger.standing(1).unwrap();
-    assert!(matches!(standing.state, State::Dying { .. }) && standing.attempts == u32::MAX);
+    assert!(matches!(standing.stage, Stage::Dying { .. }) && standing.attempts == u32::MAX);
 }

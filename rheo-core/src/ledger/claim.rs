@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    AT_ONCE, Anchor, Hand, KeyHash, Ledger, MAX_KEYED, MAX_OPEN, Parked, Sequences, Standing,
-    State, Turn, keys::Keys,
+    AT_ONCE, Anchor, KeyHash, Ledger, MAX_KEYED, MAX_OPEN, Parked, ReadBuffer, Sequences, Stage,
+    Standing, Turn, keys::Keys,
 };
 use crate::{Order, Record};
 
@@ -40,7 +40,7 @@ pub(crate) struct Grant {
 struct Claim<'a> {
     turn: &'a Turn<'a>,
     demand: Demand,
-    hand: &'a Hand,
+    buffer: &'a ReadBuffer,
     keys: Keys,
     grants: Vec<Grant>,
     /// The count of grants at which to stop taking events that were not open before.
@@ -55,12 +55,17 @@ impl Claim<'_> {
 
 impl Ledger {
     /// Leases what the order allows of the records in `hand`. Each key's grants ascend.
-    pub(crate) fn claim(&mut self, turn: &Turn<'_>, demand: Demand, hand: &Hand) -> Vec<Grant> {
+    pub(crate) fn claim(
+        &mut self,
+        turn: &Turn<'_>,
+        demand: Demand,
+        buffer: &ReadBuffer,
+    ) -> Vec<Grant> {
         self.take_up_order(turn.settings.order);
         let keys = Keys::new(self, turn, demand.depth);
-        let mut claim = Claim { turn, demand, hand, keys, grants: Vec::new(), limit: 0 };
+        let mut claim = Claim { turn, demand, buffer, keys, grants: Vec::new(), limit: 0 };
         let (holder, token, since) = (turn.holder, turn.token, turn.now.latest);
-        let leased = State::Leased { holder, token, since, solo: demand.solo };
+        let leased = Stage::Leased { holder, token, since, solo: demand.solo };
 
         if self.claim_waiting(&mut claim, leased) && !demand.solo {
             let waited = claim.grants.len();
@@ -116,7 +121,7 @@ impl Ledger {
 
     /// Whether events that one more crash would make suspects are waiting to go out.
     pub(crate) fn has_probation(&self) -> bool {
-        let returned = |standing: &&Standing| standing.state == State::Waiting { until: AT_ONCE };
+        let returned = |standing: &&Standing| standing.stage == Stage::Waiting { until: AT_ONCE };
         self.open.keys().filter(returned).any(|it| it.expiries > 0 && !it.is_suspect())
     }
 
@@ -137,11 +142,11 @@ impl Ledger {
         turn: &Turn<'_>,
         demand: Demand,
         keys: &mut Keys,
-        in_hand: impl Fn(u64) -> bool,
+        is_read: impl Fn(u64) -> bool,
     ) -> (Vec<(u64, &Standing)>, bool) {
         let mut waiting = Vec::new();
         for (standing, sequences) in &self.open {
-            let State::Waiting { until } = standing.state else { continue };
+            let Stage::Waiting { until } = standing.stage else { continue };
             let ready = until <= turn.now.earliest && standing.is_suspect() == demand.solo;
             // Under an order, an event that must wait matters too: it blocks its key.
             let looked_at = match self.order {
@@ -159,7 +164,7 @@ impl Ledger {
             if !ready || sequence > demand.last || due.len() == demand.count {
                 keys.block(key);
             } else if keys.admit(key, sequence) {
-                match in_hand(sequence) {
+                match is_read(sequence) {
                     true => due.push((sequence, standing)),
                     // What was handed back keeps its place in line. A timed retry has none, and
                     // waiting to read each one would stall a fast consumer.
@@ -175,12 +180,12 @@ impl Ledger {
         (due, true)
     }
 
-    fn claim_waiting(&mut self, claim: &mut Claim<'_>, leased: State) -> bool {
-        let Claim { turn, demand, hand, .. } = *claim;
-        let (due, go_on) = self.due(turn, demand, &mut claim.keys, |at| hand.get(at).is_some());
+    fn claim_waiting(&mut self, claim: &mut Claim<'_>, leased: Stage) -> bool {
+        let Claim { turn, demand, buffer, .. } = *claim;
+        let (due, go_on) = self.due(turn, demand, &mut claim.keys, |at| buffer.get(at).is_some());
         let mut moved: BTreeMap<&Standing, Sequences> = BTreeMap::new();
         for (sequence, standing) in due {
-            let Some(record) = hand.get(sequence) else { continue };
+            let Some(record) = buffer.get(sequence) else { continue };
             moved.entry(standing).or_default().insert(sequence);
             claim.grants.push(Grant {
                 record: record.clone(),
@@ -203,7 +208,7 @@ impl Ledger {
         let Some(&(lowest, _)) = unparkable.first() else { return };
         // Only in a damaged ledger is a parked event also open. It must not be opened twice.
         let open = self.all_open();
-        for run in claim.hand.runs(lowest..=claim.demand.last.min(self.cursor - 1)) {
+        for run in claim.buffer.runs(lowest..=claim.demand.last.min(self.cursor - 1)) {
             // A run tells nothing about a key whose parked events may begin before it.
             let (start, end) = (run[0].sequence, run[0].sequence + run.len() as u64);
             let within = |bound| unparkable.partition_point(|&(first, _)| first < bound);
@@ -253,7 +258,7 @@ impl Ledger {
     }
 
     fn claim_fresh(&mut self, claim: &mut Claim<'_>) {
-        let run = claim.hand.runs(self.cursor..=claim.demand.last).next();
+        let run = claim.buffer.runs(self.cursor..=claim.demand.last).next();
         let Some(run) = run.filter(|run| run[0].sequence == self.cursor) else { return };
         if self.order != claim.turn.settings.order {
             return;

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Ledger, MAX_OPEN, Sequences, Standing};
+use super::{Draws, Ledger, MAX_OPEN, Sequences, Standing};
 use crate::{
     Position, Result,
     model::envelope,
-    store::{Blob, GroupId, LedgerRow, Tag},
+    store::{Blob, GroupId, LedgerRow},
 };
 
 /// The ledger, its distinct reasons, and its open entries, each with the index of its reason.
@@ -14,7 +14,7 @@ type Stored<'a> = (Ledger, Vec<&'a str>, Vec<(Standing, Option<usize>, Sequences
 
 impl Ledger {
     /// Counts one more write, and gives what to store, under a new tag.
-    pub(crate) fn next_row(&mut self, group: GroupId, partition: u32) -> LedgerRow {
+    pub(crate) fn next_row(&mut self, group: GroupId, partition: u32, draws: Draws) -> LedgerRow {
         self.version = self.version.saturating_add(1);
         let (mut reasons, mut indexes) = (Vec::new(), BTreeMap::new());
         let entries = self.open.iter().map(|(standing, sequences)| {
@@ -30,7 +30,7 @@ impl Ledger {
         LedgerRow {
             group,
             partition,
-            blob: Blob { tag: Tag::random(), bytes: envelope::seal(&(&*self, reasons, entries)) },
+            blob: Blob { tag: draws.tag, bytes: envelope::seal(1, &(&*self, reasons, entries)) },
             epoch: self.epoch,
             cursor: self.cursor,
             frontier: self.frontier(),
@@ -41,7 +41,8 @@ impl Ledger {
 
     /// The caller says whose ledger it was, with [`Error::about`](crate::Error::about).
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
-        let (mut ledger, reasons, entries): Stored<'_> = envelope::open(bytes)?;
+        let (mut ledger, reasons, entries): Stored<'_> =
+            envelope::parse(envelope::open(bytes, 1)?.1)?;
         let reasons: Vec<Arc<str>> = reasons.into_iter().map(Arc::from).collect();
         for (mut standing, index, sequences) in entries {
             standing.failure = index.and_then(|index| reasons.get(index).cloned());

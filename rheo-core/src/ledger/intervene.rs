@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{AT_ONCE, Anchor, KeyHash, Ledger, Outcome, Sequences, Standing, State, Turn};
+use super::{AT_ONCE, Anchor, KeyHash, Ledger, Outcome, Sequences, Stage, Standing, Turn};
 use crate::{
     Order,
     model::{ids::HolderId, time::Micros},
@@ -17,8 +17,8 @@ impl Ledger {
         turn: &Turn<'_>,
         chosen: impl Fn(HolderId, Micros) -> bool,
     ) -> u64 {
-        let picks = |standing: &Standing| match standing.state {
-            State::Leased { holder, since, .. } => chosen(holder, since),
+        let picks = |standing: &Standing| match standing.stage {
+            Stage::Leased { holder, since, .. } => chosen(holder, since),
             _ => false,
         };
         let taken = self.take(picks, None);
@@ -27,7 +27,7 @@ impl Ledger {
 
     /// Sends a leased or waiting event to the dead letters, and says whether it was one.
     pub(crate) fn reject(&mut self, turn: &Turn<'_>, sequence: u64, reason: Arc<str>) -> bool {
-        let alive = |standing: &Standing| !matches!(standing.state, State::Dying { .. });
+        let alive = |standing: &Standing| !matches!(standing.stage, Stage::Dying { .. });
         let Some((standing, one)) =
             self.take(alive, Some(&Sequences::range(sequence..=sequence))).pop()
         else {
@@ -77,7 +77,7 @@ impl Ledger {
         }
         let fits = opened.len() <= self.room();
         let sequences = opened.iter().map(|&(sequence, _)| sequence).collect();
-        self.put(Standing::fresh(State::Waiting { until: AT_ONCE }), &sequences);
+        self.put(Standing::fresh(Stage::Waiting { until: AT_ONCE }), &sequences);
         if self.order == Order::PerKey {
             self.keys.extend(opened.iter().filter_map(|&(sequence, key)| Some((sequence, key?))));
             self.keys.sort();
@@ -101,7 +101,7 @@ impl Ledger {
         let one = Sequences::range(sequence..=sequence);
         // It is listed, so it has been buried, whether or not its consumer lived to say so.
         if self.standing(sequence).is_some() {
-            self.buried(dead.death, &one);
+            self.copied(dead.death, &one);
         }
         let parked = key.and_then(|key| self.parked.get(&key));
         let coming = sequence >= self.cursor
@@ -110,7 +110,7 @@ impl Ledger {
         if coming || self.room() == 0 || !self.is_dead(sequence, dead.death) {
             return false;
         }
-        self.put(Standing::fresh(State::Waiting { until: AT_ONCE }), &one);
+        self.put(Standing::fresh(Stage::Waiting { until: AT_ONCE }), &one);
         self.redriven.insert(sequence, dead.death);
         self.revisions = self.revisions.wrapping_add(1);
         if let Some(key) = key.filter(|_| self.order == Order::PerKey) {
@@ -125,7 +125,7 @@ impl Ledger {
         let dead = self.is_dead(sequence, death);
         if dead {
             if self.standing(sequence).is_some() {
-                self.buried(death, &Sequences::range(sequence..=sequence));
+                self.copied(death, &Sequences::range(sequence..=sequence));
             }
             self.spent.insert((sequence, death));
             self.revisions = self.revisions.wrapping_add(1);

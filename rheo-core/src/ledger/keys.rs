@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{KeyHash, Ledger, State, Turn};
+use super::{KeyHash, Ledger, Stage, Turn};
 use crate::{
     Order, Record,
     model::{key_hash, time::Micros},
@@ -36,7 +36,7 @@ impl Keys {
     pub(super) fn new(ledger: &Ledger, turn: &Turn<'_>, depth: usize) -> Self {
         let mut states: HashMap<_, KeyState> = HashMap::with_capacity(ledger.keys.len());
         for (standing, sequences) in ledger.open.iter().filter(|_| ledger.order != Order::Any) {
-            let State::Leased { holder, solo, .. } = standing.state else { break };
+            let Stage::Leased { holder, solo, .. } = standing.stage else { break };
             for sequence in sequences.iter() {
                 let Some(key) = ledger.key_at(sequence) else { continue };
                 let state = states.entry(key).or_default();

@@ -9,11 +9,11 @@ mod align;
 mod bounds;
 mod claim;
 mod format;
-mod hand;
 mod intervene;
 mod keys;
 #[cfg(test)]
 mod model;
+mod read_buffer;
 mod sequences;
 mod settle;
 mod summary;
@@ -24,7 +24,8 @@ use std::{
 };
 
 pub(crate) use claim::{Demand, Grant, ON_PROBATION};
-pub(crate) use hand::Hand;
+use fastrand::Rng;
+pub(crate) use read_buffer::ReadBuffer;
 pub(crate) use sequences::Sequences;
 use serde::{Deserialize, Serialize};
 pub(crate) use settle::{Intents, Outcome};
@@ -33,7 +34,7 @@ use crate::{
     Order, Record,
     catalog::Settings,
     model::{ids::HolderId, key_hash, time::Micros},
-    store::DeathId,
+    store::{DeathId, Tag},
 };
 
 /// Open events in one ledger. It bounds the value that every swap rewrites: about 250 KB if no two
@@ -48,7 +49,7 @@ const SUSPECT_AFTER: u8 = 2;
 
 /// How long a holder with no lease is remembered, so that it can recognise a swap that it resends.
 /// Twice the default patience with an unreachable database.
-const HOLDER_MEMORY: Micros = 60_000_000;
+pub(crate) const HOLDER_MEMORY: Micros = 60_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -83,7 +84,7 @@ pub(crate) struct Ledger {
 /// The state and the history that a set of open events shares.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Standing {
-    pub(crate) state: State,
+    pub(crate) stage: Stage,
     /// Attempts that have failed.
     pub(crate) attempts: u32,
     /// Leases that ran out under it, counted up to [`SUSPECT_AFTER`].
@@ -94,7 +95,7 @@ pub(crate) struct Standing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum State {
+pub(crate) enum Stage {
     /// `solo` marks a suspect that went out alone.
     Leased { holder: HolderId, token: Token, since: Micros, solo: bool },
     /// `until` is [`AT_ONCE`] for an event that was handed back, not put off.
@@ -163,15 +164,33 @@ pub(crate) struct Turn<'a> {
     /// deadlines from a clock that has been set back since, which would all look overdue.
     pub(crate) timed_after: u64,
     pub(crate) settings: &'a Settings,
+    pub(crate) draws: Draws,
+}
+
+/// The random numbers of one swap.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Draws {
     /// From 0 to 1. One draw serves the whole swap, so that events that fail together stay one set.
-    pub(crate) jitter: f64,
-    pub(crate) death: DeathId,
+    jitter: f64,
+    death: DeathId,
+    tag: Tag,
+}
+
+impl Draws {
+    pub(crate) fn new(rng: &mut Rng) -> Self {
+        Self { jitter: rng.f64(), death: DeathId(rng.i64(0..)), tag: Tag(rng.i64(0..)) }
+    }
 }
 
 impl<'a> Turn<'a> {
-    pub(crate) fn new(holder: HolderId, token: Token, now: Now, settings: &'a Settings) -> Self {
-        let (jitter, death) = (fastrand::f64(), DeathId::random());
-        Self { holder, token, now, timed_after: u64::MAX, settings, jitter, death }
+    pub(crate) fn new(
+        holder: HolderId,
+        token: Token,
+        now: Now,
+        settings: &'a Settings,
+        draws: Draws,
+    ) -> Self {
+        Self { holder, token, now, timed_after: u64::MAX, settings, draws }
     }
 }
 
@@ -185,13 +204,25 @@ impl Anchor {
     }
 }
 
+impl From<(u64, KeyHash)> for Anchor {
+    fn from((sequence, id): (u64, KeyHash)) -> Self {
+        Self { sequence, id }
+    }
+}
+
+impl From<Anchor> for (u64, KeyHash) {
+    fn from(anchor: Anchor) -> Self {
+        (anchor.sequence, anchor.id)
+    }
+}
+
 impl Standing {
-    fn fresh(state: State) -> Self {
-        Self { state, attempts: 0, expiries: 0, failure: None }
+    fn fresh(stage: Stage) -> Self {
+        Self { stage, attempts: 0, expiries: 0, failure: None }
     }
 
-    fn moved_to(&self, state: State) -> Self {
-        Self { state, ..self.clone() }
+    fn moved_to(&self, stage: Stage) -> Self {
+        Self { stage, ..self.clone() }
     }
 
     pub(crate) fn is_suspect(&self) -> bool {
@@ -199,8 +230,8 @@ impl Standing {
     }
 
     pub(crate) fn holder(&self) -> Option<HolderId> {
-        match self.state {
-            State::Leased { holder, .. } => Some(holder),
+        match self.stage {
+            Stage::Leased { holder, .. } => Some(holder),
             _ => None,
         }
     }
@@ -223,13 +254,10 @@ impl Ledger {
         self.holders.retain(|id, holder| holder.seen >= forget_before || leasing.contains(id));
     }
 
-    /// Whether the swap that `holder` signed with `token`, `age` ago, was stored. `None` if that is
-    /// too long ago to tell.
-    pub(crate) fn bears(&self, holder: HolderId, token: Token, age: Micros) -> Option<bool> {
-        match self.holders.get(&holder) {
-            Some(known) => Some(known.token == token),
-            None => (age < HOLDER_MEMORY).then_some(false),
-        }
+    /// Whether the swap that `holder` signed with `token` was stored. `None` if the holder is not
+    /// known here: it has never written, or has not for [`HOLDER_MEMORY`].
+    pub(crate) fn bears(&self, holder: HolderId, token: Token) -> Option<bool> {
+        self.holders.get(&holder).map(|known| known.token == token)
     }
 
     fn put(&mut self, standing: Standing, sequences: &Sequences) {

@@ -9,8 +9,8 @@ use proptest::{
 };
 
 use super::{
-    AT_ONCE, Demand, Hand, Intents, Ledger, Now, Outcome, SUSPECT_AFTER, Sequences, State, Token,
-    Turn,
+    AT_ONCE, Demand, Draws, Intents, Ledger, Now, Outcome, ReadBuffer, SUSPECT_AFTER, Sequences,
+    Stage, Token, Turn,
 };
 use crate::{
     Event, Filter, Order, Position, Record, Timestamp,
@@ -44,7 +44,7 @@ enum Step {
         outcome: Outcome,
     },
     Wait(Micros),
-    Bury,
+    DeadLetters,
     Redrive,
     Reclaim {
         holder: i64,
@@ -70,7 +70,7 @@ fn step() -> impl Strategy<Value = Step> {
         ),
         8 => (0..8usize, outcome).prop_map(|(grant, outcome)| Step::Settle { grant, outcome }),
         2 => (1..LEASE).prop_map(Step::Wait),
-        1 => Just(Step::Bury),
+        1 => Just(Step::DeadLetters),
         1 => Just(Step::Redrive),
         1 => (1..4i64).prop_map(|holder| Step::Reclaim { holder }),
     ]
@@ -151,7 +151,7 @@ impl World {
     fn apply(&mut self, step: Step) {
         self.swaps += 1;
         let (settings, now) = (self.settings.clone(), Now { earliest: self.now, latest: self.now });
-        let turn = |holder| Turn::new(holder, Token(self.swaps), now, &settings);
+        let turn = |holder| Turn::new(holder, Token(self.swaps), now, &settings, draws(self.swaps));
         match step {
             Step::Append { key, wanted } => self.append(key, wanted),
             Step::Claim { holder, count, depth, solo, holes } => {
@@ -166,7 +166,7 @@ impl World {
                 self.settle(&turn(holder), token, at, outcome);
             }
             Step::Wait(length) => self.now += length,
-            Step::Bury => self.bury(),
+            Step::DeadLetters => self.update_dead_letters(),
             Step::Redrive => self.redrive(),
             Step::Reclaim { holder } => {
                 self.ledger.reclaim(&turn(HolderId(0)), |id, _| id == HolderId(holder));
@@ -237,23 +237,23 @@ impl World {
             && !later.any(|other| matches!(other.place, Place::Leased { .. }))
     }
 
-    fn claim(&mut self, turn: &Turn<'_>, demand: Demand, in_hand: impl Fn(u64) -> bool) -> usize {
+    fn claim(&mut self, turn: &Turn<'_>, demand: Demand, is_read: impl Fn(u64) -> bool) -> usize {
         let (deadlines, now) = (self.deadlines.clone(), self.now);
         self.end_leases(&Outcome::Expire, |id, _, _| id != turn.holder && deadlines[&id] < now);
         self.ledger.expire(turn);
 
         let records = self.rows.iter().map(|row| row.record.clone());
-        let records: Vec<_> = records.filter(|record| in_hand(record.sequence())).collect();
-        let whole_hand = records.len() == self.rows.len();
-        let mut hand = Hand::default();
-        hand.add(records, 0);
+        let records: Vec<_> = records.filter(|record| is_read(record.sequence())).collect();
+        let all_read = records.len() == self.rows.len();
+        let mut buffer = ReadBuffer::default();
+        buffer.add(records, 0);
 
-        let grants = self.ledger.claim(turn, demand, &hand);
+        let grants = self.ledger.claim(turn, demand, &buffer);
         assert!(grants.len() <= demand.count);
         for grant in &grants {
             let (at, index) = (grant.record.sequence(), grant.record.sequence() as usize - 1);
-            assert!(in_hand(at) && self.may_lease(index, turn.holder, demand), "leased {at}");
-            if whole_hand && self.settings.order == Order::Any {
+            assert!(is_read(at) && self.may_lease(index, turn.holder, demand), "leased {at}");
+            if all_read && self.settings.order == Order::Any {
                 let lower = (0..index).find(|&lower| self.may_lease(lower, turn.holder, demand));
                 assert_eq!(lower, None, "leased {at} before a lower one");
             }
@@ -262,7 +262,7 @@ impl World {
             row.place = Place::Leased { holder: turn.holder, token: turn.token, solo: demand.solo };
             self.granted.push((turn.holder, turn.token, at));
         }
-        if whole_hand && grants.len() < demand.count {
+        if all_read && grants.len() < demand.count {
             let left = (0..self.rows.len()).find(|&left| self.may_lease(left, turn.holder, demand));
             assert_eq!(left, None, "left an event that it could have leased");
         }
@@ -270,13 +270,13 @@ impl World {
         grants.len()
     }
 
-    fn bury(&mut self) {
+    fn update_dead_letters(&mut self) {
         for row in self.rows.iter_mut().filter(|row| row.place == Place::Dying) {
             let at = row.record.sequence();
             let standing = self.ledger.standing(at).unwrap();
-            let State::Dying { death, .. } = standing.state else { panic!("{at} is not dying") };
+            let Stage::Dying { death, .. } = standing.stage else { panic!("{at} is not dying") };
             assert!(standing.failure.is_some(), "{at} dies with no reason");
-            self.ledger.buried(death, &Sequences::range(at..=at));
+            self.ledger.copied(death, &Sequences::range(at..=at));
             row.place = Place::Dead(death);
         }
     }
@@ -294,17 +294,17 @@ impl World {
     }
 
     fn check(&mut self) {
-        let stored = self.ledger.next_row(GroupId(1), 0);
+        let stored = self.ledger.next_row(GroupId(1), 0, draws(self.swaps));
         assert_eq!(Ledger::decode(&stored.blob.bytes).unwrap(), self.ledger);
 
         let (mut unsettled, mut frontier) = (0, self.ledger.cursor - 1);
         for row in &self.rows {
             let at = row.record.sequence();
             let standing = self.ledger.standing(at);
-            let place = standing.map(|standing| match standing.state {
-                State::Leased { holder, token, solo, .. } => Place::Leased { holder, token, solo },
-                State::Waiting { until } => Place::Waiting(until),
-                State::Dying { .. } => Place::Dying,
+            let place = standing.map(|standing| match standing.stage {
+                Stage::Leased { holder, token, solo, .. } => Place::Leased { holder, token, solo },
+                Stage::Waiting { until } => Place::Waiting(until),
+                Stage::Dying { .. } => Place::Dying,
             });
             let open = !matches!(row.place, Place::Fresh | Place::Dead(_) | Place::Settled);
             assert_eq!(place, open.then_some(row.place), "the state of {at}");
@@ -334,14 +334,14 @@ impl World {
         for round in 0..4 * last + 4 {
             (self.now, self.swaps) = (self.now + LEASE + 1, self.swaps + 1);
             let now = Now { earliest: self.now, latest: self.now };
-            let turn = Turn::new(HolderId(9), Token(self.swaps), now, &settings);
+            let turn = Turn::new(HolderId(9), Token(self.swaps), now, &settings, draws(self.swaps));
             let demand = Demand { count: 1, depth: 1, last, solo: round % 2 == 0 };
             let wanted = self.ledger.wanted(&turn, demand, 2);
             if self.claim(&turn, demand, |at| wanted.contains(at)) > 0 {
                 let (_, token, at) = self.granted[self.granted.len() - 1];
                 self.settle(&turn, token, at, Outcome::Ack);
             }
-            self.bury();
+            self.update_dead_letters();
         }
         self.check();
         assert!(
@@ -351,6 +351,10 @@ impl World {
         );
         assert!(self.ledger.keys.is_empty() && self.ledger.redriven.is_empty());
     }
+}
+
+fn draws(seed: u64) -> Draws {
+    Draws::new(&mut fastrand::Rng::with_seed(seed))
 }
 
 fn run(order: Order, steps: Vec<Step>) {

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{AT_ONCE, Ledger, SUSPECT_AFTER, Sequences, Standing, State, Token, Turn};
+use super::{AT_ONCE, Ledger, SUSPECT_AFTER, Sequences, Stage, Standing, Token, Turn};
 use crate::{Order, model::time::Micros, store::DeathId};
 
 /// Different last failures that a ledger remembers: 32 KB at most. A dead letter's reason is not
@@ -48,7 +48,7 @@ impl Ledger {
     pub(crate) fn settle(&mut self, turn: &Turn<'_>, intents: &Intents) {
         let mut leases: BTreeMap<Token, Vec<(Standing, Sequences)>> = BTreeMap::new();
         for (standing, held) in self.take(|standing| standing.holder() == Some(turn.holder), None) {
-            if let State::Leased { token, .. } = standing.state {
+            if let Stage::Leased { token, .. } = standing.stage {
                 leases.entry(token).or_default().push((standing, held));
             }
         }
@@ -84,9 +84,9 @@ impl Ledger {
     }
 
     /// Removes events that are now safe in the dead letters.
-    pub(crate) fn buried(&mut self, death: DeathId, sequences: &Sequences) {
-        let is_this = |state| matches!(state, State::Dying { death: own, .. } if own == death);
-        self.take(|standing| is_this(standing.state), Some(sequences));
+    pub(crate) fn copied(&mut self, death: DeathId, sequences: &Sequences) {
+        let is_this = |stage| matches!(stage, Stage::Dying { death: own, .. } if own == death);
+        self.take(|standing| is_this(standing.stage), Some(sequences));
         self.forget_settled();
     }
 
@@ -115,7 +115,7 @@ impl Ledger {
         let mut returned = Sequences::default();
         for (standing, sequences, outcome) in ended {
             let Some(next) = standing.after(outcome, turn) else { continue };
-            if matches!(next.state, State::Waiting { .. }) {
+            if matches!(next.stage, Stage::Waiting { .. }) {
                 returned.add(&sequences);
             }
             self.put(next, &sequences);
@@ -144,14 +144,14 @@ impl Ledger {
             .filter(|&at| firsts.get(&self.key_at(at)).is_some_and(|&first| first < at))
             .collect();
         for (standing, pulled) in self.take(|standing| standing.holder().is_some(), Some(&behind)) {
-            self.put(standing.moved_to(State::Waiting { until: AT_ONCE }), &pulled);
+            self.put(standing.moved_to(Stage::Waiting { until: AT_ONCE }), &pulled);
         }
     }
 
     fn limit_failures(&mut self) {
         let mut kept = BTreeSet::new();
         for (mut standing, sequences) in mem::take(&mut self.open) {
-            if !matches!(standing.state, State::Dying { .. }) {
+            if !matches!(standing.stage, Stage::Dying { .. }) {
                 standing.failure.take_if(|failure| {
                     if kept.len() < MAX_FAILURES {
                         kept.insert(failure.clone());
@@ -167,7 +167,7 @@ impl Ledger {
 impl Standing {
     /// Where `outcome` leaves these events, or `None` if it settles them.
     fn after(self, outcome: &Outcome, turn: &Turn<'_>) -> Option<Self> {
-        let solo = matches!(self.state, State::Leased { solo: true, .. });
+        let solo = matches!(self.stage, Stage::Leased { solo: true, .. });
         Some(match outcome {
             Outcome::Ack => return None,
             Outcome::Reject(reason) => self.failed(reason.clone()).dying(turn),
@@ -195,7 +195,8 @@ impl Standing {
         if self.attempts >= turn.settings.max_attempts {
             return self.dying(turn);
         }
-        let delay = delay.unwrap_or_else(|| turn.settings.backoff(self.attempts, turn.jitter));
+        let delay =
+            delay.unwrap_or_else(|| turn.settings.backoff(self.attempts, turn.draws.jitter));
         self.waiting(delay, turn)
     }
 
@@ -203,11 +204,11 @@ impl Standing {
         // Rounding up, by a thirty-second of the delay and never a second, lets sets merge.
         let step = 1 << (delay / 32).clamp(1, 1 << 19).ilog2();
         let due = turn.now.latest.saturating_add(delay).saturating_add(step - 1) / step * step;
-        Self { state: State::Waiting { until: if delay > 0 { due } else { AT_ONCE } }, ..self }
+        Self { stage: Stage::Waiting { until: if delay > 0 { due } else { AT_ONCE } }, ..self }
     }
 
     pub(super) fn dying(self, turn: &Turn<'_>) -> Self {
-        let state = State::Dying { death: turn.death, by: turn.holder, at: turn.now.latest };
-        Self { state, ..self }
+        let stage = Stage::Dying { death: turn.draws.death, by: turn.holder, at: turn.now.latest };
+        Self { stage, ..self }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Ledger, Sequences, Standing, State, Token};
+use super::{Ledger, Sequences, Stage, Standing, Token};
 use crate::model::{ids::HolderId, time::Micros};
 
 impl Ledger {
@@ -22,13 +22,13 @@ impl Ledger {
     }
 
     /// How many open events are in a state that `counts`.
-    pub(crate) fn count(&self, counts: impl Fn(&State) -> bool) -> u64 {
-        let counted = self.open.iter().filter(|(standing, _)| counts(&standing.state));
+    pub(crate) fn count(&self, counts: impl Fn(&Stage) -> bool) -> u64 {
+        let counted = self.open.iter().filter(|(standing, _)| counts(&standing.stage));
         counted.map(|(_, sequences)| sequences.len()).sum()
     }
 
     pub(crate) fn in_flight(&self) -> u64 {
-        self.count(|state| matches!(state, State::Leased { .. }))
+        self.count(|stage| matches!(stage, Stage::Leased { .. }))
     }
 
     pub(crate) fn parked_events(&self) -> u64 {
@@ -59,7 +59,7 @@ impl Ledger {
     pub(crate) fn leases(&self, holder: HolderId) -> BTreeMap<Token, Sequences> {
         let mut leases: BTreeMap<_, Sequences> = BTreeMap::new();
         for (standing, sequences) in &self.open {
-            let State::Leased { holder: owner, token, .. } = standing.state else { break };
+            let Stage::Leased { holder: owner, token, .. } = standing.stage else { break };
             if owner == holder {
                 leases.entry(token).or_default().add(sequences);
             }
@@ -74,7 +74,7 @@ impl Ledger {
 
     pub(crate) fn has_solo(&self, holder: HolderId) -> bool {
         self.open.keys().any(|standing| {
-            matches!(standing.state, State::Leased { holder: own, solo: true, .. } if own == holder)
+            matches!(standing.stage, Stage::Leased { holder: own, solo: true, .. } if own == holder)
         })
     }
 
@@ -88,12 +88,12 @@ impl Ledger {
 
     /// The next time after `now` at which a wait or a lease runs out.
     pub(crate) fn next_change(&self, now: Micros) -> Option<Micros> {
-        let times = self.open.keys().filter_map(|standing| match standing.state {
-            State::Leased { holder, .. } => {
+        let times = self.open.keys().filter_map(|standing| match standing.stage {
+            Stage::Leased { holder, .. } => {
                 Some(self.holders.get(&holder)?.deadline.saturating_add(1))
             }
-            State::Waiting { until } => Some(until),
-            State::Dying { .. } => None,
+            Stage::Waiting { until } => Some(until),
+            Stage::Dying { .. } => None,
         });
         times.filter(|&time| time > now).min()
     }

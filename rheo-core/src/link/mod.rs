@@ -1,13 +1,9 @@
-//! What all the parts of one [`Log`](crate::Log) share: its store, its tasks and its fate.
+//! What all the parts of one [`Log`](crate::Log) share: its store, its tasks and its
+//! failures, and the snapshots that are read through them.
 
-mod burial;
 mod clock;
-mod cut;
-mod editor;
-mod fetch;
+mod divergence;
 mod start;
-mod trim;
-mod upkeep;
 mod view;
 
 use std::{
@@ -17,25 +13,20 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use burial::{Burial, Buried};
 pub(crate) use clock::Clock;
-pub(crate) use editor::Editor;
-pub(crate) use fetch::{Fetch, SIGHTINGS, diverged, outran};
+pub(crate) use divergence::{SIGHTINGS, diverged, outran, went_backwards};
 use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, sleep},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-pub use trim::Trimmed;
-pub(crate) use trim::{Orders, holds_state};
-pub(crate) use upkeep::Attendance;
 pub(crate) use view::{View, decode_ledger};
 
 use crate::{
     Error, ErrorKind, Result,
     backoff::Backoff,
     model::time,
-    store::{Store, StreamRef},
+    store::{Store, StreamRow},
     sync::lock,
 };
 
@@ -52,6 +43,8 @@ pub(crate) fn check_poll_interval(interval: Duration) -> Result<Duration> {
     Ok(time::bounded(interval))
 }
 
+/// A log's connection to its store. It owns the log's tasks, and decides how long a failing call is
+/// retried. Every builder and task holds it, and all clones of a `Log` share one.
 pub(crate) struct Link {
     pub(crate) store: Arc<dyn Store>,
     /// Lets one suspect out at a time. The logs of a process share it.
@@ -70,8 +63,14 @@ pub(crate) struct Link {
     pub(crate) untold: Mutex<BTreeMap<u64, Error>>,
     patience: Mutex<Duration>,
     /// Streams by name, as last seen. A stale one is found out by its id.
-    streams: Mutex<BTreeMap<Arc<str>, StreamRef>>,
-    keepers: upkeep::Keepers,
+    streams: Mutex<BTreeMap<Arc<str>, KnownStream>>,
+}
+
+/// A stream as a look-up found it.
+#[derive(Clone, Debug)]
+pub(crate) struct KnownStream {
+    pub(crate) row: StreamRow,
+    pub(crate) loaded_at: Instant,
 }
 
 impl Link {
@@ -87,13 +86,12 @@ impl Link {
             untold: Mutex::default(),
             patience: Mutex::new(DEFAULT_PATIENCE),
             streams: Mutex::default(),
-            keepers: upkeep::Keepers::default(),
         }
     }
 
     /// The same store, for background work that gives up at the first fault, and so never holds up
     /// a close by waiting for the database to come back.
-    fn impatient(&self) -> Self {
+    pub(crate) fn impatient(&self) -> Self {
         let (closed, patience) = (self.closed.clone(), Mutex::new(Duration::ZERO));
         Self { closed, patience, ..Self::new(self.store.clone(), self.suspects.clone()) }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use super::{Clock, Link};
+use super::{KnownStream, Link, clock::Clock};
 use crate::{
     Error, ErrorKind, Result,
     catalog::{Catalog, Group, nearest},
@@ -47,7 +47,7 @@ impl View {
     }
 
     /// The same, before it is aligned.
-    pub(super) fn stored_ledger(
+    pub(crate) fn stored_ledger(
         &self,
         group: &Group,
         partition: u32,
@@ -77,8 +77,8 @@ impl Link {
     pub(crate) async fn stream(&self, name: &str) -> Result<StreamRef> {
         limits::check_name("the stream's name", name)?;
         if let Some(row) = self.retry(|| self.store.load_stream(name)).await? {
-            lock(&self.streams).insert(row.stream.name.clone(), row.stream.clone());
-            self.looked_up(&row);
+            let known = KnownStream { row: row.clone(), loaded_at: Instant::now() };
+            lock(&self.streams).insert(row.stream.name.clone(), known);
             return Ok(row.stream);
         }
         lock(&self.streams).remove(name);
@@ -87,9 +87,14 @@ impl Link {
         Err(Error::new(ErrorKind::NotFound, format!("{}{hint}", StreamRef::missing(name))))
     }
 
+    /// The last look-up of a stream, if there has been one.
+    pub(crate) fn remembered(&self, name: &str) -> Option<KnownStream> {
+        lock(&self.streams).get(name).cloned()
+    }
+
     /// A stream as it was last seen, or else as it is now.
     pub(crate) async fn known_stream(&self, name: &str) -> Result<StreamRef> {
-        let remembered = lock(&self.streams).get(name).cloned();
+        let remembered = self.remembered(name).map(|known| known.row.stream);
         match remembered {
             Some(stream) => Ok(stream),
             None => self.stream(name).await,
@@ -98,7 +103,7 @@ impl Link {
 
     /// The state of whichever stream has this name now.
     pub(crate) async fn view(&self, name: &str, ledgers: Ledgers) -> Result<View> {
-        let remembered = lock(&self.streams).get(name).cloned();
+        let remembered = self.remembered(name).map(|known| known.row.stream);
         if let Some(stream) = remembered {
             match self.view_of(&stream, ledgers).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}

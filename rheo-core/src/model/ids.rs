@@ -11,6 +11,7 @@ macro_rules! random_id {
         $vis struct $name(#[serde(with = "postcard::fixint::le")] $vis i64);
 
         impl $name {
+            #[allow(dead_code, reason = "some ids are only drawn from a given generator")]
             pub(crate) fn random() -> Self {
                 Self(random())
             }
@@ -47,6 +48,11 @@ random_id! {
 random_id! {
     /// One running consumer. Fencing uses this, never the consumer's name.
     pub(crate) HolderId
+}
+
+/// A generator for code that is given its random numbers. It is seeded as ids are drawn.
+pub(crate) fn rng() -> fastrand::Rng {
+    fastrand::Rng::with_seed(random().cast_unsigned())
 }
 
 /// 63 bits, so that every database holds it as a positive integer. They come from the generator

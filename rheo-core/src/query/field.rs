@@ -20,7 +20,7 @@ const MAX_BYTES: usize = 4096;
 /// # Ok::<(), rheo_core::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Field(Vec<String>);
+pub struct Field(pub(super) Vec<String>);
 
 /// A test on one [`Field`].
 ///
@@ -33,13 +33,13 @@ pub struct Field(Vec<String>);
 /// dot, a space or an operator goes in double quotes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Comparison {
-    field: Field,
+    pub(super) field: Field,
     /// The operator and the JSON text of its operand. Without them, the field need only exist.
-    against: Option<(Operator, String)>,
+    pub(super) against: Option<(Operator, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Operator {
+pub(super) enum Operator {
     Equal,
     NotEqual,
     Less,

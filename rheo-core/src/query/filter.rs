@@ -23,11 +23,10 @@ const MAX_TESTS: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Filter {
-    tests: Vec<Test>,
+    pub(super) tests: Vec<Test>,
 }
 
 /// One test of a [`Filter`]. Times are microseconds since 1970.
-// Catalogues store each variant by its number: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Test {

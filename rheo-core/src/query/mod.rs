@@ -3,6 +3,7 @@
 mod bookmark;
 mod field;
 mod filter;
+mod format;
 mod json;
 mod wildcard;
 
@@ -10,5 +11,6 @@ pub use bookmark::Bookmark;
 pub use field::{Comparison, Field};
 pub(crate) use filter::filter_methods;
 pub use filter::{Filter, Test};
+pub(crate) use format::FilterV1;
 pub use json::Narrowing;
 pub use wildcard::Wildcard;

@@ -10,7 +10,8 @@ use crate::{
     ErrorKind, Filter, Position, Record, Result, Start,
     backoff::Backoff,
     ledger::{Anchor, Sequences},
-    link::{Fetch, Link, POLL_INTERVAL, SIGHTINGS, View, check_poll_interval, diverged},
+    ledger_io::Fetch,
+    link::{Link, POLL_INTERVAL, SIGHTINGS, View, check_poll_interval, diverged},
     query::filter_methods,
     store::{Ledgers, Watch},
 };

@@ -1,4 +1,4 @@
-//! Which calls a session makes at one step: how much to claim, from which lanes, and when to poll.
+//! Which calls a session makes at one step: how much to claim, from which partitions, and when to poll.
 
 use std::time::Duration;
 
@@ -8,17 +8,17 @@ use super::{Session, Step};
 use crate::{
     Order, Result,
     consumer::{
-        desk::Desk,
-        isolation::{Mode, Scene},
-        lane::Lane,
+        claimer::Claimer,
+        isolation::{Activity, Mode},
+        lease_state::LeaseState,
         op::Op,
-        pace::MAX_WINDOW,
         plan::Want,
+        prefetch::MAX_WINDOW,
     },
     ledger::ON_PROBATION,
 };
 
-/// Bytes that are in hand or queued, past which nothing is read unless the stream is waiting.
+/// Bytes that are buffered or queued, past which nothing is read unless the stream is waiting.
 const BUFFER_BYTES: usize = 12 << 20;
 
 /// Reads that are out at once. With two, one is decoded while the database works on the other.
@@ -26,45 +26,46 @@ const READS: usize = 2;
 
 impl Session {
     /// Sizes the claims of this step.
-    pub(super) fn want(&mut self, desk: &mut Desk, step: &mut Step, now: Instant) -> Want {
-        let waiting = desk.waiting.is_some();
+    pub(super) fn want(&mut self, state: &mut LeaseState, step: &mut Step, now: Instant) -> Want {
+        let waiting = state.waiting.is_some();
         // A batch's cost is mostly fixed, so sizing it by speed would shrink it to one event.
-        let asked = if waiting { desk.appetite.min(MAX_WINDOW) } else { 0 };
+        let asked = if waiting { state.batch_size.min(MAX_WINDOW) } else { 0 };
         // Claims of such events are small, and must not pile up in the queue either.
-        let wary = self.lanes.iter().any(|lane| lane.ledger.has_probation());
+        let wary = self.claimers.iter().any(|claimer| claimer.ledger.has_probation());
         let most = if wary { ON_PROBATION } else { MAX_WINDOW };
-        let fresh = |lane: &Lane| (lane.last() + 1).saturating_sub(lane.ledger.cursor);
-        let fresh = self.lanes.iter().map(fresh).fold(0, u64::saturating_add);
-        let (terms, window) = (&self.terms, self.pace.share(fresh).max(asked).min(most));
-        let proposals = self.lanes.iter().filter_map(|lane| lane.proposal.as_ref());
+        let fresh = |claimer: &Claimer| (claimer.last() + 1).saturating_sub(claimer.ledger.cursor);
+        let fresh = self.claimers.iter().map(fresh).fold(0, u64::saturating_add);
+        let (member, window) = (&self.member, self.prefetch.share(fresh).max(asked).min(most));
+        let proposals = self.claimers.iter().filter_map(|claimer| claimer.proposal.as_ref());
         let coming: usize = proposals.map(|proposal| proposal.grants.len()).sum();
         // Events behind their keys are no use to a stream that is waiting: it needs other keys.
-        let supply = coming + if waiting { 0 } else { desk.queue.len() };
-        desk.low_water = window / 2;
-        let active = desk.is_open() && !terms.group.paused;
-        let hungry = active && supply <= desk.low_water && desk.queue.len() < 2 * MAX_WINDOW;
+        let supply = coming + if waiting { 0 } else { state.queue.len() };
+        state.low_water = window / 2;
+        let active = state.is_open() && !member.group.paused;
+        let hungry = active && supply <= state.low_water && state.queue.len() < 2 * MAX_WINDOW;
         let room = if hungry { window.max(usize::from(waiting)) - supply } else { 0 };
 
-        let turn = terms.turn(Default::default(), now);
-        let next = |lane: &'_ Lane| {
-            lane.proposal.as_ref().is_some_and(|it| it.next.has_solo(terms.holder))
+        let next = |claimer: &'_ Claimer| {
+            claimer.proposal.as_ref().is_some_and(|it| it.swap.next.has_solo(member.holder))
         };
-        let scene = Scene {
+        let activity = Activity {
             suspect_ready: active
-                && self.lanes.iter().any(|lane| lane.ledger.has_suspect(&turn, lane.last())),
+                && self.claimers.iter().any(|claimer| {
+                    claimer.ledger.has_suspect(&claimer.turn(member, now), claimer.last())
+                }),
             suspect_out: self
-                .lanes
+                .claimers
                 .iter()
-                .any(|lane| lane.ledger.has_solo(terms.holder) || next(lane)),
+                .any(|claimer| claimer.ledger.has_solo(member.holder) || next(claimer)),
             has_room: room > 0,
             stream_waiting: waiting,
-            drained: coming + desk.out() + desk.queue.len() == 0 && desk.is_flushed(),
-            lease: terms.lease(),
+            drained: coming + state.out() + state.queue.len() == 0 && state.is_flushed(),
+            lease: member.lease(),
         };
-        let (mode, until) = self.isolation.mode(scene, now);
+        let (mode, until) = self.isolation.mode(activity, now);
         step.wake(until);
-        if mode != Mode::Usual && !scene.suspect_out {
-            desk.take_back(now);
+        if mode != Mode::Usual && !activity.suspect_out {
+            state.take_back(now);
         }
         let (count, ahead) = match mode {
             Mode::Usual => (room, if room > 0 { window.max(1) } else { 0 }),
@@ -72,56 +73,57 @@ impl Session {
             Mode::Solo => (1, 1),
         };
         // No other verdict is coming to share the swap, and something is waiting for this one.
-        let last = self.isolation.is_active() || !desk.is_open() && desk.out() == 0;
+        let last = self.isolation.is_active() || !state.is_open() && state.out() == 0;
         // A few stuck keys must not fill the queue, or no other key could be claimed.
-        let crowded = desk.queue.bytes() > BUFFER_BYTES || desk.queue.len() + coming >= MAX_WINDOW;
+        let crowded =
+            state.queue.bytes() > BUFFER_BYTES || state.queue.len() + coming >= MAX_WINDOW;
         let finishing = waiting && coming == 0 && self.is_caught_up();
         Want {
             count,
             ahead,
             depth: if crowded { 1 } else { window + 1 },
             solo: mode == Mode::Solo,
-            linger: if last || finishing { Duration::ZERO } else { self.pace.linger() },
-            staying: desk.is_open(),
+            linger: if last || finishing { Duration::ZERO } else { self.prefetch.linger() },
+            staying: state.is_open(),
         }
     }
 
-    pub(super) fn serve_lanes(
+    pub(super) fn serve_partitions(
         &mut self,
-        desk: &Desk,
+        state: &LeaseState,
         mut want: Want,
         step: &mut Step,
         now: Instant,
     ) -> Result<()> {
-        let (terms, count) = (&self.terms, self.lanes.len());
+        let (member, count) = (&self.member, self.claimers.len());
         let rotation = |first: usize| (first..count).chain(0..first);
-        for index in rotation(self.turn) {
-            let lane = &mut self.lanes[index];
-            let fresh = lane.proposal.is_none();
-            if let Some(swap) = lane.propose(terms, &desk.trays[index], want, now)? {
+        for index in rotation(self.first) {
+            let claimer = &mut self.claimers[index];
+            let fresh = claimer.proposal.is_none();
+            if let Some(swap) = claimer.propose(member, &state.partitions[index], want, now)? {
                 step.ops.push(swap);
                 let claimed: usize =
-                    lane.proposal.iter().filter(|_| fresh).map(|it| it.grants.len()).sum();
+                    claimer.proposal.iter().filter(|_| fresh).map(|it| it.grants.len()).sum();
                 want.count -= claimed;
-                self.turn = if claimed > 0 { (index + 1) % count } else { self.turn };
+                self.first = if claimed > 0 { (index + 1) % count } else { self.first };
             }
-            step.ops.extend(lane.bury(terms, now));
+            step.ops.extend(claimer.update_dead_letters(member, now));
         }
-        let bytes =
-            desk.queue.bytes() + self.lanes.iter().map(|lane| lane.hand.bytes()).sum::<usize>();
-        let mut reads = self.lanes.iter().filter(|lane| lane.reading).count();
-        let starving = desk.waiting.is_some() && want.count > 0;
+        let bytes = state.queue.bytes()
+            + self.claimers.iter().map(|claimer| claimer.buffer.bytes()).sum::<usize>();
+        let mut reads = self.claimers.iter().filter(|claimer| claimer.reading).count();
+        let starving = state.waiting.is_some() && want.count > 0;
         let most = if bytes < BUFFER_BYTES { READS } else { usize::from(starving) };
-        for index in rotation(self.turn) {
-            let lane = &mut self.lanes[index];
+        for index in rotation(self.first) {
+            let claimer = &mut self.claimers[index];
             if reads < most
-                && let Some(read) = lane.read(terms)
+                && let Some(read) = claimer.read(member)
             {
                 step.ops.push(read);
                 reads += 1;
             }
-            if lane.proposal.is_none() {
-                lane.rest(now);
+            if claimer.proposal.is_none() {
+                claimer.rest(now);
             }
         }
         Ok(())
@@ -131,19 +133,20 @@ impl Session {
         if self.observing.is_some() {
             return;
         }
-        let terms = &self.terms;
-        let busy = |lane: &Lane| {
-            lane.reading || lane.ledger.cursor <= lane.last() && lane.proposal.is_some()
+        let member = &self.member;
+        let busy = |claimer: &Claimer| {
+            claimer.reading || claimer.ledger.cursor <= claimer.last() && claimer.proposal.is_some()
         };
-        let eager = want.count > 0 && !self.lanes.iter().any(busy);
+        let eager = want.count > 0 && !self.claimers.iter().any(busy);
         // Other consumers send no hint when they ack, and an ack may be what this one waits for.
-        let awaits_others = self.lanes.iter().any(|lane| {
-            let depends = lane.ledger.order != Order::Any || lane.target.is_some();
-            depends && lane.ledger.leasing().any(|holder| holder != terms.holder)
+        let awaits_others = self.claimers.iter().any(|claimer| {
+            let depends = claimer.ledger.order != Order::Any || claimer.target.is_some();
+            depends && claimer.ledger.leasing().any(|holder| holder != member.holder)
         });
-        let awaits_clock =
-            |lane: &Lane| want.ahead > 0 && lane.ledger.awaits_clock(&lane.turn(terms, now));
-        if self.lanes.iter().any(|lane| lane.is_behind(terms) || awaits_clock(lane)) {
+        let awaits_clock = |claimer: &Claimer| {
+            want.ahead > 0 && claimer.ledger.awaits_clock(&claimer.turn(member, now))
+        };
+        if self.claimers.iter().any(|claimer| claimer.is_behind(member) || awaits_clock(claimer)) {
             self.polling.insist();
         }
         let due = self.polling.due(eager, eager && awaits_others);
@@ -151,8 +154,9 @@ impl Session {
             return step.wake(due);
         }
         self.polling.polled(now);
-        self.observing = Some(self.lanes.iter().map(Lane::known).collect());
-        let known = self.lanes.iter().filter_map(|lane| lane.tag).chain([self.catalog_tag]);
-        step.ops.push(Op::Snapshot(terms.group.id, known.collect()));
+        self.observing = Some(self.claimers.iter().map(Claimer::known).collect());
+        let known =
+            self.claimers.iter().filter_map(|claimer| claimer.tag).chain([self.catalog_tag]);
+        step.ops.push(Op::Snapshot(member.group.id, known.collect()));
     }
 }

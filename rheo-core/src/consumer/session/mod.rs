@@ -1,20 +1,22 @@
-//! A consumer's bookkeeping across its partitions. It is told the time and does no I/O: it takes
-//! answers, and says which calls to make and when to look again.
+//! A consumer's bookkeeping across its partitions.
 
 mod calls;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
+use fastrand::Rng;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    desk::{Desk, Phase},
+    claimer::{Claimer, Known, Membership},
+    faults::{Call, Faults, call_of},
     isolation::Isolation,
-    lane::{Known, Lane, Terms},
+    lease_state::{LeaseState, Phase},
     op::{Answer, Op},
-    pace::Pace,
     polling::Polling,
-    trouble::{Call, Trouble, call_of},
+    prefetch::Prefetch,
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -30,23 +32,28 @@ use crate::{
 const STALE: Duration = Duration::from_secs(1);
 
 /// How long a consumer that is ending goes on trying to store its verdicts in a failing database.
-const FAREWELL: Duration = Duration::from_secs(10);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
 
 /// How long an ordered consumer waits on guards in the user's hands before it says so.
 const STUCK: Duration = Duration::from_secs(30);
 
+/// Decides everything that a consumer does. It owns a [`Claimer`] for each partition.
+///
+/// It is pure: it is given the time and its random numbers, and does no I/O. The driver calls
+/// [`hear`](Self::hear) with each answer and then [`step`](Self::step), which says which calls to
+/// make and when to step again.
 #[derive(Debug)]
 pub(super) struct Session {
-    terms: Terms,
+    member: Membership,
     catalog_tag: Tag,
-    lanes: Vec<Lane>,
-    /// The lane that is served first. It moves on past each lane that claims, so none starves.
-    turn: usize,
-    pace: Pace,
+    claimers: Vec<Claimer>,
+    /// The partition that is served first. It moves on past each that claims, so none starves.
+    first: usize,
+    prefetch: Prefetch,
     pub(super) polling: Polling,
     isolation: Isolation,
-    trouble: Trouble,
-    /// While a snapshot is out, what each lane knew when it was sent.
+    faults: Faults,
+    /// While a snapshot is out, what each claimer knew when it was sent.
     observing: Option<Vec<Known>>,
     check_holds_at: Instant,
     give_up_at: Option<Instant>,
@@ -55,6 +62,14 @@ pub(super) struct Session {
     pub(super) released: bool,
     /// The stream's retention policy, whenever a catalogue has been loaded, for the driver to take.
     pub(super) policy: Option<Policy>,
+}
+
+/// What the user chose for one consumer.
+#[derive(Debug)]
+pub(super) struct Options {
+    pub(super) name: String,
+    pub(super) until_caught_up: bool,
+    pub(super) poll_interval: Duration,
 }
 
 /// What a step decided.
@@ -74,13 +89,12 @@ impl Session {
     pub(super) fn new(
         view: &View,
         group: Group,
-        name: String,
-        until_caught_up: bool,
-        poll_interval: Duration,
+        Options { name, until_caught_up, poll_interval }: Options,
         permits: Arc<Semaphore>,
+        now: Instant,
+        mut rng: Rng,
     ) -> Result<Self> {
-        let now = Instant::now();
-        let lanes = view.partitions().map(|partition| {
+        let claimers = view.partitions().map(|partition| {
             let (head, stored) = (view.head(partition), view.ledger(&group, partition)?);
             if stored.1.cursor - 1 > head {
                 let (name, read) = (&group.name, stored.1.cursor - 1);
@@ -88,24 +102,25 @@ impl Session {
                     format_args!("{name:?} has read to {partition}:{read}, past the end");
                 return Err(diverged(&view.stream, evidence));
             }
-            let mut lane = Lane::new(partition, head, stored, now);
-            lane.target = until_caught_up.then_some(head);
-            Ok(lane)
+            let mut claimer = Claimer::new(partition, head, stored, now, rng.fork());
+            claimer.target = until_caught_up.then_some(head);
+            Ok(claimer)
         });
-        let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        let claimers = claimers.collect::<Result<Vec<_>>>()?;
         let (stream, floors, clock) =
             (view.stream.clone(), view.catalog.floors.clone(), view.clock);
-        let (holder, metrics) = (HolderId::random(), GroupMetrics::new(&stream.name, &group.name));
+        let (holder, metrics) =
+            (HolderId(rng.i64(0..)), GroupMetrics::new(&stream.name, &group.name));
         Ok(Self {
-            terms: Terms { stream, group, floors, clock, holder, name, metrics },
+            member: Membership { stream, group, floors, clock, holder, name, metrics },
             catalog_tag: view.tag,
             // Consumers that start together then begin on different ledgers.
-            turn: fastrand::usize(..lanes.len()),
-            lanes,
-            pace: Pace::default(),
+            first: rng.usize(..claimers.len()),
+            claimers,
+            prefetch: Prefetch::default(),
             polling: Polling::new(poll_interval, now),
             isolation: Isolation::new(permits),
-            trouble: Trouble::new(now),
+            faults: Faults::new(now, rng),
             observing: None,
             check_holds_at: now,
             give_up_at: None,
@@ -116,87 +131,98 @@ impl Session {
     }
 
     /// Takes in the answer to a call that was `sent` earlier.
-    pub(super) fn hear(&mut self, desk: &mut Desk, answer: Answer, sent: Instant, now: Instant) {
-        if matches!(desk.phase, Phase::Ended(_)) {
+    pub(super) fn hear(
+        &mut self,
+        state: &mut LeaseState,
+        answer: Answer,
+        sent: Instant,
+        now: Instant,
+    ) {
+        if matches!(state.phase, Phase::Ended(_)) {
             return;
         }
-        let (call, terms) = (call_of(&answer), &self.terms);
+        let (call, member) = (call_of(&answer), &self.member);
         let result = match answer {
             Answer::Snapshot(snapshot) => {
                 let before = self.observing.take().unwrap_or_default();
-                snapshot.and_then(|snapshot| self.observe(desk, &snapshot, &before, sent, now))
+                snapshot.and_then(|snapshot| self.observe(state, &snapshot, &before, sent, now))
             }
-            Answer::Swap(partition, answer) => {
-                self.lanes[partition as usize].swapped(terms, desk, answer, now).map(|swapped| {
+            Answer::Swap(partition, answer) => self.claimers[partition as usize]
+                .swapped(member, state, answer, now)
+                .map(|swapped| {
                     if let Some(swapped) = swapped {
-                        self.pace.swapped(swapped.took);
+                        self.prefetch.swapped(swapped.took);
                         self.polling.progressed();
                         self.released |= swapped.released;
                     }
-                })
-            }
+                }),
             Answer::Read(partition, records) => {
-                let lane = &mut self.lanes[partition as usize];
-                lane.reading = false;
-                self.pace.read(now - sent);
-                records.map(|records| lane.received(terms, records, now))
+                let claimer = &mut self.claimers[partition as usize];
+                claimer.reading = false;
+                self.prefetch.read(now - sent);
+                records.map(|records| claimer.received(member, records, now))
             }
-            Answer::Bury(partition, buried) => {
-                let lane = &mut self.lanes[partition as usize];
-                lane.burying = false;
-                buried.map(|buried| {
-                    terms.metrics.buried(buried.copies());
-                    lane.buried = Some(buried);
+            Answer::DeadLetters(partition, copied) => {
+                let claimer = &mut self.claimers[partition as usize];
+                claimer.copying = false;
+                copied.map(|copied| {
+                    member.metrics.copied(copied.copies());
+                    claimer.copied = Some(copied);
                 })
             }
         };
         match result {
-            Ok(()) => self.trouble.succeeded(call, now),
-            Err(error) => self.failed(desk, error, Some(call), now),
+            Ok(()) => self.faults.succeeded(call, now),
+            Err(error) => self.failed(state, error, Some(call), now),
         }
-        desk.fault = self.trouble.fault().cloned();
+        state.fault = self.faults.fault().cloned();
     }
 
-    fn failed(&mut self, desk: &mut Desk, error: Error, call: Option<Call>, now: Instant) {
-        self.terms.metrics.faulted();
-        self.lanes.iter_mut().for_each(Lane::distrust);
+    fn failed(&mut self, state: &mut LeaseState, error: Error, call: Option<Call>, now: Instant) {
+        self.member.metrics.faulted();
+        self.claimers.iter_mut().for_each(Claimer::distrust);
         self.polling.insist();
         let result = match self.give_up_at {
             Some(at) if now >= at => Err(error.about("the last verdicts could not be stored")),
-            _ => self.trouble.failed(error, call, self.terms.lease(), now),
+            _ => self.faults.failed(error, call, self.member.lease(), now),
         };
         if result.is_err() {
-            desk.advance(Phase::Ended(result), now);
+            state.advance(Phase::Ended(result), now);
         }
     }
 
     fn observe(
         &mut self,
-        desk: &mut Desk,
+        state: &mut LeaseState,
         snapshot: &Snapshot,
         before: &[Known],
         sent: Instant,
         now: Instant,
     ) -> Result<()> {
-        self.trouble.reloaded();
-        self.terms.clock = Clock { reading: snapshot.now, sent, received: now };
+        self.faults.reloaded();
+        self.member.clock = Clock { reading: snapshot.now, sent, received: now };
         if snapshot.catalog.tag != self.catalog_tag {
-            self.load(&Catalog::decode(&self.terms.stream, &snapshot.catalog.bytes)?)?;
+            self.load(&Catalog::decode(&self.member.stream, &snapshot.catalog.bytes)?)?;
             (self.catalog_tag, self.check_holds_at) = (snapshot.catalog.tag, now);
-            self.lanes.iter_mut().for_each(|lane| lane.realign(&self.terms, desk, now));
+            self.claimers.iter_mut().for_each(|claimer| claimer.realign(&self.member, state, now));
         }
-        let mut blobs = vec![None; self.lanes.len()];
+        let mut blobs = vec![None; self.claimers.len()];
         for row in &snapshot.ledgers {
             blobs.get_mut(row.partition as usize).into_iter().for_each(|it| *it = Some(&row.blob));
         }
         let shown = snapshot.heads.iter().copied().zip(blobs);
-        for ((lane, shown), &before) in self.lanes.iter_mut().zip(shown).zip(before) {
-            lane.observe(&self.terms, desk, shown, before, now)?;
+        for ((claimer, shown), &before) in self.claimers.iter_mut().zip(shown).zip(before) {
+            claimer.observe(&self.member, state, shown, before, now)?;
         }
-        let sum = |of: fn(&Lane) -> u64| self.lanes.iter().map(of).fold(0, u64::saturating_add);
-        let missed = sum(|lane| lane.ledger.missed);
-        self.terms.metrics.stands_at(sum(Lane::lag), sum(|lane| lane.ledger.in_flight()), missed);
-        if missed > std::mem::replace(&mut desk.missed, missed) {
+        let sum =
+            |of: fn(&Claimer) -> u64| self.claimers.iter().map(of).fold(0, u64::saturating_add);
+        let missed = sum(|claimer| claimer.ledger.missed);
+        self.member.metrics.stands_at(
+            sum(Claimer::lag),
+            sum(|claimer| claimer.ledger.in_flight()),
+            missed,
+        );
+        if missed > std::mem::replace(&mut state.missed, missed) {
             tracing::warn!(
                 missed,
                 "a forced trim has removed events that the group had not settled"
@@ -206,7 +232,7 @@ impl Session {
     }
 
     fn load(&mut self, catalog: &Catalog) -> Result<()> {
-        let Terms { stream, group: known, .. } = &self.terms;
+        let Membership { stream, group: known, .. } = &self.member;
         let Some(group) = catalog.groups.iter().find(|group| group.id == known.id) else {
             let message =
                 format!("group {:?} of stream {:?} has been deleted", known.name, stream.name);
@@ -218,68 +244,68 @@ impl Session {
                 format_args!("a change to group {:?} is undone", known.name),
             ));
         }
-        (self.terms.group, self.terms.floors) = (group.clone(), catalog.floors.clone());
+        (self.member.group, self.member.floors) = (group.clone(), catalog.floors.clone());
         self.policy = Some(catalog.policy);
         Ok(())
     }
 
     /// Does whatever is due.
-    pub(super) fn step(&mut self, desk: &mut Desk, now: Instant) -> Step {
+    pub(super) fn step(&mut self, state: &mut LeaseState, now: Instant) -> Step {
         let mut step = Step::default();
-        if matches!(desk.phase, Phase::Ended(_)) {
+        if matches!(state.phase, Phase::Ended(_)) {
             return step;
         }
-        self.tend_desk(desk, &mut step, now);
-        let want = self.want(desk, &mut step, now);
-        if now < self.trouble.rest_until {
-            step.wake(self.trouble.rest_until);
-        } else if let Err(error) = self.serve_lanes(desk, want, &mut step, now) {
-            self.failed(desk, error, None, now);
-            step.wake(self.trouble.rest_until);
+        self.take_back_overdue(state, &mut step, now);
+        let want = self.want(state, &mut step, now);
+        if now < self.faults.rest_until {
+            step.wake(self.faults.rest_until);
+        } else if let Err(error) = self.serve_partitions(state, want, &mut step, now) {
+            self.failed(state, error, None, now);
+            step.wake(self.faults.rest_until);
         } else {
             self.poll(want, &mut step, now);
         }
-        for (lane, tray) in self.lanes.iter().zip(&desk.trays) {
-            step.wake(lane.wake_at(&self.terms, tray, want, now));
+        for (claimer, outstanding) in self.claimers.iter().zip(&state.partitions) {
+            step.wake(claimer.wake_at(&self.member, outstanding, want, now));
         }
-        self.consider_stalling(desk);
-        self.consider_ending(desk, now);
+        self.consider_stalling(state);
+        self.consider_ending(state, now);
         step
     }
 
     /// Takes back what has been held too long.
-    fn tend_desk(&mut self, desk: &mut Desk, step: &mut Step, now: Instant) {
-        let turn = self.terms.turn(Default::default(), now);
-        let rivals = self.lanes.iter().map(|lane| lane.ledger.rivals(&turn));
-        self.pace.rivals = rivals.max().unwrap_or(0);
-        self.pace.measure(&mut desk.meter, now);
-        if self.terms.group.paused || desk.queue.waiting_since().is_some_and(|at| now >= at + STALE)
+    fn take_back_overdue(&mut self, state: &mut LeaseState, step: &mut Step, now: Instant) {
+        let rivals = self.claimers.iter().map(|it| it.ledger.rivals(&it.turn(&self.member, now)));
+        self.prefetch.rivals = rivals.max().unwrap_or(0);
+        self.prefetch.measure(&mut state.meter, now);
+        if self.member.group.paused
+            || state.queue.waiting_since().is_some_and(|at| now >= at + STALE)
         {
-            desk.take_back(now);
-            self.pace.window = 0;
+            state.take_back(now);
+            self.prefetch.window = 0;
         }
-        step.wake(desk.queue.waiting_since().map(|since| since + STALE));
+        step.wake(state.queue.waiting_since().map(|since| since + STALE));
         if now >= self.check_holds_at {
-            let longest = time::duration(self.terms.group.settings.longest_hold);
-            self.check_holds_at = desk.expire_holds(longest, now);
+            let longest = time::duration(self.member.group.settings.longest_hold);
+            self.check_holds_at = state.expire_holds(longest, now);
         }
-        step.wake((desk.out() + desk.queue.len() > 0).then_some(self.check_holds_at));
-        let grace_ends = if let Phase::Closing(at) = desk.phase { Some(at) } else { None };
+        step.wake((state.out() + state.queue.len() > 0).then_some(self.check_holds_at));
+        let grace_ends = if let Phase::Closing(at) = state.phase { Some(at) } else { None };
         step.wake(grace_ends.filter(|&at| at > now));
-        for partition in 0..self.terms.stream.partitions {
-            if !desk.tray(partition).out.is_empty() {
-                desk.lapse(partition, now);
+        for partition in 0..self.member.stream.partitions {
+            if !state.outstanding(partition).out.is_empty() {
+                state.lapse(partition, now);
             }
             if grace_ends.is_some_and(|at| at <= now) {
-                desk.revoke(partition, &Outcome::Release(0), |_, _| true, now);
+                state.revoke(partition, &Outcome::Release(0), |_, _| true, now);
             }
         }
-        self.warn_if_stuck(desk, now);
+        self.warn_if_stuck(state, now);
     }
 
-    fn warn_if_stuck(&mut self, desk: &Desk, now: Instant) {
-        let mut out = desk.trays.iter().flat_map(|tray| tray.out.values());
-        let suspect = !self.warned_stuck && desk.waiting.is_some() && desk.queue.len() > 0;
+    fn warn_if_stuck(&mut self, state: &LeaseState, now: Instant) {
+        let mut out = state.partitions.iter().flat_map(|outstanding| outstanding.out.values());
+        let suspect = !self.warned_stuck && state.waiting.is_some() && state.queue.len() > 0;
         if suspect && out.all(|out| !out.tracked && now >= out.since + STUCK) {
             self.warned_stuck = true;
             tracing::warn!(
@@ -292,33 +318,37 @@ impl Session {
 
     /// Whether everything that was there at the start is settled, or leased by this consumer.
     fn is_caught_up(&self) -> bool {
-        self.lanes.iter().all(|lane| {
-            lane.target.is_some_and(|target| lane.ledger.is_done_but_for(self.terms.holder, target))
+        self.claimers.iter().all(|claimer| {
+            claimer
+                .target
+                .is_some_and(|target| claimer.ledger.is_done_but_for(self.member.holder, target))
         })
     }
 
     /// Tells a lingering batch to go, if no fresh event is to come or the next ones wait for it.
-    fn consider_stalling(&self, desk: &mut Desk) {
-        let read_out = |lane: &Lane| lane.target.is_some_and(|target| lane.ledger.cursor > target);
-        let lingering = desk.lingering > 0 && !desk.stalled && desk.waiting.is_some();
-        if lingering && (desk.queue.len() > 0 || self.lanes.iter().all(read_out)) {
-            (desk.stalled, desk.wakes.stream) = (true, desk.waiting.clone());
+    fn consider_stalling(&self, state: &mut LeaseState) {
+        let read_out =
+            |claimer: &Claimer| claimer.target.is_some_and(|target| claimer.ledger.cursor > target);
+        let lingering = state.lingering > 0 && !state.stalled && state.waiting.is_some();
+        if lingering && (state.queue.len() > 0 || self.claimers.iter().all(read_out)) {
+            (state.stalled, state.wakes.stream) = (true, state.waiting.clone());
         }
     }
 
-    fn consider_ending(&mut self, desk: &mut Desk, now: Instant) {
-        let quiet =
-            || desk.is_flushed() && self.lanes.iter().all(|lane| lane.is_quiet(&self.terms));
+    fn consider_ending(&mut self, state: &mut LeaseState, now: Instant) {
+        let quiet = || {
+            state.is_flushed() && self.claimers.iter().all(|claimer| claimer.is_quiet(&self.member))
+        };
         let emptied =
-            desk.waiting.is_some() && desk.queue.len() + desk.tracked + desk.lingering == 0;
-        if desk.is_open() {
+            state.waiting.is_some() && state.queue.len() + state.tracked + state.lingering == 0;
+        if state.is_open() {
             if emptied && self.is_caught_up() && quiet() {
-                desk.advance(Phase::Ending, now);
+                state.advance(Phase::Ending, now);
             }
-        } else if desk.out() == 0 && quiet() {
-            desk.advance(Phase::Ended(Ok(())), now);
-        } else if desk.out() == 0 {
-            self.give_up_at.get_or_insert(now + FAREWELL);
+        } else if state.out() == 0 && quiet() {
+            state.advance(Phase::Ended(Ok(())), now);
+        } else if state.out() == 0 {
+            self.give_up_at.get_or_insert(now + FLUSH_PATIENCE);
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, ErrorKind, Position, Record, Result,
-    ledger::{Anchor, Sequences},
+    ledger::{Anchor, KeyHash, Sequences},
     link::{Link, View},
     model::envelope,
     store::{Mark, StreamId, StreamRef, Tag},
@@ -17,7 +17,19 @@ use crate::{
 const DEAD_STEP: usize = 1024;
 const DEAD_STEP_BYTES: usize = 4 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+const VERSION: u8 = 1;
+
+/// The stored form, which is frozen. To change it, add a version, and convert this one as it is read.
+#[derive(Serialize, Deserialize)]
+struct CheckpointV1 {
+    stream: StreamId,
+    generation: Tag,
+    replay_due: bool,
+    done: Vec<Sequences>,
+    anchors: Vec<Option<(u64, KeyHash)>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Checkpoint {
     stream: StreamId,
     /// Drawn anew at each rebuild. It fences out deliveries that were made before one.
@@ -38,11 +50,18 @@ impl Checkpoint {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
-        envelope::open(bytes).map_err(|error| error.about("its checkpoint"))
+        let stored = envelope::open(bytes, VERSION).and_then(|(_, body)| envelope::parse(body));
+        let CheckpointV1 { stream, generation, replay_due, done, anchors } =
+            stored.map_err(|error| error.about("its checkpoint"))?;
+        let anchors = anchors.into_iter().map(|it| it.map(Anchor::from)).collect();
+        Ok(Self { stream, generation, replay_due, done, anchors })
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        envelope::seal(self).into()
+        let Self { stream, generation, replay_due, done, anchors } = self.clone();
+        let anchors = anchors.into_iter().map(|it| it.map(Into::into)).collect();
+        envelope::seal(VERSION, &CheckpointV1 { stream, generation, replay_due, done, anchors })
+            .into()
     }
 
     /// Fails if the positions in here are not those of `stream`.

@@ -1,27 +1,28 @@
 //! Processors: code that knows nothing of the consumer that feeds it, and the runner that hosts it.
 //!
-//! Each has a task, a group and a consumer of its own. A `Seat` gives it deliveries at its pace.
+//! Each has a task, a group and a consumer of its own. Its `ProcessorContext` gives it
+//! deliveries at its pace.
 
 mod checkpoint;
+mod context;
+mod emit;
 mod pace;
-mod parcel;
 mod projector;
 mod reactor;
 mod runner;
-mod seat;
 mod timers;
 mod workflow;
 
 use std::{fmt, panic::AssertUnwindSafe};
 
 use async_trait::async_trait;
+use context::ProcessorContext;
+pub use emit::Emit;
 use futures::FutureExt;
 pub use pace::Pace;
-pub use parcel::Emit;
 pub use projector::Projector;
 pub use reactor::Reactor;
 pub use runner::{ProcessorStatus, Runner, RunnerBuilder};
-use seat::Seat;
 pub use workflow::Workflow;
 
 use super::Failure;
@@ -53,7 +54,7 @@ enum Role {
 #[async_trait]
 trait Job: Send + Sync {
     /// Runs until the consumer ends. After an error it may be called again, to resume.
-    async fn run(&mut self, seat: &Seat) -> Result<()>;
+    async fn run(&mut self, context: &ProcessorContext) -> Result<()>;
 }
 
 impl Processor {

@@ -8,7 +8,7 @@ use futures::{
 };
 use tokio::{task::consume_budget, time::sleep};
 
-use super::Seat;
+use super::ProcessorContext;
 use crate::{
     Consumer, Delivery, Position, Result, backoff::Backoff, ext::Batch, link::View, store::Ledgers,
 };
@@ -36,7 +36,7 @@ pub enum Pace {
 }
 
 struct Feed {
-    seat: Seat,
+    context: ProcessorContext,
     consumer: Consumer,
     size: usize,
     /// In lockstep, how many events it may take before it must look at the others again.
@@ -47,11 +47,15 @@ struct Feed {
     unseen: Option<Delivery>,
 }
 
-/// The consumer's deliveries, up to `size` at a time, at the seat's pace.
-pub(super) fn feed(seat: Seat, consumer: Consumer, size: usize) -> BoxStream<'static, Batch> {
-    let feed = Feed { seat, consumer, size, credit: 0, goals: BTreeMap::new(), unseen: None };
+/// The consumer's deliveries, up to `size` at a time, at the processor's pace.
+pub(super) fn feed(
+    context: ProcessorContext,
+    consumer: Consumer,
+    size: usize,
+) -> BoxStream<'static, Batch> {
+    let feed = Feed { context, consumer, size, credit: 0, goals: BTreeMap::new(), unseen: None };
     let batches = stream::unfold(feed, |mut feed| async move {
-        let batch = match feed.seat.pace {
+        let batch = match feed.context.pace {
             Pace::Independent => feed.pull(feed.size).await,
             Pace::Lockstep { window } => feed.in_step(window).await,
             Pace::Latest => feed.latest().await,
@@ -72,10 +76,10 @@ impl Feed {
         while self.credit == 0 {
             // Counted before the ledger is read, so an ack that lands between is not missed by both.
             let in_hand = control.unconfirmed() as u64;
-            let view = self.seat.view(self.seat.stream(), Ledgers::All).await;
+            let view = self.context.view(self.context.stream(), Ledgers::All).await;
             let (room, stuck) = view.map_or((0, false), |view| self.room(&view, window));
             self.credit = room.saturating_sub(in_hand);
-            if room == 0 && stuck && self.seat.board.until_caught_up {
+            if room == 0 && stuck && self.context.runner.until_caught_up {
                 return None;
             } else if self.credit == 0 {
                 tokio::select! {
@@ -100,9 +104,9 @@ impl Feed {
             let ledgers = view.partitions().map(|partition| view.ledger(group, partition).ok());
             ledgers.map(|it| it.map(|(_, it)| (it.cursor - 1).saturating_sub(it.unsettled()))).sum()
         };
-        let (board, own) = (&self.seat.board, settled(&self.seat.name).unwrap_or(0));
-        let statuses = board.statuses.borrow().clone();
-        let others = board.in_step.iter().filter(|&&at| at != self.seat.index);
+        let (runner, own) = (&self.context.runner, settled(&self.context.name).unwrap_or(0));
+        let statuses = runner.statuses.borrow().clone();
+        let others = runner.in_step.iter().filter(|&&at| at != self.context.index);
         // One that has caught up and ended waits for nothing, and nothing should wait for it.
         let others = others.map(|&at| &statuses[at]).filter(|it| it.running || it.halted.is_some());
         let slowest = others.filter_map(|it| Some((settled(&it.name)?, it.running))).min();
@@ -119,7 +123,7 @@ impl Feed {
             // A goal stands until it is reached, or a busy partition would be skipped for ever.
             if !self.goals.contains_key(&partition) {
                 let last = self.consumer.last_sequence(partition);
-                let goal = newest(&self.seat, Position::new(partition, last)).await.unwrap_or(0);
+                let goal = newest(&self.context, Position::new(partition, last)).await.unwrap_or(0);
                 self.goals.insert(partition, goal);
             }
             let delivery = self.unseen.take()?;
@@ -128,7 +132,7 @@ impl Feed {
                 return Some(Batch(vec![delivery]));
             }
             delivery.ack();
-            self.seat.report(|status| status.skipped += 1);
+            self.context.report(|status| status.skipped += 1);
             consume_budget().await;
         }
     }
@@ -140,15 +144,15 @@ impl Drop for Feed {
     }
 }
 
-/// The sequence of the last event that the seat's group would be given, up to `end` in its partition.
-async fn newest(seat: &Seat, end: Position) -> Result<u64> {
+/// The sequence of the last event that the group would be given, up to `end` in its partition.
+async fn newest(context: &ProcessorContext, end: Position) -> Result<u64> {
     let partition = end.partition();
-    let view = seat.view(seat.stream(), Ledgers::None).await?;
-    let filter = &view.group(&seat.name)?.settings.filter;
+    let view = context.view(context.stream(), Ledgers::None).await?;
+    let filter = &view.group(&context.name)?.settings.filter;
     if filter.is_empty() {
         return Ok(view.heads.get(partition as usize).map_or(0, |&head| head.min(end.sequence())));
     }
-    let matches = seat.log().query(seat.stream()).matching(filter.clone());
+    let matches = context.log().query(context.stream()).matching(filter.clone());
     let matches = matches.positions(Position::new(partition, 0)..=end);
     Ok(matches.by_position().descending().first().await?.map_or(0, |last| last.sequence()))
 }

@@ -13,10 +13,10 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    Job, Seat,
+    Job, ProcessorContext,
     checkpoint::{Checkpoint, passed},
+    context::{blame, halt},
     halting_on_panic, pace,
-    seat::{blame, halt},
 };
 use crate::{
     BatchStreamExt, Error, ErrorKind, Record, Result, Start,
@@ -108,7 +108,7 @@ enum Step {
 /// A projector, and the stream that it is being fed from.
 struct Projection<'a, M, P> {
     job: &'a Projecting<M, P>,
-    seat: &'a Seat,
+    context: &'a ProcessorContext,
     stream: StreamRef,
     lock: CheckpointLock,
     /// The ranges in the checkpoint, and how many it takes for its gaps to be closed.
@@ -126,15 +126,15 @@ impl<M, P> Projecting<M, P> {
 
 #[async_trait]
 impl<M: ReadModel, P: Projector<M::Tx>> Job for Projecting<M, P> {
-    async fn run(&mut self, seat: &Seat) -> Result<()> {
+    async fn run(&mut self, context: &ProcessorContext) -> Result<()> {
         loop {
-            let view = seat.view(seat.stream(), Ledgers::All).await?;
-            if seat.rebuild && !self.rebuilt {
+            let view = context.view(context.stream(), Ledgers::All).await?;
+            if context.rebuild && !self.rebuilt {
                 check_whole(&view)?;
-                Projection::new(self, seat, &view)?.prepare(Step::Reset).await?;
+                Projection::new(self, context, &view)?.prepare(Step::Reset).await?;
                 self.rebuilt = true;
             }
-            let projection = Projection::new(self, seat, &view)?;
+            let projection = Projection::new(self, context, &view)?;
             let generation = projection.open(&view).await?;
             match projection.follow(generation).await {
                 Err(_) if projection.overtaken.load(Relaxed) => {}
@@ -156,16 +156,17 @@ fn check_whole(view: &View) -> Result<()> {
 }
 
 impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
-    fn new(job: &'a Projecting<M, P>, seat: &'a Seat, view: &View) -> Result<Self> {
-        let lease = time::duration(view.group(&seat.name)?.settings.lease);
-        let lock = CheckpointLock { stream: seat.stream().into(), name: seat.name.clone(), lease };
+    fn new(job: &'a Projecting<M, P>, context: &'a ProcessorContext, view: &View) -> Result<Self> {
+        let lease = time::duration(view.group(&context.name)?.settings.lease);
+        let lock =
+            CheckpointLock { stream: context.stream().into(), name: context.name.clone(), lease };
         let (ranges, too_many, overtaken) = (0.into(), GAPS.into(), false.into());
-        Ok(Self { job, seat, stream: view.stream.clone(), lock, ranges, too_many, overtaken })
+        Ok(Self { job, context, stream: view.stream.clone(), lock, ranges, too_many, overtaken })
     }
 
     /// Finishes any rebuild that has begun, and returns the generation to follow.
     async fn open(&self, view: &View) -> Result<Tag> {
-        let (log, stream, name) = (self.seat.log(), self.seat.stream(), &self.seat.name);
+        let (log, stream, name) = (self.context.log(), self.context.stream(), &self.context.name);
         // A group that has moved with no checkpoint to show for it was feeding another database.
         let (group, mut replay_due) = (view.group(name)?, false);
         for (partition, origin) in view.partitions().zip(&group.origins) {
@@ -175,12 +176,12 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
         while checkpoint.replay_due {
             log.seek_group(stream, name, Start::Beginning).await?;
             // After the seek, which holds later trims back.
-            check_whole(&self.seat.view(stream, Ledgers::None).await?)?;
+            check_whole(&self.context.view(stream, Ledgers::None).await?)?;
             checkpoint = self.prepare(Step::Replaying(checkpoint.generation)).await?;
         }
         // Read after the checkpoint, which another process may be moving on.
         let (view, generation) =
-            (self.seat.view(stream, Ledgers::None).await?, checkpoint.generation);
+            (self.context.view(stream, Ledgers::None).await?, checkpoint.generation);
         checkpoint.check(&view.stream)?;
         self.ranges.store(checkpoint.ranges(), Relaxed);
         log.link.run(|link| async move { checkpoint.check_log(&link, &view).await }).await?;
@@ -188,13 +189,13 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
     }
 
     async fn follow(&self, generation: Tag) -> Result<()> {
-        let consumer = self.seat.join().await?;
+        let consumer = self.context.join().await?;
         let control = consumer.control();
         let apply = |batch: Vec<((), Record)>| {
             self.apply(generation, batch.into_iter().map(|((), record)| record).collect())
         };
-        let work = pace::feed(self.seat.clone(), consumer, BATCH).handle(1, apply);
-        self.seat.attend(&control, work).await
+        let work = pace::feed(self.context.clone(), consumer, BATCH).handle(1, apply);
+        self.context.run_to_close(&control, work).await
     }
 
     async fn apply(&self, generation: Tag, records: Vec<Record>) -> Result<(), Failure> {
@@ -220,11 +221,11 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
     }
 
     async fn passed(&self) -> Result<Vec<Sequences>> {
-        let (stream, name) = (self.stream.clone(), self.seat.name.clone());
+        let (stream, name) = (self.stream.clone(), self.context.name.clone());
         let read = |link: Arc<Link>| async move {
             passed(&link, &link.view_of(&stream, Ledgers::All).await?, &name).await
         };
-        self.seat.log().link.run(read).await
+        self.context.log().link.run(read).await
     }
 
     /// Takes a step that has no event to blame, so that any failure is a halt.
@@ -258,7 +259,7 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
             Box::pin(work.instrument(span))
         });
         let (model, lock) = (self.job.model.clone(), self.lock.clone());
-        self.seat.log().link.run(|_| async move { model.transact(&lock, work).await }).await?;
+        self.context.log().link.run(|_| async move { model.transact(&lock, work).await }).await?;
         outcome.await.map_err(|_| Error::closed())
     }
 }

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::{Job, Seat, halting_on_panic};
+use super::{Job, ProcessorContext, halting_on_panic};
 use crate::{Failure, Record, Result, Routes};
 
 /// Runs a side effect for each event, at least once. An async closure over a [`Record`] is one, and
@@ -34,9 +34,9 @@ pub(super) struct Reacting<R>(pub(super) R);
 
 #[async_trait]
 impl<R: Reactor> Job for Reacting<R> {
-    async fn run(&mut self, seat: &Seat) -> Result<()> {
+    async fn run(&mut self, context: &ProcessorContext) -> Result<()> {
         let reactor = &self.0;
         let react = |record| halting_on_panic(async move { reactor.react(record).await });
-        seat.handle(seat.join().await?, react).await
+        context.handle(context.join().await?, react).await
     }
 }

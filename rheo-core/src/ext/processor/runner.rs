@@ -11,8 +11,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use super::{
-    Job, Pace, Processor, Role, Seat,
-    seat::{Board, OUTAGE_WAIT},
+    Job, Pace, Processor, ProcessorContext, Role,
+    context::{OUTAGE_WAIT, RunnerState},
 };
 use crate::{Error, ErrorKind, Log, Order, Result, catalog::nearest, log::DEFAULT_GRACE};
 
@@ -61,7 +61,7 @@ pub struct RunnerBuilder {
 #[derive(Debug)]
 #[must_use = "dropping a runner closes it"]
 pub struct Runner {
-    board: Arc<Board>,
+    runner: Arc<RunnerState>,
     tasks: TaskTracker,
 }
 
@@ -113,7 +113,7 @@ impl RunnerBuilder {
             skipped: 0,
         };
         let in_step = |&index: &usize| matches!(processors[index].pace, Pace::Lockstep { .. });
-        let board = Arc::new(Board {
+        let runner = Arc::new(RunnerState {
             log,
             stream,
             until_caught_up,
@@ -125,12 +125,19 @@ impl RunnerBuilder {
         let tasks = TaskTracker::new();
         for (index, processor) in processors.into_iter().enumerate() {
             let Processor { name, pace, concurrency, rebuild, job, .. } = processor;
-            let span = tracing::info_span!("processor", stream = board.stream, name);
-            let seat = Seat { board: board.clone(), index, name, pace, concurrency, rebuild };
-            tasks.spawn(supervise(seat, job).instrument(span));
+            let span = tracing::info_span!("processor", stream = runner.stream, name);
+            let context = ProcessorContext {
+                runner: runner.clone(),
+                index,
+                name,
+                pace,
+                concurrency,
+                rebuild,
+            };
+            tasks.spawn(supervise(context, job).instrument(span));
         }
         tasks.close();
-        Ok(Runner { board, tasks })
+        Ok(Runner { runner, tasks })
     }
 }
 
@@ -151,12 +158,12 @@ async fn prepare_group(log: &Log, stream: &str, processor: &Processor) -> Result
     Ok(())
 }
 
-async fn supervise(seat: Seat, mut job: Box<dyn Job>) {
-    let mut statuses = seat.board.statuses.subscribe();
+async fn supervise(context: ProcessorContext, mut job: Box<dyn Job>) {
+    let mut statuses = context.runner.statuses.subscribe();
     loop {
-        let result = job.run(&seat).await;
+        let result = job.run(&context).await;
         let closing =
-            seat.board.closing.is_cancelled() || seat.log().link.closing.borrow().is_some();
+            context.runner.closing.is_cancelled() || context.log().link.closing.borrow().is_some();
         let halted = match result {
             Err(error) if error.is_transient() && !closing => {
                 tracing::warn!("waiting for the database: {error}");
@@ -165,16 +172,16 @@ async fn supervise(seat: Seat, mut job: Box<dyn Job>) {
             }
             Err(error) if error.kind() == ErrorKind::Closed && closing => None,
             result => {
-                result.err().map(|error| error.about(format_args!("processor {:?}", seat.name)))
+                result.err().map(|error| error.about(format_args!("processor {:?}", context.name)))
             }
         };
-        seat.report(|status| (status.running, status.halted) = (false, halted.clone()));
+        context.report(|status| (status.running, status.halted) = (false, halted.clone()));
         let Some(error) = halted else { return };
         tracing::error!(kind = ?error.kind(), "{error}");
         tokio::select! {
             biased;
-            _ = seat.closing() => return,
-            _ = statuses.wait_for(|statuses| statuses[seat.index].running) => {}
+            _ = context.closing() => return,
+            _ = statuses.wait_for(|statuses| statuses[context.index].running) => {}
         }
     }
 }
@@ -191,7 +198,7 @@ impl IntoFuture for RunnerBuilder {
 impl Runner {
     /// How each processor is doing, in the order in which they were added.
     pub fn status(&self) -> Vec<ProcessorStatus> {
-        self.board.statuses.borrow().clone()
+        self.runner.statuses.borrow().clone()
     }
 
     /// Starts a halted processor again, at the event where it halted. Any other is left as it is.
@@ -205,7 +212,7 @@ impl Runner {
             let message = format!("the runner has no processor {name:?}{hint}");
             return Err(Error::new(ErrorKind::NotFound, message));
         };
-        self.board
+        self.runner
             .statuses
             .send_modify(|all| all[index].running |= all[index].halted.take().is_some());
         Ok(())
@@ -213,7 +220,7 @@ impl Runner {
 
     /// Completes, with the reason, when any processor is halted. The others go on.
     pub async fn halted(&self) -> Error {
-        let mut statuses = self.board.statuses.subscribe();
+        let mut statuses = self.runner.statuses.subscribe();
         let seen = statuses.wait_for(|all| first_halt(all).is_err()).await;
         seen.ok().and_then(|all| first_halt(&all).err()).unwrap_or_else(Error::closed)
     }
@@ -223,7 +230,7 @@ impl Runner {
     /// # Errors
     /// The reason of the first that is halted.
     pub async fn finished(&self) -> Result<()> {
-        let mut statuses = self.board.statuses.subscribe();
+        let mut statuses = self.runner.statuses.subscribe();
         let seen = statuses.wait_for(|all| all.iter().all(|status| !status.running)).await;
         first_halt(&seen.map_err(|_| Error::closed())?)
     }
@@ -239,7 +246,7 @@ impl Runner {
 
     /// As [`close`](Self::close), giving the work in hand `grace`.
     pub async fn close_within(self, grace: Duration) -> Result<()> {
-        self.board.close(grace);
+        self.runner.close(grace);
         self.tasks.wait().await;
         first_halt(&self.status())
     }
@@ -251,6 +258,6 @@ fn first_halt(statuses: &[ProcessorStatus]) -> Result<()> {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        self.board.close(DEFAULT_GRACE);
+        self.runner.close(DEFAULT_GRACE);
     }
 }

@@ -8,13 +8,13 @@ use tokio::{
 };
 
 use super::{
-    Seat,
-    parcel::{self, Parcel},
-    seat::blame,
+    ProcessorContext,
+    context::blame,
+    emit::{self, StoredEmit},
 };
 use crate::{
     Consumer, DeliveryStreamExt, Event, Failure, Format, Record, Result,
-    ledger::State,
+    ledger::Stage,
     link::Clock,
     model::time::{self, Micros},
     store::Ledgers,
@@ -33,48 +33,53 @@ const CLOCK_LIFE: Duration = Duration::from_secs(10);
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
 pub(super) struct Timers<'a> {
-    seat: &'a Seat,
+    context: &'a ProcessorContext,
     stream: &'a str,
     clock: Mutex<Clock>,
 }
 
-/// The event that waits in place of `parcel`. Its delay counts from when it is first recorded.
-pub(super) fn timer(key: &str, parcel: &Parcel) -> Result<Event> {
-    Ok(Event::json("timer", parcel)?.with_id(&parcel.id).with_key(key).with_schema(parcel::SCHEMA))
+/// The event that waits in place of `emit`. Its delay counts from when it is first recorded.
+pub(super) fn timer(key: &str, emit: &StoredEmit) -> Result<Event> {
+    Ok(Event::json("timer", emit)?.with_id(&emit.id).with_key(key).with_schema(emit::SCHEMA))
 }
 
 impl<'a> Timers<'a> {
-    pub(super) async fn start(seat: &'a Seat, stream: &'a str) -> Result<(Self, Consumer)> {
-        seat.log().create_group(stream, GROUP).await?;
-        let clock = seat.view(stream, Ledgers::None).await?.clock.into();
-        Ok((Self { seat, stream, clock }, seat.log().consumer(stream, GROUP).await?))
+    pub(super) async fn start(
+        context: &'a ProcessorContext,
+        stream: &'a str,
+    ) -> Result<(Self, Consumer)> {
+        context.log().create_group(stream, GROUP).await?;
+        let clock = context.view(stream, Ledgers::None).await?.clock.into();
+        Ok((Self { context, stream, clock }, context.log().consumer(stream, GROUP).await?))
     }
 
     pub(super) async fn forward(&self, waiting: Consumer) -> Result<()> {
         let control = waiting.control();
-        self.seat.attend(&control, waiting.handle(AT_ONCE, |(), timer| self.fire(timer))).await
+        self.context
+            .run_to_close(&control, waiting.handle(AT_ONCE, |(), timer| self.fire(timer)))
+            .await
     }
 
     async fn fire(&self, timer: Record) -> Result<(), Failure> {
         if timer.format() == Format::Erased {
             return Ok(());
         }
-        parcel::check_schema(&timer)?;
-        let parcel: Parcel = timer.decode().map_err(Failure::reject)?;
-        let due = time::floor(timer.recorded_at()).saturating_add(parcel.delay_micros);
+        emit::check_schema(&timer)?;
+        let emit: StoredEmit = timer.decode().map_err(Failure::reject)?;
+        let due = time::floor(timer.recorded_at()).saturating_add(emit.delay_micros);
         let left = time::duration(due.saturating_sub(self.now().await.map_err(blame)?));
         if !left.is_zero() {
             return Err(Failure::snooze(left));
         }
-        let to = parcel.to.clone();
-        let event = parcel.into_event().map_err(Failure::reject)?.with_time(time::timestamp(due));
-        self.seat.log().append(&to, [event]).await.map(drop).map_err(blame)
+        let to = emit.to.clone();
+        let event = emit.into_event().map_err(Failure::reject)?.with_time(time::timestamp(due));
+        self.context.log().append(&to, [event]).await.map(drop).map_err(blame)
     }
 
     async fn now(&self) -> Result<Micros> {
         let mut clock = self.clock.lock().await;
         if clock.received.elapsed() > CLOCK_LIFE {
-            *clock = self.seat.view(self.stream, Ledgers::None).await?.clock;
+            *clock = self.context.view(self.stream, Ledgers::None).await?.clock;
         }
         Ok(clock.at(Instant::now()).earliest)
     }
@@ -88,9 +93,9 @@ impl<'a> Timers<'a> {
     }
 
     async fn all_put_off(&self) -> Result<bool> {
-        let view = self.seat.view(self.stream, Ledgers::All).await?;
+        let view = self.context.view(self.stream, Ledgers::All).await?;
         let (group, now) = (view.group(GROUP)?, view.clock.reading);
-        let due = |state: &State| !matches!(*state, State::Waiting { until } if until > now);
+        let due = |state: &Stage| !matches!(*state, Stage::Waiting { until } if until > now);
         view.partitions().try_fold(true, |all, partition| {
             let ledger = view.ledger(group, partition)?.1;
             let read_out = ledger.cursor > view.head(partition) || ledger.is_full();

@@ -13,9 +13,10 @@ use serde::{
 };
 
 use super::{
-    Emit, Job, Seat, halting_on_panic,
-    parcel::{self, Parcel},
-    seat::blame,
+    Emit, Job, ProcessorContext,
+    context::blame,
+    emit::{self, StoredEmit},
+    halting_on_panic,
     timers::{self, Timers},
 };
 use crate::{
@@ -89,31 +90,31 @@ fn key_of(input: &Record) -> Result<&str, Failure> {
 #[derive(Serialize, Deserialize)]
 struct Decision<S> {
     state: S,
-    emitted: Vec<Parcel>,
+    emitted: Vec<StoredEmit>,
 }
 
 pub(super) struct Deciding<W>(pub(super) W);
 
 struct Flow<'a, W> {
     workflow: &'a W,
-    seat: &'a Seat,
+    context: &'a ProcessorContext,
     journal: String,
     timers: String,
 }
 
 #[async_trait]
 impl<W: Workflow> Job for Deciding<W> {
-    async fn run(&mut self, seat: &Seat) -> Result<()> {
-        let name = |part| format!("{}.{}.{part}", seat.stream(), seat.name);
+    async fn run(&mut self, context: &ProcessorContext) -> Result<()> {
+        let name = |part| format!("{}.{}.{part}", context.stream(), context.name);
         let flow =
-            &Flow { workflow: &self.0, seat, journal: name("state"), timers: name("timers") };
+            &Flow { workflow: &self.0, context, journal: name("state"), timers: name("timers") };
         flow.create_streams().await?;
-        let (timers, waiting) = Timers::start(seat, &flow.timers).await?;
-        let inputs = seat.join().await?;
+        let (timers, waiting) = Timers::start(context, &flow.timers).await?;
+        let inputs = context.join().await?;
         let (deciding, forwarding) = (inputs.control(), waiting.control());
         let decide = async {
-            let result = seat.handle(inputs, |input| flow.process(input)).await;
-            if result.is_ok() && seat.board.until_caught_up {
+            let result = context.handle(inputs, |input| flow.process(input)).await;
+            if result.is_ok() && context.runner.until_caught_up {
                 tokio::select! {
                     biased;
                     () = timers.none_due() => {}
@@ -135,7 +136,7 @@ impl<W: Workflow> Job for Deciding<W> {
 
 impl<W: Workflow> Flow<'_, W> {
     async fn create_streams(&self) -> Result<()> {
-        let log = self.seat.log();
+        let log = self.context.log();
         for stream in [&self.journal, &self.timers] {
             log.create_stream(stream).max_payload(limits::PAYLOAD_BYTES).await?;
         }
@@ -151,28 +152,32 @@ impl<W: Workflow> Flow<'_, W> {
             }
         };
         let mut sends: BTreeMap<String, Vec<Event>> = BTreeMap::new();
-        for parcel in emitted {
-            let (to, event) = match parcel.delay_micros {
-                0 => (parcel.to.clone(), parcel.into_event()?),
-                _ => (self.timers.clone(), timers::timer(key, &parcel)?),
+        for emit in emitted {
+            let (to, event) = match emit.delay_micros {
+                0 => (emit.to.clone(), emit.into_event()?),
+                _ => (self.timers.clone(), timers::timer(key, &emit)?),
             };
             sends.entry(to).or_default().push(event);
         }
         for (stream, events) in sends {
-            self.seat.log().append(&stream, events).await.map_err(blame)?;
+            self.context.log().append(&stream, events).await.map_err(blame)?;
         }
         Ok(())
     }
 
     /// What the journal says that `input` emits, or `None` if another writer got in first.
-    async fn decide_once(&self, key: &str, input: &Record) -> Result<Option<Vec<Parcel>>, Failure> {
-        let log = self.seat.log();
+    async fn decide_once(
+        &self,
+        key: &str,
+        input: &Record,
+    ) -> Result<Option<Vec<StoredEmit>>, Failure> {
+        let log = self.context.log();
         // By position: times come from the workers' clocks, and need not ascend.
         let history = log.query(&self.journal).key(key).by_position();
         let last = history.clone().descending().first().await.map_err(blame)?;
         // Looked for before deciding, since the state has moved on if it is there.
         if last.is_some() {
-            let id = derived_id(input, &self.seat.name, 0);
+            let id = derived_id(input, &self.context.name, 0);
             if let Some(earlier) = log.query(&self.journal).id(id).first().await.map_err(blame)? {
                 return Ok(Some(read::<IgnoredAny>(&earlier)?.emitted));
             }
@@ -200,11 +205,11 @@ impl<W: Workflow> Flow<'_, W> {
     /// A decision cannot be taken back once it is in the journal, so its streams must exist and
     /// accept its events before then.
     async fn check_sendable(&self, entry: &Event) -> Result<(), Failure> {
-        for parcel in entry.decode::<Decision<IgnoredAny>>()?.emitted {
-            let to = parcel.to.clone();
+        for emit in entry.decode::<Decision<IgnoredAny>>()?.emitted {
+            let to = emit.to.clone();
             let find = |link: Arc<Link>| async move { link.known_stream(&to).await };
-            let stream = self.seat.log().link.run(find).await.map_err(blame)?;
-            limits::check_event(&parcel.into_event()?, stream.max_payload)
+            let stream = self.context.log().link.run(find).await.map_err(blame)?;
+            limits::check_event(&emit.into_event()?, stream.max_payload)
                 .map_err(Failure::reject)?;
         }
         Ok(())
@@ -212,17 +217,17 @@ impl<W: Workflow> Flow<'_, W> {
 
     /// The journal's entry for `input`.
     fn decide(&self, mut state: W::State, key: &str, input: &Record) -> Result<Event, Failure> {
-        let name = &self.seat.name;
+        let name = &self.context.name;
         let emits = self.workflow.decide(&mut state, input)?.into_iter().enumerate();
         let emitted = emits.map(|(index, Emit { mut event, stream, delay })| {
             event.key.get_or_insert_with(|| key.into());
             let event = event.derived_from(input, name, index);
             check_emitted(&event)?;
-            Ok(Parcel::new(event, stream.unwrap_or_else(|| input.stream().into()), delay))
+            Ok(StoredEmit::new(event, stream.unwrap_or_else(|| input.stream().into()), delay))
         });
         let decision = Decision { emitted: emitted.collect::<Result<_, Failure>>()?, state };
         let entry = Event::json("decided", &decision).map_err(Failure::reject)?;
-        let entry = entry.with_key(key).with_schema(parcel::SCHEMA).derived_from(input, name, 0);
+        let entry = entry.with_key(key).with_schema(emit::SCHEMA).derived_from(input, name, 0);
         check_emitted(&entry).map(|()| entry)
     }
 }
@@ -232,7 +237,7 @@ fn read<S: Default + DeserializeOwned>(entry: &Record) -> Result<Decision<S>, Fa
     if entry.format() == Format::Erased {
         return Ok(Decision { state: S::default(), emitted: Vec::new() });
     }
-    parcel::check_schema(entry)?;
+    emit::check_schema(entry)?;
     entry.decode().map_err(|why| {
         let (position, stream) = (entry.position(), entry.stream());
         Failure::stop(format_args!(

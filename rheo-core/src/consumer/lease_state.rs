@@ -10,20 +10,27 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    pace::Meter,
+    outstanding::{Confirm, Out, Outstanding, Posted, Ticket},
+    prefetch::Meter,
     queue::{Item, Queue},
-    tray::{Confirm, Out, Posted, Ticket, Tray},
 };
 use crate::{
     Error, ErrorKind, Result,
     ledger::{Grant, KeyHash, Outcome, Sequences, Token},
 };
 
+/// A consumer's leased events, from the claim that granted them to the swap that settles them.
+///
+/// Three parties call it, under the [`Mailbox`](super::mailbox::Mailbox)'s lock. The session adds
+/// grants with `renew`, the stream takes them with `pull`, a guard hands in its verdict with `post`,
+/// and the session removes the verdicts that it has stored with `confirm`.
 #[derive(Debug)]
-pub(super) struct Desk {
+pub(super) struct LeaseState {
     pub(super) phase: Phase,
+    /// Events that are leased and have not been yielded.
     pub(super) queue: Queue,
-    pub(super) trays: Vec<Tray>,
+    /// Events that have been yielded, and their verdicts, by partition.
+    pub(super) partitions: Vec<Outstanding>,
     pub(super) meter: Meter,
     /// The stream's waker, while it waits for an event.
     pub(super) waiting: Option<Waker>,
@@ -32,7 +39,7 @@ pub(super) struct Desk {
     /// How many of the events that are out are tracked.
     pub(super) tracked: usize,
     /// The size of the batches that the stream asks for, or 0 if it takes one event at a time.
-    pub(super) appetite: usize,
+    pub(super) batch_size: usize,
     /// How many batches that are still filling hold some of the events that are out.
     pub(super) lingering: usize,
     /// Those batches should stop waiting for more.
@@ -42,7 +49,7 @@ pub(super) struct Desk {
     /// Events that forced trims took from the group.
     pub(super) missed: u64,
     pub(super) fault: Option<Error>,
-    /// Set on a test's desk, which has no session to store its verdicts.
+    /// Set for a [`Probe`](super::Probe), which has no session to store its verdicts.
     pub(super) confirms_at_once: bool,
     pub(super) wakes: Wakes,
 }
@@ -66,17 +73,17 @@ pub(super) struct Wakes {
     pub(super) watchers: bool,
 }
 
-impl Desk {
+impl LeaseState {
     pub(super) fn new(partitions: u32, now: Instant) -> Self {
         Self {
             phase: Phase::Open,
             queue: Queue::default(),
-            trays: (0..partitions).map(|_| Tray::new(now)).collect(),
+            partitions: (0..partitions).map(|_| Outstanding::new(now)).collect(),
             meter: Meter::new(now),
             waiting: None,
             low_water: 0,
             tracked: 0,
-            appetite: 0,
+            batch_size: 0,
             lingering: 0,
             stalled: false,
             void: 0,
@@ -87,8 +94,8 @@ impl Desk {
         }
     }
 
-    pub(super) fn tray(&mut self, partition: u32) -> &mut Tray {
-        &mut self.trays[partition as usize]
+    pub(super) fn outstanding(&mut self, partition: u32) -> &mut Outstanding {
+        &mut self.partitions[partition as usize]
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -96,18 +103,18 @@ impl Desk {
     }
 
     pub(super) fn out(&self) -> usize {
-        self.trays.iter().map(|tray| tray.out.len()).sum()
+        self.partitions.iter().map(|outstanding| outstanding.out.len()).sum()
     }
 
     pub(super) fn is_flushed(&self) -> bool {
-        self.trays.iter().all(|tray| tray.posted.is_empty())
+        self.partitions.iter().all(|outstanding| outstanding.posted.is_empty())
     }
 
     /// Yields the next event, unless its lease has run out.
     pub(super) fn pull(&mut self, now: Instant) -> Option<Item> {
         loop {
             let item = self.queue.pop()?;
-            if now < self.tray(item.partition).deadline {
+            if now < self.outstanding(item.partition).deadline {
                 return Some(self.hand_out(item, now));
             }
             self.lapse(item.partition, now);
@@ -130,7 +137,7 @@ impl Desk {
 
     fn hand_out(&mut self, item: Item, now: Instant) -> Item {
         let out = Out { key: item.grant.key, since: now, tracked: false };
-        self.tray(item.partition).out.insert((item.token, item.sequence()), out);
+        self.outstanding(item.partition).out.insert((item.token, item.sequence()), out);
         self.meter.pulled();
         self.wakes.session |= self.queue.len() == self.low_water;
         item
@@ -158,11 +165,11 @@ impl Desk {
     /// Whether the delivery's lease is live.
     pub(super) fn holds(&mut self, partition: u32, ticket: Ticket, now: Instant) -> bool {
         self.lapse(partition, now);
-        self.tray(partition).out.contains_key(&ticket)
+        self.outstanding(partition).out.contains_key(&ticket)
     }
 
     pub(super) fn track(&mut self, partition: u32, ticket: Ticket) {
-        let out = self.trays[partition as usize].out.get_mut(&ticket);
+        let out = self.partitions[partition as usize].out.get_mut(&ticket);
         self.tracked += usize::from(out.is_some_and(|out| !mem::replace(&mut out.tracked, true)));
     }
 
@@ -194,7 +201,7 @@ impl Desk {
         confirm: &mut Option<Confirm>,
         now: Instant,
     ) -> bool {
-        let Some(Out { key, tracked, .. }) = self.tray(partition).out.remove(&ticket) else {
+        let Some(Out { key, tracked, .. }) = self.outstanding(partition).out.remove(&ticket) else {
             return false;
         };
         self.tracked -= usize::from(tracked);
@@ -219,7 +226,7 @@ impl Desk {
         self.give_back(behind, now);
         if self.queue.is_batched(partition, key) {
             let later = |ticket: &Ticket, out: &mut Out| out.key == Some(key) && ticket.1 > after;
-            let later: Vec<_> = self.tray(partition).out.extract_if(.., later).collect();
+            let later: Vec<_> = self.outstanding(partition).out.extract_if(.., later).collect();
             for (ticket, out) in later {
                 self.tracked -= usize::from(out.tracked);
                 self.queue.pass(partition, key, now);
@@ -234,12 +241,12 @@ impl Desk {
     }
 
     fn file(&mut self, partition: u32, posted: Posted) {
-        let tray = &mut self.trays[partition as usize];
+        let outstanding = &mut self.partitions[partition as usize];
         let urgent = posted.confirm.is_some();
-        self.wakes.session |= urgent || tray.posted.is_empty();
-        tray.posted.push(posted);
+        self.wakes.session |= urgent || outstanding.posted.is_empty();
+        outstanding.posted.push(posted);
         if urgent {
-            tray.urgent = tray.posted.len();
+            outstanding.urgent = outstanding.posted.len();
         }
     }
 
@@ -254,7 +261,7 @@ impl Desk {
 
     /// Releases everything that has not been yielded.
     pub(super) fn take_back(&mut self, now: Instant) {
-        for partition in 0..self.trays.len() as u32 {
+        for partition in 0..self.partitions.len() as u32 {
             if self.queue.len() > 0 {
                 self.take_back_from(partition, now);
             }
@@ -274,7 +281,7 @@ impl Desk {
         chosen: impl Fn(Ticket, &Out) -> bool,
         now: Instant,
     ) {
-        let out = self.tray(partition).out.iter();
+        let out = self.outstanding(partition).out.iter();
         let chosen = out.filter(|&(&ticket, out)| chosen(ticket, out)).map(|(&ticket, _)| ticket);
         // Latest first, so that each event of a batch gets this outcome, and is not held back.
         for ticket in chosen.rev().collect::<Vec<_>>() {
@@ -285,7 +292,7 @@ impl Desk {
     /// Gives up a partition's leases if their deadline has passed. Whoever first sees it does this,
     /// so a loss never waits for the database, and a renewal that comes late cannot undo it.
     pub(super) fn lapse(&mut self, partition: u32, now: Instant) {
-        if now >= self.tray(partition).deadline {
+        if now >= self.outstanding(partition).deadline {
             if self.queue.len() > 0 {
                 self.take_back_from(partition, now);
             }
@@ -313,12 +320,12 @@ impl Desk {
         now: Instant,
     ) {
         self.lapse(partition, now);
-        let tray = self.tray(partition);
-        tray.deadline = tray.deadline.max(deadline);
+        let outstanding = self.outstanding(partition);
+        outstanding.deadline = outstanding.deadline.max(deadline);
         // An earlier event of the key may have started on its way back while the swap was out.
-        let going_back = tray.posted.iter().filter(|posted| !posted.outcome.frees_key());
+        let going_back = outstanding.posted.iter().filter(|posted| !posted.outcome.frees_key());
         let going_back: HashSet<_> = going_back.filter_map(|posted| posted.key).collect();
-        let usable = now < tray.deadline && self.is_open();
+        let usable = now < outstanding.deadline && self.is_open();
         for grant in grants {
             let item = Item { grant, partition, token, ready_at: now };
             match usable && !item.grant.key.is_some_and(|key| going_back.contains(&key)) {
@@ -336,9 +343,9 @@ impl Desk {
         count: usize,
         answer: impl Fn(Ticket) -> Result<()>,
     ) {
-        let tray = self.tray(partition);
-        tray.urgent = tray.urgent.saturating_sub(count);
-        for posted in tray.posted.drain(..count) {
+        let outstanding = self.outstanding(partition);
+        outstanding.urgent = outstanding.urgent.saturating_sub(count);
+        for posted in outstanding.posted.drain(..count) {
             if let Some(confirm) = posted.confirm {
                 drop(confirm.send(answer(posted.ticket)));
             }
@@ -354,7 +361,7 @@ impl Desk {
         };
         self.take_back(now);
         if matches!(self.phase, Phase::Ended(_)) {
-            self.trays.iter_mut().for_each(|tray| *tray = Tray::new(now));
+            self.partitions.iter_mut().for_each(|outstanding| *outstanding = Outstanding::new(now));
             self.tracked = 0;
         }
         let stream = self.waiting.take().or(self.wakes.stream.take());
@@ -363,10 +370,10 @@ impl Desk {
 
     /// Expires deliveries that have been out for `longest`, and says when the next one will have.
     pub(super) fn expire_holds(&mut self, longest: Duration, now: Instant) -> Instant {
-        for partition in 0..self.trays.len() as u32 {
+        for partition in 0..self.partitions.len() as u32 {
             self.revoke(partition, &Outcome::Expire, |_, out| out.since + longest <= now, now);
         }
-        let out = self.trays.iter().flat_map(|tray| tray.out.values());
+        let out = self.partitions.iter().flat_map(|outstanding| outstanding.out.values());
         out.map(|out| out.since).fold(now, Instant::min) + longest
     }
 }

@@ -15,8 +15,10 @@ pub(super) type Ticket = (Token, u64);
 /// Tells a guard's owner how its verdict fared.
 pub(super) type Confirm = oneshot::Sender<Result<()>>;
 
+/// The [`LeaseState`](super::lease_state::LeaseState) has one for each partition, and is the only
+/// writer. That partition's claimer reads it to build a swap.
 #[derive(Debug)]
-pub(super) struct Tray {
+pub(super) struct Outstanding {
     /// When every lease in this partition ends, by the local clock. It counts from before the swap
     /// that renewed them was sent, so it comes before the ledger's deadline.
     pub(super) deadline: Instant,
@@ -44,7 +46,7 @@ pub(super) struct Posted {
     pub(super) confirm: Option<Confirm>,
 }
 
-impl Tray {
+impl Outstanding {
     pub(super) fn new(deadline: Instant) -> Self {
         Self { deadline, out: BTreeMap::new(), posted: Vec::new(), urgent: 0 }
     }

@@ -77,7 +77,7 @@ impl Emit {
 
 /// An event with its address, as JSON.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Parcel {
+pub(super) struct StoredEmit {
     pub(super) to: String,
     pub(super) delay_micros: Micros,
     pub(super) id: String,
@@ -101,7 +101,7 @@ enum Payload {
     Base64(String),
 }
 
-impl Parcel {
+impl StoredEmit {
     pub(super) fn new(event: Event, to: String, delay: Duration) -> Self {
         let payload = match (event.format, str::from_utf8(&event.payload)) {
             (Format::Json, Ok(text)) => Payload::Json(text.to_owned()),
@@ -148,9 +148,10 @@ mod tests {
     fn an_event_comes_out_as_it_went_in() {
         for event in [Event::raw_json("t", " [1.10 ]").unwrap(), Event::bytes("t", vec![0, 255])] {
             let event = event.with_key("k").with_schema("v2").with_header("a", "b");
-            let json = serde_json::to_vec(&Parcel::new(event.clone(), "s".into(), Duration::MAX));
-            let parcel: Parcel = serde_json::from_slice(&json.unwrap()).unwrap();
-            assert_eq!(parcel.into_event().unwrap(), event);
+            let json =
+                serde_json::to_vec(&StoredEmit::new(event.clone(), "s".into(), Duration::MAX));
+            let emit: StoredEmit = serde_json::from_slice(&json.unwrap()).unwrap();
+            assert_eq!(emit.into_event().unwrap(), event);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One processor's place in a runner.
+//! What a runner gives each of its processors.
 
 use std::{
     pin::pin,
@@ -23,7 +23,7 @@ pub(super) const OUTAGE_WAIT: Duration = Duration::from_millis(250);
 
 /// What a runner and its processors share.
 #[derive(Debug)]
-pub(super) struct Board {
+pub(super) struct RunnerState {
     pub(super) log: Log,
     pub(super) stream: String,
     pub(super) until_caught_up: bool,
@@ -36,7 +36,7 @@ pub(super) struct Board {
     pub(super) grace: OnceLock<Duration>,
 }
 
-impl Board {
+impl RunnerState {
     /// Begins to close, unless that has begun.
     pub(super) fn close(&self, grace: Duration) {
         self.grace.get_or_init(|| grace);
@@ -44,9 +44,11 @@ impl Board {
     }
 }
 
+/// One processor's name and options, and its way to the runner's log, status and shutdown. The
+/// runner makes it, and the processor's task owns it.
 #[derive(Clone, Debug)]
-pub(super) struct Seat {
-    pub(super) board: Arc<Board>,
+pub(super) struct ProcessorContext {
+    pub(super) runner: Arc<RunnerState>,
     pub(super) index: usize,
     pub(super) name: String,
     pub(super) pace: Pace,
@@ -54,13 +56,13 @@ pub(super) struct Seat {
     pub(super) rebuild: bool,
 }
 
-impl Seat {
+impl ProcessorContext {
     pub(super) fn log(&self) -> &Log {
-        &self.board.log
+        &self.runner.log
     }
 
     pub(super) fn stream(&self) -> &str {
-        &self.board.stream
+        &self.runner.stream
     }
 
     pub(super) async fn view(&self, stream: &str, ledgers: Ledgers) -> Result<View> {
@@ -69,21 +71,21 @@ impl Seat {
     }
 
     pub(super) fn report(&self, change: impl FnOnce(&mut ProcessorStatus)) {
-        self.board.statuses.send_modify(|statuses| change(&mut statuses[self.index]));
+        self.runner.statuses.send_modify(|statuses| change(&mut statuses[self.index]));
     }
 
     /// Completes, with the grace period, when the runner begins to close.
     pub(super) async fn closing(&self) -> Duration {
-        self.board.closing.cancelled().await;
-        self.board.grace.get().copied().unwrap_or_default()
+        self.runner.closing.cancelled().await;
+        self.runner.grace.get().copied().unwrap_or_default()
     }
 
     pub(super) async fn join(&self) -> Result<Consumer> {
         let consumer = self.log().consumer(self.stream(), &self.name);
-        if self.board.until_caught_up { consumer.until_caught_up() } else { consumer }.await
+        if self.runner.until_caught_up { consumer.until_caught_up() } else { consumer }.await
     }
 
-    /// Runs `handler` on the consumer's events, at this seat's pace and concurrency.
+    /// Runs `handler` on the consumer's events, at this processor's pace and concurrency.
     pub(super) async fn handle<F: Future<Output = Result<(), Failure>>>(
         &self,
         consumer: Consumer,
@@ -92,11 +94,11 @@ impl Seat {
         let control = consumer.control();
         let deliveries = pace::feed(self.clone(), consumer, 1).flat_map(stream::iter);
         let work = deliveries.handle(self.concurrency, move |(), record| handler(record));
-        self.attend(&control, work).await
+        self.run_to_close(&control, work).await
     }
 
     /// Runs `work`, which owns the consumer, and returns once its verdicts are durable.
-    pub(super) async fn attend(
+    pub(super) async fn run_to_close(
         &self,
         control: &Control,
         work: impl Future<Output = Result<()>>,

@@ -1,9 +1,9 @@
 //! Enforces retention policies in the background.
 //!
-//! A process keeps a stream while it has a consumer of it, or has lately appended to it. Nobody is
-//! elected: a keeper that finds nothing to do rests twice as long as before, so of many processes
-//! one ends up doing the work, and an idle stream costs each of them a look every half minute. A
-//! keeper is also woken by the volume of its own process's appends, so whoever fills a stream
+//! A process enforces a stream's policy while it has a consumer of it, or has lately appended to it. Nobody is
+//! elected: an enforcer that finds nothing to do rests twice as long as before, so of many processes
+//! one ends up doing the work, and an idle stream costs each of them a look every half minute. An
+//! enforcer is also woken by the volume of its own process's appends, so whoever fills a stream
 //! fastest also empties it most.
 
 use std::{
@@ -17,11 +17,12 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Link, Orders};
+use super::trim::{TrimOptions, delete_trimmed, raise_floors};
 use crate::{
     ErrorKind, Result,
     backoff::Backoff,
     catalog::Catalog,
+    link::Link,
     store::{Ledgers, StreamRef, StreamRow},
     sync::lock,
 };
@@ -31,7 +32,7 @@ use crate::{
 const SHORTEST_REST: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 
-/// How long a process keeps a stream after its last append.
+/// How long a process enforces a policy after its last append.
 const RECENTLY: Duration = Duration::from_secs(60);
 
 /// Appends that call for a pass at once: two full commits.
@@ -41,19 +42,21 @@ const VOLUME_BYTES: usize = 8 << 20;
 /// How often such a volume makes a writer look for a policy that it has not heard of.
 const BUSY_LOOK: Duration = Duration::from_secs(1);
 
-/// The keeper of each stream that a log has looked up, by name.
+/// The enforcer of each stream that a log has used, by name. The `Log` owns it, and its
+/// writers and consumers report to it.
 #[derive(Debug, Default)]
-pub(super) struct Keepers(Mutex<BTreeMap<Arc<str>, Arc<Keeper>>>);
+pub(crate) struct Enforcers(Mutex<BTreeMap<Arc<str>, Arc<Enforcer>>>);
 
 #[derive(Debug)]
-struct Keeper {
+struct Enforcer {
     stream: StreamRef,
-    state: Mutex<State>,
+    state: Mutex<Demand>,
     wake: Notify,
 }
 
+/// Whether a pass is wanted, and how soon.
 #[derive(Debug, Default)]
-struct State {
+struct Demand {
     /// Whether the stream had limits when its catalogue was last read, and when that was.
     limited: bool,
     looked: Option<Instant>,
@@ -68,54 +71,62 @@ struct State {
 
 /// Keeps a stream's policy enforced for as long as a consumer holds it.
 #[derive(Debug)]
-pub(crate) struct Attendance(Arc<Keeper>);
+pub(crate) struct EnforcerGuard(Arc<Enforcer>);
 
-impl Drop for Attendance {
+impl Drop for EnforcerGuard {
     fn drop(&mut self) {
         lock(&self.0.state).consumers -= 1;
     }
 }
 
-impl Link {
-    fn keeper(&self, stream: &StreamRef) -> Arc<Keeper> {
-        let mut keepers = lock(&self.keepers.0);
-        if let Some(keeper) = keepers.get(&stream.name).filter(|it| it.stream.id == stream.id) {
-            return keeper.clone();
+impl Enforcers {
+    fn enforcer(&self, stream: &StreamRef) -> Arc<Enforcer> {
+        let mut enforcers = lock(&self.0);
+        if let Some(enforcer) = enforcers.get(&stream.name).filter(|it| it.stream.id == stream.id) {
+            return enforcer.clone();
         }
-        let keeper =
-            Keeper { stream: stream.clone(), state: Mutex::default(), wake: Notify::new() };
-        let keeper = Arc::new(keeper);
-        keepers.insert(stream.name.clone(), keeper.clone());
-        keeper
-    }
-
-    /// Takes note of a catalogue that came with a look-up, which saves a writer its own look.
-    pub(super) fn looked_up(&self, row: &StreamRow) {
-        self.keeper(&row.stream).saw(has_limits(row));
+        let enforcer =
+            Enforcer { stream: stream.clone(), state: Mutex::default(), wake: Notify::new() };
+        let enforcer = Arc::new(enforcer);
+        enforcers.insert(stream.name.clone(), enforcer.clone());
+        enforcer
     }
 
     /// Takes note of a policy that this process has set.
-    pub(crate) fn policy_changed(self: &Arc<Self>, stream: &StreamRef, limited: bool) {
-        let keeper = self.keeper(stream);
-        keeper.saw(limited);
-        if lock(&keeper.state).is_wanted() {
-            keeper.rouse(self);
+    pub(crate) fn policy_changed(&self, link: &Arc<Link>, stream: &StreamRef, limited: bool) {
+        let enforcer = self.enforcer(stream);
+        enforcer.saw(limited);
+        if lock(&enforcer.state).is_wanted() {
+            enforcer.request_pass(link);
         }
     }
 
     /// For a consumer whose catalogue has limits.
-    pub(crate) fn attend(self: &Arc<Self>, stream: &StreamRef) -> Attendance {
-        let keeper = self.keeper(stream);
-        lock(&keeper.state).consumers += 1;
-        keeper.saw(true);
-        keeper.rouse(self);
-        Attendance(keeper)
+    pub(crate) fn hold(&self, link: &Arc<Link>, stream: &StreamRef) -> EnforcerGuard {
+        let enforcer = self.enforcer(stream);
+        lock(&enforcer.state).consumers += 1;
+        enforcer.saw(true);
+        enforcer.request_pass(link);
+        EnforcerGuard(enforcer)
     }
 
     /// For a writer, after each commit.
-    pub(crate) fn appended(self: &Arc<Self>, stream: &StreamRef, events: usize, bytes: usize) {
-        let (keeper, now) = (self.keeper(stream), Instant::now());
-        let mut state = lock(&keeper.state);
+    pub(crate) fn appended(
+        &self,
+        link: &Arc<Link>,
+        stream: &StreamRef,
+        events: usize,
+        bytes: usize,
+    ) {
+        let (enforcer, now) = (self.enforcer(stream), Instant::now());
+        let mut state = lock(&enforcer.state);
+        // A catalogue that came with a look-up saves a writer its own look.
+        if let Some(known) = link.remembered(&stream.name)
+            && known.row.stream.id == stream.id
+            && state.looked.is_none_or(|at| at < known.loaded_at)
+        {
+            (state.limited, state.looked) = (has_limits(&known.row), Some(known.loaded_at));
+        }
         state.appended = Some(now);
         state.events = state.events.saturating_add(events);
         state.bytes = state.bytes.saturating_add(bytes);
@@ -127,7 +138,7 @@ impl Link {
         };
         drop(state);
         if due {
-            keeper.rouse(self);
+            enforcer.request_pass(link);
         }
     }
 }
@@ -137,21 +148,21 @@ fn has_limits(row: &StreamRow) -> bool {
     Catalog::decode(&row.stream, &row.catalog.bytes).is_ok_and(|it| it.policy.has_limits())
 }
 
-impl State {
+impl Demand {
     fn is_wanted(&self) -> bool {
         self.consumers > 0
             || self.limited && self.appended.is_some_and(|at| at.elapsed() < RECENTLY)
     }
 }
 
-impl Keeper {
+impl Enforcer {
     fn saw(&self, limited: bool) {
         let mut state = lock(&self.state);
         (state.limited, state.looked) = (limited, Some(Instant::now()));
     }
 
     /// Has a pass made soon.
-    fn rouse(self: &Arc<Self>, link: &Arc<Link>) {
+    fn request_pass(self: &Arc<Self>, link: &Arc<Link>) {
         // Taken before the check, so that a close either refuses this or waits for it.
         let _starting = link.tasks.token();
         if link.closed.is_cancelled() {
@@ -160,25 +171,30 @@ impl Keeper {
         if std::mem::replace(&mut lock(&self.state).running, true) {
             return self.wake.notify_one();
         }
-        let (keeper, link_left) = (self.clone(), Arc::downgrade(link));
-        let shift =
-            Shift { keeper, link: link_left, floors: Vec::new(), swept: false, over: false };
-        link.tasks.spawn(shift.run(link.impatient()));
+        let (enforcer, link_left) = (self.clone(), Arc::downgrade(link));
+        let task = EnforcerTask {
+            enforcer,
+            link: link_left,
+            floors: Vec::new(),
+            deleted: false,
+            over: false,
+        };
+        link.tasks.spawn(task.run(link.impatient()));
     }
 }
 
-/// A keeper's task.
-struct Shift {
-    keeper: Arc<Keeper>,
+/// An enforcer's task.
+struct EnforcerTask {
+    enforcer: Arc<Enforcer>,
     /// Weak, so that a log that is dropped without a close lets go of its database.
     link: Weak<Link>,
     /// The floors that the last pass left, and whether the rows under them are known to be gone.
     floors: Vec<u64>,
-    swept: bool,
+    deleted: bool,
     over: bool,
 }
 
-impl Shift {
+impl EnforcerTask {
     /// The first pass is made even if the log is closing by then. Otherwise a program that appends
     /// and exits would never trim.
     async fn run(mut self, first: Link) {
@@ -192,10 +208,10 @@ impl Shift {
                 Err(error) if error.kind() == ErrorKind::NotFound => return,
                 // A role that may only append leaves the trimming to others.
                 Err(error) if failing || error.kind() == ErrorKind::Denied => {
-                    tracing::debug!(stream = &*self.keeper.stream.name, "cannot trim: {error}");
+                    tracing::debug!(stream = &*self.enforcer.stream.name, "cannot trim: {error}");
                 }
                 Err(error) => {
-                    tracing::warn!(stream = &*self.keeper.stream.name, "cannot trim: {error}");
+                    tracing::warn!(stream = &*self.enforcer.stream.name, "cannot trim: {error}");
                 }
             }
             failing = result.is_err();
@@ -205,7 +221,7 @@ impl Shift {
             tokio::select! {
                 biased;
                 () = closed.cancelled() => return,
-                () = self.keeper.wake.notified(), if !failing => {}
+                () = self.enforcer.wake.notified(), if !failing => {}
                 () = sleep(rest.next()) => {}
             }
             next = self.link.upgrade().map(|link| link.impatient());
@@ -214,7 +230,7 @@ impl Shift {
 
     /// Decided under the lock, so that whoever wants a pass either prevents it or starts anew.
     fn ends(&mut self) -> bool {
-        let mut state = lock(&self.keeper.state);
+        let mut state = lock(&self.enforcer.state);
         state.running = state.is_wanted();
         self.over = !state.running;
         self.over
@@ -222,7 +238,7 @@ impl Shift {
 
     /// Says whether it removed anything.
     async fn pass(&mut self, link: Link) -> Result<bool> {
-        let Keeper { stream, state, .. } = &*self.keeper;
+        let Enforcer { stream, state, .. } = &*self.enforcer;
         let expected = {
             let mut state = lock(state);
             (state.events, state.bytes, state.looked) = (0, 0, Some(Instant::now()));
@@ -236,28 +252,28 @@ impl Shift {
         }
         let view = link.view_of(stream, Ledgers::All).await?;
         let limited = view.catalog.policy.has_limits();
-        self.keeper.saw(limited);
+        self.enforcer.saw(limited);
         if !limited {
             return Ok(false);
         }
-        let (trimmed, floors) = link.trim(view, Orders::default()).await?;
-        // Floors that others are moving are theirs to sweep. Once those stand still, whoever moved
+        let (trimmed, floors) = raise_floors(&link, view, TrimOptions::default()).await?;
+        // Floors that others are moving are theirs to delete under. Once those stand still, whoever moved
         // them has finished or died. A first pass cannot tell, and may be the only one.
         let others_at_work = !self.floors.is_empty() && floors != self.floors;
-        self.swept &= floors == self.floors;
+        self.deleted &= floors == self.floors;
         self.floors = floors;
-        if trimmed.events > 0 || !others_at_work && !self.swept {
-            link.sweep(stream, &self.floors).await?;
-            self.swept = true;
+        if trimmed.events > 0 || !others_at_work && !self.deleted {
+            delete_trimmed(&link, stream, &self.floors).await?;
+            self.deleted = true;
         }
         Ok(trimmed.events > 0)
     }
 }
 
-impl Drop for Shift {
+impl Drop for EnforcerTask {
     fn drop(&mut self) {
         if !self.over {
-            lock(&self.keeper.state).running = false;
+            lock(&self.enforcer.state).running = false;
         }
     }
 }

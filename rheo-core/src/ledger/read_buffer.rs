@@ -10,7 +10,7 @@ use crate::{Record, model::time::Micros};
 /// A claim takes only what is here. So the cursor never passes a row that was not read, and a
 /// consumer never leases more than it has room for.
 #[derive(Debug, Default)]
-pub(crate) struct Hand {
+pub(crate) struct ReadBuffer {
     held: Vec<Held>,
     bytes: usize,
 }
@@ -23,7 +23,7 @@ pub(super) struct Held {
     bytes: usize,
 }
 
-impl Hand {
+impl ReadBuffer {
     pub(crate) fn add(&mut self, records: Vec<Record>, read_at: Micros) {
         let held = records.into_iter().map(|record| Held {
             sequence: record.sequence(),

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::op::Answer;
@@ -24,8 +25,9 @@ pub(super) fn call_of(answer: &Answer) -> Call {
     discriminant(answer)
 }
 
+/// The session tells it how each call ended, and makes no call before `rest_until`.
 #[derive(Debug)]
-pub(super) struct Trouble {
+pub(super) struct Faults {
     /// The latest fault, and the sort of call that must work for it to be over.
     current: Option<(Error, Option<Call>)>,
     backoff: Backoff,
@@ -37,11 +39,11 @@ pub(super) struct Trouble {
     reloads: u64,
 }
 
-impl Trouble {
-    pub(super) fn new(now: Instant) -> Self {
+impl Faults {
+    pub(super) fn new(now: Instant, rng: Rng) -> Self {
         Self {
             current: None,
-            backoff: Backoff::for_faults(),
+            backoff: Backoff::for_faults().with_rng(rng),
             rest_until: now,
             evidence: BTreeMap::new(),
             reloads: 0,

@@ -1,23 +1,25 @@
 //! One partition of a consumer: its copy of the ledger, and what each answer does to it.
 //! What to ask for next is in `plan`.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
+use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::{
-    desk::{Desk, lease_lost, unconfirmed},
-    pace::MAX_WINDOW,
-    tray::Ticket,
+    lease_state::{LeaseState, lease_lost, unconfirmed},
+    outstanding::Ticket,
+    prefetch::MAX_WINDOW,
 };
 use crate::{
-    Error, ErrorKind, Record, Result,
+    ErrorKind, Record, Result,
     backoff::Backoff,
     catalog::Group,
-    ledger::{Anchor, Grant, Hand, Intents, Ledger, Outcome, Sequences, Token, Turn},
-    link::{Buried, Clock, decode_ledger, diverged, outran},
+    ledger::{Anchor, Draws, Grant, Intents, Ledger, Outcome, ReadBuffer, Sequences, Token},
+    ledger_io::{DeadLetterProgress, LedgerSwap, Resolution},
+    link::{Clock, decode_ledger, diverged, outran, went_backwards},
     model::{ids::HolderId, time},
-    store::{Blob, LedgerRow, StreamRef, Swap, Tag},
+    store::{Blob, StreamRef, Swap, Tag},
     telemetry::GroupMetrics,
 };
 
@@ -35,9 +37,10 @@ const TRIES: u32 = 3;
 /// The fewest events to read for the try after a collision.
 const LEAST_REACH: usize = 8;
 
-/// What every lane of a consumer goes by.
+/// Who the consumer is, in which group, and what its last snapshot said. The session keeps it
+/// current, and lends it to each claimer.
 #[derive(Debug)]
-pub(super) struct Terms {
+pub(super) struct Membership {
     pub(super) stream: StreamRef,
     pub(super) group: Group,
     pub(super) floors: Vec<u64>,
@@ -47,18 +50,19 @@ pub(super) struct Terms {
     pub(super) metrics: GroupMetrics,
 }
 
-impl Terms {
+impl Membership {
     pub(super) fn lease(&self) -> Duration {
         time::duration(self.group.settings.lease)
     }
-
-    pub(super) fn turn(&self, token: Token, now: Instant) -> Turn<'_> {
-        Turn::new(self.holder, token, self.clock.at(now), &self.group.settings)
-    }
 }
 
+/// Claims and settles one partition's events for one consumer.
+///
+/// It owns the consumer's copy of that partition's ledger, the records that have been read ahead,
+/// and the one swap that may be out. Only the session calls it: `propose`, `read` and
+/// `update_dead_letters` ask for calls, and `swapped`, `received` and `observe` take the answers.
 #[derive(Debug)]
-pub(super) struct Lane {
+pub(super) struct Claimer {
     pub(super) partition: u32,
     pub(super) head: u64,
     /// The last sequence to deliver, for a consumer that ends once it has caught up.
@@ -66,16 +70,19 @@ pub(super) struct Lane {
     /// The latest ledger that is known to be stored, aligned, and the tag that it is stored under.
     pub(super) ledger: Ledger,
     pub(super) tag: Option<Tag>,
-    /// Its version when the clock in the terms was asked for.
+    /// Its version when the clock in the membership was asked for.
     pub(super) timed_after: u64,
     /// A later one that a snapshot brought while a swap was out.
     later: Option<(Option<Tag>, Ledger)>,
     pub(super) proposal: Option<Proposal>,
     pub(super) token: Token,
     pub(super) renew_at: Instant,
+    /// The random numbers of the next swap, and their source.
+    pub(super) draws: Draws,
+    pub(super) rng: Rng,
 
-    pub(super) hand: Hand,
-    /// What the next claim needs in hand, and whether it is worth reading now.
+    pub(super) buffer: ReadBuffer,
+    /// What the next claim needs in the buffer, and whether it is worth reading now.
     pub(super) wanted: Sequences,
     pub(super) should_read: bool,
     pub(super) reading: bool,
@@ -84,8 +91,8 @@ pub(super) struct Lane {
     /// The anchor that has been seen in the log since the last fault.
     pub(super) verified: Option<Anchor>,
 
-    pub(super) burying: bool,
-    pub(super) buried: Option<Buried>,
+    pub(super) copying: bool,
+    pub(super) copied: Option<DeadLetterProgress>,
 
     /// Since when swaps have been colliding, and how many have.
     contention: Option<(Instant, u32)>,
@@ -93,7 +100,7 @@ pub(super) struct Lane {
     pub(super) claim_at: Instant,
 }
 
-/// How far a lane knows its partition to have come. No later read may show less.
+/// How far a claimer knows its partition to have come. No later read may show less.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Known {
     head: u64,
@@ -105,15 +112,14 @@ pub(super) struct Known {
 /// A swap that has been sent and has no definite answer yet.
 #[derive(Debug)]
 pub(super) struct Proposal {
-    pub(super) row: Arc<LedgerRow>,
-    pub(super) next: Ledger,
+    pub(super) swap: LedgerSwap,
     pub(super) grants: Vec<Grant>,
-    /// The verdicts that it carries: so many from the front of the tray, and the same as sets.
+    /// The verdicts that it carries: so many from the front of those posted, and the same as sets.
     pub(super) verdicts: usize,
     pub(super) intents: Intents,
     /// The leases that those verdicts met.
     pub(super) leases: BTreeMap<Token, Sequences>,
-    pub(super) carries_burial: bool,
+    pub(super) carries_copied: bool,
     pub(super) made_at: Instant,
     pub(super) lease: Duration,
     pub(super) in_flight: bool,
@@ -130,12 +136,13 @@ pub(super) struct Swapped {
     pub(super) released: bool,
 }
 
-impl Lane {
+impl Claimer {
     pub(super) fn new(
         partition: u32,
         head: u64,
         stored: (Option<Tag>, Ledger),
         now: Instant,
+        mut rng: Rng,
     ) -> Self {
         Self {
             partition,
@@ -148,22 +155,24 @@ impl Lane {
             proposal: None,
             token: Token::default(),
             renew_at: now,
-            hand: Hand::default(),
+            buffer: ReadBuffer::default(),
             wanted: Sequences::default(),
             should_read: false,
             reading: false,
             reach: 1,
             verified: None,
-            burying: false,
-            buried: None,
+            copying: false,
+            copied: None,
             contention: None,
-            pause: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE),
+            pause: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).with_rng(rng.fork()),
+            draws: Draws::new(&mut rng),
+            rng,
             claim_at: now,
         }
     }
 
-    pub(super) fn floor(&self, terms: &Terms) -> u64 {
-        terms.floors[self.partition as usize]
+    pub(super) fn floor(&self, member: &Membership) -> u64 {
+        member.floors[self.partition as usize]
     }
 
     pub(super) fn lag(&self) -> u64 {
@@ -178,8 +187,8 @@ impl Lane {
     /// Takes in what a snapshot showed. `before` is what was known when it was sent.
     pub(super) fn observe(
         &mut self,
-        terms: &Terms,
-        desk: &mut Desk,
+        member: &Membership,
+        state: &mut LeaseState,
         (head, blob): (u64, Option<&Blob>),
         before: Known,
         now: Instant,
@@ -187,8 +196,8 @@ impl Lane {
         let partition = self.partition;
         self.timed_after = before.version;
         // The catalogue is written first, so one that was read after a ledger is no older.
-        if before.epoch > terms.group.epoch {
-            return Err(outran(&terms.stream, &terms.group, partition));
+        if before.epoch > member.group.epoch {
+            return Err(outran(&member.stream, &member.group, partition));
         }
         let tag = blob.map(|blob| blob.tag);
         // With a tag that was known, the bytes may have been left out.
@@ -196,22 +205,22 @@ impl Lane {
         let known = tag == self.tag || left_out;
         let ledger = match known {
             true => None,
-            false => Some(decode_ledger(&terms.stream, &terms.group, partition, blob)?),
+            false => Some(decode_ledger(&member.stream, &member.group, partition, blob)?),
         };
         if ledger.as_ref().is_some_and(|ledger| ledger.version < before.version) {
-            return Err(self.went_backwards(terms));
+            return Err(went_backwards(&member.stream, &member.group, partition));
         }
         let ledger = ledger.filter(|ledger| ledger.version >= self.ledger.version);
         let reached = ledger.as_ref().map_or(0, |ledger| ledger.cursor.saturating_sub(1));
         if head < before.head.max(reached) {
             let had = before.head.max(reached);
             let evidence = format_args!("partition {partition} has lost events up to {had}");
-            return Err(diverged(&terms.stream, evidence));
+            return Err(diverged(&member.stream, evidence));
         }
         self.head = self.head.max(head);
         match ledger {
             Some(ledger) if self.proposal.is_none() => {
-                self.adopt(terms, desk, tag, ledger, None, now)
+                self.adopt(member, state, tag, ledger, None, now)
             }
             Some(ledger) => self.later = Some((tag, ledger)),
             None => {}
@@ -220,36 +229,29 @@ impl Lane {
     }
 
     /// Applies a new catalogue: a seek ends every lease at once.
-    pub(super) fn realign(&mut self, terms: &Terms, desk: &mut Desk, now: Instant) {
-        self.adopt(terms, desk, self.tag, self.ledger.clone(), None, now);
-    }
-
-    fn went_backwards(&self, terms: &Terms) -> Error {
-        let (group, partition) = (&terms.group.name, self.partition);
-        let evidence =
-            format_args!("group {group:?} has lost its progress in partition {partition}");
-        diverged(&terms.stream, evidence)
+    pub(super) fn realign(&mut self, member: &Membership, state: &mut LeaseState, now: Instant) {
+        self.adopt(member, state, self.tag, self.ledger.clone(), None, now);
     }
 
     /// Makes `ledger` the known one, and gives up the leases that it lacks. Those that `settled`
     /// names were given up on purpose.
     fn adopt(
         &mut self,
-        terms: &Terms,
-        desk: &mut Desk,
+        member: &Membership,
+        state: &mut LeaseState,
         tag: Option<Tag>,
         mut ledger: Ledger,
         settled: Option<&Intents>,
         now: Instant,
     ) {
-        ledger.align(&terms.group, self.partition, self.floor(terms));
-        let (mut lost, kept) = (self.ledger.leases(terms.holder), ledger.leases(terms.holder));
+        ledger.align(&member.group, self.partition, self.floor(member));
+        let (mut lost, kept) = (self.ledger.leases(member.holder), ledger.leases(member.holder));
         let settled = settled.into_iter().flatten().map(|((token, _), set)| (token, set));
         for (token, sequences) in kept.iter().chain(settled) {
             lost.entry(*token).and_modify(|lost| *lost = lost.without(sequences));
         }
         if lost.values().any(|lost| !lost.is_empty()) {
-            desk.lose(self.partition, &lost, now);
+            state.lose(self.partition, &lost, now);
         }
         // Whoever moved the cursor had seen the log reach that far.
         self.head = self.head.max(ledger.cursor - 1);
@@ -258,15 +260,14 @@ impl Lane {
 
     pub(super) fn swapped(
         &mut self,
-        terms: &Terms,
-        desk: &mut Desk,
+        member: &Membership,
+        state: &mut LeaseState,
         answer: Result<Swap>,
         now: Instant,
     ) -> Result<Option<Swapped>> {
         let Some(mut proposal) = self.proposal.take() else { return Ok(None) };
         let result = match answer {
-            Ok(Swap::Applied) => Ok(Some(self.applied(terms, desk, proposal, now))),
-            Ok(Swap::Conflict(current)) => self.beaten(terms, desk, proposal, current, now),
+            Ok(answer) => self.answered(member, state, proposal, answer, now),
             Err(error) => {
                 // Only the very same swap can tell whether the first one landed.
                 proposal.in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
@@ -279,41 +280,46 @@ impl Lane {
             && let Some((tag, later)) = self.later.take()
             && later.version > self.ledger.version
         {
-            self.adopt(terms, desk, tag, later, None, now);
+            self.adopt(member, state, tag, later, None, now);
         }
         result
     }
 
-    fn beaten(
+    fn answered(
         &mut self,
-        terms: &Terms,
-        desk: &mut Desk,
+        member: &Membership,
+        state: &mut LeaseState,
         proposal: Proposal,
-        current: Option<Blob>,
+        answer: Swap,
         now: Instant,
     ) -> Result<Option<Swapped>> {
-        let ledger = decode_ledger(&terms.stream, &terms.group, self.partition, current.as_ref())?;
-        if ledger.version < proposal.next.version {
-            // If that was only a stale read, the doubt still stands.
-            self.proposal =
-                Some(Proposal { in_flight: false, ..proposal }).filter(|it| it.in_doubt);
-            return Err(self.went_backwards(terms));
-        }
-        let swapped = match ledger.holders.get(&terms.holder).map(|holder| holder.token) {
-            Some(token) if token == self.token => Some(self.applied(terms, desk, proposal, now)),
-            // The ledger has forgotten this holder, and with it whether the swap landed. It holds
-            // no lease either way.
+        let (landed, tag, ledger) =
+            match proposal.swap.resolve(&member.stream, &member.group, answer) {
+                Ok(Resolution::Applied) => {
+                    return Ok(Some(self.applied(member, state, proposal, now)));
+                }
+                Ok(Resolution::Replaced { landed, tag, ledger }) => (landed, tag, *ledger),
+                Err(error) => {
+                    // If that was only a stale read, the doubt still stands.
+                    self.proposal =
+                        Some(Proposal { in_flight: false, ..proposal }).filter(|it| it.in_doubt);
+                    return Err(error);
+                }
+            };
+        let swapped = match landed {
+            Some(true) => Some(self.applied(member, state, proposal, now)),
+            // This holder has no lease, whether or not the swap landed.
             None if proposal.in_doubt => {
-                desk.confirm(self.partition, proposal.verdicts, |_| Err(unconfirmed()));
+                state.confirm(self.partition, proposal.verdicts, |_| Err(unconfirmed()));
                 None
             }
             _ => {
-                terms.metrics.collided();
-                self.collided(&proposal, ledger.rivals(&terms.turn(self.token, now)), now);
+                member.metrics.collided();
+                self.collided(&proposal, ledger.rivals(&self.turn(member, now)), now);
                 None
             }
         };
-        self.adopt(terms, desk, current.map(|blob| blob.tag), ledger, None, now);
+        self.adopt(member, state, tag, ledger, None, now);
         Ok(swapped)
     }
 
@@ -330,37 +336,38 @@ impl Lane {
 
     fn applied(
         &mut self,
-        terms: &Terms,
-        desk: &mut Desk,
+        member: &Membership,
+        state: &mut LeaseState,
         proposal: Proposal,
         now: Instant,
     ) -> Swapped {
-        let Proposal { row, next, mut grants, intents, leases, made_at, lease, .. } = proposal;
+        let Proposal { swap, mut grants, intents, leases, made_at, lease, .. } = proposal;
+        let (tag, next) = swap.into_stored();
         let fenced = fenced(&intents, &leases);
         if fenced > 0 {
-            desk.void += fenced;
+            state.void += fenced;
             tracing::warn!(partition = self.partition, verdicts = fenced, "{}", lease_lost());
         }
         let held = |(token, sequence): Ticket| {
             leases.get(&token).is_some_and(|set| set.contains(sequence))
         };
-        desk.confirm(self.partition, proposal.verdicts, |ticket| {
+        state.confirm(self.partition, proposal.verdicts, |ticket| {
             if held(ticket) { Ok(()) } else { Err(lease_lost()) }
         });
-        if proposal.carries_burial {
-            self.buried = None;
+        if proposal.carries_copied {
+            self.copied = None;
         }
         if next.anchor != self.ledger.anchor && next.epoch == self.ledger.epoch {
             self.verified = next.anchor;
         }
-        self.adopt(terms, desk, Some(row.blob.tag), next, Some(&intents), now);
-        if !self.ledger.leases(terms.holder).contains_key(&self.token) {
+        self.adopt(member, state, tag, next, Some(&intents), now);
+        if !self.ledger.leases(member.holder).contains_key(&self.token) {
             // A seek came to light while the swap was out.
             grants.clear();
         }
-        terms.metrics.swapped(&intents, grants.len(), now - made_at);
-        desk.renew(self.partition, self.token, grants, made_at + lease, now);
-        self.hand.keep(&self.wanted, self.ledger.cursor);
+        member.metrics.swapped(&intents, grants.len(), now - made_at);
+        state.renew(self.partition, self.token, grants, made_at + lease, now);
+        self.buffer.keep(&self.wanted, self.ledger.cursor);
         // A third of the lease leaves time for two more tries.
         self.renew_at = made_at + lease / 3;
         self.pause.reset();
@@ -370,13 +377,13 @@ impl Lane {
         }
     }
 
-    pub(super) fn received(&mut self, terms: &Terms, records: Vec<Record>, now: Instant) {
-        self.hand.add(records, terms.clock.at(now).earliest);
+    pub(super) fn received(&mut self, member: &Membership, records: Vec<Record>, now: Instant) {
+        self.buffer.add(records, member.clock.at(now).earliest);
     }
 
     /// After a fault, the database may be another one: nothing that was read can be trusted.
     pub(super) fn distrust(&mut self) {
-        (self.hand, self.verified) = (Hand::default(), None);
+        (self.buffer, self.verified) = (ReadBuffer::default(), None);
     }
 
     /// Stops counting a spell of collisions that ended without a swap.

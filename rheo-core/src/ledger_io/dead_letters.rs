@@ -1,9 +1,9 @@
 //! Keeps the stored dead letters in step with a ledger.
 
-use super::Fetch;
+use super::fetch::Fetch;
 use crate::{
     Position, Result,
-    ledger::{Ledger, Sequences, Standing, State},
+    ledger::{Ledger, Sequences, Stage, Standing},
     model::{ids::HolderId, time::Micros},
     store::{DeadKey, DeadRow, DeathId, GroupId, Store, StreamRef},
 };
@@ -15,22 +15,22 @@ const STEP_BYTES: usize = 4 << 20;
 /// One bounded step of work on the dead letters. Doing it twice does no harm, however late: a
 /// dead letter that has been removed since leaves a tombstone, which refuses the copy.
 #[derive(Debug)]
-pub(crate) struct Burial {
+pub(crate) struct DeadLetterStep {
     group: GroupId,
     dying: Vec<(Standing, Sequences)>,
     fetch: Fetch,
     spent: Vec<(u64, DeathId)>,
 }
 
-/// What a [`Burial`] got done, for the ledger to take note of.
+/// What a [`DeadLetterStep`] got done, for the ledger to take note of.
 #[derive(Debug, Default)]
-pub(crate) struct Buried {
+pub(crate) struct DeadLetterProgress {
     copied: Vec<(DeathId, Sequences)>,
     removed: Vec<(u64, DeathId)>,
 }
 
-impl Burial {
-    /// The next step, if there is one. `ours` picks dying events by who doomed them, and when.
+impl DeadLetterStep {
+    /// The next step, if there is one. `ours` picks dying events by who failed them, and when.
     pub(crate) fn of(
         ledger: &Ledger,
         group: GroupId,
@@ -38,8 +38,8 @@ impl Burial {
         floor: u64,
         ours: impl Fn(HolderId, Micros) -> bool,
     ) -> Option<Self> {
-        let dying = ledger.open.iter().filter(|(standing, _)| match standing.state {
-            State::Dying { by, at, .. } => ours(by, at),
+        let dying = ledger.open.iter().filter(|(standing, _)| match standing.stage {
+            Stage::Dying { by, at, .. } => ours(by, at),
             _ => false,
         });
         let dying: Vec<_> = dying.take(STEP).map(|(a, b)| (a.clone(), b.clone())).collect();
@@ -51,16 +51,20 @@ impl Burial {
         Some(Self { group, dying, fetch, spent: ledger.spent.iter().take(STEP).copied().collect() })
     }
 
-    pub(crate) async fn run(&self, store: &dyn Store, stream: &StreamRef) -> Result<Buried> {
-        let mut buried = Buried { copied: Vec::new(), removed: self.spent.clone() };
+    pub(crate) async fn run(
+        &self,
+        store: &dyn Store,
+        stream: &StreamRef,
+    ) -> Result<DeadLetterProgress> {
+        let mut copied = DeadLetterProgress { copied: Vec::new(), removed: self.spent.clone() };
         let mut rows = Vec::new();
         for record in self.fetch.run(store, stream, STEP_BYTES).await? {
             let entry = self.dying.iter().find(|(_, set)| set.contains(record.sequence()));
             let Some((standing, _)) = entry else { continue };
-            let State::Dying { death, at, .. } = standing.state else { continue };
-            match buried.copied.last_mut().filter(|(last, _)| *last == death) {
+            let Stage::Dying { death, at, .. } = standing.stage else { continue };
+            match copied.copied.last_mut().filter(|(last, _)| *last == death) {
                 Some((_, sequences)) => sequences.insert(record.sequence()),
-                None => buried.copied.push((death, [record.sequence()].into_iter().collect())),
+                None => copied.copied.push((death, [record.sequence()].into_iter().collect())),
             }
             let reason = standing.failure.as_deref().unwrap_or_default().to_owned();
             rows.push(DeadRow { record, death, attempts: standing.attempts, reason, died_at: at });
@@ -76,11 +80,11 @@ impl Burial {
             let keys: Vec<_> = self.spent.iter().map(key).collect();
             store.remove_dead(stream, self.group, &keys).await?;
         }
-        Ok(buried)
+        Ok(copied)
     }
 }
 
-impl Buried {
+impl DeadLetterProgress {
     /// How many dead letters it stored.
     pub(crate) fn copies(&self) -> u64 {
         self.copied.iter().map(|(_, sequences)| sequences.len()).sum()
@@ -88,7 +92,7 @@ impl Buried {
 
     pub(crate) fn apply(&self, ledger: &mut Ledger) {
         for (death, sequences) in &self.copied {
-            ledger.buried(*death, sequences);
+            ledger.copied(*death, sequences);
         }
         ledger.swept(&self.removed);
     }

@@ -13,7 +13,7 @@ pub(super) const MAX_WINDOW: usize = 8192;
 /// The most that the window grows at a time. A burst of pulls says little about what follows.
 const GROWTH: usize = 4;
 
-/// Bounds on the stretch of work to keep in hand.
+/// Bounds on the stretch of work to keep ready.
 const SHORTEST_HORIZON: Duration = Duration::from_millis(20);
 const LONGEST_HORIZON: Duration = Duration::from_millis(400);
 
@@ -61,8 +61,9 @@ impl Meter {
     }
 }
 
+/// Sizes claims. The session feeds it the times of its calls, and the [`Meter`] at each step.
 #[derive(Debug, Default)]
-pub(super) struct Pace {
+pub(super) struct Prefetch {
     /// How many events to keep ready. At 0, a claim is made only when the stream is waiting.
     pub(super) window: usize,
     /// Moving averages of a swap, counting the conflicts before it, and of a read.
@@ -72,7 +73,7 @@ pub(super) struct Pace {
     pub(super) rivals: u32,
 }
 
-impl Pace {
+impl Prefetch {
     pub(super) fn swapped(&mut self, took: Duration) {
         self.swap = (self.swap * 3 + took.min(LONGEST_HORIZON)) / 4;
     }
@@ -125,18 +126,19 @@ mod tests {
     /// The window after a stream has taken all that it was given, at `each` per event, ten times.
     fn settled_window(each: Duration, rivals: u32) -> usize {
         let mut now = Instant::now();
-        let (mut pace, mut meter) = (Pace { rivals, ..Pace::default() }, Meter::new(now));
+        let (mut prefetch, mut meter) =
+            (Prefetch { rivals, ..Prefetch::default() }, Meter::new(now));
         for _ in 0..10 {
             now += Duration::from_secs(1);
             meter.fed(now);
-            for _ in 0..pace.window.max(1) {
+            for _ in 0..prefetch.window.max(1) {
                 meter.pulled();
                 now += each;
             }
             meter.ran_dry(now, true);
-            pace.measure(&mut meter, now);
+            prefetch.measure(&mut meter, now);
         }
-        pace.window
+        prefetch.window
     }
 
     #[test]
@@ -155,8 +157,8 @@ mod tests {
 
     #[test]
     fn a_short_backlog_is_shared_out() {
-        let pace = |rivals| Pace { window: 80, rivals, ..Pace::default() };
-        assert_eq!([0, 300, u64::MAX].map(|fresh| pace(9).share(fresh)), [40, 60, 80]);
-        assert_eq!(pace(0).share(0), 80);
+        let prefetch = |rivals| Prefetch { window: 80, rivals, ..Prefetch::default() };
+        assert_eq!([0, 300, u64::MAX].map(|fresh| prefetch(9).share(fresh)), [40, 60, 80]);
+        assert_eq!(prefetch(0).share(0), 80);
     }
 }

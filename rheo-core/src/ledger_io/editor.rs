@@ -2,14 +2,21 @@
 
 use tokio::time::{Instant, sleep};
 
-use super::{Burial, Clock, Link, View, decode_ledger};
+use super::{
+    dead_letters::DeadLetterStep,
+    swap::{LedgerSwap, Resolution},
+};
 use crate::{
     Error, ErrorKind, Result,
     backoff::Backoff,
     catalog::Group,
-    ledger::{Ledger, Now, Token, Turn},
-    model::{ids::HolderId, time::Micros},
-    store::{Ledgers, StreamRef, Swap, Tag},
+    ledger::{Draws, HOLDER_MEMORY, Ledger, Now, Token, Turn},
+    link::{Clock, Link, SIGHTINGS, View},
+    model::{
+        ids::{self, HolderId},
+        time::Micros,
+    },
+    store::{Ledgers, StreamRef, Tag},
 };
 
 /// What an editor is called among a ledger's holders.
@@ -85,11 +92,13 @@ impl<'a> Editor<'a> {
         for tries in 1u32.. {
             self.token.0 += 1;
             let now = self.now();
-            let turn = Turn::new(self.holder, self.token, now, &self.group.settings);
+            let draws = Draws::new(&mut ids::rng());
+            let turn = Turn::new(self.holder, self.token, now, &self.group.settings, draws);
             let mut next = self.ledger.clone();
             let Some(answer) = change(self.stored_epoch, &mut next, &turn) else { return Ok(None) };
             next.sign(&turn, NAME, false);
-            if self.swap(next, now.latest).await? {
+            let swap = LedgerSwap::new(self.group.id, self.partition, self.tag, next, &turn);
+            if self.swap(swap, now.latest).await? {
                 self.link.store.signal(&self.stream);
                 return Ok(Some(answer));
             }
@@ -103,25 +112,39 @@ impl<'a> Editor<'a> {
         Err(self.error(ErrorKind::Unavailable, "its consumers won every race for it; try again"))
     }
 
-    /// Says whether `next`, signed at `signed`, was stored.
-    async fn swap(&mut self, mut next: Ledger, signed: Micros) -> Result<bool> {
-        let row = next.next_row(self.group.id, self.partition);
-        let swap = || self.link.store.swap_ledger(&self.stream, self.tag, &row);
-        let Swap::Conflict(current) = self.link.retry(swap).await? else {
-            (self.tag, self.stored_epoch, self.ledger) = (Some(row.blob.tag), next.epoch, next);
+    /// Says whether `swap`, which was signed at `signed`, was stored.
+    async fn swap(&mut self, swap: LedgerSwap, signed: Micros) -> Result<bool> {
+        let Resolution::Replaced { landed, tag, ledger } = self.send(&swap).await? else {
+            (self.tag, self.ledger) = swap.into_stored();
+            self.stored_epoch = self.ledger.epoch;
             return Ok(true);
         };
-        self.ledger = decode_ledger(&self.stream, &self.group, self.partition, current.as_ref())?;
-        (self.tag, self.stored_epoch) = (current.map(|blob| blob.tag), self.ledger.epoch);
-        let age = self.now().latest - signed;
-        let stored = self.ledger.bears(self.holder, self.token, age);
-        if self.tag.is_none() || self.ledger.epoch > self.group.epoch {
+        (self.tag, self.stored_epoch, self.ledger) = (tag, ledger.epoch, *ledger);
+        let recent = self.now().latest - signed < HOLDER_MEMORY;
+        if self.ledger.epoch > self.group.epoch {
             self.reload().await?;
         }
         self.ledger.align(&self.group, self.partition, self.floor);
-        stored.ok_or_else(|| {
+        landed.or(recent.then_some(false)).ok_or_else(|| {
             self.error(ErrorKind::OutcomeUnknown, "the reply was lost; look before you try again")
         })
+    }
+
+    /// Sends `swap` until its answer is definite, and until any sign of divergence has lasted.
+    async fn send(&mut self, swap: &LedgerSwap) -> Result<Resolution> {
+        let (write, mut rest, mut sightings) = (swap.write(), Backoff::for_faults(), 1);
+        loop {
+            let answer = self.link.retry(|| write.send(&*self.link.store, &self.stream)).await?;
+            match swap.resolve(&self.stream, &self.group, answer) {
+                Err(error) if error.kind() == ErrorKind::Diverged && sightings < SIGHTINGS => {
+                    // This fails if the ledger has gone with its group.
+                    self.reload().await?;
+                    sightings += 1;
+                    sleep(rest.next()).await;
+                }
+                resolution => return resolution,
+            }
+        }
     }
 
     async fn reload(&mut self) -> Result<()> {
@@ -135,22 +158,25 @@ impl<'a> Editor<'a> {
     }
 
     /// Does one step of a consumer's work on the dead letters, since there may be no consumer, and
-    /// says whether there was any. `ours` picks dying events by who doomed them, and when.
-    pub(crate) async fn bury(&mut self, ours: impl Fn(HolderId, Micros) -> bool) -> Result<bool> {
-        let Some(burial) =
-            Burial::of(&self.ledger, self.group.id, self.partition, self.floor, ours)
+    /// says whether there was any. `ours` picks dying events by who failed them, and when.
+    pub(crate) async fn update_dead_letters(
+        &mut self,
+        ours: impl Fn(HolderId, Micros) -> bool,
+    ) -> Result<bool> {
+        let Some(step) =
+            DeadLetterStep::of(&self.ledger, self.group.id, self.partition, self.floor, ours)
         else {
             return Ok(false);
         };
-        match self.link.retry(|| burial.run(&*self.link.store, &self.stream)).await {
-            Ok(buried) => {
+        match self.link.retry(|| step.run(&*self.link.store, &self.stream)).await {
+            Ok(copied) => {
                 let note = |ledger: &mut Ledger, _: &Turn<'_>| {
-                    buried.apply(ledger);
+                    copied.apply(ledger);
                     Some(())
                 };
                 self.edit(note).await?;
             }
-            // Somebody else may have buried the event, and a trim removed it.
+            // Somebody else may have copied the event, and a trim removed it.
             Err(error) if error.kind() == ErrorKind::Diverged => {
                 let before = (self.tag, self.floor);
                 self.reload().await?;

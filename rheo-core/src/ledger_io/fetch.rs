@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Error, ErrorKind, Position, Record, Result,
-    catalog::Group,
+    Position, Record, Result,
     ledger::{Ledger, Sequences},
+    link::diverged,
     store::{DeadKey, DeathId, GroupId, Store, StreamRef},
 };
 
@@ -14,10 +14,6 @@ const MAX_RANGES: usize = 1024;
 
 /// Dead letters listed at a time in search of redriven ones.
 const DEAD_PAGE: usize = 256;
-
-/// How often the same evidence of a diverged log must be seen. A trim, or the first reads from a
-/// newly elected primary, can show it for a moment; the rests between these add up to about a second.
-pub(crate) const SIGHTINGS: u32 = 7;
 
 /// Records to read from one partition.
 #[derive(Clone, Debug)]
@@ -43,7 +39,7 @@ impl Fetch {
 
     /// The lowest of the wanted records: at least one, and about `max_bytes` at most.
     ///
-    /// A row that is not there gives [`Diverged`](ErrorKind::Diverged). A trim since the floor was
+    /// A row that is not there gives [`Diverged`](crate::ErrorKind::Diverged). A trim since the floor was
     /// read looks just the same, so the caller reloads the catalogue before it believes that.
     pub(crate) async fn run(
         &self,
@@ -76,21 +72,4 @@ impl Fetch {
             false => Ok(records),
         }
     }
-}
-
-pub(crate) fn diverged(stream: &StreamRef, evidence: std::fmt::Arguments<'_>) -> Error {
-    let message = format!(
-        "stream {:?} is not the log that it was: {evidence}. Was a backup restored, a lagging \
-         replica promoted, or a row deleted by hand? Check what was lost; then restart, and if \
-         this remains, seek the group",
-        stream.name
-    );
-    Error::new(ErrorKind::Diverged, message)
-}
-
-/// The error for a ledger of an epoch that its group has yet to reach, as when a backup has an older
-/// catalogue than ledger.
-pub(crate) fn outran(stream: &StreamRef, group: &Group, partition: u32) -> Error {
-    let name = &group.name;
-    diverged(stream, format_args!("partition {partition} has seen a change that {name:?} lacks"))
 }

@@ -1,0 +1,153 @@
+//! A catalogue's stored form. The wire types are frozen: postcard stores fields and variants by
+//! their place. To change one, add a version, and convert the old one as it is read.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Catalog, Group, Order, Origin, Policy, Settings, Start};
+use crate::{
+    Position, Result,
+    model::{envelope, time::Micros},
+    query::FilterV1,
+    store::GroupId,
+};
+
+const VERSION: u8 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct CatalogV1 {
+    floors: Vec<u64>,
+    max_age: Option<Micros>,
+    max_events: Option<u64>,
+    max_bytes: Option<u64>,
+    holds_state: bool,
+    groups: Vec<GroupV1>,
+    deleted: Vec<GroupId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct GroupV1 {
+    id: GroupId,
+    name: String,
+    epoch: u64,
+    start: StartV1,
+    /// The last sequence skipped, and the epoch.
+    origins: Vec<(u64, u64)>,
+    order: OrderV1,
+    max_attempts: u32,
+    lease: Micros,
+    longest_hold: Micros,
+    retry_delay: Micros,
+    max_retry_delay: Micros,
+    filter: FilterV1,
+    paused: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum StartV1 {
+    Beginning,
+    End,
+    Time(Timestamp),
+    Positions(Vec<(u32, u64)>),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum OrderV1 {
+    Any,
+    PerKey,
+    Strict,
+}
+
+pub(super) fn encode(catalog: &Catalog) -> Bytes {
+    let Policy { max_age, max_events, max_bytes, holds_state } = catalog.policy;
+    let (floors, deleted) = (catalog.floors.clone(), catalog.deleted.clone());
+    let groups = catalog.groups.iter().map(GroupV1::from).collect();
+    let stored = CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
+    envelope::seal(VERSION, &stored)
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<Catalog> {
+    let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } =
+        envelope::parse(envelope::open(bytes, VERSION)?.1)?;
+    let policy = Policy { max_age, max_events, max_bytes, holds_state };
+    Ok(Catalog { floors, policy, groups: groups.into_iter().map(Group::from).collect(), deleted })
+}
+
+impl From<&Group> for GroupV1 {
+    fn from(group: &Group) -> Self {
+        let settings = &group.settings;
+        Self {
+            id: group.id,
+            name: group.name.clone(),
+            epoch: group.epoch,
+            start: match &group.start {
+                Start::Beginning => StartV1::Beginning,
+                Start::End => StartV1::End,
+                Start::Time(time) => StartV1::Time(*time),
+                Start::Positions(positions) => StartV1::Positions(
+                    positions.iter().map(|at| (at.partition(), at.sequence())).collect(),
+                ),
+            },
+            origins: group.origins.iter().map(|origin| (origin.skipped, origin.epoch)).collect(),
+            order: settings.order.into(),
+            max_attempts: settings.max_attempts,
+            lease: settings.lease,
+            longest_hold: settings.longest_hold,
+            retry_delay: settings.retry_delay,
+            max_retry_delay: settings.max_retry_delay,
+            filter: (&settings.filter).into(),
+            paused: group.paused,
+        }
+    }
+}
+
+impl From<GroupV1> for Group {
+    fn from(stored: GroupV1) -> Self {
+        let origins = stored.origins.into_iter().map(|(skipped, epoch)| Origin { skipped, epoch });
+        Self {
+            id: stored.id,
+            name: stored.name,
+            epoch: stored.epoch,
+            start: match stored.start {
+                StartV1::Beginning => Start::Beginning,
+                StartV1::End => Start::End,
+                StartV1::Time(time) => Start::Time(time),
+                StartV1::Positions(positions) => Start::Positions(
+                    positions.into_iter().map(|at| Position::new(at.0, at.1)).collect(),
+                ),
+            },
+            origins: origins.collect(),
+            settings: Settings {
+                order: stored.order.into(),
+                max_attempts: stored.max_attempts,
+                lease: stored.lease,
+                longest_hold: stored.longest_hold,
+                retry_delay: stored.retry_delay,
+                max_retry_delay: stored.max_retry_delay,
+                filter: stored.filter.into(),
+            },
+            paused: stored.paused,
+        }
+    }
+}
+
+impl From<Order> for OrderV1 {
+    fn from(order: Order) -> Self {
+        match order {
+            Order::Any => Self::Any,
+            Order::PerKey => Self::PerKey,
+            Order::Strict => Self::Strict,
+        }
+    }
+}
+
+impl From<OrderV1> for Order {
+    fn from(stored: OrderV1) -> Self {
+        match stored {
+            OrderV1::Any => Self::Any,
+            OrderV1::PerKey => Self::PerKey,
+            OrderV1::Strict => Self::Strict,
+        }
+    }
+}

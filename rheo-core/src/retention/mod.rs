@@ -1,0 +1,9 @@
+//! Removing old events: finding where a policy cuts, trimming to there, and doing so unasked.
+
+mod cut;
+mod enforcer;
+mod trim;
+
+pub(crate) use enforcer::{EnforcerGuard, Enforcers};
+pub use trim::Trimmed;
+pub(crate) use trim::{TrimOptions, delete_trimmed, holds_state, raise_floors};
