@@ -20,7 +20,7 @@ struct Order {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    // `open` picks one of these by the argument:
+    // `rheo_any::open` picks one of these by the argument:
     //
     //     let log = rheo_sqlite::open("events.db").await?;
     //     let log = rheo_postgres::connect("postgres://localhost/app").await?;

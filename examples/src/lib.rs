@@ -1,6 +1,6 @@
 //! What the examples share: the choice of a database, and the signal to stop.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use rheo_sqlite::Log;
 use tempfile::TempDir;
 
@@ -27,22 +27,20 @@ impl Database {
         &self.location
     }
 
-    /// Opens the log. An application has just one of these lines, and nothing else in it depends
-    /// on which.
+    /// Opens the log. Nothing else in an example depends on which database holds it.
+    #[cfg(any(feature = "postgres", feature = "mongo"))]
     pub async fn open(&self) -> Result<Log> {
-        let url = self.location();
-        Ok(match url.split_once(':').unwrap_or_default() {
-            #[cfg(feature = "postgres")]
-            ("postgres" | "postgresql", _) => rheo_postgres::connect(url).await?.into(),
-            #[cfg(feature = "mongo")]
-            ("mongodb" | "mongodb+srv", _) => rheo_mongo::connect(url).await?.into(),
-            ("sqlite", path) => rheo_sqlite::open(path.trim_start_matches("//")).await?.into(),
-            (scheme, rest) if rest.starts_with("//") => bail!(
-                "this build cannot open {scheme}:// URLs; \
-                 give cargo `--features postgres` or `--features mongo`"
-            ),
-            _ => rheo_sqlite::open(url).await?.into(),
-        })
+        Ok(rheo_any::open(self.location()).await?)
+    }
+
+    /// Opens the log, in a build that has only SQLite.
+    #[cfg(not(any(feature = "postgres", feature = "mongo")))]
+    pub async fn open(&self) -> Result<Log> {
+        anyhow::ensure!(
+            !self.location().contains("://") && !self.location().starts_with("sqlite:"),
+            "this build opens only paths; give cargo `--features postgres` or `--features mongo`"
+        );
+        Ok(rheo_sqlite::open(self.location()).await?.into())
     }
 }
 

@@ -1,14 +1,13 @@
 //! The lines of an export, and the import that stores them.
 
-#[path = "../../rheo-cli/src/input/export.rs"]
-mod export;
-
-use rheo_core::{ErrorKind, Manifest, futures::stream, prelude::*};
-
-use crate::{
-    on_virtual_time,
-    output::{Printable, line::Line},
+use rheo_core::{
+    ErrorKind, Manifest,
+    futures::stream,
+    json::{Object, read_manifest, read_record},
+    prelude::*,
 };
+
+use crate::on_virtual_time;
 
 pub(crate) const EXAMPLE: &str = r#"
 {"version":1,"partitions":1,"floors":[4],"heads":[7],"first_ids":["a"],"max_payload":64}
@@ -20,8 +19,8 @@ pub(crate) const EXAMPLE: &str = r#"
 "#;
 
 pub(crate) fn check<'a>(mut lines: impl Iterator<Item = &'a str>) {
-    let Some(Ok(manifest)) = lines.next().map(export::header) else { return };
-    let records: Vec<_> = lines.map_while(|json| export::record(json).ok()).collect();
+    let Some(Ok(manifest)) = lines.next().map(read_manifest) else { return };
+    let records: Vec<_> = lines.map_while(|json| read_record(json).ok()).collect();
     on_virtual_time(import(manifest, &records));
 }
 
@@ -42,7 +41,7 @@ async fn import(manifest: Manifest, records: &[Record]) {
 
 fn printed_and_read(record: &Record) -> Record {
     let mut line = Vec::new();
-    Line::exact(record).write_json(&mut line);
+    Object::new(&mut line).exported_record(record).end();
     assert!(!line.contains(&b'\n'));
-    export::record(str::from_utf8(&line).unwrap()).unwrap()
+    read_record(str::from_utf8(&line).unwrap()).unwrap()
 }

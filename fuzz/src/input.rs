@@ -2,8 +2,6 @@
 //!
 //! The first byte of an input picks how it is cut into reads, and the rest is the file.
 
-#[path = "../../rheo-cli/src/input/decode.rs"]
-mod decode;
 #[path = "../../rheo-cli/src/input/fault.rs"]
 mod fault;
 #[path = "../../rheo-cli/src/input/split.rs"]
@@ -52,8 +50,7 @@ pub(crate) fn check(bytes: &[u8]) {
     if arrays != Arrays::Auto || file.len() <= limit {
         assert_eq!(read(file, arrays, limit, piece), whole, "in pieces of {piece}");
     }
-    // With a NUL near its start, a file is taken for UTF-16.
-    if let Some(text) = str::from_utf8(file).ok().filter(|text| !text.contains('\0')) {
+    if let Ok(text) = str::from_utf8(file) {
         check_against_serde_json(text);
         check_saved_again(text, arrays, piece);
     }

@@ -19,17 +19,8 @@ mod faulty;
 #[path = "../../rheo-cli/src/output"]
 #[allow(dead_code, reason = "only a part is needed here")]
 mod output {
-    pub(crate) mod line;
     pub(crate) mod text;
-
-    /// The command's own is beside its tables and its terminal.
-    pub(crate) trait Printable {
-        fn write_json(&self, line: &mut Vec<u8>);
-        fn cells(&self) -> Vec<(&'static str, String)>;
-    }
 }
-#[path = "../../rheo-cli/src/parse/mod.rs"]
-mod parse;
 
 /// Something to fuzz.
 #[derive(Clone, Copy, Debug)]

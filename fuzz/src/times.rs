@@ -1,16 +1,16 @@
-//! The command's times, durations and sizes.
+//! Times and durations.
 //!
 //! The first line of an input is read as each of those, and the rest is a `--time-format`.
 
 use std::time::Duration;
 
 use jiff::{Timestamp, tz::Offset};
-use rheo_core::Start;
-
-use crate::{
-    output::text,
+use rheo_core::{
+    Start,
     parse::{self, TimeFormat},
 };
+
+use crate::output::text;
 
 pub(crate) fn examples() -> Vec<Vec<u8>> {
     let examples = [
@@ -26,7 +26,6 @@ pub(crate) fn examples() -> Vec<Vec<u8>> {
         "03/04/2026 13:04 +0200\n%d/%m/%Y %H:%M %z",
         "1221483840\n%s",
         "7d 1h30m 1.5s",
-        "1.5 GiB",
     ];
     examples.map(Vec::from).into()
 }
@@ -54,9 +53,6 @@ pub(crate) fn check(bytes: &[u8]) {
         assert_eq!(parse::duration(&exact).unwrap(), duration);
         let shown = parse::duration(&text::duration(duration)).unwrap();
         assert!(shown <= duration && duration - shown <= duration / 24 + Duration::from_millis(1));
-    }
-    if let Ok(size) = parse::size(text) {
-        assert_eq!(parse::size(&size.to_string()).unwrap(), size);
     }
 }
 

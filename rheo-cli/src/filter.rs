@@ -1,8 +1,6 @@
 //! The FILTER flags, which every command that picks events shares.
 
-use rheo_core::{Comparison, Filter, Timestamp};
-
-use crate::parse;
+use rheo_core::{Comparison, Filter, Result, Timestamp, parse};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Filter")]
@@ -50,17 +48,20 @@ impl FilterArgs {
         self.from
     }
 
-    pub(crate) fn to_filter(&self) -> Filter {
+    pub(crate) fn to_filter(&self) -> Result<Filter> {
         let given = self.clone();
-        let mut filter = Filter::new();
-        filter = given.key.into_iter().fold(filter, Filter::key);
-        filter = given.key_like.into_iter().fold(filter, Filter::key_like);
-        filter = given.event_type.into_iter().fold(filter, Filter::event_type);
-        filter = given.type_like.into_iter().fold(filter, Filter::type_like);
-        filter = given.id.into_iter().fold(filter, Filter::id);
-        filter = given.correlation.into_iter().fold(filter, Filter::correlation);
-        filter = given.from.into_iter().fold(filter, Filter::from);
-        filter = given.to.into_iter().fold(filter, Filter::to);
-        given.comparisons.into_iter().fold(filter, Filter::field)
+        let single = [
+            ("key", given.key),
+            ("key_like", given.key_like),
+            ("type", given.event_type),
+            ("type_like", given.type_like),
+            ("id", given.id),
+            ("correlation", given.correlation),
+            ("from", given.from.map(|time| time.to_string())),
+            ("to", given.to.map(|time| time.to_string())),
+        ];
+        let single = single.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        let comparisons = given.comparisons.iter().map(|test| ("where", test.to_string()));
+        parse::filter(single.chain(comparisons))
     }
 }

@@ -10,8 +10,8 @@ mod filter;
 mod input;
 mod observe;
 mod output;
-mod parse;
 mod secrets;
+mod size;
 mod stop;
 
 use std::{ffi::OsString, process::ExitCode};

@@ -56,6 +56,9 @@ mod log;
 mod operations;
 
 mod ext;
+pub mod parse;
+
+pub mod json;
 
 pub use admin::{
     DeadLetter, DeadLetters, EventState, Explanation, Export, GroupInfo, HeldUp, Lag, Manifest,

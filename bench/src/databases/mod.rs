@@ -65,9 +65,5 @@ pub(crate) trait Database {
 
 /// The log at `address`, with connections of its own, as another process would have.
 pub(crate) async fn open(address: &str) -> Result<Log> {
-    Ok(match address.split_once("://") {
-        Some(("postgres", _)) => rheo_postgres::connect(address).await?.into(),
-        Some(("mongodb", _)) => rheo_mongo::connect(address).await?.into(),
-        _ => rheo_sqlite::open(address).await?.into(),
-    })
+    Ok(rheo_any::open(address).await?)
 }

@@ -1,10 +1,11 @@
 //! `rheo capture`.
 
 use anyhow::{Result, bail};
+use rheo_any::Location;
 use rheo_postgres::{Options, PostgresLog};
 
 use crate::{
-    database::{Database, Location},
+    database::Database,
     exit::Usage,
     output::{Output, Row, progress, text},
 };
@@ -85,7 +86,7 @@ impl List {
         let captures = log.captures().await?;
         for capture in &captures {
             let row = Row::new().with("table", capture.table()).with("stream", capture.stream());
-            output.push(&row.list("omitted", capture.omitted().iter().cloned()));
+            output.push(&row.with("omitted", capture.omitted()));
         }
         if captures.is_empty() {
             output.remark("No table is captured. `rheo capture add` starts that.");

@@ -4,13 +4,13 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use rheo_core::DeadLetter;
+use rheo_core::{DeadLetter, json::Object};
 
 use crate::{
     confirm::Confirm,
     database::Database,
     filter::FilterArgs,
-    output::{Line, Output, Printable, Row, line, note, progress, text},
+    output::{Output, Printable, Row, note, progress, text},
 };
 
 /// Work with the events that a group gave up on
@@ -56,7 +56,7 @@ pub(crate) struct List {
 impl List {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let letters = database.open().await?.dead_letters(&self.stream, &self.group);
-        let mut letters = letters.matching(self.filter.to_filter()).into_stream();
+        let mut letters = letters.matching(self.filter.to_filter()?).into_stream();
         let (mut reasons, mut any) = (BTreeMap::<String, u64>::new(), false);
         while let Some(letter) = letters.try_next().await? {
             any = true;
@@ -106,7 +106,7 @@ impl Redrive {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let letters = database.open().await?.dead_letters(&self.stream, &self.group);
         let letters =
-            letters.matching(self.filter.to_filter()).limit(self.limit.unwrap_or(usize::MAX));
+            letters.matching(self.filter.to_filter()?).limit(self.limit.unwrap_or(usize::MAX));
         let row = Row::new().with("stream", self.stream).with("group", self.group);
         let _spinner = progress(None);
         if self.dry_run {
@@ -156,7 +156,7 @@ impl Discard {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let Self { stream, group, limit, confirm, filter } = self;
         let letters = database.open().await?.dead_letters(&stream, &group);
-        let letters = letters.matching(filter.to_filter()).limit(limit.unwrap_or(usize::MAX));
+        let letters = letters.matching(filter.to_filter()?).limit(limit.unwrap_or(usize::MAX));
         let what = |count| format!("{} of group {group:?}", text::count(count, "dead letter"));
         let row = Row::new().with("stream", stream.as_str()).with("group", group.as_str());
         let count = letters.clone().count().await?;
@@ -173,11 +173,7 @@ impl Discard {
 
 impl Printable for DeadLetter {
     fn write_json(&self, json: &mut Vec<u8>) {
-        Line::new(&self.record).write_open(json);
-        line::member(json, "attempts", &self.attempts);
-        line::member(json, "reason", &self.reason);
-        line::member(json, "died_at", &self.died_at);
-        json.push(b'}');
+        Object::new(json).dead_letter(self).end();
     }
 
     fn cells(&self) -> Vec<(&'static str, String)> {

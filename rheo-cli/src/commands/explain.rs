@@ -1,12 +1,11 @@
 //! `rheo explain`.
 
 use anyhow::Result;
-use rheo_core::{Explanation, Record, builders};
+use rheo_core::{Explanation, Record, builders, json::Object};
 
-use super::pending::with_state;
 use crate::{
     database::Database,
-    output::{Line, Output, Printable, Row, line},
+    output::{Output, Printable, Row},
 };
 
 /// Show one event, what caused it, what it caused, and its state in every group
@@ -45,7 +44,9 @@ impl Explain {
             output.remark("There are more; explain one of these to see further.");
         }
         output.verbatim("\n");
-        groups(&story).for_each(|group| output.push(&group));
+        for (group, state) in &story.groups {
+            output.push(&Row::new().cell("group", group.as_str()).cell("state", state.to_string()));
+        }
         if story.groups.is_empty() {
             output.remark("The stream has no groups.");
         }
@@ -62,28 +63,9 @@ fn relative(record: &Record) -> Row {
         .with("cause", record.causation())
 }
 
-fn groups(story: &Explanation) -> impl Iterator<Item = Row> {
-    story.groups.iter().map(|(name, state)| with_state(Row::new().with("group", &**name), state))
-}
-
-/// Adds a member whose value is an array.
-fn array(json: &mut Vec<u8>, name: &str, items: impl Iterator<Item = impl Printable>) {
-    json.extend(format!(",\"{name}\":[").bytes());
-    for (index, item) in items.enumerate() {
-        json.extend((index > 0).then_some(b','));
-        item.write_json(json);
-    }
-    json.push(b']');
-}
-
 impl Printable for Explanation {
     fn write_json(&self, json: &mut Vec<u8>) {
-        Line::new(&self.record).write_open(json);
-        array(json, "causes", self.causes.iter().map(Line::new));
-        array(json, "effects", self.effects.iter().map(Line::new));
-        line::member(json, "more", &self.more);
-        array(json, "groups", groups(self));
-        json.push(b'}');
+        Object::new(json).explanation(self).end();
     }
 
     fn cells(&self) -> Vec<(&'static str, String)> {
@@ -100,9 +82,6 @@ impl Printable for Explanation {
         ]
         .map(|(name, text)| Some((name, text?.to_owned())));
         let id = ("id", record.id().to_owned());
-        [id].into_iter()
-            .chain(Line::new(record).cells())
-            .chain(rest.into_iter().flatten())
-            .collect()
+        [id].into_iter().chain(record.cells()).chain(rest.into_iter().flatten()).collect()
     }
 }

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use rheo_core::Manifest;
+use rheo_core::json::Object;
 
 use crate::{
     database::Database,
-    output::{Line, Output, Printable, progress},
+    output::{Output, progress},
 };
 
 /// Print a whole stream, for `import` to store in another database
@@ -24,25 +24,17 @@ impl Export {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let mut export = database.open().await?.export(&self.stream).await?;
         let manifest = export.manifest();
-        output.push_json(&manifest);
+        output.push_line(|line| {
+            serde_json::to_writer(line, &manifest).expect("a manifest can be written to memory");
+        });
         let bar = progress(Some(manifest.events())).with_message("exported");
         while let Some(record) = export.try_next().await? {
-            output.push_json(&Line::exact(&record));
+            output.push_line(|line| Object::new(line).exported_record(&record).end());
             bar.inc(1);
             if output.is_full() {
                 output.flush().await?;
             }
         }
         Ok(())
-    }
-}
-
-impl Printable for Manifest {
-    fn write_json(&self, line: &mut Vec<u8>) {
-        serde_json::to_writer(line, self).expect("text and numbers can be written to memory");
-    }
-
-    fn cells(&self) -> Vec<(&'static str, String)> {
-        vec![("events", self.events().to_string())]
     }
 }

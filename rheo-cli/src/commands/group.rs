@@ -6,6 +6,7 @@ use anyhow::Result;
 use rheo_core::{
     GroupInfo, Order, Start,
     builders::{CreateGroup, UpdateGroup},
+    parse,
 };
 
 use super::seek::Seek;
@@ -14,7 +15,6 @@ use crate::{
     database::Database,
     filter::FilterArgs,
     output::{Output, Row, text},
-    parse,
 };
 
 /// Create, change, pause, move and delete consumer groups
@@ -133,7 +133,7 @@ impl From<OrderArg> for Order {
 impl Create {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         // Only what was given is set, since a group that exists is compared on those settings.
-        let filter = Some(self.filter.to_filter()).filter(|filter| !filter.is_empty());
+        let filter = Some(self.filter.to_filter()?).filter(|filter| !filter.is_empty());
         let create = database.open().await?.create_group(&self.stream, &self.group);
         let mut create = given!(self.settings, create, CreateGroup);
         create = self.start.into_iter().fold(create, CreateGroup::start);
@@ -203,7 +203,7 @@ pub(crate) struct Update {
 
 impl Update {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
-        let filter = Some(self.filter.to_filter());
+        let filter = Some(self.filter.to_filter()?);
         let filter = filter.filter(|filter| self.no_filter || !filter.is_empty());
         if filter.is_some() && !self.no_filter {
             crate::output::note(
@@ -289,20 +289,23 @@ impl Delete {
 }
 
 fn summary(group: &GroupInfo) -> Row {
-    Row::new()
-        .with("stream", group.stream.as_str())
-        .with("group", group.name.as_str())
-        .with("order", group.order.to_string())
-        .with("max_attempts", group.max_attempts)
-        .duration("lease", group.lease)
-        .with("paused", group.paused)
-        .with("filter", (!group.filter.is_empty()).then(|| group.filter.to_string()))
+    summary_cells(Row::json(|object| object.group_summary(group)), group)
 }
 
 fn details(group: &GroupInfo) -> Row {
-    summary(group)
-        .with("start", group.start.to_string())
-        .duration("longest_hold", group.longest_hold)
-        .duration("retry_delay", group.retry_delay)
-        .duration("max_retry_delay", group.max_retry_delay)
+    summary_cells(Row::json(|object| object.group(group)), group)
+        .cell("start", group.start.to_string())
+        .cell("longest_hold", text::duration(group.longest_hold))
+        .cell("retry_delay", text::duration(group.retry_delay))
+        .cell("max_retry_delay", text::duration(group.max_retry_delay))
+}
+
+fn summary_cells(row: Row, group: &GroupInfo) -> Row {
+    row.cell("stream", group.stream.as_str())
+        .cell("group", group.name.as_str())
+        .cell("order", group.order.to_string())
+        .cell("max_attempts", group.max_attempts)
+        .cell("lease", text::duration(group.lease))
+        .cell("paused", group.paused)
+        .cell("filter", (!group.filter.is_empty()).then(|| group.filter.to_string()))
 }

@@ -4,12 +4,13 @@ use std::{path::PathBuf, pin::pin};
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use rheo_core::{Error, ErrorKind, Manifest, Record, limits};
+use rheo_core::{Error, ErrorKind, Manifest, Record, json, limits};
+use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{
     database::Database,
     exit,
-    input::{Arrays, Input, export},
+    input::{Arrays, Input},
     output::{Output, Row, progress},
 };
 
@@ -39,13 +40,13 @@ impl Import {
         let input = Input::open(self.file.as_deref())?;
         let name = input.name().to_owned();
         let mut is_first = true;
-        let mut chunks = input.read(Arrays::Split, LINE_BYTES, move |value| {
+        let chunks = input.read(Arrays::Split, LINE_BYTES, move |value| {
             match std::mem::take(&mut is_first) {
-                true => export::header(value.json).map(Item::Header),
-                false => export::record(value.json).map(Item::Record),
+                true => Ok(Item::Header(json::read_manifest(value.json)?)),
+                false => Ok(Item::Record(json::read_record(value.json)?)),
             }
         });
-        let chunks = stream::poll_fn(|cx| chunks.poll_recv(cx));
+        let chunks = ReceiverStream::new(chunks);
         let mut items =
             pin!(chunks.map_ok(|chunk| stream::iter(chunk.items).map(anyhow::Ok)).try_flatten());
 

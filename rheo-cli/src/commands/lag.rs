@@ -5,7 +5,7 @@ use rheo_core::{ErrorKind, Log};
 
 use crate::{
     database::Database,
-    output::{Output, Row},
+    output::{Output, Row, text},
 };
 
 /// Show how far behind each group is, and what holds it up
@@ -70,35 +70,29 @@ impl Lag {
     }
 }
 
-fn named(lag: &rheo_core::Lag) -> Row {
-    Row::new().with("stream", lag.stream.as_str()).with("group", lag.group.as_str())
-}
-
 fn whole(lag: &rheo_core::Lag) -> Row {
-    named(lag)
-        .with("lag", lag.lag())
-        .with("in_flight", lag.in_flight())
-        .with("waiting", lag.waiting())
-        .with("dead", lag.dead())
-        .member("staged", lag.staged)
-        .member("missed", lag.missed())
-        .duration("age", lag.age())
-        .with("held_up", lag.held_up().map(ToString::to_string))
+    Row::json(|object| object.lag(lag))
+        .cell("stream", lag.stream.as_str())
+        .cell("group", lag.group.as_str())
+        .cell("lag", lag.lag())
+        .cell("in_flight", lag.in_flight())
+        .cell("waiting", lag.waiting())
+        .cell("dead", lag.dead())
+        .cell("age", lag.age().map(text::duration))
+        .cell("held_up", lag.held_up().map(ToString::to_string))
 }
 
 fn by_partition(group: &rheo_core::Lag) -> impl Iterator<Item = Row> {
     group.partitions.iter().enumerate().map(|(partition, lag)| {
-        named(group)
-            .with("partition", partition)
-            .member("head", lag.head)
-            .member("cursor", lag.cursor)
-            .member("frontier", lag.frontier)
-            .with("lag", lag.lag)
-            .with("in_flight", lag.in_flight)
-            .with("waiting", lag.waiting)
-            .with("dead", lag.dead)
-            .member("missed", lag.missed)
-            .duration("age", lag.age)
-            .with("held_up", lag.held_up.as_ref().map(ToString::to_string))
+        Row::json(|object| object.partition_lag(group, partition))
+            .cell("stream", group.stream.as_str())
+            .cell("group", group.group.as_str())
+            .cell("partition", partition)
+            .cell("lag", lag.lag)
+            .cell("in_flight", lag.in_flight)
+            .cell("waiting", lag.waiting)
+            .cell("dead", lag.dead)
+            .cell("age", lag.age.map(text::duration))
+            .cell("held_up", lag.held_up.as_ref().map(ToString::to_string))
     })
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    database::{Database, Location},
+    database::Database,
     output::{Output, Row},
 };
 
@@ -22,15 +22,7 @@ pub(crate) struct Migrate {
 impl Migrate {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         if self.print {
-            output.verbatim(&match database.location() {
-                Location::Sqlite(_) => rheo_sqlite::Options::new().setup_script()?,
-                Location::Postgres(url) => {
-                    rheo_postgres::Options::new().url_settings(url)?.setup_script()?
-                }
-                Location::Mongo(url) => {
-                    rheo_mongo::Options::new().url_settings(url)?.setup_script()?
-                }
-            });
+            output.verbatim(&database.location().setup_script()?);
         } else {
             database.open_or_create().await?.migrate().await?;
             output.done("The schema is up to date.", &Row::new().with("up_to_date", true));

@@ -1,6 +1,7 @@
 //! The commands, a file for each family. Each has its arguments, its help and a `run`.
 
 mod append;
+#[cfg(feature = "postgres")]
 mod capture;
 mod completions;
 mod consume;
@@ -36,6 +37,7 @@ pub(crate) enum Command {
     Group(group::Group),
     #[command(subcommand)]
     Dead(dead::Dead),
+    #[cfg(feature = "postgres")]
     #[command(subcommand)]
     Capture(capture::Capture),
     Pending(pending::Pending),
@@ -60,6 +62,7 @@ impl Command {
             Self::Stream(command) => command.run(database, output).await,
             Self::Group(command) => command.run(database, output).await,
             Self::Dead(command) => command.run(database, output).await,
+            #[cfg(feature = "postgres")]
             Self::Capture(command) => command.run(database, output).await,
             Self::Pending(command) => command.run(database, output).await,
             Self::Reclaim(command) => command.run(database, output).await,

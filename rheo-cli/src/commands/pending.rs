@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use rheo_core::{EventState, PendingEvent, builders};
+use rheo_core::{PendingEvent, builders, parse};
 
 use crate::{
     confirm::Confirm,
     database::Database,
     output::{Output, Row, text},
-    parse,
 };
 
 /// Show who holds what in a group, what waits for a retry, and which keys are parked
@@ -45,44 +44,11 @@ impl Pending {
 }
 
 fn row(event: &PendingEvent) -> Row {
-    let position = event.position();
-    let row = Row::new()
-        .cell("position", position.to_string())
-        .member("partition", position.partition())
-        .member("sequence", position.sequence())
-        .with("id", event.id())
-        .with("key", event.key());
-    with_state(row, &event.state)
-}
-
-/// Adds a phrase to the table, and to the JSON a member for each thing that the phrase says.
-pub(super) fn with_state(row: Row, state: &EventState) -> Row {
-    let row = row.cell("state", state.to_string());
-    let seconds = |length: &Duration| length.as_millis() as f64 / 1000.0;
-    match state {
-        EventState::Ahead => row.member("state", "ahead"),
-        EventState::InFlight { consumer, since, held, attempt, expired, .. } => row
-            .member("state", "in_flight")
-            .member("consumer", consumer.as_str())
-            .member("since", since.to_string())
-            .member("held_seconds", seconds(held))
-            .member("attempt", *attempt)
-            .member("expired", *expired),
-        EventState::Waiting { attempts, reason, due_in, .. } => row
-            .member("state", "waiting")
-            .member("attempts", *attempts)
-            .member("reason", reason.as_deref())
-            .member("due_in_seconds", seconds(due_in)),
-        EventState::Parked { events, .. } => {
-            row.member("state", "parked").member("events", *events)
-        }
-        EventState::Dead { attempts, reason, died_at, .. } => row
-            .member("state", "dead")
-            .member("attempts", *attempts)
-            .member("reason", reason.as_str())
-            .member("died_at", died_at.to_string()),
-        other => row.member("state", other.to_string()),
-    }
+    Row::json(|object| object.pending_event(event))
+        .cell("position", event.position().to_string())
+        .cell("id", event.id())
+        .cell("key", event.key())
+        .cell("state", event.state.to_string())
 }
 
 /// Take events back from consumers, so that they go out again with no attempt spent

@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use rheo_core::{Position, Timestamp};
+use rheo_core::{Position, Timestamp, parse};
 
 use crate::{
     database::Database,
     filter::FilterArgs,
-    output::{Line, Output, progress},
-    parse,
+    output::{Output, progress},
 };
 
 /// Print a stream's history, oldest first
@@ -49,7 +48,7 @@ pub(crate) struct Query {
 impl Query {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let mut query =
-            database.open().await?.query(&self.stream).matching(self.filter.to_filter());
+            database.open().await?.query(&self.stream).matching(self.filter.to_filter()?);
         query = self.after.into_iter().fold(query, rheo_core::Query::after);
         query = self.limit.into_iter().fold(query, rheo_core::Query::limit);
         if self.desc {
@@ -61,7 +60,7 @@ impl Query {
             let latest = query.as_of(time).await?.filter(|_| self.limit != Some(0));
             found = u64::from(latest.is_some());
             if let Some(record) = latest.filter(|_| !self.count) {
-                output.push(&Line::new(&record));
+                output.push(&record);
             }
         } else if self.count {
             found = query.count().await?;
@@ -73,7 +72,7 @@ impl Query {
                     bar.finish_and_clear();
                 }
                 found += 1;
-                output.print(&Line::new(&record)).await?;
+                output.print(&record).await?;
             }
         }
         if self.count {

@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use rheo_core::{Retention, Trimmed, builders};
+use rheo_core::{Retention, Trimmed, builders, parse};
 use serde_json::Value;
 
 use crate::{
     confirm::Confirm,
     database::Database,
     output::{Output, Row, note, progress, text},
-    parse,
+    size,
 };
 
 /// Set how much of a stream is kept, or show it. The limits given replace all earlier ones
@@ -34,7 +34,7 @@ pub(crate) struct Retain {
     max_events: Option<u64>,
 
     /// Keep this much in payloads, over all partitions
-    #[arg(long, value_name = "B", value_parser = parse::size)]
+    #[arg(long, value_name = "B", value_parser = size::parse)]
     max_bytes: Option<u64>,
 
     /// Remove every limit
@@ -64,17 +64,11 @@ impl Retain {
         } else {
             retain.await?
         };
-        let row = with_limits(Row::new().with("stream", stream.as_str()), retention);
+        let row = Row::json(|object| object.member("stream", stream).retention(&retention));
         let limit = if retention == Retention::default() { "" } else { "at most " };
         output.done(format!("Stream {stream:?} keeps {limit}{retention}."), &row);
         Ok(())
     }
-}
-
-pub(super) fn with_limits(row: Row, retention: Retention) -> Row {
-    row.duration("max_age", retention.max_age)
-        .with("max_events", retention.max_events)
-        .with("max_bytes", retention.max_bytes)
 }
 
 /// Remove a stream's oldest events now, as far as its groups allow

@@ -1,13 +1,12 @@
 //! `rheo group seek`.
 
-use anyhow::{Result, anyhow};
-use rheo_core::{Position, Sought, Start};
+use anyhow::Result;
+use rheo_core::{Sought, Start, parse};
 
 use crate::{
     confirm::Confirm,
     database::Database,
     output::{Output, Row, text},
-    parse,
 };
 
 /// Move a group, to replay events or to skip them. Its consumers may keep running
@@ -24,7 +23,7 @@ pub(crate) struct Seek {
     group: String,
 
     /// The first event that it gets next. Partitions that no POSITION names stay where they are
-    #[arg(long, value_name = "beginning|end|TIME|POSITION,...", value_parser = target)]
+    #[arg(long, value_name = "beginning|end|TIME|POSITION,...", value_parser = parse::seek_target)]
     #[arg(allow_negative_numbers = true)]
     to: Start,
 
@@ -54,12 +53,5 @@ impl Seek {
             output.done(format!("Moved {}.", what(sought)), &row(sought));
         }
         Ok(())
-    }
-}
-
-fn target(text: &str) -> Result<Start> {
-    match text.split(',').map(|position| position.trim().parse::<Position>()).collect() {
-        Ok(positions) => Ok(Start::Positions(positions)),
-        Err(_) => parse::start(text).map_err(|why| anyhow!("{why}, or a position such as 0:42")),
     }
 }

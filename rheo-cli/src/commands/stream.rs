@@ -1,14 +1,14 @@
 //! `rheo stream`.
 
 use anyhow::Result;
-use rheo_core::{Field, StreamInfo};
+use rheo_core::{Field, Retention, StreamInfo};
 
-use super::retention::{self, Erase, Retain, Trim};
+use super::retention::{Erase, Retain, Trim};
 use crate::{
     confirm::Confirm,
     database::Database,
     output::{Output, Row, progress, text},
-    parse,
+    size,
 };
 
 /// Create, list, trim and delete streams
@@ -52,7 +52,7 @@ pub(crate) struct Create {
     partitions: Option<u32>,
 
     /// The largest payload that it takes, up to 12MiB [default: 4MiB]
-    #[arg(long, value_name = "B", value_parser = parse::size)]
+    #[arg(long, value_name = "B", value_parser = size::parse)]
     max_payload: Option<u64>,
 }
 
@@ -151,16 +151,24 @@ impl Delete {
 }
 
 fn summary(stream: &StreamInfo) -> Row {
-    Row::new()
-        .with("stream", stream.name.as_str())
-        .with("partitions", stream.partitions.len())
-        .with("events", stream.events())
-        .list("groups", stream.groups.iter().cloned())
+    summary_cells(Row::json(|object| object.stream_summary(stream)), stream)
 }
 
 fn details(stream: &StreamInfo) -> Row {
-    retention::with_limits(summary(stream), stream.retention)
-        .with("max_payload", stream.max_payload)
-        .list("heads", stream.partitions.iter().map(|partition| partition.head))
-        .list("floors", stream.partitions.iter().map(|partition| partition.floor))
+    let Retention { max_age, max_events, max_bytes, .. } = stream.retention;
+    let partitions = || stream.partitions.iter();
+    summary_cells(Row::json(|object| object.stream(stream)), stream)
+        .cell("max_age", max_age.map(text::duration))
+        .cell("max_events", max_events)
+        .cell("max_bytes", max_bytes)
+        .cell("max_payload", stream.max_payload)
+        .cell("heads", Vec::from_iter(partitions().map(|partition| partition.head)))
+        .cell("floors", Vec::from_iter(partitions().map(|partition| partition.floor)))
+}
+
+fn summary_cells(row: Row, stream: &StreamInfo) -> Row {
+    row.cell("stream", stream.name.as_str())
+        .cell("partitions", stream.partitions.len())
+        .cell("events", stream.events())
+        .cell("groups", stream.groups.clone())
 }

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use rheo_core::Start;
+use rheo_core::{Start, parse};
 
 use crate::{
     database::Database,
     filter::FilterArgs,
-    output::{Line, Output, reader_gone},
-    parse, stop,
+    output::{Output, reader_gone},
+    stop,
 };
 
 /// Follow new events, with no group
@@ -36,7 +36,7 @@ pub(crate) struct Tail {
 impl Tail {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let start = self.start.or(self.filter.earliest().map(Start::Time)).unwrap_or(Start::End);
-        let tail = database.open().await?.tail(&self.stream).matching(self.filter.to_filter());
+        let tail = database.open().await?.tail(&self.stream).matching(self.filter.to_filter()?);
         let mut records = tail.start(start).await?.take(self.limit.unwrap_or(usize::MAX));
         let stop = stop::on_signal()?;
         output.remark(format!("Following {:?}. Ctrl-C ends it.", self.stream));
@@ -49,11 +49,11 @@ impl Tail {
                 record = records.try_next() => record?,
             };
             let Some(first) = first else { break };
-            output.push(&Line::new(&first));
+            output.push(&first);
             while !output.is_full()
                 && let Some(Some(record)) = records.next().now_or_never()
             {
-                output.push(&Line::new(&record?));
+                output.push(&record?);
             }
         }
         Ok(())

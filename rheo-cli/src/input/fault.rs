@@ -11,6 +11,11 @@ pub(super) const TRAILING_COMMA: &str = "the array's last element has a comma af
 pub(super) const MISSING_COMMA: &str =
     "expected a comma or `]` after an element of the array; add the one that is missing";
 
+const ENCODING: &str = "save the file as UTF-8, or as UTF-16 with a byte-order mark";
+
+/// Stands for bytes that are not text. No UTF-8 has it, whereas U+FFFD would be stored.
+pub(super) const NOT_TEXT: u8 = 0xff;
+
 /// Characters of the input that a message quotes.
 const EXCERPT: usize = 40;
 
@@ -26,6 +31,7 @@ pub(super) fn after_value(next: u8) -> String {
         b',' => "a comma follows the value; give one JSON value a line with no commas between \
                  them, or put them all inside [ and ]"
             .into(),
+        0 | NOT_TEXT => format!("what follows the value is not text; {ENCODING}"),
         _ => format!(
             "a stray `{}` follows the value; give one JSON value a line",
             next.escape_ascii()
@@ -69,9 +75,11 @@ pub(super) fn invalid(json: &[u8], line: u64, column: usize, error: &serde_json:
 
 fn remedy(before: &[u8], after: &[u8]) -> &'static str {
     match after {
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] | [0x28, 0xb5, ..] if before.is_empty() => {
+        // The first bytes of gzip, zstd and zip.
+        [0x1f | 0x28, NOT_TEXT, ..] | [b'P', b'K', 3, 4, ..] if before.is_empty() => {
             "the file is compressed, so unpack it first"
         }
+        [0 | NOT_TEXT, ..] => ENCODING,
         [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..] => {
             "JSON has no NaN or Infinity: write null"
         }

@@ -1,7 +1,5 @@
 //! Reads JSON values from a file or from stdin, in constant memory and as they arrive.
 
-mod decode;
-pub(crate) mod export;
 mod fault;
 mod split;
 

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use encoding_rs::{Decoder, DecoderResult, UTF_8};
 use serde::de::IgnoredAny;
 
-use super::{decode::Decoder, fault};
+use super::fault;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -63,8 +64,8 @@ enum Extent {
     Invalid(serde_json::Error),
 }
 
-#[derive(Debug)]
 pub(super) struct Splitter {
+    /// Reads UTF-8, or UTF-16 if a byte-order mark says so.
     decoder: Decoder,
     text: Vec<u8>,
     /// How much of `text` has been dealt with, and the line and column reached.
@@ -83,7 +84,7 @@ impl Splitter {
     /// Values of more than `limit` bytes are refused.
     pub(super) fn new(arrays: Arrays, limit: usize) -> Self {
         Self {
-            decoder: Decoder::default(),
+            decoder: UTF_8.new_decoder(),
             text: Vec::new(),
             at: 0,
             line: 1,
@@ -100,10 +101,26 @@ impl Splitter {
     pub(super) fn push(&mut self, bytes: &[u8]) {
         self.text.drain(..std::mem::take(&mut self.at));
         let before = self.text.len();
-        self.decoder.decode(bytes, &mut self.text);
         self.ended = bytes.is_empty();
+        self.decode(bytes);
         if self.ended || self.text.len() > self.limit || self.text[before..].contains(&b'\n') {
             self.tried = 0;
+        }
+    }
+
+    /// Adds the text of `bytes`. Broken text is marked, so that its value is refused with its line.
+    fn decode(&mut self, mut bytes: &[u8]) {
+        let mut text = [0; 8 << 10];
+        loop {
+            let (result, read, written) =
+                self.decoder.decode_to_utf8_without_replacement(bytes, &mut text, self.ended);
+            self.text.extend_from_slice(&text[..written]);
+            bytes = &bytes[read..];
+            match result {
+                DecoderResult::InputEmpty => return,
+                DecoderResult::OutputFull => {}
+                DecoderResult::Malformed(..) => self.text.push(fault::NOT_TEXT),
+            }
         }
     }
 
@@ -325,7 +342,7 @@ mod tests {
 
     #[test]
     fn a_fault_names_its_line_and_keeps_what_came_before() {
-        let cases: [(&[u8], usize, &str, &str); 13] = [
+        let cases: [(&[u8], usize, &str, &str); 18] = [
             (b"{}\n{\"a\":1\n{}\n{}\n", 1, "line 2", "expected `,` or `}`"),
             (b"{}\n\n{\"a\":\"b\n{}\n", 1, "line 3", "line break inside"),
             (b"{}\n{\"a\":", 1, "line 2", "ends in the middle"),
@@ -333,6 +350,11 @@ mod tests {
             (b"{},\n{}\n", 0, "line 1", "comma"),
             (b"1,2,3\n", 0, "line 1", "comma"),
             (b"{\n\"a\":\"\xe9\"}\n", 0, "line 2", "UTF-8"),
+            (b"\xff\xfe1\0\n\0\"\0\x00\xd8\"\0", 1, "line 2", "UTF-16"),
+            (b"\xff\xfe1\x002", 0, "line 1", "UTF-16"),
+            (b"{\0}\0", 0, "line 1", "byte-order mark"),
+            (b"1\0\n\0", 0, "line 1", "byte-order mark"),
+            (b"\x1f\x8b\x08\0", 0, "line 1", "compressed"),
             (b"{}\n{\"a\":NaN}\n", 1, "line 2", "NaN"),
             (b"[{},\n{}\n{}]", 2, "line 3", "comma"),
             (b"[\x0c\n  {},\n]", 1, "line 3", "comma"),

@@ -1,13 +1,13 @@
-//! What each key does to the state.
+//! What each key does to the view model.
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use super::{
     detail::{Rows, Subject, Tab},
-    state::{Cursor, Mode, Page, State},
+    model::{Cursor, Mode, Page, ViewModel},
 };
 
-/// What a key asks of the world outside the state.
+/// What a key asks of the world outside the view model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
     Quit,
@@ -16,7 +16,7 @@ pub(super) enum Effect {
     Repaint,
 }
 
-impl State {
+impl ViewModel {
     pub(super) fn press(&mut self, key: KeyEvent) -> Option<Effect> {
         match (self.mode, key.code) {
             _ if key.kind == KeyEventKind::Release => {}
@@ -51,7 +51,7 @@ impl State {
                 self.pages.pop();
                 return self.open(Subject::Group { stream, group, tab: Tab::Dead });
             }
-            KeyCode::Esc if is_home => self.rearrange(|state| state.search.clear()),
+            KeyCode::Esc if is_home => self.rearrange(|model| model.search.clear()),
             KeyCode::Esc | KeyCode::Backspace => {
                 self.pages.pop()?;
                 return self.read();
@@ -62,7 +62,7 @@ impl State {
             KeyCode::Char(' ') if self.is_frozen => return self.read(),
             KeyCode::Char(' ') => self.is_frozen = true,
             KeyCode::Char('/') if is_home => self.mode = Mode::Search,
-            KeyCode::Char('s') if is_home => self.rearrange(|state| state.by_lag ^= true),
+            KeyCode::Char('s') if is_home => self.rearrange(|model| model.by_lag ^= true),
             KeyCode::Char('?') | KeyCode::F(1) => self.mode = Mode::Help,
             _ => {}
         }

@@ -1,14 +1,14 @@
 //! `rheo observe`: a live view of a log.
 //!
-//! [`fetch`] reads the database and [`terminal`] the keyboard. Both feed a [`State`], which does no
+//! [`fetch`] reads the database and [`terminal`] the keyboard. Both feed a [`ViewModel`], which does no
 //! I/O, and [`draw`] is a function of that alone. So a slow database never delays a key.
 
 mod detail;
 mod draw;
 mod fetch;
 mod keys;
+mod model;
 mod payload;
-mod state;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -18,18 +18,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use ratatui::crossterm::event::Event;
+use rheo_core::parse;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
 };
 
-use self::{detail::Subject, fetch::Report, keys::Effect, state::State, terminal::Screen};
-use crate::{
-    database::{Database, Location},
-    exit::Usage,
-    output::Output,
-    parse, stop,
-};
+use self::{detail::Subject, fetch::Report, keys::Effect, model::ViewModel, terminal::Screen};
+use crate::{database::Database, exit::Usage, output::Output, stop};
 
 /// How long a read keeps trying before the screen says so. It is enough to replace a connection
 /// that was closed while it was idle.
@@ -55,7 +51,7 @@ pub(crate) struct Observe {
 
 impl Observe {
     pub(crate) async fn run(self, database: &Database, output: &Output) -> Result<()> {
-        if !output.is_for_reading() {
+        if !output.is_table() {
             bail!(Usage(
                 "observe draws on a terminal, and has no JSON form; in a script or a pipe, use \
                  `rheo lag`, `rheo pending`, `rheo dead list` or `rheo tail`"
@@ -63,13 +59,13 @@ impl Observe {
             ));
         }
         // The log is this command's own, so that quitting need not wait for a database that hangs.
-        let log = database.location().open(false).await?;
+        let log = database.location().open_existing().await?;
         log.set_patience(PATIENCE);
-        let state = State::new(title(database.location()), self.interval, Instant::now());
+        let model = ViewModel::new(database.location().to_string(), self.interval, Instant::now());
         let (subject, wanted) = watch::channel(None);
         let (reports, inbox) = mpsc::channel(1);
         let outcome = tokio::select! {
-            outcome = interact(state, subject, inbox) => outcome,
+            outcome = interact(model, subject, inbox) => outcome,
             never = fetch::overviews(&log, self.interval, &reports) => match never {},
             never = fetch::details(&log, self.interval, wanted, &reports) => match never {},
         };
@@ -80,7 +76,7 @@ impl Observe {
 
 /// Has the terminal until the user quits or a signal comes.
 async fn interact(
-    mut state: State,
+    mut model: ViewModel,
     subject: watch::Sender<Option<Subject>>,
     mut reports: mpsc::Receiver<Report>,
 ) -> Result<()> {
@@ -90,20 +86,20 @@ async fn interact(
     loop {
         // Keys that have piled up cost one frame between them.
         if input.is_empty() {
-            state.now = Instant::now();
-            let window = screen.draw(|buffer| draw::draw(buffer, &state))?;
-            state.scrolled_to(window);
+            model.now = Instant::now();
+            let window = screen.draw(|buffer| draw::draw(buffer, &model))?;
+            model.scrolled_to(window);
         }
         tokio::select! {
             () = stop.cancelled() => return Ok(()),
             () = sleep(TICK) => {}
-            Some(report) = reports.recv() => state.take(report, Instant::now()),
+            Some(report) = reports.recv() => model.take(report, Instant::now()),
             event = input.recv() => {
                 let event = event.context("cannot read the keyboard")?;
                 if let Event::Key(key) = event.context("cannot read the keyboard")? {
-                    match state.press(key) {
+                    match model.press(key) {
                         Some(Effect::Quit) => return Ok(()),
-                        Some(Effect::Read) => drop(subject.send_replace(state.subject().cloned())),
+                        Some(Effect::Read) => drop(subject.send_replace(model.subject().cloned())),
                         Some(Effect::Repaint) => screen.clear()?,
                         None => {}
                     }
@@ -118,19 +114,4 @@ fn interval(text: &str) -> Result<Duration> {
     let allowed = Duration::from_millis(100)..=Duration::from_hours(1);
     ensure!(allowed.contains(&interval), "it takes 100ms to 1h");
     Ok(interval)
-}
-
-/// Which database this is, with no credentials and no options.
-fn title(location: &Location) -> String {
-    let (backend, url) = match location {
-        Location::Sqlite(path) => return path.display().to_string(),
-        Location::Postgres(url) => ("Postgres", url),
-        Location::Mongo(url) => ("MongoDB", url),
-    };
-    let (address, options) = url.split_once('?').unwrap_or((url, ""));
-    match address.rsplit_once('@').or(address.split_once("://")) {
-        // After an `@` in the options, there is no telling where a password ends.
-        Some((_, place)) if !options.contains('@') => format!("{backend} {place}"),
-        _ => backend.into(),
-    }
 }

@@ -16,10 +16,9 @@ use super::{
     detail, draw,
     fetch::{self, Report},
     keys::Effect,
-    state::State,
-    title,
+    model::ViewModel,
 };
-use crate::{database::Location, output::text::is_control};
+use crate::output::text::is_control;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Wide characters, a code that clears the screen, a line break, and a reversal of direction.
@@ -29,15 +28,15 @@ const NASTY_SHOWN: &str = r"鍵🔑\u{1b}[2J\n\u{202e}";
 /// The view of a log, without the command's loop.
 struct View {
     log: Log,
-    state: State,
+    model: ViewModel,
     /// A consumer with the deliveries that it is kept holding.
     busy: Option<(Consumer, Vec<Delivery>)>,
 }
 
 impl View {
     fn new() -> Self {
-        let state = State::new("shop.db".into(), SECOND, Instant::now());
-        Self { log: Log::memory(), state, busy: None }
+        let model = ViewModel::new("shop.db".into(), SECOND, Instant::now());
+        Self { log: Log::memory(), model, busy: None }
     }
 
     /// `billing` has acked order 1, rejected 2 with `reason`, and holds 3. Nobody runs `email`.
@@ -74,19 +73,19 @@ impl View {
 
     async fn refresh(&mut self) {
         let overview = fetch::overview(&self.log).await.unwrap();
-        self.state.take(Report::Overview(Ok(overview)), Instant::now());
+        self.model.take(Report::Overview(Ok(overview)), Instant::now());
     }
 
     /// Presses keys as the command does: with a frame before each, and the read that it asks for.
     async fn press(&mut self, keys: impl IntoIterator<Item = KeyCode>) {
         for key in keys {
             self.screen();
-            if self.state.press(key.into()) == Some(Effect::Read)
-                && let Some(subject) = self.state.subject().cloned()
+            if self.model.press(key.into()) == Some(Effect::Read)
+                && let Some(subject) = self.model.subject().cloned()
             {
                 let read = detail::read(&self.log, &subject).await;
                 let read = read.map(Box::new).map_err(|error| error.to_string());
-                self.state.take(Report::Detail(subject, read), Instant::now());
+                self.model.take(Report::Detail(subject, read), Instant::now());
             }
         }
     }
@@ -97,10 +96,10 @@ impl View {
 
     fn sized(&mut self, width: u16, height: u16) -> String {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-        self.state.now = Instant::now();
+        self.model.now = Instant::now();
         let frame = terminal.draw(|frame| {
-            let window = draw::draw(frame.buffer_mut(), &self.state);
-            self.state.scrolled_to(window);
+            let window = draw::draw(frame.buffer_mut(), &self.model);
+            self.model.scrolled_to(window);
         });
         let (buffer, mut screen) = (frame.unwrap().buffer, String::new());
         for y in 0..height {
@@ -184,7 +183,7 @@ async fn every_page_draws_at_every_size_with_no_control_code() {
     let mut view = View::shop(NASTY, NASTY).await;
     view.log.create_stream(&"注文".repeat(30)).await.unwrap();
     view.log.create_group("orders", "\u{202e}請求").await.unwrap();
-    view.state.title = NASTY.into();
+    view.model.title = NASTY.into();
     view.refresh().await;
     for (keys, shown) in [
         ("G", "注文注文"),
@@ -271,7 +270,7 @@ async fn a_lost_connection_is_told_beside_the_last_figures_until_it_is_back() {
     let mut view = View::shop("ann", "card declined").await;
     sleep(4 * SECOND).await;
     view.shows(&["○ waiting, figures 4s old"]);
-    view.state.take(Report::Overview(Err("connection refused".into())), Instant::now());
+    view.model.take(Report::Overview(Err("connection refused".into())), Instant::now());
     view.shows(&["✕ offline, figures 4s old", "connection refused", "3 2s 0 0 no consumer"]);
     view.refresh().await;
     view.shows(&["● live", "3 6s 0 0 no consumer"]);
@@ -302,21 +301,8 @@ async fn a_group_deleted_under_its_page_is_named() {
 
 #[tokio::test]
 async fn ctrl_c_quits_even_where_q_is_a_letter() {
-    let mut state = View::new().state;
-    assert_eq!(typed("/q").filter_map(|key| state.press(key.into())).count(), 0);
+    let mut model = View::new().model;
+    assert_eq!(typed("/q").filter_map(|key| model.press(key.into())).count(), 0);
     let ctrl_c = KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL);
-    assert_eq!(state.press(ctrl_c), Some(Effect::Quit));
-}
-
-#[test]
-fn the_title_has_no_credentials() {
-    for (url, shown) in [
-        ("postgres://db:5432/app", "Postgres db:5432/app"),
-        ("postgres://ann:s@c/ret@db/app", "Postgres db/app"),
-        ("postgres://db/app?password=secret", "Postgres db/app"),
-        ("postgres://db/app?password=s@cret", "Postgres"),
-        ("postgres://ann:se?cret@db/app", "Postgres"),
-    ] {
-        assert_eq!(title(&Location::Postgres(url.into())), shown);
-    }
+    assert_eq!(model.press(ctrl_c), Some(Effect::Quit));
 }

@@ -1,6 +1,6 @@
 //! Results on stdout: a table on a terminal, and JSON Lines anywhere else.
 
-pub(crate) mod line;
+mod record;
 mod row;
 mod stderr;
 mod table;
@@ -13,7 +13,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-pub(crate) use line::Line;
 pub(crate) use row::Row;
 pub(crate) use stderr::{keep_notes_off_terminal, note, progress, show_warnings};
 use table::Table;
@@ -62,7 +61,7 @@ impl Output {
         Self { is_terminal, table: (is_terminal && !json).then(Table::default), buffer: Vec::new() }
     }
 
-    /// Whether results are laid out for a person.
+    /// Whether results are laid out for a person: stdout is a terminal, and `--json` was not given.
     pub(crate) fn is_table(&self) -> bool {
         self.table.is_some()
     }
@@ -86,8 +85,13 @@ impl Output {
 
     /// Adds a result as JSON, even on a terminal.
     pub(crate) fn push_json(&mut self, result: &impl Printable) {
+        self.push_line(|line| result.write_json(line));
+    }
+
+    /// Adds the JSON value that `write` writes, even on a terminal.
+    pub(crate) fn push_line(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.buffer.len();
-        result.write_json(&mut self.buffer);
+        write(&mut self.buffer);
         if self.is_terminal {
             let line = self.buffer.split_off(start);
             escape_controls(&String::from_utf8_lossy(&line), &mut self.buffer);
@@ -122,11 +126,6 @@ impl Output {
     /// Adds text as it is. It must be the program's own, never stored text.
     pub(crate) fn verbatim(&mut self, text: &str) {
         self.buffer.extend_from_slice(text.as_bytes());
-    }
-
-    /// Whether results are for a person: stdout is a terminal, and `--json` was not given.
-    pub(crate) fn is_for_reading(&self) -> bool {
-        self.table.is_some()
     }
 
     /// Whether it is time to flush.

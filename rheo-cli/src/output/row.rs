@@ -1,15 +1,15 @@
 //! A result that can be printed either way.
 
-use std::time::Duration;
-
+use rheo_core::json::Object;
 use serde_json::Value;
 
-use super::{Printable, text};
+use super::Printable;
 
 /// Named values in order: the members of a JSON line, or the columns of a table.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Row {
-    members: Vec<(String, Value)>,
+    /// The JSON object, without its braces.
+    members: Vec<u8>,
     cells: Vec<(&'static str, String)>,
 }
 
@@ -18,53 +18,45 @@ impl Row {
         Self::default()
     }
 
-    /// Adds a value to both forms. `None` is `null` in JSON and a dash in a table.
-    pub(crate) fn with(self, name: &'static str, value: impl Into<Value>) -> Self {
+    /// A row with the JSON members that `form` adds, and no columns yet.
+    pub(crate) fn json(form: impl FnOnce(Object<'_>) -> Object<'_>) -> Self {
+        let mut object = Vec::new();
+        form(Object::new(&mut object)).end();
+        Self { members: object[1..object.len() - 1].into(), cells: Vec::new() }
+    }
+
+    /// Adds a value to both forms.
+    pub(crate) fn with(mut self, name: &'static str, value: impl Into<Value>) -> Self {
         let value = value.into();
-        let shown = match &value {
-            Value::Null => "-".into(),
-            Value::Bool(is) => if *is { "yes" } else { "no" }.into(),
-            Value::String(text) => text.clone(),
-            other => other.to_string(),
-        };
-        self.cell(name, shown).member(name, value)
-    }
-
-    /// Adds a duration, which JSON has as a number called `NAME_seconds`.
-    pub(crate) fn duration(self, name: &'static str, value: impl Into<Option<Duration>>) -> Self {
-        let value = value.into();
-        let seconds = value.map(|value| value.as_millis() as f64 / 1000.0);
-        self.cell(name, value.map_or("-".into(), text::duration))
-            .member(&format!("{name}_seconds"), seconds)
-    }
-
-    /// Adds an array, which a table shows with commas.
-    pub(crate) fn list<T>(self, name: &'static str, items: impl IntoIterator<Item = T>) -> Self
-    where
-        T: Into<Value> + ToString,
-    {
-        let items = Vec::from_iter(items);
-        let shown = items.iter().map(T::to_string).collect::<Vec<_>>().join(", ");
-        self.cell(name, if items.is_empty() { "-".into() } else { shown }).member(name, items)
-    }
-
-    /// Adds a value to the JSON form alone.
-    pub(crate) fn member(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.members.push((name.into(), value.into()));
-        self
+        self.members.extend((!self.members.is_empty()).then_some(b','));
+        self.members.extend(format!("\"{name}\":{value}").bytes());
+        self.cell(name, value)
     }
 
     /// Adds a column to the table alone.
-    pub(crate) fn cell(mut self, name: &'static str, shown: impl Into<String>) -> Self {
-        self.cells.push((name, shown.into()));
+    pub(crate) fn cell(mut self, name: &'static str, value: impl Into<Value>) -> Self {
+        self.cells.push((name, shown(value.into())));
         self
+    }
+}
+
+/// A value as a table shows it. Nothing is a dash, and an array has commas.
+fn shown(value: Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::Bool(is) => if is { "yes" } else { "no" }.into(),
+        Value::String(text) => text,
+        Value::Array(items) if items.is_empty() => "-".into(),
+        Value::Array(items) => items.into_iter().map(shown).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
     }
 }
 
 impl Printable for Row {
     fn write_json(&self, line: &mut Vec<u8>) {
-        let members = self.members.iter().map(|(name, value)| format!("\"{name}\":{value}"));
-        line.extend(format!("{{{}}}", members.collect::<Vec<_>>().join(",")).bytes());
+        line.push(b'{');
+        line.extend_from_slice(&self.members);
+        line.push(b'}');
     }
 
     fn cells(&self) -> Vec<(&'static str, String)> {

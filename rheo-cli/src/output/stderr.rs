@@ -1,6 +1,7 @@
 //! What goes to stderr: notes, the library's warnings, and progress.
 
 use std::{
+    env,
     fmt::Display,
     io::{self, IsTerminal, Write},
     sync::{
@@ -11,7 +12,8 @@ use std::{
 };
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::text;
 use crate::secrets;
@@ -60,14 +62,11 @@ pub(super) fn above_progress<T>(write: impl FnOnce() -> T) -> T {
 
 /// Turns the library's warnings, or what `RHEO_LOG` asks for, into notes.
 pub(crate) fn show_warnings() {
-    let wanted = EnvFilter::try_from_env("RHEO_LOG").unwrap_or_else(|_| "rheo=warn".into());
-    tracing_subscriber::fmt()
-        .with_env_filter(wanted)
-        .with_writer(|| Notes)
-        .with_ansi(false)
-        .with_target(false)
-        .without_time()
-        .init();
+    let wanted = env::var("RHEO_LOG").ok().filter(|targets| !targets.is_empty());
+    let wanted = wanted.and_then(|targets| targets.parse().ok());
+    let wanted = wanted.unwrap_or_else(|| Targets::new().with_target("rheo", Level::WARN));
+    let notes = fmt::layer().with_writer(|| Notes).with_ansi(false).with_target(false);
+    tracing_subscriber::registry().with(notes.without_time()).with(wanted).init();
 }
 
 /// The subscriber writes each message whole, in one call.

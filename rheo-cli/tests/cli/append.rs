@@ -23,7 +23,7 @@ fn files_read_alike_however_they_were_saved() {
     let files = [
         lines.trim().as_bytes().to_vec(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        lines.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         windows.into_bytes(),
         json!(values).to_string().into_bytes(),
         format!("{:#}", json!(values)).replace('\n', "\r\n").into_bytes(),

@@ -1,5 +1,5 @@
 use nix::sys::signal::Signal;
-use rheo_sqlite::Event;
+use rheo_any::Event;
 use serde_json::json;
 
 use crate::harness::{Rheo, numbered, numbers};
@@ -46,7 +46,7 @@ fn flags_pick_and_order_the_history() {
 #[tokio::test]
 async fn a_line_has_bytes_lineage_and_headers_where_they_are_set() {
     let rheo = Rheo::with_events(0);
-    let log = rheo_sqlite::open(rheo.path("rheo.db")).await.unwrap();
+    let log = rheo_any::open(rheo.path("rheo.db")).await.unwrap();
     let event = Event::bytes("t", vec![0, 255])
         .with_id("a")
         .with_time("2026-04-03T13:04:05.000006Z".parse().unwrap())

@@ -1,5 +1,7 @@
 //! Lists the public API, a line for each item, and compares it with `api.txt`.
 //!
+//! The listing is a record, so that the API changes only on purpose and a review shows how.
+//!
 //! It reads the source, so it needs no nightly rustdoc. The lint `unreachable_pub` makes that exact:
 //! whatever is `pub` can be reached. Lines do not say which file an item is in, so code can move.
 
@@ -9,7 +11,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{Attribute, ImplItem, Item, ItemImpl, TraitItem, UseTree, Visibility};
 
-const CRATES: [&str; 4] = ["rheo-core", "rheo-sqlite", "rheo-postgres", "rheo-mongo"];
+const CRATES: [&str; 5] = ["rheo-core", "rheo-any", "rheo-sqlite", "rheo-postgres", "rheo-mongo"];
 
 #[test]
 fn the_public_api_is_as_listed() {
@@ -20,8 +22,11 @@ fn the_public_api_is_as_listed() {
     }
     let listed = fs::read_to_string(path).unwrap().lines().map(String::from).collect();
     let (new, gone) = (&listing - &listed, &listed - &listing);
-    assert!(gone.is_empty(), "programs can break without these: {gone:#?}\nNew: {new:#?}");
-    assert!(new.is_empty(), "if these can stay for good, list them with RHEO_RECORD=1: {new:#?}");
+    assert!(
+        new.is_empty() && gone.is_empty(),
+        "the public API has changed.\nNew: {new:#?}\nGone: {gone:#?}\nIf that is meant, run \
+         `tests/run --record-api`. What a release's manual shows needs a step in CHANGELOG.md."
+    );
 }
 
 fn list(name: &str) -> Vec<String> {

@@ -3,13 +3,13 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rheo_core::{Event, Field, Timestamp};
-use serde::de::IgnoredAny;
-
-use crate::{
-    output::text,
+use rheo_core::{
+    Event, Field, Timestamp,
     parse::{self, TimeFormat},
 };
+use serde::de::IgnoredAny;
+
+use crate::output::text;
 
 /// Characters of a value, or of a list of names, that a message quotes.
 const EXCERPT: usize = 80;
@@ -79,7 +79,7 @@ impl Fields {
     fn time(&self, json: &str, field: &Field) -> Result<Timestamp> {
         let written = required(json, field, "--time-field")?;
         let time = match &self.time_format {
-            Some(format) => format.parse(&written),
+            Some(format) => format.parse(&written).map_err(Into::into),
             None => parse::time(&written)
                 .map_err(|why| anyhow!("{why}, or say how to read it with --time-format")),
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
-use rheo_core::{Delivery, Log};
+use rheo_core::{Delivery, Log, json::Object};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -12,7 +12,7 @@ use super::{
     Consume, End,
     program::{Outcome, Program},
 };
-use crate::output::{Line, Printable, note, text};
+use crate::output::{note, text};
 
 /// How long runs get to finish after a signal. Kubernetes and systemd wait longer before they kill.
 const GRACE: Duration = Duration::from_secs(10);
@@ -102,7 +102,7 @@ impl Consume {
 async fn settle(delivery: Delivery, program: &Program, stop: &CancellationToken) -> Result<bool> {
     let (position, attempt) = (delivery.position(), delivery.attempt());
     let mut line = Vec::new();
-    Line::delivered(&delivery, attempt).write_json(&mut line);
+    Object::new(&mut line).delivery(&delivery).end();
     line.push(b'\n');
     // The event is another consumer's once the lease is lost, so this run must not go on.
     let outcome = tokio::select! {

@@ -8,12 +8,12 @@ use std::{ffi::OsString, num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, ensure};
 use program::Program;
-use rheo_core::{Consumer, ErrorKind, Log};
+use rheo_core::{Consumer, ErrorKind, Log, parse};
 
 use crate::{
     database::Database,
     output::{Output, note},
-    parse, stop,
+    stop,
 };
 
 /// Take a group's events: print each and ack it, or run a command on each

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{Consume, End};
-use crate::output::{Line, Output, reader_gone};
+use crate::output::{Output, reader_gone};
 
 impl Consume {
     pub(super) async fn print(
@@ -34,7 +34,7 @@ impl Consume {
             };
             // Whatever is ready shares one write, and nothing waits for more to come.
             while let Some(delivery) = next.take() {
-                output.push(&Line::delivered(&delivery, delivery.attempt()));
+                output.push(&delivery);
                 held.push(delivery);
                 left -= 1;
                 if left > 0 && !output.is_full() {

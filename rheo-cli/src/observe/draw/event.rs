@@ -20,8 +20,8 @@ use super::{
 use crate::{
     observe::{
         detail::Rows,
+        model::{Page, ViewModel, Window},
         payload,
-        state::{Page, State, Window},
     },
     output::text,
 };
@@ -29,7 +29,7 @@ use crate::{
 /// The column of labels, which the longest field's name fits.
 const LABEL_WIDTH: usize = 13;
 
-pub(super) fn draw(buffer: &mut Buffer, mut area: Rect, state: &State, page: &Page) -> Window {
+pub(super) fn draw(buffer: &mut Buffer, mut area: Rect, model: &ViewModel, page: &Page) -> Window {
     top(&mut area, 1);
     let Some(rows @ Rows::Event(story)) = page.rows() else {
         return lists::reading(buffer, area, page);
@@ -40,7 +40,7 @@ pub(super) fn draw(buffer: &mut Buffer, mut area: Rect, state: &State, page: &Pa
         text::count(story.effects.len() as u64, "effect"),
         if story.more { ", and more" } else { "" },
     );
-    let read = faint(format!("as of {} ago", figures::seconds(state.now - page.updated)));
+    let read = faint(format!("as of {} ago", figures::seconds(model.now - page.updated)));
     let names = ["Event".into(), lineage];
     frame::tabs(buffer, top(&mut area, 1), (&names, page.shows_lineage.into()), read);
     if page.shows_lineage {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::observe::{
     detail::Subject,
-    state::{Mode, State, Window},
+    model::{Mode, ViewModel, Window},
 };
 
 /// How overdue a refresh is before the title says so. An ordinary hiccup is shorter.
@@ -45,35 +45,35 @@ const HELP: [(&str, &str); 19] = [
 ];
 
 /// Where the user is, and how fresh the figures are.
-pub(super) fn title(buffer: &mut Buffer, area: Rect, state: &State) {
+pub(super) fn title(buffer: &mut Buffer, area: Rect, model: &ViewModel) {
     let mut path = Line::from_iter([" rheo ".fg(ACCENT).reversed().bold(), plain(" ")]);
-    let steps = match state.subject() {
+    let steps = match model.subject() {
         None => vec![],
         Some(Subject::Stream(stream)) => vec![stream.clone()],
         Some(Subject::Group { stream, group, .. }) => vec![stream.clone(), group.clone()],
         Some(Subject::Event { stream, position, .. }) => vec![stream.clone(), position.to_string()],
     };
-    path.push_span(plain(&state.title));
+    path.push_span(plain(&model.title));
     path.extend(steps.into_iter().flat_map(|step| [faint(" › "), step.bold()]));
 
-    let age = state.now - state.updated;
-    let old = match state.overview {
+    let age = model.now - model.updated;
+    let old = match model.overview {
         Some(_) => format!("figures {} old", figures::seconds(age)),
         None => "no figures yet".into(),
     };
-    let status = match &state.fault {
-        _ if state.is_frozen => format!("■ frozen, {old} ").fg(ACCENT),
+    let status = match &model.fault {
+        _ if model.is_frozen => format!("■ frozen, {old} ").fg(ACCENT),
         Some(_) => format!("✕ offline, {old} ").fg(TROUBLE).bold(),
-        None if age > state.interval + OVERDUE => format!("○ waiting, {old} ").fg(WARNING),
-        None if state.overview.is_none() => faint("○ reading "),
+        None if age > model.interval + OVERDUE => format!("○ waiting, {old} ").fg(WARNING),
+        None if model.overview.is_none() => faint("○ reading "),
         None => "● live ".fg(SETTLED),
     };
     put_apart(buffer, area, path, status.into());
 }
 
 /// Takes the top of `area` to say why the last read failed, if it did.
-pub(super) fn fault(buffer: &mut Buffer, area: &mut Rect, state: &State) {
-    let message = match (&state.fault, state.pages.last().and_then(|page| page.fault.as_ref())) {
+pub(super) fn fault(buffer: &mut Buffer, area: &mut Rect, model: &ViewModel) {
+    let message = match (&model.fault, model.pages.last().and_then(|page| page.fault.as_ref())) {
         (Some(fault), _) => format!("Cannot read the database, and trying again: {fault}"),
         (None, Some(fault)) => format!("Cannot read this page: {fault}"),
         (None, None) => return,
@@ -84,13 +84,13 @@ pub(super) fn fault(buffer: &mut Buffer, area: &mut Rect, state: &State) {
 }
 
 /// The keys that work here. Those that do not fit are left to the help.
-pub(super) fn keys(buffer: &mut Buffer, area: Rect, state: &State) {
+pub(super) fn keys(buffer: &mut Buffer, area: Rect, model: &ViewModel) {
     let (open, back, tab) = (("enter", "open"), ("esc", "back"), ("tab", "next"));
-    let freeze = ("space", if state.is_frozen { "go on" } else { "freeze" });
-    let sort = ("s", if state.by_lag { "by name" } else { "by lag" });
-    let keys = match (state.mode, state.pages.last()) {
+    let freeze = ("space", if model.is_frozen { "go on" } else { "freeze" });
+    let sort = ("s", if model.by_lag { "by name" } else { "by lag" });
+    let keys = match (model.mode, model.pages.last()) {
         (Mode::Search, _) => {
-            let typed = Line::from_iter([" Find: ".fg(ACCENT), plain(&state.search), plain("▏")]);
+            let typed = Line::from_iter([" Find: ".fg(ACCENT), plain(&model.search), plain("▏")]);
             return put_apart(buffer, area, typed, legend(&[("enter", "keep"), ("esc", "clear")]));
         }
         (Mode::Help, _) => vec![back],

@@ -19,17 +19,17 @@ use super::{
 use crate::{
     observe::{
         detail::{Holder, Rows, Subject},
+        model::{Cursor, Page, ViewModel, Window},
         payload,
-        state::{Cursor, Page, State, Window},
     },
     output::text,
 };
 
-pub(super) fn draw(buffer: &mut Buffer, mut area: Rect, state: &State, page: &Page) -> Window {
-    let focus = state.focus();
+pub(super) fn draw(buffer: &mut Buffer, mut area: Rect, model: &ViewModel, page: &Page) -> Window {
+    let focus = model.focus();
     if let Some(row) = focus {
         let height = panel::height(area);
-        panel::draw(buffer, top(&mut area, height), state, row, page.settings.as_ref());
+        panel::draw(buffer, top(&mut area, height), model, row, page.settings.as_ref());
     }
     let lag = focus.and_then(|row| row.group);
     let cut_at = page.detail.as_ref().and_then(|detail| detail.cut_at).map(|it| exact(it as u64));
@@ -107,7 +107,7 @@ fn progress(state: &EventState) -> (String, u32, String) {
             ("parked".into(), 0, format!("{} behind this key", text::count(*events, "event")))
         }
         EventState::Dead { attempts, reason, .. } => ("dead".into(), *attempts, reason.clone()),
-        state => (state.to_string(), 0, String::new()),
+        model => (model.to_string(), 0, String::new()),
     }
 }
 

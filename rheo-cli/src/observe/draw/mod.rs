@@ -1,4 +1,4 @@
-//! Draws the state. It reads no clock and does no I/O, so a frame depends on nothing else.
+//! Draws the view model. It reads no clock and does no I/O, so a frame depends on nothing else.
 
 mod chart;
 mod event;
@@ -18,7 +18,7 @@ use ratatui::{
 
 use super::{
     detail::Subject,
-    state::{Mode, State, Window},
+    model::{Mode, ViewModel, Window},
 };
 
 /// A grey that shows on light and dark backgrounds alike. The other colours are the user's own.
@@ -33,21 +33,21 @@ const TROUBLE: Color = Color::LightRed;
 const SMALLEST: (u16, u16) = (24, 6);
 
 /// Fills `buffer`, and says which rows of the page's list it showed.
-pub(super) fn draw(buffer: &mut Buffer, state: &State) -> Window {
+pub(super) fn draw(buffer: &mut Buffer, model: &ViewModel) -> Window {
     let mut area = buffer.area;
     if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
         text::paragraph(buffer, area, "Too small. q quits.".fg(WARNING));
         return Window::default();
     }
-    frame::title(buffer, top(&mut area, 1), state);
-    frame::keys(buffer, bottom(&mut area, 1), state);
-    frame::fault(buffer, &mut area, state);
-    match state.pages.last() {
-        _ if state.mode == Mode::Help => frame::help(buffer, area),
-        None => overview::draw(buffer, area, state),
+    frame::title(buffer, top(&mut area, 1), model);
+    frame::keys(buffer, bottom(&mut area, 1), model);
+    frame::fault(buffer, &mut area, model);
+    match model.pages.last() {
+        _ if model.mode == Mode::Help => frame::help(buffer, area),
+        None => overview::draw(buffer, area, model),
         Some(page) => match page.subject {
-            Subject::Event { .. } => event::draw(buffer, area, state, page),
-            _ => lists::draw(buffer, area, state, page),
+            Subject::Event { .. } => event::draw(buffer, area, model, page),
+            _ => lists::draw(buffer, area, model, page),
         },
     }
 }

@@ -17,20 +17,20 @@ use super::{
     text::{faint, plain, put_apart},
     top,
 };
-use crate::observe::state::{Row, State, Window};
+use crate::observe::model::{Row, ViewModel, Window};
 
 /// The narrowest that names are squeezed, and the widest that they are given.
 const NAME_WIDTHS: (u16, u16) = (12, 60);
 
-pub(super) fn draw(buffer: &mut Buffer, mut area: Rect, state: &State) -> Window {
-    let rows = state.rows();
-    if area.height >= 8 && state.overview.is_some() {
-        totals(buffer, inset(top(&mut area, 1)), state);
+pub(super) fn draw(buffer: &mut Buffer, mut area: Rect, model: &ViewModel) -> Window {
+    let rows = model.rows();
+    if area.height >= 8 && model.overview.is_some() {
+        totals(buffer, inset(top(&mut area, 1)), model);
         top(&mut area, 1);
     }
-    if let Some(&row) = rows.get(state.home.selected) {
+    if let Some(&row) = rows.get(model.home.selected) {
         let height = panel::height(area);
-        panel::draw(buffer, bottom(&mut area, height), state, row, None);
+        panel::draw(buffer, bottom(&mut area, height), model, row, None);
     }
     let names = rows.iter().map(|row| name(row, false).width().min(NAME_WIDTHS.1.into()) as u16);
     let columns = [
@@ -43,15 +43,15 @@ pub(super) fn draw(buffer: &mut Buffer, mut area: Rect, state: &State) -> Window
         Column::number("DEAD", 5).spare(4),
         Column::text("STATE", 14, 14).spare(1),
     ];
-    let empty = match state.overview {
+    let empty = match model.overview {
         None => "",
-        Some(_) if state.streams().is_empty() => "There are no streams. `rheo append` makes one.",
+        Some(_) if model.streams().is_empty() => "There are no streams. `rheo append` makes one.",
         Some(_) => "No stream or group has such a name. Press esc to see them all.",
     };
-    let table = Table { columns, length: rows.len(), cursor: state.home, empty };
+    let table = Table { columns, length: rows.len(), cursor: model.home, empty };
     table.draw(buffer, area, |index, widths| {
         let is_last = rows.get(index + 1).is_none_or(|next| next.group.is_none());
-        cells(state, &rows[index], is_last, widths[2])
+        cells(model, &rows[index], is_last, widths[2])
     })
 }
 
@@ -62,8 +62,8 @@ fn name(row: &Row<'_>, is_last: bool) -> Line<'static> {
     }
 }
 
-fn cells(state: &State, row: &Row<'_>, is_last: bool, trend_width: u16) -> [Line<'static>; 8] {
-    let trend = state.trends.of(&row.stream.info.name, row.group.map(|lag| lag.group.as_str()));
+fn cells(model: &ViewModel, row: &Row<'_>, is_last: bool, trend_width: u16) -> [Line<'static>; 8] {
+    let trend = model.trends.of(&row.stream.info.name, row.group.map(|lag| lag.group.as_str()));
     let colour = if row.group.is_some() { SETTLED } else { APPENDED };
     let [lag, age, held, dead, health] = match row.group {
         Some(lag) => [
@@ -95,12 +95,12 @@ fn cells(state: &State, row: &Row<'_>, is_last: bool, trend_width: u16) -> [Line
 }
 
 /// The whole log in a line, so that trouble shows even if its row is out of sight.
-fn totals(buffer: &mut Buffer, area: Rect, state: &State) {
-    let streams = state.streams();
+fn totals(buffer: &mut Buffer, area: Rect, model: &ViewModel) {
+    let streams = model.streams();
     let groups = || streams.iter().flat_map(|stream| &stream.groups);
     let sum = |figure: fn(&Lag) -> u64| groups().map(figure).fold(0, u64::saturating_add);
-    let appended = streams.iter().filter_map(|it| state.trends.of(&it.info.name, None).rate());
-    let settled = groups().filter_map(|it| state.trends.of(&it.stream, Some(&it.group)).rate());
+    let appended = streams.iter().filter_map(|it| model.trends.of(&it.info.name, None).rate());
+    let settled = groups().filter_map(|it| model.trends.of(&it.stream, Some(&it.group)).rate());
     let totals = [
         ("lag ", count(sum(Lag::lag), Color::Reset)),
         ("   dead ", count(sum(Lag::dead), TROUBLE)),
@@ -109,7 +109,7 @@ fn totals(buffer: &mut Buffer, area: Rect, state: &State) {
     ];
     let totals = totals.into_iter().flat_map(|(name, figure)| [faint(name), figure.bold()]);
     let remark = match sum(|lag| lag.held_up().is_some().into()) {
-        _ if !state.search.is_empty() => format!("/{}", state.search).fg(ACCENT),
+        _ if !model.search.is_empty() => format!("/{}", model.search).fg(ACCENT),
         0 => Span::default(),
         held_up => format!("{held_up} of {} held up", groups().count()).fg(WARNING),
     };

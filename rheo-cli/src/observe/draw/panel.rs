@@ -22,7 +22,7 @@ use super::{
 use crate::{
     observe::{
         fetch::Stream,
-        state::{Row, State},
+        model::{Row, ViewModel},
         trend::Trend,
     },
     output::text,
@@ -45,7 +45,7 @@ pub(super) fn height(area: Rect) -> u16 {
 pub(super) fn draw(
     buffer: &mut Buffer,
     area: Rect,
-    state: &State,
+    model: &ViewModel,
     row: Row<'_>,
     settings: Option<&GroupInfo>,
 ) {
@@ -64,8 +64,8 @@ pub(super) fn draw(
         put(buffer, bottom(&mut edges, 1), faint(format!(" {} ", summary(settings))));
     }
 
-    let appended = state.trends.of(stream, None);
-    let group = row.group.map(|lag| (lag, state.trends.of(stream, Some(&lag.group))));
+    let appended = model.trends.of(stream, None);
+    let group = row.group.map(|lag| (lag, model.trends.of(stream, Some(&lag.group))));
     let words = match group {
         Some((lag, trend)) => about_group(lag, trend, appended),
         None => about_stream(row.stream),

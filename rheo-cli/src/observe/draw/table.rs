@@ -12,7 +12,7 @@ use super::{
     text::{faint, paragraph, put},
     top,
 };
-use crate::observe::state::{Cursor, Window};
+use crate::observe::model::{Cursor, Window};
 
 /// Cells between columns.
 const GAP: u16 = 2;

@@ -2,24 +2,28 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use anyhow::{Context, Result, anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rheo_core::{
-    Format, Manifest, Position, Record, Timestamp,
-    store::{self, StreamId, StreamRef},
-};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::parse;
+use crate::{
+    Error, Format, Manifest, Position, Record, Result,
+    model::time,
+    parse,
+    store::{self, StreamId, StreamRef},
+};
 
-pub(crate) fn header(json: &str) -> Result<Manifest> {
+/// Reads the first line of an export.
+///
+/// # Errors
+/// [`Invalid`](crate::ErrorKind::Invalid), if it is anything else.
+pub fn read_manifest(json: &str) -> Result<Manifest> {
     serde_json::from_str(json).map_err(|error| {
-        anyhow!(
+        Error::invalid(format!(
             "this is not the header that `rheo export` prints first ({}); to store plain JSON \
              values, use `rheo append`",
             cause(&error)
-        )
+        ))
     })
 }
 
@@ -56,21 +60,31 @@ fn even_null<'a, D: Deserializer<'a>>(json: D) -> Result<Option<&'a RawValue>, D
     Deserialize::deserialize(json).map(Some)
 }
 
-pub(crate) fn record(json: &str) -> Result<Record> {
+/// Reads what [`Object::exported_record`](super::Object::exported_record) wrote, for
+/// [`Log::import`](crate::Log::import). The record's stream has no name.
+///
+/// # Errors
+/// [`Invalid`](crate::ErrorKind::Invalid), if a member is missing, unknown or cannot be read.
+pub fn read_record(json: &str) -> Result<Record> {
     let line: RecordLine<'_> = serde_json::from_str(json).map_err(|error| {
-        anyhow!("this is not a record as `rheo export` prints it: {}", cause(&error))
+        let cause = cause(&error);
+        Error::invalid(format!("this is not a record as `rheo export` prints it: {cause}"))
     })?;
     let (format, payload) = match (line.payload.map(RawValue::get), &line.payload_base64) {
         (None | Some("null"), None) if line.erased => (Format::Erased, Cow::from(&[][..])),
-        _ if line.erased => bail!("the record is marked as erased, but has a payload"),
+        _ if line.erased => {
+            return Err(Error::invalid("the record is marked as erased, but has a payload"));
+        }
         (Some(json), None) => (Format::Json, json.as_bytes().into()),
         (None, Some(text)) => {
-            let bytes = BASE64_STANDARD.decode(text).context("payload_base64 is not base64")?;
+            let bytes = BASE64_STANDARD
+                .decode(text)
+                .map_err(|why| Error::invalid(format!("payload_base64 is not base64: {why}")))?;
             (if line.json { Format::Json } else { Format::Bytes }, bytes.into())
         }
-        _ => bail!("a record has either payload or payload_base64"),
+        _ => return Err(Error::invalid("a record has either payload or payload_base64")),
     };
-    let headers = line.headers.as_ref().map(serde_json::to_string).transpose()?;
+    let headers = line.headers.map(|headers| serde_json::Value::from_iter(headers).to_string());
     let row = store::Row {
         position: Position::new(line.partition, line.sequence),
         recorded_at: micros("recorded_at", &line.recorded_at)?,
@@ -88,12 +102,13 @@ pub(crate) fn record(json: &str) -> Result<Record> {
     };
     // A record needs only a name from its stream, and the import ignores even that.
     let source = StreamRef { id: StreamId(0), name: "".into(), partitions: 0, max_payload: 0 };
-    Ok(row.into_record(&source)?)
+    row.into_record(&source)
 }
 
 fn micros(member: &str, text: &str) -> Result<i64> {
-    let time = text.parse::<Timestamp>().or_else(|_| parse::time(text));
-    Ok(time.with_context(|| format!("{member} is {text:?}"))?.as_microsecond())
+    parse::time(text)
+        .map(time::floor)
+        .map_err(|why| why.about(format_args!("{member} is {text:?}")))
 }
 
 /// What serde says, without a place that counts from the start of the value.

@@ -2,14 +2,14 @@
 
 use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::{
     Timestamp,
     civil::{Date, Time},
     fmt::{rfc2822, strtime, temporal::Pieces},
     tz::{Offset, TimeZone},
 };
-use rheo_core::Start;
+
+use crate::{Error, Result};
 
 /// Dates that can be read one way only, since they put the year first or name the month.
 const DATES: [&str; 9] = [
@@ -31,8 +31,14 @@ const CLOCKS: [&str; 5] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S
 const SECONDS_END: f64 = 1e10;
 
 /// How the times of an input are written, where that cannot be told from the times.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum TimeFormat {
+///
+/// As text it is `unix`, `unix-ms`, `unix-us`, `unix-ns`, or a `strptime` pattern such as
+/// `%d/%m/%Y`.
+#[derive(Clone, Debug)]
+pub struct TimeFormat(Spelling);
+
+#[derive(Clone, Debug)]
+enum Spelling {
     /// A Unix time, in units of this many nanoseconds.
     Unix(i128),
     /// A `strptime` pattern.
@@ -40,32 +46,46 @@ pub(crate) enum TimeFormat {
 }
 
 impl FromStr for TimeFormat {
-    type Err = anyhow::Error;
+    type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Ok(match text {
-            "unix" | "unix-s" => Self::Unix(1_000_000_000),
-            "unix-ms" => Self::Unix(1_000_000),
-            "unix-us" => Self::Unix(1_000),
-            "unix-ns" => Self::Unix(1),
-            _ if text.contains('%') => Self::Pattern(text.into()),
-            _ => bail!("give unix, unix-ms, unix-us, unix-ns, or a pattern such as %d/%m/%Y"),
-        })
+        Ok(Self(match text {
+            "unix" | "unix-s" => Spelling::Unix(1_000_000_000),
+            "unix-ms" => Spelling::Unix(1_000_000),
+            "unix-us" => Spelling::Unix(1_000),
+            "unix-ns" => Spelling::Unix(1),
+            _ if text.contains('%') => Spelling::Pattern(text.into()),
+            _ => {
+                return Err(Error::invalid(
+                    "give unix, unix-ms, unix-us, unix-ns, or a pattern such as %d/%m/%Y",
+                ));
+            }
+        }))
     }
 }
 
 impl TimeFormat {
-    pub(crate) fn parse(&self, text: &str) -> Result<Timestamp> {
-        match self {
-            Self::Unix(unit) => unix(text.trim(), *unit),
-            Self::Pattern(pattern) => by_pattern(pattern, text.trim())
-                .map_err(|error| anyhow!("it does not fit {pattern}: {error}")),
+    /// Reads one time.
+    ///
+    /// # Errors
+    /// If it is not written in this format.
+    pub fn parse(&self, text: &str) -> Result<Timestamp> {
+        match &self.0 {
+            Spelling::Unix(unit) => unix(text.trim(), *unit),
+            Spelling::Pattern(pattern) => by_pattern(pattern, text.trim())
+                .map_err(|error| Error::invalid(format!("it does not fit {pattern}: {error}"))),
         }
     }
 }
 
 /// Reads RFC 3339 and its looser spellings, or a Unix time. With no offset, a time is UTC.
-pub(crate) fn time(text: &str) -> Result<Timestamp> {
+///
+/// A number's size tells whether it counts seconds, milliseconds, microseconds or nanoseconds,
+/// which is right for times from May 1970 to 2286. `@N` is always seconds.
+///
+/// # Errors
+/// If it is not a time, or could be two, as with `03/04/2026` or `20260403`.
+pub fn time(text: &str) -> Result<Timestamp> {
     let text = text.trim();
     if let Ok(exact) = text.parse() {
         return Ok(exact);
@@ -74,34 +94,36 @@ pub(crate) fn time(text: &str) -> Result<Timestamp> {
         return unix(seconds, 1_000_000_000);
     }
     if let Ok(number) = text.parse::<f64>() {
-        if let Some(other) = other_meaning(text, number) {
-            bail!("it is ambiguous: it could be a Unix time or {other}; write it as YYYY-MM-DD");
-        }
-        let finer = (0..3).filter(|step| number.abs() >= SECONDS_END * 1000_f64.powi(*step));
-        return unix(text, 1_000_000_000 / 1000_i128.pow(finer.count() as u32));
+        return match other_meaning(text, number) {
+            Some(other) => Err(ambiguous(&format!("it could be a Unix time or {other}"))),
+            None => unix(text, unit_by_size(number)),
+        };
     }
     iso(text).or_else(|error| loose(text).ok_or(error)).map_err(|error| {
         let parts: Vec<_> = text.splitn(4, ['/', '.', '-', ' ', 'T']).take(3).collect();
         match parts.iter().map(|part| part.parse::<u16>().map(|_| part.len())).collect() {
-            Ok::<Vec<_>, _>(digits) if matches!(digits[..], [1 | 2, 1 | 2, _]) => anyhow!(
-                "it is ambiguous: the day or the month could come first; write it as YYYY-MM-DD"
-            ),
-            Ok(digits) if matches!(digits[..], [4, 2, 2]) => anyhow!("it is not a time: {error}"),
-            _ => anyhow!(
+            Ok::<Vec<_>, _>(digits) if matches!(digits[..], [1 | 2, 1 | 2, _]) => {
+                ambiguous("the day or the month could come first")
+            }
+            Ok(digits) if matches!(digits[..], [4, 2, 2]) => {
+                Error::invalid(format!("it is not a time: {error}"))
+            }
+            _ => Error::invalid(
                 "it is not a time; write it as in 2026-04-03, 2026-04-03 13:04 or \
-                 2026-04-03T13:04:05+02:00, or as a Unix time"
+                 2026-04-03T13:04:05+02:00, or as a Unix time",
             ),
         }
     })
 }
 
-/// Reads `beginning`, `end` or a time.
-pub(crate) fn start(text: &str) -> Result<Start> {
-    match text {
-        "beginning" => Ok(Start::Beginning),
-        "end" => Ok(Start::End),
-        _ => time(text).map(Start::Time).map_err(|why| anyhow!("{why}, or give beginning or end")),
-    }
+fn ambiguous(why: &str) -> Error {
+    Error::invalid(format!("it is ambiguous: {why}; write it as YYYY-MM-DD"))
+}
+
+/// The nanoseconds in one unit of a Unix time.
+fn unit_by_size(number: f64) -> i128 {
+    let finer = (0..3).filter(|step| number.abs() >= SECONDS_END * 1000_f64.powi(*step));
+    1_000_000_000 / 1000_i128.pow(finer.count() as u32)
 }
 
 /// What else a number is likely to be, where the Unix time would be an unlikely one.
@@ -121,8 +143,10 @@ fn other_meaning(text: &str, number: f64) -> Option<&'static str> {
 
 /// Reads a count of `unit` nanoseconds. A double would lose the last digits of a plain decimal.
 fn unix(text: &str, unit: i128) -> Result<Timestamp> {
-    let number: f64 = text.parse().ok().context("it is not a number")?;
-    ensure!(number.is_finite(), "it is not a time");
+    let number: f64 = text.parse().map_err(|_| Error::invalid("it is not a number"))?;
+    if !number.is_finite() {
+        return Err(Error::invalid("it is not a time"));
+    }
     let exact = || {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
@@ -130,8 +154,10 @@ fn unix(text: &str, unit: i128) -> Result<Timestamp> {
     };
     let nanoseconds = exact().unwrap_or((number * unit as f64) as i128);
     let range = Timestamp::MIN.as_nanosecond()..=Timestamp::MAX.as_nanosecond();
-    ensure!(range.contains(&nanoseconds), "it is too far from 1970 to be a time");
-    Ok(Timestamp::from_nanosecond(nanoseconds)?)
+    Some(nanoseconds)
+        .filter(|nanoseconds| range.contains(nanoseconds))
+        .and_then(|nanoseconds| Timestamp::from_nanosecond(nanoseconds).ok())
+        .ok_or_else(|| Error::invalid("it is too far from 1970 to be a time"))
 }
 
 fn iso(text: &str) -> Result<Timestamp, jiff::Error> {

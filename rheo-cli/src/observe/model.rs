@@ -11,8 +11,9 @@ use super::{
     trend::Trends,
 };
 
+/// Owns everything on the screen. The loop in `observe` gives it reports and keys, and `draw` reads it.
 #[derive(Debug)]
-pub(super) struct State {
+pub(super) struct ViewModel {
     /// Which database this is.
     pub(super) title: String,
     pub(super) interval: Duration,
@@ -79,7 +80,7 @@ pub(super) struct Row<'a> {
     pub(super) group: Option<&'a Lag>,
 }
 
-impl State {
+impl ViewModel {
     pub(super) fn new(title: String, interval: Duration, now: Instant) -> Self {
         Self {
             title,
@@ -154,7 +155,7 @@ impl State {
             _ if self.is_frozen => {}
             Report::Overview(Ok(overview)) => {
                 self.trends.record(&overview);
-                self.rearrange(|state| state.overview = Some(overview));
+                self.rearrange(|model| model.overview = Some(overview));
                 (self.updated, self.fault) = (now, None);
             }
             Report::Overview(Err(fault)) => self.fault = Some(fault),

@@ -1,0 +1,102 @@
+//! Tells from a URL which database it names.
+
+use std::{ffi::OsStr, fmt, path::PathBuf};
+
+use rheo_core::{Error, ErrorKind, Result};
+
+/// Where a log is. `Display` and `Debug` leave out a URL's credentials and options.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Location {
+    /// The SQLite file at this path.
+    Sqlite(PathBuf),
+    /// The Postgres database at this URL.
+    Postgres(String),
+    /// The MongoDB database at this URL.
+    Mongo(String),
+}
+
+impl Location {
+    /// Reads a path or a URL.
+    ///
+    /// # Errors
+    /// [`Invalid`](ErrorKind::Invalid), if it is empty or is some other kind of connection string.
+    /// That is never taken for a path, which would make a file with a password in its name.
+    pub fn parse(url: impl AsRef<OsStr>) -> Result<Self> {
+        let given = url.as_ref();
+        let Some(text) = given.to_str() else { return Ok(Self::Sqlite(given.into())) };
+        let (scheme, rest) = text.split_once(':').unwrap_or_default();
+        let path = match scheme.to_ascii_lowercase().as_str() {
+            known @ ("postgres" | "postgresql") => {
+                return Ok(Self::Postgres(format!("{known}:{rest}")));
+            }
+            known @ ("mongodb" | "mongodb+srv") => {
+                return Ok(Self::Mongo(format!("{known}:{rest}")));
+            }
+            "sqlite" => rest.strip_prefix("//").unwrap_or(rest),
+            _ if ["://", "host=", "dbname=", "password="].iter().any(|s| text.contains(s)) => "",
+            _ => text,
+        };
+        if path.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "give the database as a path, sqlite:PATH, or a URL that starts with postgres://, \
+                 postgresql://, mongodb:// or mongodb+srv://",
+            ));
+        }
+        Ok(Self::Sqlite(path.into()))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (backend, url) = match self {
+            Self::Sqlite(path) => return path.display().fmt(f),
+            Self::Postgres(url) => ("Postgres", url),
+            Self::Mongo(url) => ("MongoDB", url),
+        };
+        let (address, options) = url.split_once('?').unwrap_or((url, ""));
+        match address.rsplit_once('@').or(address.split_once("://")) {
+            // After an `@` in the options, there is no telling where a password ends.
+            Some((_, place)) if !options.contains('@') => write!(f, "{backend} {place}"),
+            _ => f.write_str(backend),
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Location({self})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scheme_picks_the_backend_and_no_password_is_shown() {
+        for (given, shown) in [
+            ("a.db", "a.db"),
+            (r"C:\a.db", r"C:\a.db"),
+            ("sqlite:a.db", "a.db"),
+            ("sqlite:///data/a.db", "/data/a.db"),
+            ("postgres://db/app?password=s@cret", "Postgres"),
+            ("postgres://ann:s@c/ret@db/app", "Postgres db/app"),
+            ("postgres://ann:se?cret@db/app", "Postgres"),
+            ("PostgreSQL://db/app?password=secret", "Postgres db/app"),
+            ("mongodb://db/app", "MongoDB db/app"),
+            ("mongodb+srv://db/app", "MongoDB db/app"),
+        ] {
+            assert_eq!(Location::parse(given).unwrap().to_string(), shown);
+        }
+    }
+
+    #[test]
+    fn another_connection_string_is_not_taken_for_a_path() {
+        for given in ["mysql://ann:secret@db/app", "host=db password=secret", "", "sqlite:"] {
+            let error = Location::parse(given).unwrap_err();
+            assert!(error.kind() == ErrorKind::Invalid && !error.to_string().contains("secret"));
+        }
+    }
+}
