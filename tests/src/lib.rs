@@ -19,6 +19,11 @@ pub mod suite;
 pub mod totals;
 pub mod wait;
 
+/// The code in a release's manual, which `tests/run --manual COMMIT` gathers.
+#[cfg(all(doctest, released_manual))]
+#[doc = include_str!(env!("RHEO_TEST_RELEASED_MANUAL"))]
+struct ReleasedManual;
+
 /// The code in the manual.
 #[cfg(doctest)]
 mod manual {

@@ -1,4 +1,5 @@
-//! What has been released must keep working: the API, and what was stored. See docs/formats.md.
+//! What has been released: the record of the API, what was stored, and running processes.
+//! See docs/testing.md.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
@@ -7,6 +8,7 @@ mod dumps;
 mod ladder;
 mod send;
 mod stored;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 
