@@ -10,6 +10,9 @@
     reason = "the tests use more of their launchers than this does"
 )]
 
+#[allow(clippy::unwrap_used, reason = "a launcher panics when it cannot do its job")]
+#[path = "../../../tests/src/servers/authority.rs"]
+mod authority;
 #[path = "../../../tests/src/servers/binaries.rs"]
 mod binaries;
 #[cfg(feature = "peers")]
@@ -26,6 +29,7 @@ mod process;
 #[path = "../../../tests/src/servers/url.rs"]
 pub(crate) mod url;
 
+use authority::Authority;
 use binaries::{mongo_bin, postgres_bin};
 pub(crate) use mongo::Mongo;
 pub(crate) use postgres::Postgres;
