@@ -66,6 +66,7 @@ fn call(stream: &StreamRef, batch: &Batch) -> Call {
         .bind_any(pins.map(|pin| Some(Time(pin?.recorded_at))))
         .bind(condition.map(|condition| &condition.key))
         .bind(condition.and_then(|condition| condition.last).map(bigint))
+        .bulk()
 }
 
 impl Written {

@@ -28,12 +28,20 @@ pub(crate) struct Call {
     pub(crate) bytes: usize,
     /// How many times the usual timeout it is given.
     patience: u32,
+    bulk: bool,
 }
 
 impl Call {
     pub(crate) fn read(sql: impl Into<Cow<'static, str>>) -> Self {
         let arguments = Ok(Some(PgArguments::default()));
-        Self { sql: sql.into(), effect: Effect::Read, arguments, bytes: 0, patience: 1 }
+        Self {
+            sql: sql.into(),
+            effect: Effect::Read,
+            arguments,
+            bytes: 0,
+            patience: 1,
+            bulk: false,
+        }
     }
 
     pub(crate) fn write(sql: impl Into<Cow<'static, str>>) -> Self {
@@ -87,6 +95,16 @@ impl Call {
     /// Gives it `times` the usual timeout.
     pub(crate) fn patience(self, times: u32) -> Self {
         Self { patience: times, ..self }
+    }
+
+    /// Marks a call that an application can make many of at once, and that may be slow.
+    pub(crate) fn bulk(self) -> Self {
+        Self { bulk: true, ..self }
+    }
+
+    /// Whether it must leave some connections to the calls that keep leases alive.
+    pub(crate) fn is_bulk(&self) -> bool {
+        self.bulk || self.patience > 1
     }
 
     pub(crate) fn is_large(&self) -> bool {

@@ -31,11 +31,7 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn new(pool: Pool, schema: Schema, timeout: Duration) -> Self {
-        let options = pool.options();
-        let host =
-            options.get_socket().map_or(options.get_host().into(), |at| at.to_string_lossy());
-        let database = options.get_database().unwrap_or(options.get_username());
-        let place = format!("Postgres at {host}:{}/{database}", options.get_port());
+        let place = format!("Postgres at {pool}");
         Self { pool, schema, timeout, place, met_primary: AtomicBool::new(false) }
     }
 
@@ -57,7 +53,7 @@ impl Database {
     ) -> Result<Vec<T>> {
         let call = if self.has_met_primary() { call.on_primary() } else { call };
         let (effect, limit, large) = (call.effect, call.timeout(self.timeout), call.is_large());
-        let mut lent = match timeout(self.timeout, self.pool.lend()).await {
+        let mut lent = match timeout(self.timeout, self.pool.lend(call.is_bulk())).await {
             Ok(Ok(lent)) => lent,
             Ok(Err(error)) => return Err(Fault::of(error, Effect::Read).error(self)),
             Err(_) => return Err(error::no_connection(self)),

@@ -15,7 +15,9 @@ mod append;
 mod call;
 mod capture;
 mod catalog;
+mod connect;
 mod connection;
+mod conninfo;
 mod crypto;
 mod dead;
 mod error;
@@ -37,6 +39,7 @@ mod read;
 mod retention;
 mod row;
 mod schema;
+mod shared_pool;
 mod tasks;
 
 pub use capture::{AddCapture, Capture};

@@ -3,19 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use rheo_core::{Error, ErrorKind, Result};
-use sqlx::{
-    ConnectOptions, PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
-use url::Url;
+use sqlx::PgPool;
 
 use crate::{
     PostgresLog,
+    connect::Connector,
     connection::Database,
-    crypto,
+    conninfo::{ConnInfo, url},
     pool::Pool,
     postgres_store::PostgresStore,
     schema::{self, Schema},
+    shared_pool::SharedPool,
 };
 
 /// A third of the default lease, so that a consumer gets past a dead connection while its leases
@@ -24,29 +22,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A day. Timeouts are multiplied and added to, and must not overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-
-/// The parameters of a URL that are passed to sqlx. It would log any other, value and all, and a
-/// mistyped `password` is a secret too.
-const DRIVER_PARAMETERS: [&str; 18] = [
-    "application_name",
-    "dbname",
-    "host",
-    "hostaddr",
-    "options",
-    "password",
-    "port",
-    "ssl-ca",
-    "ssl-cert",
-    "ssl-key",
-    "ssl-mode",
-    "ssl-root-cert",
-    "sslcert",
-    "sslkey",
-    "sslmode",
-    "sslrootcert",
-    "statement-cache-capacity",
-    "user",
-];
 
 /// Settings for connecting to a log.
 ///
@@ -129,9 +104,9 @@ impl Options {
 
     /// Connects to the database at `url`. Any number of processes may do so at once.
     ///
-    /// The URL is [sqlx's](PgConnectOptions), with `sslmode` and `sslrootcert` for TLS. It may
-    /// also carry [Rheo's own settings](Self::url_settings), which then win. The log opens up to
-    /// ten connections as it needs them.
+    /// The URL means what it means to `psql`, with the same `PG…` variables, password file and
+    /// service file behind it. It may also carry [Rheo's own settings](Self::url_settings), which
+    /// then win. The log opens up to ten connections as it needs them.
     ///
     /// # Errors
     /// - [`Invalid`](ErrorKind::Invalid): the URL or the schema's name is malformed.
@@ -139,31 +114,30 @@ impl Options {
     /// - [`Denied`](ErrorKind::Denied): it refused the credentials, or the role lacks a right.
     /// - [`NotFound`](ErrorKind::NotFound): there is no such database, or see
     ///   [`create`](Self::create).
-    /// - [`Unsupported`](ErrorKind::Unsupported): the server is older than 13, the database is not
-    ///   UTF-8, or a newer Rheo wrote the schema.
+    /// - [`Unsupported`](ErrorKind::Unsupported): the URL asks for a protection that Rheo cannot
+    ///   give, the server is older than 13, the database is not UTF-8, or a newer Rheo wrote the
+    ///   schema.
     ///
     /// # Cancel safety
     /// The schema may still be set up, all of it or none.
     pub async fn connect(&self, url: impl AsRef<str>) -> Result<PostgresLog> {
-        let (options, mut server) = self.clone().parse(url.as_ref())?;
-        let for_application = PgPoolOptions::new().connect_lazy_with(server.clone());
-        if server.get_application_name().is_none() {
-            server = server.application_name("rheo");
-        }
-        options.open(Pool::own(server.disable_statement_logging()), for_application).await
+        let (options, parameters) = self.clone().parse(url.as_ref())?;
+        let connector = Connector::new(ConnInfo::resolve(parameters)?, options.timeout);
+        let for_application = connector.for_application.clone();
+        options.open(Pool::own(connector), for_application).await
     }
 
     /// Uses the application's own pool, which may have as few as one connection. Rheo leaves no
     /// setting on its connections, and never closes the pool.
     ///
-    /// Leases are renewed through it: if handlers can hold all its connections for as long as a
-    /// lease lasts, use [`connect`](Self::connect) instead. The connection that
-    /// [listens](Self::listen) is made with the pool's options, outside its limit.
+    /// Handlers may hold all of its connections: Rheo then opens up to three spare ones, so that
+    /// leases hold. Those, and the one that [listens](Self::listen), are made with the pool's
+    /// options, outside its limit.
     ///
     /// # Errors
     /// As for [`connect`](Self::connect).
     pub async fn with_pool(&self, pool: PgPool) -> Result<PostgresLog> {
-        self.open(Pool::Shared(pool.clone()), pool).await
+        self.open(Pool::Shared(SharedPool::new(pool.clone())), pool).await
     }
 
     async fn open(&self, pool: Pool, for_application: PgPool) -> Result<PostgresLog> {
@@ -173,48 +147,29 @@ impl Options {
                 "the timeout is zero, so no call could end",
             ));
         }
-        crypto::prepare(&pool.options());
         let db = Database::new(pool, Schema::new(&self.schema)?, self.timeout);
         schema::prepare(&db, self.create).await?;
         Ok(PostgresLog::new(PostgresStore::new(Arc::new(db), self.listen), for_application))
     }
 
-    /// No message here repeats any of the URL's values, since it may hold a password.
-    fn parse(mut self, url: &str) -> Result<(Self, PgConnectOptions)> {
-        let invalid = |cause: &dyn std::fmt::Display| {
-            let message = format!(
-                "the Postgres URL is malformed ({cause}); write postgres://USER:PASSWORD@HOST:PORT/\
-                 DATABASE, and percent-encode any of @ : / ? # in the password"
-            );
-            Error::new(ErrorKind::Invalid, message)
-        };
-        let mut url = Url::parse(url).map_err(|error| invalid(&error))?;
-        if !["postgres", "postgresql"].contains(&url.scheme()) || url.cannot_be_a_base() {
-            return Err(invalid(&"it does not start with postgres://"));
-        } else if url.fragment().is_some() || url.path().contains('@') {
-            // The host would be part of the password, and errors name the host.
-            return Err(invalid(&"it has a stray # or @"));
-        }
-        let given: Vec<_> = url.query_pairs().into_owned().collect();
-        url.set_query(None);
-        for (name, value) in given {
+    /// Takes Rheo's own parameters from `url`, and returns the rest.
+    fn parse(mut self, url: &str) -> Result<(Self, Vec<(String, String)>)> {
+        let mut rest = Vec::new();
+        for (name, value) in url::split(url)? {
             match name.as_str() {
                 "rheo_schema" => self.schema = value,
                 "rheo_listen" => {
-                    let wrong = |_| invalid(&"rheo_listen is neither true nor false");
+                    let wrong = |_| url::malformed("rheo_listen is neither true nor false");
                     self.listen = value.parse().map_err(wrong)?;
                 }
                 _ if name.starts_with("rheo_") => {
-                    return Err(invalid(&"Rheo's only parameters are rheo_schema and rheo_listen"));
+                    let cause = "Rheo's only parameters are rheo_schema and rheo_listen";
+                    return Err(url::malformed(cause));
                 }
-                _ if name.contains('@') => return Err(invalid(&"it has a stray ? or @")),
-                _ if DRIVER_PARAMETERS.contains(&&*name) || name.starts_with("options[") => {
-                    url.query_pairs_mut().append_pair(&name, &value);
-                }
-                _ => tracing::warn!(name, "ignoring a parameter of the Postgres URL"),
+                _ => rest.push((name, value)),
             }
         }
-        Ok((self, PgConnectOptions::from_url(&url).map_err(|error| invalid(&error))?))
+        Ok((self, rest))
     }
 }
 
@@ -224,11 +179,10 @@ mod tests {
 
     #[test]
     fn rheo_parameters_are_taken_and_the_rest_passed_on() {
-        let url =
-            "postgresql://u@h:1/d?rheo_schema=Caf%C3%A9&application_name=a%20b&rheo_listen=false";
-        let (options, server) = Options::new().parse(url).unwrap();
+        let url = "postgresql://?rheo_schema=Caf%C3%A9&application_name=a%20b&rheo_listen=false";
+        let (options, rest) = Options::new().parse(url).unwrap();
         assert_eq!((options.schema.as_str(), options.listen), ("Café", false));
-        assert_eq!(server.get_application_name(), Some("a b"));
+        assert_eq!(rest, [("application_name".to_owned(), "a b".to_owned())]);
     }
 
     #[test]
@@ -238,14 +192,21 @@ mod tests {
             "postgres:secret",
             "postgres://u:secret/x@h/d",
             "postgres://u:1/secret@h/d",
-            "postgres://u:1#secret@h/d",
-            "postgres://u:1?secret@h/d",
+            "postgres://u:1/x?secret@h/d",
+            "postgres://u:secret",
+            "postgres://u:secret%ff@h/d",
             "postgres://u:secret@h/d?rheo_shema=x",
             "postgres://u:secret@h/d?sslmode=sometimes",
+            "postgres://u@h/d?pasword=secret",
         ] {
-            let error = Options::new().parse(url).map(drop).unwrap_err();
+            let error = refusal(url);
             assert_eq!(error.kind(), ErrorKind::Invalid, "{url}");
             assert!(!format!("{error:?}").contains("secret"), "{error:?}");
         }
+    }
+
+    fn refusal(url: &str) -> Error {
+        let resolved = Options::new().parse(url).and_then(|(_, rest)| ConnInfo::resolve(rest));
+        resolved.map(drop).unwrap_err()
     }
 }

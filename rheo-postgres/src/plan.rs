@@ -144,6 +144,7 @@ impl Plan {
             .bind(self.integers)
             .bind(self.times)
             .bind(self.floats)
+            .bulk()
     }
 
     /// The condition for `test`. Only that of `driver` can use an index of its own.

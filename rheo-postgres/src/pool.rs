@@ -5,21 +5,27 @@
 //! connection is dropped. A log made from a URL avoids all three.
 
 use std::{
+    fmt,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use sqlx::{
-    ConnectOptions, Connection, PgConnection, PgPool, Postgres, pool::PoolConnection,
-    postgres::PgConnectOptions,
-};
+use sqlx::{Connection, PgConnection, postgres::PgConnectOptions};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout},
 };
 
+use crate::{
+    connect::Connector,
+    shared_pool::{Borrowed, SharedPool},
+};
+
 /// As many as sqlx's pool has by default.
 const CONNECTIONS: usize = 10;
+
+/// How many of them appends and searches may take. The rest keep leases alive.
+const BULK_CONNECTIONS: usize = 8;
 
 /// A connection that has rested this long is tested before use, so that a write does not end in
 /// doubt over one that a firewall or a restart has closed. Longer than an idle consumer's poll.
@@ -29,13 +35,14 @@ const TEST_AFTER: Duration = Duration::from_secs(2);
 const CLOSE_AFTER: Duration = Duration::from_secs(600);
 
 pub(crate) enum Pool {
-    Own(Own),
-    Shared(PgPool),
+    Own(Box<Own>),
+    Shared(SharedPool),
 }
 
 pub(crate) struct Own {
-    options: Arc<PgConnectOptions>,
+    connector: Connector,
     slots: Semaphore,
+    bulk_slots: Semaphore,
     /// Each with the time of its return, the latest last.
     idle: Mutex<Vec<(PgConnection, Instant)>>,
 }
@@ -43,30 +50,32 @@ pub(crate) struct Own {
 /// A connection in use. Unless it is [given back](Self::give_back), it is closed at once, with no
 /// goodbye that a dead peer could hold up.
 pub(crate) enum Lent<'a> {
-    Own(PgConnection, &'a Own, SemaphorePermit<'a>),
-    Shared(Detaching),
+    Own(PgConnection, &'a Own, Slots<'a>),
+    Shared(Borrowed<'a>),
 }
 
-/// Takes its connection out of sqlx's pool when dropped.
-pub(crate) struct Detaching(Option<PoolConnection<Postgres>>);
+/// Any connection's slot, and a bulk call's.
+type Slots<'a> = (SemaphorePermit<'a>, Option<SemaphorePermit<'a>>);
 
 impl Pool {
-    pub(crate) fn own(options: PgConnectOptions) -> Self {
-        let (options, slots) = (Arc::new(options), Semaphore::new(CONNECTIONS));
-        Self::Own(Own { options, slots, idle: Mutex::default() })
+    pub(crate) fn own(connector: Connector) -> Self {
+        let (slots, bulk_slots) = (Semaphore::new(CONNECTIONS), Semaphore::new(BULK_CONNECTIONS));
+        Self::Own(Box::new(Own { connector, slots, bulk_slots, idle: Mutex::default() }))
     }
 
+    /// The settings for one more connection to the same server.
     pub(crate) fn options(&self) -> Arc<PgConnectOptions> {
         match self {
-            Self::Own(own) => own.options.clone(),
-            Self::Shared(pool) => pool.connect_options(),
+            Self::Own(own) => own.connector.latest(),
+            Self::Shared(shared) => shared.options(),
         }
     }
 
-    pub(crate) async fn lend(&self) -> sqlx::Result<Lent<'_>> {
+    /// `bulk` is as [`Call::is_bulk`](crate::call::Call::is_bulk) says.
+    pub(crate) async fn lend(&self, bulk: bool) -> sqlx::Result<Lent<'_>> {
         match self {
-            Self::Own(own) => own.lend().await,
-            Self::Shared(pool) => Ok(Lent::Shared(Detaching(Some(pool.acquire().await?)))),
+            Self::Own(own) => own.lend(bulk).await,
+            Self::Shared(shared) => shared.lend(bulk).await.map(Lent::Shared),
         }
     }
 
@@ -79,9 +88,20 @@ impl Pool {
 
     /// Says goodbye on the idle connections. A later call would open another.
     pub(crate) async fn close(&self) {
-        if let Self::Own(own) = self {
-            let idle = std::mem::take(&mut *own.idle());
-            futures::future::join_all(idle.into_iter().map(|(idle, _)| idle.close())).await;
+        let idle = match self {
+            Self::Own(own) => own.idle().drain(..).map(|(idle, _)| idle).collect(),
+            Self::Shared(shared) => shared.take_spares().await,
+        };
+        futures::future::join_all(idle.into_iter().map(PgConnection::close)).await;
+    }
+}
+
+/// The server and the database, with no secret.
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Own(own) => own.connector.info.fmt(f),
+            Self::Shared(shared) => shared.fmt(f),
         }
     }
 }
@@ -91,8 +111,9 @@ impl Own {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn lend(&self) -> sqlx::Result<Lent<'_>> {
-        let slot = self.slots.acquire().await.map_err(|_| sqlx::Error::PoolClosed)?;
+    async fn lend(&self, bulk: bool) -> sqlx::Result<Lent<'_>> {
+        let bulk_slot = if bulk { self.bulk_slots.acquire().await.ok() } else { None };
+        let slot = (self.slots.acquire().await.map_err(|_| sqlx::Error::PoolClosed)?, bulk_slot);
         let latest = self.idle().pop();
         if let Some((mut connection, since)) = latest {
             if since.elapsed() < TEST_AFTER
@@ -102,7 +123,8 @@ impl Own {
             }
             self.idle().clear();
         }
-        Ok(Lent::Own(self.options.connect().await?, self, slot))
+        // Boxed, so that the future of every call need not have room for a handshake.
+        Ok(Lent::Own(Box::pin(self.connector.connect()).await?, self, slot))
     }
 }
 
@@ -110,7 +132,7 @@ impl Lent<'_> {
     pub(crate) fn connection(&mut self) -> &mut PgConnection {
         match self {
             Self::Own(connection, ..) => connection,
-            Self::Shared(held) => held.0.as_mut().expect("it is taken only on the way out"),
+            Self::Shared(borrowed) => borrowed.connection(),
         }
     }
 
@@ -121,19 +143,7 @@ impl Lent<'_> {
                 idle.retain(|(_, since)| since.elapsed() < CLOSE_AFTER);
                 idle.push((connection, Instant::now()));
             }
-            Self::Shared(mut held) => {
-                // What a drop does, but for the timeout: without one, a ping that is never answered
-                // would cost the pool a slot for good.
-                if let Some(mut connection) = held.0.take() {
-                    tokio::spawn(timeout(patience, connection.return_to_pool()));
-                }
-            }
+            Self::Shared(borrowed) => borrowed.give_back(patience),
         }
-    }
-}
-
-impl Drop for Detaching {
-    fn drop(&mut self) {
-        drop(self.0.take().map(PoolConnection::detach));
     }
 }

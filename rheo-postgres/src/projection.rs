@@ -15,7 +15,7 @@ use crate::{
     connection::Database,
     error::Fault,
     outbox::check_transaction,
-    pool::Pool,
+    shared_pool::Borrowed,
 };
 
 /// Inbox rows that go in one statement, which must end within the timeout.
@@ -27,9 +27,9 @@ impl ReadModel for PostgresLog {
     type Tx = PgConnection;
 
     async fn transact(&self, lock: &CheckpointLock, work: Work<PgConnection>) -> Result<()> {
-        let (db, pool) = (&*self.store.db, Pool::Shared(self.pool().clone()));
+        let db = &*self.store.db;
         // After an error the connection is closed, not given back, and that is the rollback.
-        let mut lent = in_time(db, Effect::Read, pool.lend()).await?;
+        let mut lent = in_time(db, Effect::Read, Borrowed::acquire(self.pool())).await?;
         project(db, lent.connection(), lock, work).await?;
         lent.give_back(db.timeout);
         Ok(())

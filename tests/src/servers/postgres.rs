@@ -85,21 +85,34 @@ impl Postgres {
         self.restart().await;
     }
 
+    /// Has it listen on a Unix socket too, in the directory that is returned.
+    pub async fn serve_socket(&mut self) -> PathBuf {
+        self.configure(&[("unix_socket_directories", self.home.path().to_str().unwrap())]);
+        self.restart().await;
+        self.home.path().to_owned()
+    }
+
     /// Replaces `pg_hba.conf`, and restarts.
     pub async fn admit(&mut self, rules: &str) {
         fs::write(self.data_dir().join("pg_hba.conf"), rules).unwrap();
         self.restart().await;
     }
 
-    /// Starts a copy of this server that follows it, and that every commit here waits for.
-    pub async fn synchronous_standby(&self) -> Self {
+    /// Starts a copy of this server that follows it.
+    pub async fn standby(&self) -> Self {
         let mut standby = Self::unborn();
         let mut copy = standby.as_owner("pg_basebackup");
         copy.args(["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]);
         copy.args(["-d", &self.url()]);
         run(copy).await.unwrap_or_else(|why| panic!("{why}"));
-        // The copy must not wait for a standby of its own once it is promoted.
         standby.restart().await;
+        standby
+    }
+
+    /// Starts a [standby](Self::standby) that every commit here waits for.
+    pub async fn synchronous_standby(&self) -> Self {
+        let standby = self.standby().await;
+        // The copy must not wait for a standby of its own once it is promoted.
         standby.set("synchronous_standby_names", "").await;
         self.set("synchronous_standby_names", "*").await;
         until("the standby to be synchronous", async || {

@@ -3,13 +3,20 @@
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
-use rheo_postgres::{Options, prelude::*, store::Ledgers};
+use rheo_postgres::{
+    Options,
+    prelude::*,
+    store::{Batch, Ledgers},
+};
 use rheo_tests::{
     servers::{Postgres, url},
     wait::{until, within},
 };
-use sqlx::{Executor, PgPool, postgres::PgPoolOptions};
-use tokio::time::Instant;
+use sqlx::{AssertSqlSafe, Executor, PgPool, postgres::PgPoolOptions};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use super::{Db, G, S, drain, event, events, ids};
 
@@ -31,7 +38,7 @@ async fn appends_that_race_under_a_serializable_default_never_fail() {
     // Straight at the store, where no retry can hide a failure.
     let store = log.store();
     let stream = store.load_stream(S).await.unwrap().unwrap().stream;
-    let batch = |id| rheo_postgres::store::Batch::new(&stream, [event(id)]).unwrap().into();
+    let batch = |id| Batch::new(&stream, [event(id)]).unwrap().into();
     try_join_all((0..100).map(|id| store.append(&stream, batch(id)))).await.unwrap();
     assert_eq!(store.snapshot(&stream, Ledgers::All, &[]).await.unwrap().heads, [100]);
     db.finish().await;
@@ -81,22 +88,71 @@ async fn writes_are_synchronous_and_leave_nothing_on_a_pool_of_one() {
     db.finish().await;
 }
 
-#[tokio::test]
-async fn handlers_that_hold_the_whole_shared_pool_hear_of_their_lost_leases() {
-    let db = Db::shared().await;
-    let pool = strict_pool(&db, 1).await;
-    let log = Options::new().schema(&db.schema).with_pool(pool.clone()).await.unwrap();
+/// Asserts that a lease of `log`'s is renewed for three of its periods while `congestion` lasts.
+async fn lease_holds_under<T>(db: &Db, log: &Log, congestion: impl AsyncFnOnce() -> T) {
+    const LEASE: Duration = Duration::from_secs(2);
     log.create_stream(S).await.unwrap();
-    log.create_group(S, G).lease(Duration::from_secs(1)).await.unwrap();
+    log.create_group(S, G).lease(LEASE).await.unwrap();
     log.append(S, events(0..1)).await.unwrap();
-
     let mut consumer = log.consumer(S, G).await.unwrap();
     let delivery = within("a delivery", consumer.next()).await.unwrap();
-    let held = pool.acquire().await.unwrap();
-    within("the lease to be lost", delivery.guard().lost()).await;
-    drop((held, delivery));
-    within("it to come again", consumer.next()).await.unwrap().ack();
+    let rival = rheo_postgres::connect(&db.url).await.unwrap();
+    let mut rival = rival.consumer(S, G).await.unwrap();
+
+    let _congestion = congestion().await;
+    tokio::select! {
+        _ = delivery.guard().lost() => panic!("the lease was lost"),
+        _ = rival.next() => panic!("the event ran twice at once"),
+        () = sleep(LEASE * 3) => {}
+    }
+    within("the ack", delivery.ack_confirmed()).await.unwrap();
+}
+
+#[tokio::test]
+async fn leases_hold_while_handlers_hold_the_whole_shared_pool() {
+    let db = Db::shared().await;
+    let name = format!("SET application_name = '{}'", db.schema);
+    let pool = PgPoolOptions::new().max_connections(1).after_connect(move |connection, _| {
+        let name = AssertSqlSafe(name.clone());
+        Box::pin(async move { connection.execute(name).await.map(drop) })
+    });
+    let pool = pool.connect(&db.server_url).await.unwrap();
+    let log = Options::new().schema(&db.schema).with_pool(pool.clone()).await.unwrap();
+    let open =
+        format!("SELECT count(*) FROM pg_stat_activity WHERE application_name = '{}'", db.schema);
+    lease_holds_under(&db, &log, async || {
+        let held = pool.acquire().await.unwrap();
+        // A handler that waits for Rheo while it holds the connection is not stuck either.
+        within("a search", log.query(S).id("0").count()).await.unwrap();
+        assert!((2..=4).contains(&db.one::<i64>(&open).await), "spares get the pool's hooks");
+        held
+    })
+    .await;
     log.close().await.unwrap();
+    until("the spares to close", async || db.one::<i64>(&open).await == 1).await;
+    db.finish().await;
+}
+
+#[tokio::test]
+async fn leases_hold_while_appends_that_wait_want_every_connection() {
+    let db = Db::shared().await;
+    let log = rheo_postgres::connect(&db.url).await.unwrap();
+    log.create_stream("held").await.unwrap();
+    let stream = log.store().load_stream("held").await.unwrap().unwrap().stream;
+    lease_holds_under(&db, &log, async || {
+        let mut holder = db.pool.begin().await.unwrap();
+        let lock = "SELECT FROM rheo.partitions p JOIN rheo.streams s ON s.number = p.stream
+                    WHERE s.name = 'held' FOR UPDATE OF p";
+        holder.execute(db.sql(lock)).await.unwrap();
+        let mut appends = JoinSet::new();
+        for id in 0..40 {
+            let (store, stream) = (log.store(), stream.clone());
+            let batch = Batch::new(&stream, [event(id)]).unwrap();
+            appends.spawn(async move { store.append(&stream, batch.into()).await });
+        }
+        (holder, appends)
+    })
+    .await;
     db.finish().await;
 }
 
