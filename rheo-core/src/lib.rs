@@ -74,6 +74,9 @@ pub use ext::{
 };
 pub use futures;
 pub use jiff::{self, Timestamp};
+#[cfg(feature = "test-hooks")]
+#[doc(hidden)]
+pub use ledger::scale_ledgers;
 pub use log::Log;
 pub use model::{Appended, Event, Format, Position, Record, limits};
 pub use query::{Bookmark, Comparison, Field, Filter};

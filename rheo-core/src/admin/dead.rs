@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::redrive::{Action, Redriven, revise};
 use crate::{
     Filter, Record, Result,
-    ledger::Ledger,
+    ledger_io::{LedgerReader, Revised},
     link::Link,
     model::time,
     query::filter_methods,
@@ -108,10 +108,12 @@ impl DeadLetters {
     async fn begin(self, link: Arc<Link>) -> Result<Listing> {
         self.filter.check()?;
         let (view, group) = link.group_view(&self.stream, &self.group).await?;
-        let ledgers = view.partitions().map(|partition| Ok(view.ledger(&group, partition)?.1));
-        let ledgers = ledgers.collect::<Result<_>>()?;
+        let mut revised = Vec::new();
+        for partition in view.partitions() {
+            revised.push(LedgerReader::new(&view, &group, partition)?.revised(&link).await?);
+        }
         let (stream, filter) = (view.stream, self.filter);
-        Ok(Listing { link, stream, group: group.id, ledgers, filter, after: None })
+        Ok(Listing { link, stream, group: group.id, revised, filter, after: None })
     }
 }
 
@@ -128,7 +130,7 @@ struct Listing {
     link: Arc<Link>,
     stream: StreamRef,
     group: GroupId,
-    ledgers: Vec<Ledger>,
+    revised: Vec<Revised>,
     filter: Filter,
     after: Option<DeadKey>,
 }
@@ -154,8 +156,8 @@ impl Listing {
     }
 
     fn shows(&self, row: &DeadRow) -> bool {
-        let ledger = self.ledgers.get(row.record.position().partition() as usize);
-        ledger.is_some_and(|ledger| ledger.is_dead(row.record.sequence(), row.death))
+        let revised = self.revised.get(row.record.position().partition() as usize);
+        revised.is_some_and(|revised| revised.is_dead(row.record.sequence(), row.death))
             && self.filter.matches(&row.record)
     }
 }

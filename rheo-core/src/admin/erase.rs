@@ -7,7 +7,6 @@ use futures::TryStreamExt;
 use super::awaitable;
 use crate::{
     Event, Format, Query, Result,
-    ledger::Stage,
     ledger_io::Editor,
     link::Link,
     model::{limits, partition_of},
@@ -56,12 +55,8 @@ impl Erase {
         let view = link.view_of(stream, Ledgers::All).await?;
         for group in &view.catalog.groups {
             let mut editor = Editor::new(link, &view, group, partition)?;
-            let deaths = |editor: &Editor<'_>| {
-                let states = editor.ledger.open.keys().map(|standing| standing.stage);
-                states.filter(|state| matches!(state, Stage::Dying { .. })).collect::<Vec<_>>()
-            };
-            let known = deaths(&editor);
-            while deaths(&editor).iter().any(|death| known.contains(death)) {
+            let known: Vec<_> = editor.ledger.dying().map(|(standing, _)| standing.stage).collect();
+            while editor.ledger.dying().any(|(standing, _)| known.contains(&standing.stage)) {
                 editor.update_dead_letters(|_, _| true).await?;
             }
         }

@@ -2,16 +2,21 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use crate::{
     Order, Position, Result,
     catalog::Group,
-    ledger::{Ledger, Now, Stage},
+    ledger::{Ledger, Now, Stage, Standing},
+    ledger_io::LedgerReader,
     link::{Link, View},
     model::time,
     store::Ledgers,
 };
+
+/// Partitions whose first unsettled event is read from its page at once.
+const READERS: usize = 4;
 
 /// How far behind a group is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -146,13 +151,21 @@ pub(crate) async fn lags(
         }
     };
     groups.sort_by(|a, b| a.name.cmp(&b.name));
-    let ledgers = groups.iter().map(|group| {
-        view.partitions().map(|partition| Ok(view.ledger(group, partition)?.1)).collect()
-    });
-    let ledgers = ledgers.collect::<Result<Vec<Vec<Ledger>>>>()?;
+    let mut ledgers = Vec::new();
+    for group in &groups {
+        let (view, link) = (&view, &link);
+        let read = stream::iter(view.partitions()).map(move |partition| async move {
+            let mut reader = LedgerReader::new(view, group, partition)?;
+            let first = reader.first_standing(link).await?;
+            Ok((reader.ledger, first))
+        });
+        // Collected whole before any error is looked at, since no call may be dropped halfway.
+        let read: Vec<Result<_>> = read.buffered(READERS).collect().await;
+        ledgers.push(read.into_iter().collect::<Result<Vec<_>>>()?);
+    }
 
     let firsts = ledgers.iter().flat_map(|ledgers| view.partitions().zip(ledgers));
-    let firsts = firsts.map(|(partition, ledger)| first_retained(&view, partition, ledger));
+    let firsts = firsts.map(|(partition, (ledger, _))| first_retained(&view, partition, ledger));
     let mut firsts: Vec<_> = firsts.flatten().collect();
     firsts.sort();
     firsts.dedup();
@@ -165,31 +178,30 @@ pub(crate) async fn lags(
     let dead: BTreeMap<_, _> = dead.iter().map(|it| ((it.group, it.partition), it.count)).collect();
 
     let now = view.clock.at(Instant::now());
-    let lag = |(group, ledgers): (&Group, &Vec<Ledger>)| {
-        let attended = ledgers.iter().any(|ledger| is_attended(ledger, now));
-        let partitions = view.partitions().zip(ledgers).map(|(partition, ledger)| {
+    let lag = |(group, ledgers): (&Group, &Vec<(Ledger, Option<Standing>)>)| {
+        let attended = ledgers.iter().any(|(ledger, _)| is_attended(ledger, now));
+        let partitions = view.partitions().zip(ledgers).map(|(partition, (ledger, first))| {
             let recorded_at =
                 first_retained(&view, partition, ledger).and_then(|at| recorded.get(&at));
             let stored_dead = dead.get(&(group.id, partition)).copied().unwrap_or(0);
             let head = view.head(partition);
-            let in_flight = ledger.count(|state| is_live_lease(ledger, state, now));
-            let dying = ledger.count(|state| matches!(state, Stage::Dying { .. }));
-            let lag = (head + 1).saturating_sub(ledger.cursor).saturating_add(ledger.unsettled());
+            let in_flight = ledger.under_live_leases(now);
+            let dying: u64 = ledger.dying().map(|(_, sequences)| sequences.len()).sum();
+            let lag = (head + 1).saturating_sub(ledger.cursor()).saturating_add(ledger.unsettled());
             PartitionLag {
                 head,
-                cursor: ledger.cursor,
+                cursor: ledger.cursor(),
                 frontier: ledger.frontier(),
                 lag,
                 in_flight,
                 waiting: ledger.unsettled() - in_flight - dying,
-                dead: stored_dead
-                    .saturating_sub((ledger.redriven.len() + ledger.spent.len()) as u64),
-                missed: ledger.missed,
+                dead: stored_dead.saturating_sub(ledger.revised_dead_letters()),
+                missed: ledger.missed(),
                 age: recorded_at.map(|at| time::duration(now.earliest.saturating_sub(*at))),
                 held_up: match group.paused {
                     true => Some(HeldUp::Paused),
                     false if lag == 0 => None,
-                    false => held_up(group, partition, ledger, now)
+                    false => held_up(group, partition, ledger, first.as_ref(), now)
                         .or((!attended).then_some(HeldUp::NoConsumer)),
                 },
             }
@@ -206,22 +218,24 @@ fn first_retained(view: &View, partition: u32, ledger: &Ledger) -> Option<Positi
     (first <= view.head(partition)).then(|| Position::new(partition, first))
 }
 
-fn is_live_lease(ledger: &Ledger, state: &Stage, now: Now) -> bool {
-    let Stage::Leased { holder, .. } = state else { return false };
-    ledger.holders.get(holder).is_some_and(|holder| holder.deadline >= now.earliest)
-}
-
 fn is_attended(ledger: &Ledger, now: Now) -> bool {
-    ledger.holders.values().any(|holder| holder.hungry && holder.deadline >= now.earliest)
-        || ledger.count(|state| is_live_lease(ledger, state, now)) > 0
+    ledger.holders().values().any(|holder| holder.hungry && holder.deadline >= now.earliest)
+        || ledger.under_live_leases(now) > 0
 }
 
-fn held_up(group: &Group, partition: u32, ledger: &Ledger, now: Now) -> Option<HeldUp> {
-    if ledger.is_full() && ledger.order != Order::Strict {
+/// `first` is the standing of the first unsettled event, if that is open.
+fn held_up(
+    group: &Group,
+    partition: u32,
+    ledger: &Ledger,
+    first: Option<&Standing>,
+    now: Now,
+) -> Option<HeldUp> {
+    if ledger.is_full() && ledger.order() != Order::Strict {
         return Some(HeldUp::Full);
     }
     let position = Position::new(partition, ledger.first_unsettled());
-    let standing = ledger.standing(position.sequence())?;
+    let standing = first?;
     match standing.stage {
         Stage::Waiting { until } if until > now.earliest => Some(HeldUp::Retry {
             position,
@@ -229,9 +243,14 @@ fn held_up(group: &Group, partition: u32, ledger: &Ledger, now: Now) -> Option<H
             reason: standing.failure.as_deref().map(Into::into),
             due_in: time::duration(until.saturating_sub(now.earliest)),
         }),
-        Stage::Leased { holder, since, .. } if is_live_lease(ledger, &standing.stage, now) => {
+        Stage::Leased { holder, since, .. } => {
             let held = now.earliest.saturating_sub(since);
-            let consumer = ledger.holders.get(&holder)?.name.clone();
+            let consumer = ledger
+                .holders()
+                .get(&holder)
+                .filter(|it| it.deadline >= now.earliest)?
+                .name
+                .clone();
             let handler = HeldUp::Handler { position, consumer, held: time::duration(held) };
             (held > group.settings.lease).then_some(handler)
         }

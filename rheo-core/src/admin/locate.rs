@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use tokio::time::Instant;
 
 use super::{DeadLetters, EventState, Pending, dead::STEP_BYTES};
 use crate::{
     Error, ErrorKind, Filter, Position, Query, Record, Result,
     catalog::Group,
+    ledger_io::{LedgerReader, PageResults, Unsettled},
     link::{Link, View},
     model::time,
     store::{DeadKey, DeathId},
@@ -59,24 +59,21 @@ pub(super) async fn state(
     record: &Record,
 ) -> Result<EventState> {
     let (partition, sequence) = (record.position().partition(), record.sequence());
-    let (_, ledger) = view.ledger(group, partition)?;
-    if let Some(standing) = ledger.standing(sequence) {
-        return Ok(EventState::of(&ledger, standing, view.clock.at(Instant::now())));
-    }
+    let mut reader = LedgerReader::new(view, group, partition)?;
     let wanted = group.settings.filter.matches(record);
-    let parked = ledger.key_of(record).and_then(|key| ledger.parked.get(&key));
-    if wanted && sequence >= ledger.cursor {
-        return Ok(EventState::Ahead);
-    }
-    if let Some(parked) = parked.filter(|parked| wanted && parked.first <= sequence) {
-        return Ok(EventState::Parked { events: parked.count });
+    match reader.find(link, record).await? {
+        Some(Unsettled::Parked(_)) if !wanted => {}
+        Some(unsettled) => return Ok(EventState::of(&reader.ledger, &unsettled, reader.now())),
+        None if wanted && sequence >= reader.ledger.cursor() => return Ok(EventState::Ahead),
+        None => {}
     }
 
+    let revised = reader.revised_within(link, &mut PageResults::new(), sequence, sequence).await?;
     let before = Position::new(partition, sequence - 1);
     let after = Some(DeadKey { position: before, death: DeathId(i64::MAX) });
     let list = || link.store.list_dead(&view.stream, group.id, after, DEATHS, STEP_BYTES);
     let rows = link.retry(list).await?.into_iter().filter(|row| {
-        row.record.position() == record.position() && ledger.is_dead(sequence, row.death)
+        row.record.position() == record.position() && revised.is_dead(sequence, row.death)
     });
     Ok(match rows.max_by_key(|row| row.died_at) {
         Some(row) => {

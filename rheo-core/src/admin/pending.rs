@@ -7,20 +7,23 @@ use futures::{
     future::BoxFuture,
     stream::{self, try_unfold},
 };
-use tokio::time::Instant;
 
 use super::EventState;
 use crate::{
     ErrorKind, Record, Result,
-    catalog::Group,
-    ledger::{Ledger, Sequences},
-    ledger_io::Fetch,
+    ledger::Sequences,
+    ledger_io::{Fetch, LedgerReader, Unsettled},
     link::{Link, View},
 };
 
 /// What one step reads.
 const STEP: usize = 1024;
 const STEP_BYTES: usize = 4 << 20;
+
+/// Events that are looked up at a time. Pages are in order of time, so each look-up may read them
+/// all: a short listing makes one small one, and a long listing few large ones.
+const FIRST_WINDOW: usize = 16 * 1024;
+const LARGEST_WINDOW: usize = 512 * 1024;
 
 /// An event that a group has reached and not settled. It derefs to its [`Record`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,10 +43,11 @@ impl Deref for PendingEvent {
     }
 }
 
-/// A group's unfinished events as they stood at one moment, from
+/// A group's unfinished events, from
 /// [`Log::pending`](crate::Log::pending). Await it for a `Vec`, by position.
 ///
-/// The events that are parked behind one key are listed once, by the newest of them.
+/// The events that are parked behind one key are listed once, by the newest of them. Consumers go on
+/// meanwhile, so a long listing may show later events as they stood a little later.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is read until this is awaited or finished"]
 pub struct Pending {
@@ -75,8 +79,9 @@ impl Pending {
 
     async fn begin(self, link: Arc<Link>) -> Result<Listing> {
         let (view, group) = link.group_view(&self.stream, &self.group).await?;
-        let (step, ledger, left) = (self.limit.min(STEP), Ledger::default(), BTreeMap::new());
-        Ok(Listing { link, view, group, step, entered: 0, ledger, left })
+        let (reader, step) = (LedgerReader::new(&view, &group, 0)?, self.limit.min(STEP));
+        let (window, left) = (self.limit.min(FIRST_WINDOW), BTreeMap::new());
+        Ok(Listing { link, view, step, reader, window, from: 1, left })
     }
 }
 
@@ -92,63 +97,69 @@ impl IntoFuture for Pending {
 struct Listing {
     link: Arc<Link>,
     view: View,
-    group: Group,
     step: usize,
-    /// How many partitions have been entered. The last has this ledger, and these left to read.
-    entered: u32,
-    ledger: Ledger,
-    left: BTreeMap<u64, Arc<EventState>>,
+    /// The partition that is being listed.
+    reader: LedgerReader,
+    /// How many of its events to look up next, and from which sequence.
+    window: usize,
+    from: u64,
+    /// Those that have been looked up, and whose records are yet to be read.
+    left: BTreeMap<u64, Unsettled>,
 }
 
 impl Listing {
     async fn step(mut self) -> Result<Option<(Vec<PendingEvent>, Self)>> {
-        while self.left.is_empty() {
-            if self.entered == self.view.stream.partitions {
-                return Ok(None);
-            }
-            self.enter_next()?;
-        }
         let link = self.link.clone();
-        link.run(|_| async move { Ok(Some((self.read().await?, self))) }).await
+        let work = |_| async move {
+            Ok(if self.look_up().await? { Some((self.read().await?, self)) } else { None })
+        };
+        link.run(work).await
     }
 
-    fn enter_next(&mut self) -> Result<()> {
-        let (_, ledger) = self.view.ledger(&self.group, self.entered)?;
-        let now = self.view.clock.at(Instant::now());
-        for (standing, sequences) in &ledger.open {
-            let state = Arc::new(EventState::of(&ledger, standing, now));
-            self.left.extend(sequences.iter().map(|sequence| (sequence, state.clone())));
+    /// Sees to it that some events are left to read, and says whether there were any.
+    async fn look_up(&mut self) -> Result<bool> {
+        while self.left.is_empty() {
+            self.left = self.reader.unsettled_from(&self.link, self.from, self.window).await?;
+            let next = self.reader.partition + 1;
+            if let Some((&last, _)) = self.left.last_key_value() {
+                (self.from, self.window) = (last + 1, (self.window * 4).min(LARGEST_WINDOW));
+            } else if next < self.view.stream.partitions {
+                let group = self.view.group(&self.reader.group.name)?;
+                (self.reader, self.from) = (LedgerReader::new(&self.view, group, next)?, 1);
+            } else {
+                return Ok(false);
+            }
         }
-        for parked in ledger.parked.values() {
-            self.left.insert(parked.last, Arc::new(EventState::Parked { events: parked.count }));
-        }
-        (self.entered, self.ledger) = (self.entered + 1, ledger);
-        Ok(())
+        Ok(true)
     }
 
     /// Reads the next of them. One that has gone since, by being settled and trimmed, is left out.
     async fn read(&mut self) -> Result<Vec<PendingEvent>> {
-        let (link, stream, partition) = (&self.link, &self.view.stream, self.entered - 1);
-        let floor = self.view.catalog.floor(partition);
-        let wanted: Sequences = self.left.keys().copied().take(self.step).collect();
-        let (records, done) = if wanted.first() <= Some(floor) {
-            let first = wanted.first();
-            let fetch =
-                Fetch::new(partition, wanted).with_copies(self.group.id, &self.ledger, floor);
+        let (link, LedgerReader { stream, group, partition, floor, ledger, .. }) =
+            (&self.link, &self.reader);
+        let next = self.left.iter().take(self.step);
+        let wanted: Sequences = next.clone().map(|(&sequence, _)| sequence).collect();
+        let (records, done) = if wanted.first() <= Some(*floor) {
+            let redriven = next.filter_map(|(&sequence, unsettled)| match unsettled {
+                Unsettled::Open(_, death) => Some((sequence, (*death)?)),
+                Unsettled::Parked(_) => None,
+            });
+            let (first, fetch) = (wanted.first(), Fetch::new(*partition, wanted));
+            let fetch = fetch.with_copies(group.id, &redriven.collect(), *floor);
             match link.retry(|| fetch.run(&*link.store, stream, STEP_BYTES)).await {
                 Err(error) if error.kind() == ErrorKind::Diverged => (Vec::new(), first),
                 records => (records?, first),
             }
         } else {
             let ranges: Vec<_> = wanted.ranges().collect();
-            let scan = || link.store.scan(stream, partition, &ranges, STEP_BYTES);
+            let scan = || link.store.scan(stream, *partition, &ranges, STEP_BYTES);
             (link.retry(scan).await?, wanted.last())
         };
         let done = records.last().map(Record::sequence).or(done).unwrap_or(0);
-        let rest = self.left.split_off(&(done + 1));
+        let (rest, now) = (self.left.split_off(&(done + 1)), self.reader.now());
         let states = std::mem::replace(&mut self.left, rest);
         let events = records.into_iter().filter_map(|record| {
-            let state = EventState::clone(states.get(&record.sequence())?);
+            let state = EventState::of(ledger, states.get(&record.sequence())?, now);
             Some(PendingEvent { record, state })
         });
         Ok(events.collect())

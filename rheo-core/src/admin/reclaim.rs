@@ -6,7 +6,7 @@ use super::awaitable;
 use crate::{
     Result,
     ledger::{Ledger, Turn},
-    ledger_io::Editor,
+    ledger_io::{Change, Editor},
     link::Link,
     model::time::{self, Micros},
 };
@@ -53,8 +53,8 @@ impl Reclaim {
         let mut total = 0;
         for partition in view.partitions() {
             let mut events = 0;
-            let reclaim = |ledger: &mut Ledger, turn: &Turn<'_>| {
-                events = self.take_from(ledger, turn);
+            let reclaim = |change: &mut Change<'_>| {
+                events = self.take_from(&mut change.ledger, &change.turn);
                 (events > 0 && !self.dry_run).then_some(())
             };
             Editor::new(&link, &view, &group, partition)?.edit(reclaim).await?;
@@ -65,7 +65,7 @@ impl Reclaim {
 
     fn take_from(&self, ledger: &mut Ledger, turn: &Turn<'_>) -> u64 {
         let named =
-            ledger.holders.iter().filter(|(_, it)| Some(&it.name) == self.consumer.as_ref());
+            ledger.holders().iter().filter(|(_, it)| Some(&it.name) == self.consumer.as_ref());
         let named: BTreeSet<_> = named.map(|(&id, _)| id).collect();
         ledger.reclaim(turn, |holder, since| {
             (self.consumer.is_none() || named.contains(&holder))

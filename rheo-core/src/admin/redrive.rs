@@ -1,12 +1,12 @@
-//! Redriving and discarding dead letters. Both go through the ledger, a page at a time.
+//! Redriving and discarding dead letters. Both go through the ledger, a batch at a time.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::dead::{DeadLetters, STEP, STEP_BYTES};
 use crate::{
     Position, Result,
-    ledger::{Ledger, Turn},
-    ledger_io::Editor,
+    ledger::{Bundle, KeyHash, Ledger, PageEntry, Refusal},
+    ledger_io::{Attempt, Change, Editor, PageResults},
     link::Link,
     store::{DeadKey, DeadRow, DeathId, StreamRef},
 };
@@ -64,7 +64,7 @@ impl Revision<'_> {
         let mut after = DeadKey { position: Position::new(partition, 0), death: DeathId(0) };
         // Events that were yet to be handed out are left alone, or this could chase a consumer that
         // is failing them for ever. A seek can have left dead letters there, which died before it.
-        let (cursor, began) = (editor.ledger.cursor, editor.now().latest);
+        let (cursor, began) = (editor.ledger.cursor(), editor.now().latest);
         while self.left() > 0 {
             let (link, group) = (self.link, editor.group.id);
             let list = || link.store.list_dead(self.stream, group, Some(after), STEP, STEP_BYTES);
@@ -72,12 +72,10 @@ impl Revision<'_> {
             rows.retain(|row| row.record.position().partition() == partition);
             let Some(last) = rows.last().map(DeadRow::key) else { break };
             rows.retain(|row| {
-                editor.ledger.is_dead(row.record.sequence(), row.death)
-                    && (row.record.sequence() < cursor || row.died_at <= began)
+                (row.record.sequence() < cursor || row.died_at <= began)
                     && self.chosen.filter.matches(&row.record)
             });
-            rows.truncate(self.left());
-            if self.page(&mut editor, &rows).await? {
+            if self.batch(&mut editor, &rows).await? {
                 after = last;
             }
         }
@@ -89,38 +87,96 @@ impl Revision<'_> {
         self.chosen.limit - (events + no_room + already_due) as usize
     }
 
-    /// Says whether the page was dealt with. If not, somebody else has revised dead letters since
+    /// Says whether the batch was dealt with. If not, somebody else has revised dead letters since
     /// it was listed, and it must be listed again.
-    async fn page(&mut self, editor: &mut Editor<'_>, rows: &[DeadRow]) -> Result<bool> {
-        let (listed_at, mut done) = (editor.ledger.revisions, None);
-        let revise = |ledger: &mut Ledger, _: &Turn<'_>| {
-            done = (ledger.revisions == listed_at).then(|| self.apply(ledger, rows));
-            done.filter(|done| done.events > self.done.events)
+    async fn batch(&mut self, editor: &mut Editor<'_>, rows: &[DeadRow]) -> Result<bool> {
+        let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return Ok(true) };
+        let (first, last) = (first.record.sequence(), last.record.sequence());
+        let listed_at = editor.ledger.revisions();
+        let (mut redriven, mut paged, mut done) =
+            (PageResults::new(), PageResults::new(), self.done);
+        let rows = loop {
+            let revised = editor.revised_within(self.link, &mut redriven, first, last).await?;
+            let rows = rows.iter().filter(|row| revised.is_dead(row.record.sequence(), row.death));
+            let (rows, version): (Vec<_>, _) =
+                (rows.take(self.left()).collect(), editor.ledger.version());
+            self.find_paged(editor, &mut paged, &rows).await?;
+            if editor.ledger.revisions() != listed_at {
+                return Ok(false);
+            }
+            let coming = paged.iter().flatten().copied().collect();
+            let revise = |change: &mut Change<'_>| {
+                done = self.apply(&mut change.ledger, &rows, &coming);
+                (done.events > self.done.events).then_some(())
+            };
+            if editor.ledger.version() == version
+                && !matches!(editor.try_edit(revise).await?, Attempt::Collided)
+            {
+                break rows;
+            }
         };
-        editor.edit(revise).await?;
-        let Some(done) = done else { return Ok(false) };
         self.done = done;
         let spent = |ledger: &Ledger| {
-            rows.iter().any(|row| ledger.spent.contains(&(row.record.sequence(), row.death)))
+            rows.iter().any(|row| ledger.spent().contains(&(row.record.sequence(), row.death)))
         };
         while self.action == Action::Discard && spent(&editor.ledger) {
             editor.update_dead_letters(|_, _| false).await?;
         }
+        editor.tidy().await;
         Ok(true)
     }
 
-    /// The totals, once `rows` are dealt with too.
-    fn apply(&self, ledger: &mut Ledger, rows: &[DeadRow]) -> Redriven {
+    /// Finds which of `rows` have their events in the ledger's pages.
+    async fn find_paged(
+        &self,
+        editor: &mut Editor<'_>,
+        results: &mut PageResults<Vec<u64>>,
+        rows: &[&DeadRow],
+    ) -> Result<()> {
+        let order = editor.ledger.order();
+        let events: BTreeSet<_> =
+            rows.iter().map(|it| (KeyHash::of(&it.record, order), it.record.sequence())).collect();
+        let sequences = || rows.iter().map(|row| row.record.sequence());
+        let (first, last) = (sequences().min().unwrap_or(0), sequences().max().unwrap_or(0));
+        // Only a seek or a redrive brings back an event that has a dead letter.
+        let sought = editor.group.origins[editor.partition as usize].epoch > 1;
+        let wanted = |it: &PageEntry| {
+            self.action == Action::Redrive
+                && (sought || it.summary.redriven > 0)
+                && it.summary.overlaps(first, last)
+        };
+        let read = |bundles: &[Bundle]| {
+            let found = bundles.iter().flat_map(|bundle| {
+                let waiting = bundle.waiting.iter().map(|it| (it.sequence, it.sequence));
+                let spans = waiting.chain(bundle.parked.map(|it| (it.first, it.last)));
+                spans.flat_map(|(first, last)| {
+                    events.range((bundle.key, first)..=(bundle.key, last))
+                })
+            });
+            found.map(|&(_, sequence)| sequence).collect()
+        };
+        editor.map_pages(self.link, results, wanted, read).await
+    }
+
+    /// The totals, once `rows` are dealt with too. The events in `paged` are on their way already.
+    fn apply(&self, ledger: &mut Ledger, rows: &[&DeadRow], paged: &BTreeSet<u64>) -> Redriven {
         let mut done = self.done;
         for row in rows {
-            match self.action {
+            let result = match self.action {
                 Action::Discard => {
-                    done.events += u64::from(ledger.discard(row.record.sequence(), row.death));
+                    ledger.discard(row.record.sequence(), row.death);
+                    Ok(())
                 }
-                Action::Redrive if ledger.redrive(row) => done.events += 1,
-                Action::Redrive if ledger.room() == 0 => done.no_room += 1,
-                Action::Redrive => done.already_due += 1,
-            }
+                Action::Redrive if paged.contains(&row.record.sequence()) => {
+                    Err(Refusal::AlreadyDue)
+                }
+                Action::Redrive => ledger.redrive(row),
+            };
+            *match result {
+                Ok(()) => &mut done.events,
+                Err(Refusal::NoRoom) => &mut done.no_room,
+                Err(Refusal::AlreadyDue) => &mut done.already_due,
+            } += 1;
         }
         done
     }

@@ -6,8 +6,8 @@ use super::{EventState, PendingEvent, awaitable, dead::STEP_BYTES, locate};
 use crate::{
     Error, ErrorKind, Record, Result,
     catalog::Group,
-    ledger::{Anchor, KeyHash, Ledger, Sequences, Stage, Turn},
-    ledger_io::{Editor, Fetch},
+    ledger::{Anchor, InLine, PagedKeys, Sequences, Stage},
+    ledger_io::{Attempt, Change, Editor, Fetch},
     link::{Link, View, outran},
     model::limits,
     store::Ledgers,
@@ -36,7 +36,7 @@ pub struct Reject {
 /// The events that pass a group's filter, from `first` to the one that is being rejected.
 struct Line {
     first: u64,
-    events: Vec<(u64, Option<KeyHash>)>,
+    events: Vec<InLine>,
 }
 
 impl Reject {
@@ -89,12 +89,12 @@ impl Reject {
         record: &Record,
     ) -> Result<bool> {
         let mut editor = Editor::new(link, view, group, record.position().partition())?;
-        if editor.ledger.epoch > group.epoch {
+        if editor.ledger.epoch() > group.epoch {
             let unchanged = link.view_of(&view.stream, Ledgers::None).await?.tag == view.tag;
             let partition = record.position().partition();
             return if unchanged { Err(outran(&view.stream, group, partition)) } else { Ok(false) };
         }
-        let line = match self.read_line(link, view, group, &editor.ledger, record).await {
+        let line = match self.read_line(link, &mut editor, record).await {
             // A trim since `view` explains a missing row.
             Err(error) if error.kind() == ErrorKind::Diverged => {
                 let trimmed = link.view_of(&view.stream, Ledgers::None).await?.tag != view.tag;
@@ -103,44 +103,50 @@ impl Reject {
             line => line?,
         };
         let mut verdict = Ok(false);
-        let reject = |ledger: &mut Ledger, turn: &Turn<'_>| {
-            verdict = match ledger.epoch == group.epoch {
-                true => self.doom(ledger, turn, record, &line),
-                false => Ok(false),
+        loop {
+            let reject = |change: &mut Change<'_>, paged: PagedKeys<'_>| {
+                verdict = match change.ledger.epoch() == group.epoch {
+                    true => self.apply(change, paged, record, &line),
+                    false => Ok(false),
+                };
+                (matches!(verdict, Ok(true)) && !self.dry_run).then_some(())
             };
-            (matches!(verdict, Ok(true)) && !self.dry_run).then_some(())
-        };
-        editor.edit(reject).await?;
+            if !matches!(editor.try_edit_promoted(record, reject).await?, Attempt::Collided) {
+                break;
+            }
+            verdict = Ok(false);
+        }
         let own = editor.holder;
-        let ours = |state: &Stage| matches!(state, Stage::Dying { by, .. } if *by == own);
-        while editor.ledger.count(ours) > 0 {
+        let ours = |stage| matches!(stage, Stage::Dying { by, .. } if by == own);
+        while editor.ledger.dying().any(|(standing, _)| ours(standing.stage)) {
             editor.update_dead_letters(|by, _| by == own).await?;
+        }
+        if !self.dry_run {
+            editor.tidy().await;
         }
         verdict
     }
 
-    fn doom(
+    fn apply(
         &self,
-        ledger: &mut Ledger,
-        turn: &Turn<'_>,
+        Change { ledger, turn, .. }: &mut Change<'_>,
+        paged: PagedKeys<'_>,
         record: &Record,
         line: &Line,
     ) -> Result<bool> {
         let sequence = record.sequence();
-        if ledger.standing(sequence).is_none() {
+        if ledger.unpaged().standing(sequence).is_none() {
             ledger.take_up_order(turn.settings.order);
-            if ledger
-                .line_to(sequence, ledger.key_of(record))
-                .is_none_or(|first| first < line.first)
-            {
+            let first = ledger.line_to(sequence, ledger.key_of(record));
+            if first.is_none_or(|first| first < line.first) {
                 return Ok(false);
             }
-            if ledger.order != turn.settings.order {
+            if ledger.order() != turn.settings.order {
                 return Err(
                     self.refusal("the group is changing its order; wait until that is done")
                 );
             }
-            if !ledger.open_through(&line.events, Anchor::of(record)) {
+            if !ledger.open_through(&line.events, Anchor::of(record), paged) {
                 return Err(self.refusal("the partition has too many unsettled events before it"));
             }
         }
@@ -151,13 +157,12 @@ impl Reject {
     async fn read_line(
         &self,
         link: &Link,
-        view: &View,
-        group: &Group,
-        ledger: &Ledger,
+        editor: &mut Editor<'_>,
         record: &Record,
     ) -> Result<Line> {
         let (partition, last) = (record.position().partition(), record.sequence());
-        let first = ledger.line_to(last, ledger.key_of(record)).unwrap_or(last + 1);
+        let first = editor.first_in_line(link, record).await?.unwrap_or(last + 1);
+        let (stream, settings) = (&editor.stream, &editor.group.settings);
         if last.saturating_sub(first) > REACH {
             return Err(self.refusal(&format!(
                 "it is {} events ahead of its turn, and the most is {REACH}; reject it when the \
@@ -166,13 +171,12 @@ impl Reject {
             )));
         }
         let (mut line, mut next) = (Line { first, events: Vec::new() }, first);
-        let keys = Ledger { order: group.settings.order, ..Ledger::default() };
         while next <= last {
             let fetch = Fetch::new(partition, Sequences::range(next..=last));
-            for record in link.retry(|| fetch.run(&*link.store, &view.stream, STEP_BYTES)).await? {
+            for record in link.retry(|| fetch.run(&*link.store, stream, STEP_BYTES)).await? {
                 next = record.sequence() + 1;
-                if group.settings.filter.matches(&record) {
-                    line.events.push((record.sequence(), keys.key_of(&record)));
+                if settings.filter.matches(&record) {
+                    line.events.push(InLine::new(&record, settings.order));
                 }
             }
         }

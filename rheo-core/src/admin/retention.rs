@@ -8,7 +8,9 @@ use crate::{
     catalog::{Catalog, Policy},
     link::Link,
     model::time,
-    retention::{Enforcers, TrimOptions, delete_trimmed, holds_state, raise_floors},
+    retention::{
+        Enforcers, TrimOptions, delete_trimmed, drop_from_pages, holds_state, raise_floors,
+    },
     store::Ledgers,
 };
 
@@ -144,7 +146,13 @@ impl Trim {
         let stream = view.stream.clone();
         let (trimmed, floors) = raise_floors(&link, view, self.options).await?;
         if !self.options.dry_run {
-            delete_trimmed(&link, &stream, &floors).await.map_err(|error| {
+            let finish = async {
+                if self.options.force {
+                    drop_from_pages(&link, &stream).await?;
+                }
+                delete_trimmed(&link, &stream, &floors).await
+            };
+            finish.await.map_err(|error| {
                 let message = format!(
                     "stream {:?} is trimmed, but not all its old rows are deleted; trim it again \
                      to free their space: {error}",

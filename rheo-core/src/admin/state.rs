@@ -5,7 +5,8 @@ use std::{fmt, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    ledger::{Ledger, Now, Stage, Standing},
+    ledger::{Ledger, Now, Stage},
+    ledger_io::Unsettled,
     model::time,
 };
 
@@ -62,12 +63,15 @@ pub enum EventState {
 }
 
 impl EventState {
-    /// The state of an open event.
-    pub(super) fn of(ledger: &Ledger, standing: &Standing, now: Now) -> Self {
+    pub(super) fn of(ledger: &Ledger, unsettled: &Unsettled, now: Now) -> Self {
+        let standing = match unsettled {
+            Unsettled::Open(standing, _) => standing,
+            &Unsettled::Parked(events) => return Self::Parked { events },
+        };
         let (attempts, reason) = (standing.attempts, standing.failure.as_deref().map(Into::into));
         match standing.stage {
             Stage::Leased { holder, since, .. } => {
-                let holder = ledger.holders.get(&holder);
+                let holder = ledger.holders().get(&holder);
                 Self::InFlight {
                     consumer: holder.map(|holder| holder.name.clone()).unwrap_or_default(),
                     since: time::timestamp(since),

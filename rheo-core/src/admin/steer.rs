@@ -14,7 +14,7 @@ use super::{
 use crate::{
     ErrorKind, Filter, Order, Result, Start,
     catalog::{Group, Origin},
-    ledger_io::Editor,
+    ledger_io::{Editor, LedgerReader},
     link::{Link, View},
     store::Ledgers,
 };
@@ -61,14 +61,16 @@ impl SeekGroup {
             let (mut sought, mut next) = (Sought::default(), group.clone());
             // After a restore a ledger can be ahead of the catalogue, and a seek is the remedy.
             for partition in view.partitions() {
-                next.epoch = next.epoch.max(view.ledger(&group, partition)?.1.epoch);
+                next.epoch = next.epoch.max(view.ledger(&group, partition)?.1.epoch());
             }
             next.begin_epoch(&self.stream)?;
             for (partition, target) in view.partitions().zip(targets) {
                 let Some(skipped) = target else { continue };
-                let ((_, ledger), head) = (view.ledger(&group, partition)?, view.head(partition));
-                let left_behind = ledger.unsettled_through(skipped);
-                let still_to_do = ledger.unsettled_through(head).saturating_sub(left_behind);
+                let (mut reader, head) =
+                    (LedgerReader::new(&view, &group, partition)?, view.head(partition));
+                let left_behind = reader.unsettled_through(&link, skipped).await?;
+                let still_to_do =
+                    reader.unsettled_through(&link, head).await?.saturating_sub(left_behind);
                 sought.skipped += left_behind;
                 sought.replayed += (head - skipped).saturating_sub(still_to_do);
                 next.origins[partition as usize] = Origin { skipped, epoch: next.epoch };

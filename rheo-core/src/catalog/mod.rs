@@ -5,6 +5,7 @@
 mod format;
 mod group;
 
+pub(crate) use format::OrderV1;
 pub(crate) use group::{Group, Origin, Settings};
 pub use group::{Order, Start};
 

@@ -1,5 +1,5 @@
 //! One partition of a consumer: its copy of the ledger, and what each answer does to it.
-//! What to ask for next is in `plan`.
+//! What to ask for next is in `plan`, `reads` and `pages`.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,13 +9,16 @@ use tokio::time::Instant;
 use super::{
     lease_state::{LeaseState, lease_lost, unconfirmed},
     outstanding::Ticket,
+    pages::PageWork,
     prefetch::MAX_WINDOW,
 };
 use crate::{
     ErrorKind, Record, Result,
     backoff::Backoff,
     catalog::Group,
-    ledger::{Anchor, Draws, Grant, Intents, Ledger, Outcome, ReadBuffer, Sequences, Token},
+    ledger::{
+        Anchor, Draws, Grant, Intents, Ledger, Outcome, ReadBuffer, Sequences, Token, Wanted,
+    },
     ledger_io::{DeadLetterProgress, LedgerSwap, Resolution},
     link::{Clock, decode_ledger, diverged, outran, went_backwards},
     model::{ids::HolderId, time},
@@ -59,8 +62,8 @@ impl Membership {
 /// Claims and settles one partition's events for one consumer.
 ///
 /// It owns the consumer's copy of that partition's ledger, the records that have been read ahead,
-/// and the one swap that may be out. Only the session calls it: `propose`, `read` and
-/// `update_dead_letters` ask for calls, and `swapped`, `received` and `observe` take the answers.
+/// and the one swap that may be out. Only the session calls it: `propose` and the methods in `reads`
+/// ask for calls, and `swapped`, `received` and `observe` take the answers.
 #[derive(Debug)]
 pub(super) struct Claimer {
     pub(super) partition: u32,
@@ -83,16 +86,19 @@ pub(super) struct Claimer {
 
     pub(super) buffer: ReadBuffer,
     /// What the next claim needs in the buffer, and whether it is worth reading now.
-    pub(super) wanted: Sequences,
+    pub(super) wanted: Wanted,
     pub(super) should_read: bool,
     pub(super) reading: bool,
+    pub(super) searching: bool,
     /// How far to read ahead when events are being skipped, or taken by others.
     pub(super) reach: usize,
     /// The anchor that has been seen in the log since the last fault.
     pub(super) verified: Option<Anchor>,
 
-    pub(super) copying: bool,
+    /// Since when dead letters are being written, and what that did, until a swap has carried it.
+    pub(super) copying: Option<Instant>,
     pub(super) copied: Option<DeadLetterProgress>,
+    pub(super) pages: PageWork,
 
     /// Since when swaps have been colliding, and how many have.
     contention: Option<(Instant, u32)>,
@@ -120,6 +126,7 @@ pub(super) struct Proposal {
     /// The leases that those verdicts met.
     pub(super) leases: BTreeMap<Token, Sequences>,
     pub(super) carries_copied: bool,
+    pub(super) carries_upkeep: bool,
     pub(super) made_at: Instant,
     pub(super) lease: Duration,
     pub(super) in_flight: bool,
@@ -156,12 +163,14 @@ impl Claimer {
             token: Token::default(),
             renew_at: now,
             buffer: ReadBuffer::default(),
-            wanted: Sequences::default(),
+            wanted: Wanted::default(),
+            searching: false,
+            pages: PageWork::default(),
             should_read: false,
             reading: false,
             reach: 1,
             verified: None,
-            copying: false,
+            copying: None,
             copied: None,
             contention: None,
             pause: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).with_rng(rng.fork()),
@@ -176,11 +185,11 @@ impl Claimer {
     }
 
     pub(super) fn lag(&self) -> u64 {
-        (self.head + 1).saturating_sub(self.ledger.cursor).saturating_add(self.ledger.unsettled())
+        (self.head + 1).saturating_sub(self.ledger.cursor()).saturating_add(self.ledger.unsettled())
     }
 
     pub(super) fn known(&self) -> Known {
-        let Ledger { version, epoch, .. } = self.ledger;
+        let (version, epoch) = (self.ledger.version(), self.ledger.epoch());
         Known { head: self.head, version, epoch, tag: self.tag }
     }
 
@@ -207,11 +216,11 @@ impl Claimer {
             true => None,
             false => Some(decode_ledger(&member.stream, &member.group, partition, blob)?),
         };
-        if ledger.as_ref().is_some_and(|ledger| ledger.version < before.version) {
+        if ledger.as_ref().is_some_and(|ledger| ledger.version() < before.version) {
             return Err(went_backwards(&member.stream, &member.group, partition));
         }
-        let ledger = ledger.filter(|ledger| ledger.version >= self.ledger.version);
-        let reached = ledger.as_ref().map_or(0, |ledger| ledger.cursor.saturating_sub(1));
+        let ledger = ledger.filter(|ledger| ledger.version() >= self.ledger.version());
+        let reached = ledger.as_ref().map_or(0, |ledger| ledger.cursor().saturating_sub(1));
         if head < before.head.max(reached) {
             let had = before.head.max(reached);
             let evidence = format_args!("partition {partition} has lost events up to {had}");
@@ -254,8 +263,9 @@ impl Claimer {
             state.lose(self.partition, &lost, now);
         }
         // Whoever moved the cursor had seen the log reach that far.
-        self.head = self.head.max(ledger.cursor - 1);
+        self.head = self.head.max(ledger.cursor() - 1);
         (self.tag, self.ledger) = (tag, ledger);
+        self.pages.cache.follow(&self.ledger, member.clock.at(now));
     }
 
     pub(super) fn swapped(
@@ -278,7 +288,7 @@ impl Claimer {
         };
         if self.proposal.is_none()
             && let Some((tag, later)) = self.later.take()
-            && later.version > self.ledger.version
+            && later.version() > self.ledger.version()
         {
             self.adopt(member, state, tag, later, None, now);
         }
@@ -326,6 +336,7 @@ impl Claimer {
     fn collided(&mut self, proposal: &Proposal, rivals: u32, now: Instant) {
         let (_, conflicts) = self.contention.get_or_insert((proposal.made_at, 0));
         *conflicts += 1;
+        self.pages.wasted += proposal.swap.new_pages();
         if conflicts.is_multiple_of(TRIES) {
             self.pause.skip_to(PAUSE_PER_RIVAL * rivals);
             self.claim_at = now + self.pause.next();
@@ -342,7 +353,8 @@ impl Claimer {
         now: Instant,
     ) -> Swapped {
         let Proposal { swap, mut grants, intents, leases, made_at, lease, .. } = proposal;
-        let (tag, next) = swap.into_stored();
+        let (tag, next) = swap.into_stored(&mut self.pages.cache);
+        self.pages.applied(proposal.carries_upkeep);
         let fenced = fenced(&intents, &leases);
         if fenced > 0 {
             state.void += fenced;
@@ -357,8 +369,8 @@ impl Claimer {
         if proposal.carries_copied {
             self.copied = None;
         }
-        if next.anchor != self.ledger.anchor && next.epoch == self.ledger.epoch {
-            self.verified = next.anchor;
+        if next.anchor() != self.ledger.anchor() && next.epoch() == self.ledger.epoch() {
+            self.verified = next.anchor();
         }
         self.adopt(member, state, tag, next, Some(&intents), now);
         if !self.ledger.leases(member.holder).contains_key(&self.token) {
@@ -367,7 +379,7 @@ impl Claimer {
         }
         member.metrics.swapped(&intents, grants.len(), now - made_at);
         state.renew(self.partition, self.token, grants, made_at + lease, now);
-        self.buffer.keep(&self.wanted, self.ledger.cursor);
+        self.buffer.keep(&self.wanted.records, &self.ledger);
         // A third of the lease leaves time for two more tries.
         self.renew_at = made_at + lease / 3;
         self.pause.reset();

@@ -6,8 +6,11 @@ use tokio::time::Instant;
 
 use crate::{
     Record, Result,
-    ledger_io::{DeadLetterProgress, DeadLetterStep, Fetch, LedgerWrite},
-    store::{GroupId, Ledgers, Snapshot, Store, StreamRef, Swap, Tag},
+    ledger::{KeySearch, Loaded, Upkeep, UpkeepDone},
+    ledger_io::{
+        DeadLetterProgress, DeadLetterStep, Fetch, LedgerWrite, Pages, Searched, search_parked,
+    },
+    store::{GroupId, Ledgers, PageKey, Snapshot, Store, StreamRef, Swap, Tag},
 };
 
 /// Payload bytes in one read. A window of small events fits, and large ones come one at a time.
@@ -18,15 +21,23 @@ pub(super) enum Op {
     Snapshot(GroupId, Vec<Tag>),
     Swap(Arc<LedgerWrite>),
     Read(Fetch),
+    Search(u32, Vec<KeySearch>),
     DeadLetters(u32, DeadLetterStep),
+    /// The pages, and which of them is the root.
+    LoadPages(Pages, Vec<PageKey>, Option<PageKey>),
+    Upkeep(Pages, Upkeep),
 }
 
+/// All but a snapshot are for one partition.
 #[derive(Debug)]
 pub(super) enum Answer {
     Snapshot(Result<Snapshot>),
     Swap(u32, Result<Swap>),
     Read(u32, Result<Vec<Record>>),
+    Search(u32, Result<Searched>),
     DeadLetters(u32, Result<DeadLetterProgress>),
+    LoadPages(u32, Result<Vec<(PageKey, Loaded)>>),
+    Upkeep(u32, Result<UpkeepDone>),
 }
 
 impl Op {
@@ -41,8 +52,18 @@ impl Op {
             Self::Read(fetch) => {
                 Answer::Read(fetch.partition, fetch.run(store, stream, READ_BYTES).await)
             }
+            Self::Search(partition, searches) => {
+                let searched = search_parked(store, stream, partition, &searches, READ_BYTES);
+                Answer::Search(partition, searched.await)
+            }
             Self::DeadLetters(partition, step) => {
                 Answer::DeadLetters(partition, step.run(store, stream).await)
+            }
+            Self::LoadPages(pages, keys, root) => {
+                Answer::LoadPages(pages.partition, pages.load(store, stream, &keys, root).await)
+            }
+            Self::Upkeep(pages, step) => {
+                Answer::Upkeep(pages.partition, pages.keep_up(store, stream, &step).await)
             }
         };
         (answer, sent)

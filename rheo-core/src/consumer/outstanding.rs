@@ -1,6 +1,6 @@
 //! One partition's events that are out with handlers, and the verdicts that have come back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::{sync::oneshot, time::Instant};
 
@@ -8,6 +8,9 @@ use crate::{
     Result,
     ledger::{Intents, KeyHash, Outcome, Token},
 };
+
+/// About what an event with a reason of its own takes in a ledger, beside that reason.
+const REASON_OVERHEAD: usize = 32;
 
 /// Names one delivery within its partition.
 pub(super) type Ticket = (Token, u64);
@@ -51,11 +54,23 @@ impl Outstanding {
         Self { deadline, out: BTreeMap::new(), posted: Vec::new(), urgent: 0 }
     }
 
-    /// The posted verdicts as sets.
-    pub(super) fn intents(&self) -> Intents {
+    /// How many of the first verdicts have different reasons of about `bytes` in all.
+    pub(super) fn verdicts_within(&self, bytes: usize) -> usize {
+        let (mut reasons, mut used) = (BTreeSet::new(), 0);
+        let over = self.posted.iter().position(|posted| {
+            let new = posted.outcome.reason().filter(|reason| reasons.insert(*reason));
+            let full = new.is_some() && used >= bytes;
+            used += new.map_or(0, |reason| reason.len() + REASON_OVERHEAD);
+            full
+        });
+        over.unwrap_or(self.posted.len())
+    }
+
+    /// The first `count` verdicts as sets.
+    pub(super) fn intents(&self, count: usize) -> Intents {
         let mut sequences: BTreeMap<_, Vec<u64>> = BTreeMap::new();
         let alike = |a: &Posted, b: &Posted| a.ticket.0 == b.ticket.0 && a.outcome == b.outcome;
-        for run in self.posted.chunk_by(alike) {
+        for run in self.posted[..count].chunk_by(alike) {
             let set = sequences.entry((run[0].ticket.0, run[0].outcome.clone())).or_default();
             set.extend(run.iter().map(|posted| posted.ticket.1));
         }

@@ -1,4 +1,4 @@
-//! What a claimer does next.
+//! A claimer's next swap.
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     Position, Result,
-    ledger::{Anchor, Demand, Draws, Ledger, Stage, Token, Turn},
-    ledger_io::{DeadLetterStep, Fetch, LedgerSwap},
+    ledger::{Allowance, Anchor, Demand, Draws, Grant, Ledger, Token, Turn, caps},
+    ledger_io::LedgerSwap,
     link::diverged,
     model::time::Micros,
 };
@@ -21,9 +21,6 @@ use crate::{
 /// How long a record that was read and not claimed stays in the buffer. An erased payload is not
 /// delivered for longer than this, and a consumer that is beaten to its events holds no memory.
 const BUFFER_LIFE: Micros = 1_000_000;
-
-/// How long a dying event is left to the consumer that failed it. After that, anybody copies it.
-const COPY_GRACE: Micros = 2_000_000;
 
 /// What the session wants of a claimer at one step.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +31,8 @@ pub(super) struct Want {
     pub(super) ahead: usize,
     /// The most events of one key to hold.
     pub(super) depth: usize,
+    /// The suspects that the consumer may have, beside those in its other partitions.
+    pub(super) suspects: Allowance,
     pub(super) solo: bool,
     /// How long a verdict may wait for company.
     pub(super) linger: Duration,
@@ -49,21 +48,27 @@ impl Claimer {
 
     /// Whether the ledger was written under a catalogue that this consumer has yet to load.
     pub(super) fn is_behind(&self, member: &Membership) -> bool {
-        self.ledger.epoch > member.group.epoch
+        self.ledger.epoch() > member.group.epoch
+    }
+
+    /// The ledger as it will be if the swap that is out lands.
+    pub(super) fn expected(&self) -> &Ledger {
+        self.proposal.as_ref().map_or(&self.ledger, |proposal| &proposal.swap.next)
     }
 
     /// The turn for this claimer's next swap.
     pub(super) fn turn<'a>(&self, member: &'a Membership, now: Instant) -> Turn<'a> {
         let (token, now) = (Token(self.token.0 + 1), member.clock.at(now));
         let turn = Turn::new(member.holder, token, now, &member.group.settings, self.draws);
-        Turn { timed_after: self.timed_after, ..turn }
+        Turn { timed_after: self.timed_after, partitions: member.stream.partitions, ..turn }
     }
 
-    /// Whether there may be something to claim or expire.
-    pub(super) fn has_work(&self, member: &Membership) -> bool {
-        self.ledger.cursor <= self.last()
-            || !self.ledger.parked.is_empty()
-            || self.ledger.open.keys().any(|standing| standing.holder() != Some(member.holder))
+    /// Whether a suspect is ready to go out alone.
+    pub(super) fn has_lone_suspect(&self, member: &Membership, now: Instant) -> bool {
+        let paged = self.ledger.paged_keys(&self.pages.cache);
+        paged.is_some_and(|it| {
+            self.ledger.has_lone_suspect(&self.turn(member, now), self.last(), it)
+        })
     }
 
     /// Prepares the next swap, if one is worth making, and notes what the claim after will need.
@@ -79,65 +84,98 @@ impl Claimer {
             return Ok(resend.then(|| Op::Swap(proposal.swap.write())));
         }
         let due = self.due_at(member, outstanding, want.linger, now).is_some_and(|due| due <= now);
+        let has_work =
+            self.ledger.cursor() <= self.last() || self.ledger.has_work_for(member.holder);
         // A claim backs off after a collision, though it may ride on a swap that is due anyway.
-        let seeking = want.ahead > 0 && (due || now >= self.claim_at) && self.has_work(member);
+        let seeking = want.ahead > 0 && (due || now >= self.paused_until()) && has_work;
         self.buffer.forget_before(member.clock.at(now).earliest.saturating_sub(BUFFER_LIFE));
         if !due && !seeking || self.is_behind(member) {
             return Ok(None);
         }
 
-        let turn = self.turn(member, now);
-        let (mut next, intents) = (self.ledger.clone(), outstanding.intents());
+        let (turn, mut next) = (self.turn(member, now), self.ledger.clone());
+        self.copied.iter().for_each(|copied| copied.apply(&mut next));
+        // Every swap carries the reasons of dying events, so only so many may die at a time.
+        let room = caps().dying_bytes.saturating_sub(next.dead_letter_backlog());
+        let verdicts = outstanding.verdicts_within(room.max(caps().dying_bytes / 64));
+        let intents = outstanding.intents(verdicts);
         // Settle before claiming: a finished event may be what holds back the next one with its key.
         next.settle(&turn, &intents);
-        self.copied.iter().for_each(|copied| copied.apply(&mut next));
         let mut worthwhile = next.expire(&turn) | due;
         // What has just left a lease may lie below the floor.
         next.overtake(self.floor(member));
 
         let mut grants = Vec::new();
-        if seeking {
-            let Want { count, depth, solo, .. } = want;
-            let demand = Demand { count, depth, last: self.last(), solo };
-            let unverified = self.unverified(member)?;
-            if count > 0 && unverified.is_none() {
-                let before = (next.cursor, next.parked.clone(), next.order);
-                grants = next.claim(&turn, demand, &self.buffer);
-                let moved =
-                    (before.0, &before.1, before.2) != (next.cursor, &next.parked, next.order);
-                self.adjust_reach(&next, moved && grants.len() < count, grants.len());
-                worthwhile |= moved || !grants.is_empty() || next.should_ask_for_keys(&turn);
-            }
-            // One suspect is all that a solo claim is after.
-            let ahead = if solo { usize::from(grants.is_empty()) } else { want.ahead };
-            self.wanted =
-                next.wanted(&turn, Demand { count: ahead, ..demand }, self.reach.max(ahead));
-            if let Some(sequence) = unverified.filter(|_| !self.wanted.is_empty()) {
-                self.wanted.insert(sequence);
-            }
-            self.should_read = true;
+        if seeking && verdicts == outstanding.posted.len() {
+            worthwhile |= self.claim(member, &turn, want, &mut next, &mut grants)?;
         }
-        if !worthwhile {
+        let (pages, carries_upkeep) = self.pages.update(&turn, &mut next);
+        if !worthwhile && pages.len() == 0 {
             return Ok(None);
         }
 
         next.sign(&turn, &member.name, want.staying);
         (self.token, self.draws) = (turn.token, Draws::new(&mut self.rng));
-        let swap = LedgerSwap::new(member.group.id, self.partition, self.tag, next, &turn);
+        let whose = (&member.stream, &member.group, self.partition);
+        let swap = LedgerSwap::new(whose, self.tag, next, pages, &turn)?;
         let write = swap.write();
         self.proposal = Some(Proposal {
             swap,
             grants,
-            verdicts: outstanding.posted.len(),
+            verdicts,
             intents,
             leases: self.ledger.leases(member.holder),
             carries_copied: self.copied.is_some(),
+            carries_upkeep,
             made_at: now,
             lease: member.lease(),
             in_flight: true,
             in_doubt: false,
         });
         Ok(Some(Op::Swap(write)))
+    }
+
+    /// Claims from `next` into `grants`, and says whether that is worth a swap.
+    fn claim(
+        &mut self,
+        member: &Membership,
+        turn: &Turn<'_>,
+        want: Want,
+        next: &mut Ledger,
+        grants: &mut Vec<Grant>,
+    ) -> Result<bool> {
+        let (Want { count, ahead, depth, solo, .. }, last) = (want, self.last());
+        let demand = |count, ledger: &Ledger| {
+            let suspects = want.suspects.less_leases(ledger, member.holder);
+            Demand { count, depth, last, suspects, solo }
+        };
+        let mut worthwhile = !solo && next.promote(turn, demand(ahead, next), &self.pages.cache);
+        if worthwhile {
+            next.overtake(self.floor(member));
+        }
+        let unverified = self.unverified(member)?;
+        let Some(paged) = next.paged_keys(&self.pages.cache) else { return Ok(worthwhile) };
+        if count > 0 && unverified.is_none() {
+            let claimed = next.claim(turn, demand(count, next), &self.buffer, paged);
+            *grants = claimed.grants;
+            let more = next.cursor() <= last || next.has_parked();
+            self.reach = adjusted(self.reach, claimed.advanced && more, grants.len(), count);
+            worthwhile |= claimed.advanced || !grants.is_empty() || next.should_ask_for_keys(turn);
+        }
+        // One suspect is all that a solo claim is after.
+        let ahead = if solo { usize::from(grants.is_empty()) } else { ahead };
+        let reach = self.reach.max(ahead);
+        self.wanted = next.wanted(turn, demand(ahead, next), reach, (&self.buffer, paged));
+        if let Some(sequence) = unverified.filter(|_| !self.wanted.records.is_empty()) {
+            self.wanted.records.insert(sequence);
+        }
+        self.should_read = true;
+        Ok(worthwhile)
+    }
+
+    /// Until when a swap that nothing awaits is put off.
+    fn paused_until(&self) -> Instant {
+        self.claim_at.max(self.copying_holds_until().unwrap_or(self.claim_at))
     }
 
     /// When a swap must be made even if it claims nothing.
@@ -150,15 +188,16 @@ impl Claimer {
     ) -> Option<Instant> {
         // Verdicts that nobody awaits keep to the pause too, or a crowd would only beat each other.
         let verdicts =
-            outstanding.posted.first().map(|first| (first.at + linger).max(self.claim_at));
+            outstanding.posted.first().map(|it| (it.at + linger).max(self.paused_until()));
         let renewal = self.ledger.leasing().any(|id| id == member.holder).then_some(self.renew_at);
-        let at_once = (outstanding.urgent > 0 || self.copied.is_some()).then_some(now);
+        let done = self.copied.is_some() || self.pages.has_result(&self.ledger);
+        let at_once = (outstanding.urgent > 0 || done).then_some(now);
         [verdicts, renewal, at_once].into_iter().flatten().min()
     }
 
     /// The sequence of the ledger's anchor, if that event has yet to be seen in the log.
     fn unverified(&mut self, member: &Membership) -> Result<Option<u64>> {
-        let Some(anchor) = self.ledger.anchor.filter(|&anchor| Some(anchor) != self.verified)
+        let Some(anchor) = self.ledger.anchor().filter(|&anchor| Some(anchor) != self.verified)
         else {
             return Ok(None);
         };
@@ -176,56 +215,9 @@ impl Claimer {
         Ok(None)
     }
 
-    /// Reads further ahead while claims skip most of what is read, and less once they stop.
-    fn adjust_reach(&mut self, next: &Ledger, fell_short: bool, granted: usize) {
-        if fell_short && (next.cursor <= self.last() || !next.parked.is_empty()) {
-            self.reach = (self.reach.max(granted) * 2).min(MAX_WINDOW);
-        } else if granted > 0 {
-            self.reach -= self.reach / 4;
-        }
-    }
-
-    /// Reads what the next claim lacks.
-    pub(super) fn read(&mut self, member: &Membership) -> Option<Op> {
-        if self.reading || !std::mem::take(&mut self.should_read) || self.wanted.is_empty() {
-            return None;
-        }
-        let lacking = self.wanted.without(&self.buffer.sequences());
-        // Topping up a buffer that is mostly there would turn one large read into many small ones.
-        let lacks_first = lacking.first() == self.wanted.first();
-        let lacks_old = lacking.first().is_some_and(|first| first < self.ledger.cursor);
-        self.reading = lacks_first || lacks_old || lacking.len() * 2 >= self.wanted.len();
-        let fetch = Fetch::new(self.partition, lacking);
-        self.reading
-            .then(|| Op::Read(fetch.with_copies(member.group.id, &self.ledger, self.floor(member))))
-    }
-
-    /// Copies dying events to the dead letters, and removes spent ones.
-    pub(super) fn update_dead_letters(&mut self, member: &Membership, now: Instant) -> Option<Op> {
-        if self.copying || self.copied.is_some() || self.is_behind(member) {
-            return None;
-        }
-        let overdue = member.clock.at(now).earliest.saturating_sub(COPY_GRACE);
-        let ours = |by, at| by == member.holder || at <= overdue;
-        let step = DeadLetterStep::of(
-            &self.ledger,
-            member.group.id,
-            self.partition,
-            self.floor(member),
-            ours,
-        )?;
-        self.copying = true;
-        Some(Op::DeadLetters(self.partition, step))
-    }
-
     /// Whether everything that this consumer has decided here is durable.
     pub(super) fn is_quiet(&self, member: &Membership) -> bool {
-        let doomed =
-            |state: &Stage| matches!(state, Stage::Dying { by, .. } if *by == member.holder);
-        self.proposal.is_none()
-            && !self.copying
-            && self.copied.is_none()
-            && self.ledger.count(doomed) == 0
+        self.proposal.is_none() && !self.owes_dead_letters(member) && !self.pages.is_busy()
     }
 
     /// When time alone next gives this claimer something to do.
@@ -237,15 +229,23 @@ impl Claimer {
         now: Instant,
     ) -> Option<Instant> {
         let clock = member.clock;
-        let copies = self.ledger.open.keys().rev().map_while(|standing| match standing.stage {
-            Stage::Dying { at, .. } => Some(clock.reaches(at.saturating_add(COPY_GRACE))),
-            _ => None,
-        });
+        let upkeep = self.ledger.upkeep_at(&self.turn(member, now));
+        let chores = self.dead_letters_due().chain(upkeep).map(|time| clock.reaches(time));
         let change =
             self.ledger.next_change(clock.at(now).earliest).map(|time| clock.reaches(time));
-        let claims = [change, Some(self.claim_at)].into_iter().flatten().filter(|_| want.ahead > 0);
+        let claims = change.into_iter().chain([self.paused_until()]).filter(|_| want.ahead > 0);
         let lapse = (!outstanding.out.is_empty()).then_some(outstanding.deadline);
         let due = self.due_at(member, outstanding, want.linger, now);
-        copies.chain(claims).chain(lapse).chain(due).filter(|&at| at > now).min()
+        chores.chain(claims).chain(lapse).chain(due).filter(|&at| at > now).min()
+    }
+}
+
+/// How far to read ahead: further while claims are `skipping` most of what is read, and less once
+/// they stop.
+fn adjusted(reach: usize, skipping: bool, granted: usize, wanted: usize) -> usize {
+    match granted {
+        _ if skipping && granted < wanted => (reach.max(granted) * 2).min(MAX_WINDOW),
+        0 => reach,
+        _ => reach - reach / 4,
     }
 }

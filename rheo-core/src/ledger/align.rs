@@ -19,6 +19,7 @@ impl Ledger {
                 holders: mem::take(&mut self.holders),
                 spent: mem::take(&mut self.spent),
                 revisions: self.revisions,
+                paging: self.paging.emptied(),
                 ..Self::default()
             };
         }
@@ -26,14 +27,14 @@ impl Ledger {
         self.overtake(floor);
     }
 
-    /// Gives up, and counts, what can no longer be read.
+    /// Gives up, and counts, what can no longer be read. What is in pages goes when it is promoted.
     pub(crate) fn overtake(&mut self, floor: u64) {
         let mut missed = (floor + 1).saturating_sub(self.cursor);
         self.cursor += missed;
         self.anchor.take_if(|anchor| anchor.sequence <= floor);
 
         if self.open.values().any(|sequences| sequences.first() <= Some(floor)) {
-            // A holder has its events in hand, and a redriven one has its dead letter's copy.
+            // A holder has read its events, and a redriven one has its dead letter's copy.
             let gone =
                 Sequences::range(0..=floor).without(&self.redriven.keys().copied().collect());
             let lost = self.take(|standing: &Standing| standing.holder().is_none(), Some(&gone));

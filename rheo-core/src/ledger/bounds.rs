@@ -1,8 +1,8 @@
 //! Tests at the bounds that a consumer cannot be steered to.
 
 use super::{
-    AT_ONCE, Demand, Draws, Grant, Intents, Ledger, MAX_KEYED, Now, Outcome, ReadBuffer, Sequences,
-    Stage, Standing, Token, Turn,
+    AT_ONCE, Allowance, Demand, Draws, Grant, Intents, Ledger, Now, Outcome, PagedKeys, ReadBuffer,
+    Sequences, Stage, Standing, Token, Turn, caps,
 };
 use crate::{Event, Order, Position, Record, Timestamp, catalog::Settings, model::ids::HolderId};
 
@@ -30,7 +30,9 @@ fn claim(
     let mut buffer = ReadBuffer::default();
     buffer.add((first..).zip(keys).map(record).collect(), 0);
     let last = buffer.sequences().last().unwrap();
-    ledger.claim(turn, Demand { count: MAX_KEYED, depth: 1, last, solo: false }, &buffer)
+    let demand =
+        Demand { count: caps().keyed, depth: 1, last, suspects: Allowance::FULL, solo: false };
+    ledger.claim(turn, demand, &buffer, PagedKeys::NONE).grants
 }
 
 fn settle(ledger: &mut Ledger, turn: &Turn<'_>, grants: &[Grant], outcome: Outcome) {
@@ -41,7 +43,7 @@ fn settle(ledger: &mut Ledger, turn: &Turn<'_>, grants: &[Grant], outcome: Outco
 /// A key is parked behind an open event, so the cap on those comes first, unless parked events are
 /// read back more slowly than new keys are parked.
 #[test]
-fn a_ledger_parks_up_to_32_768_keys() {
+fn up_to_32_768_free_keys_are_parked() {
     let settings = Settings { order: Order::PerKey, ..Settings::default() };
     let (turn, mut ledger) = (turn(&settings), Ledger { cursor: 1, ..Ledger::default() });
     // Each key has two events. The first is acked, and the second stays parked.
@@ -72,6 +74,6 @@ fn the_last_attempt_that_can_be_counted_ends_in_a_dead_letter() {
     let grants = claim(&mut ledger, &turn, 1, [0]);
     assert_eq!(grants[0].attempt, u32::MAX);
     settle(&mut ledger, &turn, &grants, Outcome::Retry(None, "again".into()));
-    let standing = ledger.standing(1).unwrap();
+    let standing = ledger.unpaged().standing(1).unwrap();
     assert!(matches!(standing.stage, Stage::Dying { .. }) && standing.attempts == u32::MAX);
 }

@@ -1,17 +1,12 @@
 //! How events enter a lease: first those that wait, then parked ones, then fresh ones.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use super::{
-    AT_ONCE, Anchor, KeyHash, Ledger, MAX_KEYED, MAX_OPEN, Parked, ReadBuffer, Sequences, Stage,
-    Standing, Turn, keys::Keys,
+    AT_ONCE, Allowance, Anchor, KeyHash, KeySearch, Ledger, ON_PROBATION, PagedKeys, Parked,
+    ReadBuffer, Sequences, Stage, Standing, Turn, caps, keys::Keys,
 };
 use crate::{Order, Record};
-
-/// A claim ends after this many events whose lease has run out before. Another crash makes suspects
-/// of those in hand, and each suspect costs round trips of its own: a whole prefetch of them would
-/// hold the group up for minutes. At this size, a prefetch comes back in about a hundred swaps.
-pub(crate) const ON_PROBATION: usize = 64;
 
 /// What a holder asks for.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +17,8 @@ pub(crate) struct Demand {
     pub(crate) depth: usize,
     /// The last sequence that it will take.
     pub(crate) last: u64,
+    /// How many of them may be suspects.
+    pub(crate) suspects: Allowance,
     /// Whether it wants one suspect instead, to run alone.
     pub(crate) solo: bool,
 }
@@ -36,34 +33,58 @@ pub(crate) struct Grant {
     pub(crate) redriven: bool,
 }
 
+/// What a claim did.
+#[derive(Debug)]
+pub(crate) struct Claimed {
+    pub(crate) grants: Vec<Grant>,
+    /// Whether it got past any event, with or without leasing it.
+    pub(crate) advanced: bool,
+}
+
+/// What a claim would need in its buffer.
+#[derive(Debug, Default)]
+pub(crate) struct Wanted {
+    pub(crate) records: Sequences,
+    pub(crate) searches: Vec<KeySearch>,
+}
+
 /// A claim under way.
-struct Claim<'a> {
-    turn: &'a Turn<'a>,
-    demand: Demand,
-    buffer: &'a ReadBuffer,
-    keys: Keys,
+pub(super) struct Claim<'a> {
+    pub(super) turn: &'a Turn<'a>,
+    pub(super) demand: Demand,
+    pub(super) buffer: &'a ReadBuffer,
+    pub(super) keys: Keys<'a>,
     grants: Vec<Grant>,
     /// The count of grants at which to stop taking events that were not open before.
     limit: usize,
+    /// Whether it has settled waiting events that the group's filter no longer lets through.
+    dropped: bool,
 }
 
 impl Claim<'_> {
-    fn grant_fresh(&mut self, record: &Record, key: Option<KeyHash>) {
+    pub(super) fn is_full(&self) -> bool {
+        self.grants.len() >= self.limit
+    }
+
+    pub(super) fn grant_fresh(&mut self, record: &Record, key: Option<KeyHash>) {
         self.grants.push(Grant { record: record.clone(), key, attempt: 1, redriven: false });
     }
 }
 
 impl Ledger {
-    /// Leases what the order allows of the records in `hand`. Each key's grants ascend.
+    /// Leases what the order allows of the records in `buffer`. Each key's grants ascend.
     pub(crate) fn claim(
         &mut self,
         turn: &Turn<'_>,
         demand: Demand,
         buffer: &ReadBuffer,
-    ) -> Vec<Grant> {
+        paged: PagedKeys<'_>,
+    ) -> Claimed {
+        let before = (self.cursor, self.order, self.parked.clone());
         self.take_up_order(turn.settings.order);
-        let keys = Keys::new(self, turn, demand.depth);
-        let mut claim = Claim { turn, demand, buffer, keys, grants: Vec::new(), limit: 0 };
+        let keys = Keys::new(self, turn, demand.depth, paged);
+        let mut claim =
+            Claim { turn, demand, buffer, keys, grants: Vec::new(), limit: 0, dropped: false };
         let (holder, token, since) = (turn.holder, turn.token, turn.now.latest);
         let leased = Stage::Leased { holder, token, since, solo: demand.solo };
 
@@ -83,71 +104,107 @@ impl Ledger {
                 self.keys.dedup_by_key(|&mut (sequence, _)| sequence);
             }
         }
-        claim.grants
+        let same = (before.0, before.1, &before.2) == (self.cursor, self.order, &self.parked);
+        Claimed { grants: claim.grants, advanced: claim.dropped || !same }
     }
 
     /// Changes to `order`, unless events that went out under another have yet to drain.
     pub(crate) fn take_up_order(&mut self, order: Order) {
-        if self.open.is_empty() && self.parked.is_empty() {
+        if self.is_drained() {
             self.order = order;
         }
     }
 
-    /// The records that a claim would need in hand. Each scan looks at up to `reach` of them.
-    pub(crate) fn wanted(&self, turn: &Turn<'_>, demand: Demand, reach: usize) -> Sequences {
-        let mut keys = Keys::new(self, turn, demand.depth);
+    fn is_drained(&self) -> bool {
+        self.open.is_empty() && self.parked.is_empty() && self.paging.paged.is_none()
+    }
+
+    /// What a claim would need in `buffer`. Each scan looks at up to `reach` records.
+    pub(crate) fn wanted(
+        &self,
+        turn: &Turn<'_>,
+        demand: Demand,
+        reach: usize,
+        (buffer, paged): (&ReadBuffer, PagedKeys<'_>),
+    ) -> Wanted {
+        let mut keys = Keys::new(self, turn, demand.depth, paged);
         let (due, _) = self.due(turn, demand, &mut keys, |_| true);
-        let mut wanted: Sequences = due.iter().map(|&(sequence, _)| sequence).collect();
+        let mut records: Sequences = due.iter().map(|&(sequence, _)| sequence).collect();
         if demand.solo || self.room() == 0 {
-            return wanted;
+            return Wanted { records, searches: Vec::new() };
         }
-        let parked = self.unparkable(turn, &keys).into_iter();
-        let parked = parked.map(|(first, key)| first..=self.parked[&key].last.min(demand.last));
-        wanted.add(&parked.collect::<Sequences>().lowest(reach));
+        let (unparkable, bounds) =
+            (self.unparkable(turn, &keys), (demand.last, demand.depth, reach));
+        let (parked, searches) = self.wanted_parked(&unparkable, bounds, |key| buffer.found(key));
+        records.add(&parked);
 
-        let drained = self.open.is_empty() && self.parked.is_empty();
-        if drained || self.order == turn.settings.order && !keys.is_shut(self.order) {
-            wanted.add(&Sequences::range(self.cursor..=demand.last).lowest(reach));
+        let in_order = self.order == turn.settings.order && !keys.is_shut(self.order);
+        if self.is_drained() || in_order && !self.pages_are_full() {
+            records.add(&Sequences::range(self.cursor..=demand.last).lowest(reach));
         }
-        wanted
+        Wanted { records, searches }
     }
 
-    /// Whether a suspect at or below `last` is ready to go out.
-    pub(crate) fn has_suspect(&self, turn: &Turn<'_>, last: u64) -> bool {
-        let demand = Demand { count: 1, depth: 1, last, solo: true };
-        self.open.keys().any(Standing::is_suspect)
-            && !self.due(turn, demand, &mut Keys::new(self, turn, 1), |_| true).0.is_empty()
+    /// How many waiting events a claim could lease, and how many parked keys it could go on with.
+    pub(super) fn ready(
+        &self,
+        turn: &Turn<'_>,
+        demand: Demand,
+        paged: PagedKeys<'_>,
+    ) -> (usize, usize) {
+        let mut keys = Keys::new(self, turn, demand.depth, paged);
+        let due = self.due(turn, demand, &mut keys, |_| true).0.len();
+        (due, self.unparkable(turn, &keys).len())
     }
 
-    /// Whether events that one more crash would make suspects are waiting to go out.
-    pub(crate) fn has_probation(&self) -> bool {
-        let returned = |standing: &&Standing| standing.stage == Stage::Waiting { until: AT_ONCE };
-        self.open.keys().filter(returned).any(|it| it.expiries > 0 && !it.is_suspect())
+    /// Whether a suspect at or below `last` is ready to go out alone.
+    pub(crate) fn has_lone_suspect(
+        &self,
+        turn: &Turn<'_>,
+        last: u64,
+        paged: PagedKeys<'_>,
+    ) -> bool {
+        let demand = Demand { count: 1, depth: 1, last, suspects: Allowance::FULL, solo: true };
+        self.open.keys().any(Standing::goes_alone) && self.ready(turn, demand, paged).0 > 0
     }
 
-    /// How many more events may be opened.
-    pub(crate) fn room(&self) -> usize {
-        let most = if self.order == Order::PerKey { MAX_KEYED as u64 } else { MAX_OPEN };
-        most.saturating_sub(self.open.values().map(Sequences::len).sum()) as usize
+    /// How many more events may be opened outside the pages.
+    pub(super) fn room(&self) -> usize {
+        let backlogged = self.paging.paged.as_ref().is_some_and(|paged| paged.backlogged);
+        match backlogged || self.dead_letter_backlog() > caps().dying_bytes {
+            true => 0,
+            false => self.open_cap().saturating_sub(self.count(|_| true)) as usize,
+        }
+    }
+
+    pub(super) fn open_cap(&self) -> u64 {
+        if self.order == Order::PerKey { caps().keyed as u64 } else { caps().open }
+    }
+
+    pub(super) fn pages_are_full(&self) -> bool {
+        let (paged, caps) = (self.paging.summary(), caps());
+        paged.waiting - paged.behind > caps.waiting || paged.keys > caps.blocked_keys
     }
 
     /// Whether a cap is holding the cursor back.
     pub(crate) fn is_full(&self) -> bool {
-        self.room() == 0 || self.parked.len() >= MAX_KEYED
+        self.count(|_| true) >= self.open_cap()
+            || self.parked.len() >= caps().keyed
+            || self.pages_are_full()
     }
 
     /// The waiting events to lease, lowest first, and whether the claim may go on to others.
     fn due(
         &self,
         turn: &Turn<'_>,
-        demand: Demand,
-        keys: &mut Keys,
+        mut demand: Demand,
+        keys: &mut Keys<'_>,
         is_read: impl Fn(u64) -> bool,
     ) -> (Vec<(u64, &Standing)>, bool) {
         let mut waiting = Vec::new();
         for (standing, sequences) in &self.open {
             let Stage::Waiting { until } = standing.stage else { continue };
-            let ready = until <= turn.now.earliest && standing.is_suspect() == demand.solo;
+            let ready = until <= turn.now.earliest && standing.goes_alone() == demand.solo;
             // Under an order, an event that must wait matters too: it blocks its key.
             let looked_at = match self.order {
                 Order::Any => demand.count * usize::from(ready),
@@ -160,10 +217,14 @@ impl Ledger {
 
         let (mut due, mut on_probation) = (Vec::new(), 0);
         for (sequence, until, ready, standing) in waiting {
-            let key = self.key_at(sequence);
-            if !ready || sequence > demand.last || due.len() == demand.count {
+            let (key, allowed) = (self.key_at(sequence), demand.suspects.left(standing));
+            if !ready
+                || sequence > demand.last
+                || due.len() == demand.count
+                || allowed.as_deref() == Some(&0)
+            {
                 keys.block(key);
-            } else if keys.admit(key, sequence) {
+            } else if keys.admit(key, sequence, standing.attempts > 0) {
                 match is_read(sequence) {
                     true => due.push((sequence, standing)),
                     // What was handed back keeps its place in line. A timed retry has none, and
@@ -171,7 +232,8 @@ impl Ledger {
                     false if until == AT_ONCE => return (due, false),
                     false => keys.block(key),
                 }
-                on_probation += usize::from(standing.expiries > 0);
+                allowed.into_iter().for_each(|left| *left -= 1);
+                on_probation += usize::from(standing.expiries == 1);
                 if on_probation == ON_PROBATION {
                     return (due, false);
                 }
@@ -183,84 +245,38 @@ impl Ledger {
     fn claim_waiting(&mut self, claim: &mut Claim<'_>, leased: Stage) -> bool {
         let Claim { turn, demand, buffer, .. } = *claim;
         let (due, go_on) = self.due(turn, demand, &mut claim.keys, |at| buffer.get(at).is_some());
-        let mut moved: BTreeMap<&Standing, Sequences> = BTreeMap::new();
+        // For each standing, the events that leave it, and those of them that are leased.
+        let mut moved: BTreeMap<&Standing, [Sequences; 2]> = BTreeMap::new();
         for (sequence, standing) in due {
             let Some(record) = buffer.get(sequence) else { continue };
-            moved.entry(standing).or_default().insert(sequence);
-            claim.grants.push(Grant {
-                record: record.clone(),
-                key: self.key_at(sequence),
-                attempt: standing.attempts.saturating_add(1),
-                redriven: self.redriven.contains_key(&sequence),
-            });
+            let [left, granted] = moved.entry(standing).or_default();
+            left.insert(sequence);
+            // A redrive was asked for by name, and its dead letter may be the only copy.
+            let redriven = self.redriven.contains_key(&sequence);
+            if !redriven && !turn.settings.filter.matches(record) {
+                claim.dropped = true;
+                continue;
+            }
+            granted.insert(sequence);
+            let (key, attempt) = (self.key_at(sequence), standing.attempts.saturating_add(1));
+            claim.grants.push(Grant { record: record.clone(), key, attempt, redriven });
         }
-        let moved: Vec<_> = moved.into_iter().map(|(from, set)| (from.clone(), set)).collect();
-        for (from, sequences) in moved {
-            let left = self.open.remove(&from).unwrap_or_default().without(&sequences);
-            self.put(from.moved_to(leased), &sequences);
-            self.put(from, &left);
+        let moved: Vec<_> = moved.into_iter().map(|(from, sets)| (from.clone(), sets)).collect();
+        for (from, [left, granted]) in moved {
+            let staying = self.open.remove(&from).unwrap_or_default().without(&left);
+            self.put(from.moved_to(leased), &granted);
+            self.put(from, &staying);
+        }
+        if claim.dropped {
+            self.forget_settled();
         }
         go_on
-    }
-
-    fn claim_parked(&mut self, claim: &mut Claim<'_>) {
-        let unparkable = self.unparkable(claim.turn, &claim.keys);
-        let Some(&(lowest, _)) = unparkable.first() else { return };
-        // Only in a damaged ledger is a parked event also open. It must not be opened twice.
-        let open = self.all_open();
-        for run in claim.buffer.runs(lowest..=claim.demand.last.min(self.cursor - 1)) {
-            // A run tells nothing about a key whose parked events may begin before it.
-            let (start, end) = (run[0].sequence, run[0].sequence + run.len() as u64);
-            let within = |bound| unparkable.partition_point(|&(first, _)| first < bound);
-            let followed = &unparkable[within(start)..within(end)];
-            let mut going: HashSet<_> = followed.iter().map(|&(_, key)| key).collect();
-            let mut reached = start;
-
-            for held in run {
-                if claim.grants.len() >= claim.limit || going.is_empty() {
-                    break;
-                }
-                reached = held.sequence + 1;
-                let key = self.key_of(&held.record).filter(|key| going.contains(key));
-                let Some((key, parked)) =
-                    key.and_then(|key| Some((key, self.parked.get_mut(&key)?)))
-                else {
-                    continue;
-                };
-                if held.sequence < parked.first
-                    || open.contains(held.sequence)
-                    || !claim.turn.settings.filter.matches(&held.record)
-                {
-                    continue;
-                }
-                if held.sequence <= parked.last && claim.keys.admit(Some(key), held.sequence) {
-                    parked.count = parked.count.saturating_sub(1);
-                    claim.grant_fresh(&held.record, Some(key));
-                } else {
-                    parked.first = held.sequence;
-                    going.remove(&key);
-                }
-            }
-            for (_, key) in followed {
-                self.move_parked(*key, if going.contains(key) { reached } else { 0 });
-            }
-        }
-    }
-
-    /// Notes that nothing of `key` is parked below `first`, and unparks it if that is all.
-    pub(super) fn move_parked(&mut self, key: KeyHash, first: u64) {
-        let Some(parked) = self.parked.get_mut(&key) else { return };
-        parked.first = parked.first.max(first);
-        if parked.first > parked.last {
-            self.missed = self.missed.saturating_add(if parked.trimmed { parked.count } else { 0 });
-            self.parked.remove(&key);
-        }
     }
 
     fn claim_fresh(&mut self, claim: &mut Claim<'_>) {
         let run = claim.buffer.runs(self.cursor..=claim.demand.last).next();
         let Some(run) = run.filter(|run| run[0].sequence == self.cursor) else { return };
-        if self.order != claim.turn.settings.order {
+        if self.order != claim.turn.settings.order || self.pages_are_full() {
             return;
         }
         let mut passed = None;
@@ -278,20 +294,18 @@ impl Ledger {
 
     /// Leases or parks the event at the cursor, and says whether the cursor may pass it.
     fn offer(&mut self, claim: &mut Claim<'_>, record: &Record) -> bool {
-        if claim.grants.len() >= claim.limit {
+        if claim.is_full() {
             return false;
         }
-        let (sequence, key) = (record.sequence(), self.key_of(record));
-        if let Some(parked) = key.and_then(|key| self.parked.get_mut(&key)) {
-            (parked.last, parked.count) = (sequence, parked.count.saturating_add(1));
-        } else if claim.keys.admit(key, sequence) {
+        let key = self.key_of(record);
+        let parked = key.is_some_and(|key| self.parked.contains_key(&key));
+        if !parked && claim.keys.admit(key, record.sequence(), false) {
             claim.grant_fresh(record, key);
         } else if let Some(key) = key
             && self.order == Order::PerKey
-            && self.parked.len() < MAX_KEYED
+            && (parked || self.parked.len() < caps().keyed)
         {
-            let parked = Parked { first: sequence, last: sequence, count: 1, trimmed: false };
-            self.parked.insert(key, parked);
+            self.park(key, Parked::of(record));
         } else {
             return false;
         }

@@ -1,13 +1,37 @@
 //! What an operator can do to a ledger from outside a consumer.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{AT_ONCE, Anchor, KeyHash, Ledger, Outcome, Sequences, Stage, Standing, Turn};
+use super::{
+    AT_ONCE, Anchor, KeyHash, Ledger, Outcome, PagedKeys, Parked, Sequences, Stage, Standing, Turn,
+    caps,
+};
 use crate::{
-    Order,
+    Order, Record,
     model::{ids::HolderId, time::Micros},
     store::{DeadRow, DeathId},
 };
+
+/// An event that has never been handed out, as far as a ledger needs to know it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct InLine {
+    key: Option<KeyHash>,
+    alone: Parked,
+}
+
+/// Why a dead letter cannot be redriven.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    NoRoom,
+    /// Its event is on its way in any case, as after a seek.
+    AlreadyDue,
+}
+
+impl InLine {
+    pub(crate) fn new(record: &Record, order: Order) -> Self {
+        Self { key: KeyHash::of(record, order), alone: Parked::of(record) }
+    }
+}
 
 impl Ledger {
     /// Takes back, at no cost, the leases that `chosen` picks by their holder and their start.
@@ -25,7 +49,8 @@ impl Ledger {
         self.end_all(turn, taken, &Outcome::Release(0))
     }
 
-    /// Sends a leased or waiting event to the dead letters, and says whether it was one.
+    /// Sends a leased or waiting event to the dead letters, and says whether it was one. One that
+    /// is in a page must have been promoted first.
     pub(crate) fn reject(&mut self, turn: &Turn<'_>, sequence: u64, reason: Arc<str>) -> bool {
         let alive = |standing: &Standing| !matches!(standing.stage, Stage::Dying { .. });
         let Some((standing, one)) =
@@ -40,32 +65,40 @@ impl Ledger {
     }
 
     /// The first sequence that [`open_through`](Self::open_through) needs to be told of, to reach
-    /// an event that has never been handed out. `None` if it has been.
+    /// an event that has never been handed out. `None` if it has been. Its key must not be in a page.
     pub(crate) fn line_to(&self, sequence: u64, key: Option<KeyHash>) -> Option<u64> {
         let first = key.and_then(|key| self.parked.get(&key)).map_or(self.cursor, |it| it.first);
-        (first <= sequence && self.standing(sequence).is_none()).then_some(first)
+        (first <= sequence && self.unpaged().standing(sequence).is_none()).then_some(first)
     }
 
     /// Opens an event that is parked or past the cursor, as if it had been claimed and handed back.
     /// A ledger can tell it from its neighbours only if all that stands before it in line is opened
     /// too. Says whether there was room; if not, the ledger must be thrown away.
     ///
-    /// `line` has each event that passes the group's filter, with its key, from
-    /// [`line_to`](Self::line_to) or earlier. It ends with the event wanted, which `anchor` is of.
-    pub(crate) fn open_through(&mut self, line: &[(u64, Option<KeyHash>)], anchor: Anchor) -> bool {
-        let Some(&(last, own)) = line.last() else { return false };
+    /// `line` has each event that passes the group's filter, from [`line_to`](Self::line_to) or
+    /// earlier. It ends with the event wanted, which `anchor` is of.
+    pub(crate) fn open_through(
+        &mut self,
+        line: &[InLine],
+        anchor: Anchor,
+        paged: PagedKeys<'_>,
+    ) -> bool {
+        let Some(&InLine { key: own, alone: Parked { last, .. } }) = line.last() else {
+            return false;
+        };
         let mut opened = Vec::new();
-        for &(sequence, key) in line {
-            let fresh = sequence >= self.cursor;
-            match key.and_then(|key| self.parked.get_mut(&key)) {
-                Some(parked) if key == own && sequence >= parked.first => {
+        for &InLine { key, alone } in line {
+            let (sequence, fresh) = (alone.first, alone.first >= self.cursor);
+            let parked = key.and_then(|key| self.parked.get_mut(&key));
+            let blocked =
+                parked.is_some() || key != own && key.is_some_and(|key| paged.first(key).is_some());
+            match (key, parked) {
+                (_, Some(parked)) if key == own && sequence >= parked.first => {
                     parked.count = parked.count.saturating_sub(u64::from(!fresh));
                     opened.push((sequence, key));
                 }
-                Some(parked) if fresh => {
-                    (parked.last, parked.count) = (sequence, parked.count.saturating_add(1));
-                }
-                None if fresh => opened.push((sequence, key)),
+                (Some(key), _) if fresh && blocked => self.park(key, alone),
+                _ if fresh => opened.push((sequence, key)),
                 _ => {}
             }
         }
@@ -75,7 +108,7 @@ impl Ledger {
         if last >= self.cursor {
             (self.cursor, self.anchor) = (last + 1, Some(anchor));
         }
-        let fits = opened.len() <= self.room();
+        let fits = self.count(|_| true) + opened.len() as u64 <= self.open_cap();
         let sequences = opened.iter().map(|&(sequence, _)| sequence).collect();
         self.put(Standing::fresh(Stage::Waiting { until: AT_ONCE }), &sequences);
         if self.order == Order::PerKey {
@@ -85,51 +118,52 @@ impl Ledger {
         fits
     }
 
-    /// Whether a stored dead letter still is one: it has not been redriven or discarded.
-    pub(crate) fn is_dead(&self, sequence: u64, death: DeathId) -> bool {
-        self.redriven.get(&sequence) != Some(&death) && !self.spent.contains(&(sequence, death))
-    }
-
-    /// Opens a dead letter's event again with no attempts spent, and says whether it could. It
-    /// cannot while the ledger is full, or while the event is on its way in any case, as after a
-    /// seek.
+    /// Opens a dead letter's event again with no attempts spent. The caller has seen that the pages
+    /// do not have that event, and that the dead letter has not been redriven or discarded.
     ///
     /// Read `revisions` before listing the dead letters. If it is the same in the ledger that is
     /// swapped, nobody redrove and settled one in between.
-    pub(crate) fn redrive(&mut self, dead: &DeadRow) -> bool {
+    pub(crate) fn redrive(&mut self, dead: &DeadRow) -> Result<(), Refusal> {
         let (sequence, key) = (dead.record.sequence(), self.key_of(&dead.record));
-        let one = Sequences::range(sequence..=sequence);
-        // It is listed, so it has been buried, whether or not its consumer lived to say so.
-        if self.standing(sequence).is_some() {
-            self.copied(dead.death, &one);
-        }
+        self.note_listed(sequence, dead.death);
         let parked = key.and_then(|key| self.parked.get(&key));
-        let coming = sequence >= self.cursor
-            || self.standing(sequence).is_some()
-            || parked.is_some_and(|parked| parked.first <= sequence);
-        if coming || self.room() == 0 || !self.is_dead(sequence, dead.death) {
-            return false;
+        if sequence >= self.cursor
+            || self.unpaged().standing(sequence).is_some()
+            || parked.is_some_and(|parked| parked.first <= sequence)
+        {
+            return Err(Refusal::AlreadyDue);
         }
-        self.put(Standing::fresh(Stage::Waiting { until: AT_ONCE }), &one);
+        let keyed = self.order == Order::PerKey;
+        if self.count(|_| true) >= self.open_cap()
+            || self.pages_are_full()
+            || keyed && self.revised_dead_letters() >= caps().keyed_redriven
+        {
+            return Err(Refusal::NoRoom);
+        }
+        self.put(
+            Standing::fresh(Stage::Waiting { until: AT_ONCE }),
+            &Sequences::range(sequence..=sequence),
+        );
         self.redriven.insert(sequence, dead.death);
         self.revisions = self.revisions.wrapping_add(1);
-        if let Some(key) = key.filter(|_| self.order == Order::PerKey) {
+        if let Some(key) = key.filter(|_| keyed) {
             self.keys.insert(self.keys.partition_point(|&(at, _)| at < sequence), (sequence, key));
         }
-        true
+        Ok(())
     }
 
-    /// Marks a dead letter for removal, and says whether it still was one. Going through the ledger
-    /// keeps a discard from removing the copy that a redrive depends on.
-    pub(crate) fn discard(&mut self, sequence: u64, death: DeathId) -> bool {
-        let dead = self.is_dead(sequence, death);
-        if dead {
-            if self.standing(sequence).is_some() {
-                self.copied(death, &Sequences::range(sequence..=sequence));
-            }
-            self.spent.insert((sequence, death));
-            self.revisions = self.revisions.wrapping_add(1);
+    /// Marks for removal a dead letter that has not been redriven or discarded. Going through the
+    /// ledger keeps a discard from removing the copy that a redrive depends on.
+    pub(crate) fn discard(&mut self, sequence: u64, death: DeathId) {
+        self.note_listed(sequence, death);
+        self.spent.insert((sequence, death));
+        self.revisions = self.revisions.wrapping_add(1);
+    }
+
+    /// A dead letter that is listed has been copied, whether or not its consumer lived to say so.
+    fn note_listed(&mut self, sequence: u64, death: DeathId) {
+        if self.dying().any(|(_, sequences)| sequences.contains(sequence)) {
+            self.copied(&BTreeMap::from([(death, Sequences::range(sequence..=sequence))]));
         }
-        dead
     }
 }

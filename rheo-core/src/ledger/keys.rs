@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{KeyHash, Ledger, Stage, Turn};
+use super::{KeyHash, Ledger, PagedKeys, Stage, Turn};
 use crate::{
     Order, Record,
     model::{key_hash, time::Micros},
@@ -17,23 +17,35 @@ const HUNGER: Micros = 3_000_000;
 
 /// The state of each key during one claim. Events must be offered in ascending order.
 #[derive(Debug)]
-pub(super) struct Keys {
+pub(super) struct Keys<'a> {
     states: HashMap<KeyHash, KeyState>,
+    paged: PagedKeys<'a>,
     depth: usize,
+    per_key: bool,
 }
 
 #[derive(Debug, Default)]
 struct KeyState {
     /// An earlier event is out of this holder's reach.
     blocked: bool,
+    /// The key's first event in the pages, once that has been looked up.
+    paged: Option<Option<u64>>,
     /// How many the holder has, and the last of them.
     held: usize,
     last: u64,
+    /// One of those has failed before.
+    retrying: bool,
 }
 
-impl Keys {
+impl<'a> Keys<'a> {
     /// Takes note of the leases. The holder may then have up to `depth` events of a key.
-    pub(super) fn new(ledger: &Ledger, turn: &Turn<'_>, depth: usize) -> Self {
+    pub(super) fn new(
+        ledger: &Ledger,
+        turn: &Turn<'_>,
+        depth: usize,
+        paged: PagedKeys<'a>,
+    ) -> Self {
+        let per_key = ledger.order == Order::PerKey;
         let mut states: HashMap<_, KeyState> = HashMap::with_capacity(ledger.keys.len());
         for (standing, sequences) in ledger.open.iter().filter(|_| ledger.order != Order::Any) {
             let Stage::Leased { holder, solo, .. } = standing.stage else { break };
@@ -41,21 +53,34 @@ impl Keys {
                 let Some(key) = ledger.key_at(sequence) else { continue };
                 let state = states.entry(key).or_default();
                 state.blocked |= holder != turn.holder || solo;
+                state.retrying |= per_key && standing.attempts > 0;
                 state.held += 1;
                 state.last = state.last.max(sequence);
             }
         }
-        Self { states, depth }
+        Self { states, paged, depth, per_key }
     }
 
     /// Counts the event as held if its key allows. If not, no later one of that key will be.
-    pub(super) fn admit(&mut self, key: Option<KeyHash>, sequence: u64) -> bool {
+    pub(super) fn admit(
+        &mut self,
+        key: Option<KeyHash>,
+        sequence: u64,
+        failed_before: bool,
+    ) -> bool {
         let Some(key) = key else { return true };
         let state = self.states.entry(key).or_default();
         // An event below one that is held has been redriven, and waits until the key is at rest.
         state.blocked |= state.held >= self.depth || state.last > sequence;
+        // What has failed may fail again, and all that was fetched behind it would be wasted.
+        state.blocked |= state.retrying && !failed_before;
+        if !state.blocked {
+            let paged = state.paged.get_or_insert_with(|| self.paged.first_sequence(key));
+            state.blocked = paged.is_some_and(|first| first <= sequence);
+        }
         if !state.blocked {
             (state.held, state.last) = (state.held + 1, sequence);
+            state.retrying |= self.per_key && failed_before;
         }
         !state.blocked
     }
@@ -66,8 +91,10 @@ impl Keys {
         }
     }
 
+    /// Whether the key could take an event that has never been out.
     pub(super) fn is_open(&self, key: KeyHash) -> bool {
-        self.states.get(&key).is_none_or(|state| !state.blocked && state.held < self.depth)
+        self.states.get(&key).is_none_or(|it| !it.blocked && !it.retrying && it.held < self.depth)
+            && self.paged.first(key).is_none()
     }
 
     /// Whether the whole partition is one key, and closed.
@@ -76,9 +103,20 @@ impl Keys {
     }
 }
 
+impl KeyHash {
+    /// What orders `record` under `order`.
+    pub(crate) fn of(record: &Record, order: Order) -> Option<Self> {
+        match order {
+            Order::Any => None,
+            Order::PerKey => record.key().map(|key| Self(key_hash(key))),
+            Order::Strict => Some(WHOLE_PARTITION),
+        }
+    }
+}
+
 impl Ledger {
-    /// What orders an open event.
-    pub(crate) fn key_at(&self, sequence: u64) -> Option<KeyHash> {
+    /// What orders an open event that is not in a page.
+    pub(super) fn key_at(&self, sequence: u64) -> Option<KeyHash> {
         if self.order == Order::Strict {
             return Some(WHOLE_PARTITION);
         }
@@ -88,23 +126,7 @@ impl Ledger {
 
     /// What would order `record`.
     pub(crate) fn key_of(&self, record: &Record) -> Option<KeyHash> {
-        match self.order {
-            Order::Any => None,
-            Order::PerKey => record.key().map(|key| KeyHash(key_hash(key))),
-            Order::Strict => Some(WHOLE_PARTITION),
-        }
-    }
-
-    /// The parked keys that the holder may go on with, each after its first sequence, in order.
-    ///
-    /// It gets no more than its share. Otherwise it would take each key again in the very swap that
-    /// frees it, and no other consumer would ever find one free.
-    pub(super) fn unparkable(&self, turn: &Turn<'_>, keys: &Keys) -> Vec<(u64, KeyHash)> {
-        let open = self.parked.iter().filter(|(key, _)| keys.is_open(**key));
-        let mut open: Vec<_> = open.map(|(&key, parked)| (parked.first, key)).collect();
-        open.sort_unstable();
-        open.truncate(self.parked.len().div_ceil(self.rivals(turn) as usize + 1));
-        open
+        KeyHash::of(record, self.order)
     }
 
     /// How many other holders have asked for work lately.

@@ -1,34 +1,51 @@
-//! The ledger: all that one group knows about one partition, in one small value.
+//! The ledger: all that one group knows about one partition.
 //!
-//! Everything below the cursor is settled unless it is open or parked. This module is a pure state
-//! machine. It is told the time and does no I/O; a change takes effect when its caller wins the
-//! compare-and-swap that stores the result.
+//! Everything below the cursor is settled unless it is open or parked. What is leased, dying or due
+//! soon is in one small value, which every swap rewrites. What waits longer is in pages (`paging`).
+//!
+//! This module is a pure state machine. It is given the time and its random numbers, and does no
+//! I/O. A change takes effect when its caller wins the compare-and-swap that stores the result.
 
 mod align;
 #[cfg(test)]
 mod bounds;
+mod caps;
 mod claim;
 mod format;
 mod intervene;
 mod keys;
 #[cfg(test)]
 mod model;
+mod paging;
+mod parked;
 mod read_buffer;
 mod sequences;
 mod settle;
 mod summary;
+mod suspects;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-pub(crate) use claim::{Demand, Grant, ON_PROBATION};
+pub(crate) use caps::caps;
+#[cfg(feature = "test-hooks")]
+pub use caps::scaled::scale_ledgers;
+pub(crate) use claim::{Demand, Grant, Wanted};
 use fastrand::Rng;
+pub(crate) use intervene::{InLine, Refusal};
+use paging::Paging;
+pub(crate) use paging::{
+    Bundle, Loaded, Merge, NewPages, PageCache, PageEntry, PagedKeys, Slot, Spill, Summary, Sweep,
+    Upkeep, UpkeepDone, decode_page,
+};
+pub(crate) use parked::{Found, KeySearch, Parked};
 pub(crate) use read_buffer::ReadBuffer;
 pub(crate) use sequences::Sequences;
 use serde::{Deserialize, Serialize};
 pub(crate) use settle::{Intents, Outcome};
+pub(crate) use suspects::{Allowance, ON_PROBATION};
 
 use crate::{
     Order, Record,
@@ -37,64 +54,61 @@ use crate::{
     store::{DeathId, Tag},
 };
 
-/// Open events in one ledger. It bounds the value that every swap rewrites: about 250 KB if no two
-/// are neighbours, which 1% of retries reaches at 13 million events.
-const MAX_OPEN: u64 = 128 * 1024;
-
-/// Open events under per-key order, and parked keys. Each costs a further eight bytes of hash.
-const MAX_KEYED: usize = 32 * 1024;
-
-/// Expiries after which an event goes out alone. One could be anybody's crash or deploy.
-const SUSPECT_AFTER: u8 = 2;
+/// Different last failures that the ledger itself remembers: 32 KB at most. A dead letter's reason
+/// is not among them, and is always kept.
+const MAX_FAILURES: usize = 64;
 
 /// How long a holder with no lease is remembered, so that it can recognise a swap that it resends.
 /// Twice the default patience with an unreachable database.
 pub(crate) const HOLDER_MEMORY: Micros = 60_000_000;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// One group's progress in one partition.
+///
+/// A claimer or an editor copies the stored ledger, changes the copy, [signs](Self::sign) it and
+/// swaps it in. Its counts cover its pages too. To look at single events, which may be in pages, go
+/// through a `LedgerReader`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Ledger {
     /// The group's epoch when this was written.
-    pub(crate) epoch: u64,
+    epoch: u64,
     /// How many times it has been written. If it falls, the database has gone backwards.
-    pub(crate) version: u64,
+    version: u64,
     /// The order that the open events went out under. A new one waits until they have drained.
-    pub(crate) order: Order,
+    order: Order,
     /// The first sequence never handed out.
-    pub(crate) cursor: u64,
+    cursor: u64,
     /// The event before the cursor, unless the cursor got here without reading it.
-    pub(crate) anchor: Option<Anchor>,
+    anchor: Option<Anchor>,
     /// Events that a forced trim took before they were settled.
-    pub(crate) missed: u64,
-    pub(crate) holders: BTreeMap<HolderId, Holder>,
-    /// Stored apart, so that equal reasons are written once.
-    #[serde(skip)]
-    pub(crate) open: BTreeMap<Standing, Sequences>,
+    missed: u64,
+    holders: BTreeMap<HolderId, Holder>,
+    open: BTreeMap<Standing, Sequences>,
     /// Under per-key order, the key of each open event that has one, by ascending sequence.
-    pub(crate) keys: Vec<(u64, KeyHash)>,
-    pub(crate) parked: BTreeMap<KeyHash, Parked>,
+    keys: Vec<(u64, KeyHash)>,
+    parked: BTreeMap<KeyHash, Parked>,
     /// Open events that came back from the dead letters. Their copy stays until they settle.
-    pub(crate) redriven: BTreeMap<u64, DeathId>,
+    redriven: BTreeMap<u64, DeathId>,
     /// Dead letters that are settled or discarded, and only wait to be removed from the store.
-    pub(crate) spent: BTreeSet<(u64, DeathId)>,
+    spent: BTreeSet<(u64, DeathId)>,
     /// How many dead letters have been redriven or discarded. While it stays the same, a listing
     /// that was made after reading it still holds.
-    pub(crate) revisions: u64,
+    revisions: u64,
+    paging: Paging,
 }
 
 /// The state and the history that a set of open events shares.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Standing {
     pub(crate) stage: Stage,
     /// Attempts that have failed.
     pub(crate) attempts: u32,
-    /// Leases that ran out under it, counted up to [`SUSPECT_AFTER`].
+    /// How far the leases that ran out under it have made it a suspect. See `suspects`.
     pub(crate) expiries: u8,
     /// The last failure. For a dying event, the reason.
-    #[serde(skip)]
     pub(crate) failure: Option<Arc<str>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
     /// `solo` marks a suspect that went out alone.
     Leased { holder: HolderId, token: Token, since: Micros, solo: bool },
@@ -107,14 +121,14 @@ pub(crate) enum Stage {
 pub(crate) const AT_ONCE: Micros = 0;
 
 /// The number of one of a holder's swaps. With the holder's id, it fences what that swap leased.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Token(pub(crate) u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct KeyHash(#[serde(with = "postcard::fixint::le")] pub(crate) u64);
 
 /// A consumer that has written this ledger lately.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Holder {
     pub(crate) name: String,
     /// Its last swap.
@@ -128,19 +142,8 @@ pub(crate) struct Holder {
     pub(crate) hungry: bool,
 }
 
-/// The events of one key that the cursor has passed and that must wait their turn. However many
-/// they are, they cost one entry; a scan of `first..=last` finds them again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Parked {
-    pub(crate) first: u64,
-    pub(crate) last: u64,
-    pub(crate) count: u64,
-    /// A forced trim has cut into the range, so `count` may be too high.
-    pub(crate) trimmed: bool,
-}
-
 /// Enough of an event to tell whether the log still has that very one at its place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Anchor {
     pub(crate) sequence: u64,
     id: KeyHash,
@@ -164,6 +167,8 @@ pub(crate) struct Turn<'a> {
     /// deadlines from a clock that has been set back since, which would all look overdue.
     pub(crate) timed_after: u64,
     pub(crate) settings: &'a Settings,
+    /// How many partitions the holder takes events from.
+    pub(crate) partitions: u32,
     pub(crate) draws: Draws,
 }
 
@@ -174,11 +179,13 @@ pub(crate) struct Draws {
     jitter: f64,
     death: DeathId,
     tag: Tag,
+    page_seed: u64,
 }
 
 impl Draws {
     pub(crate) fn new(rng: &mut Rng) -> Self {
-        Self { jitter: rng.f64(), death: DeathId(rng.i64(0..)), tag: Tag(rng.i64(0..)) }
+        let (death, tag) = (DeathId(rng.i64(0..)), Tag(rng.i64(0..)));
+        Self { jitter: rng.f64(), death, tag, page_seed: rng.u64(..) }
     }
 }
 
@@ -190,7 +197,7 @@ impl<'a> Turn<'a> {
         settings: &'a Settings,
         draws: Draws,
     ) -> Self {
-        Self { holder, token, now, timed_after: u64::MAX, settings, draws }
+        Self { holder, token, now, timed_after: u64::MAX, settings, partitions: 1, draws }
     }
 }
 
@@ -225,10 +232,6 @@ impl Standing {
         Self { stage, ..self.clone() }
     }
 
-    pub(crate) fn is_suspect(&self) -> bool {
-        self.expiries >= SUSPECT_AFTER
-    }
-
     pub(crate) fn holder(&self) -> Option<HolderId> {
         match self.stage {
             Stage::Leased { holder, .. } => Some(holder),
@@ -252,6 +255,25 @@ impl Ledger {
         let leasing: Vec<_> = self.leasing().collect();
         let forget_before = turn.now.earliest.saturating_sub(HOLDER_MEMORY);
         self.holders.retain(|id, holder| holder.seen >= forget_before || leasing.contains(id));
+        self.limit_failures();
+    }
+
+    fn limit_failures(&mut self) {
+        if self.open.len() <= MAX_FAILURES {
+            return;
+        }
+        let mut kept = BTreeSet::new();
+        for (mut standing, sequences) in std::mem::take(&mut self.open) {
+            if !matches!(standing.stage, Stage::Dying { .. }) {
+                standing.failure.take_if(|failure| {
+                    if kept.len() < MAX_FAILURES {
+                        kept.insert(failure.clone());
+                    }
+                    !kept.contains(failure)
+                });
+            }
+            self.put(standing, &sequences);
+        }
     }
 
     /// Whether the swap that `holder` signed with `token` was stored. `None` if the holder is not
@@ -286,7 +308,7 @@ impl Ledger {
         taken
     }
 
-    /// Every open event.
+    /// Every open event that is not in a page.
     fn all_open(&self) -> Sequences {
         self.open.values().flat_map(Sequences::ranges).collect()
     }

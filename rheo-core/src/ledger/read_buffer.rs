@@ -1,17 +1,19 @@
 //! Records that have been read and not yet claimed.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use super::Sequences;
+use super::{Found, KeyHash, Ledger, Sequences};
 use crate::{Record, model::time::Micros};
 
-/// The records of one partition that a consumer has in hand, by ascending sequence.
+/// The records of one partition that a consumer has read, by ascending sequence.
 ///
 /// A claim takes only what is here. So the cursor never passes a row that was not read, and a
 /// consumer never leases more than it has room for.
 #[derive(Debug, Default)]
 pub(crate) struct ReadBuffer {
     held: Vec<Held>,
+    /// What searches have found of parked keys. It outlasts the records, since it never changes.
+    found: BTreeMap<KeyHash, Found>,
     bytes: usize,
 }
 
@@ -37,8 +39,20 @@ impl ReadBuffer {
         self.count_bytes();
     }
 
-    /// Keeps what is `wanted`, and everything from `cursor` on.
-    pub(crate) fn keep(&mut self, wanted: &Sequences, cursor: u64) {
+    pub(crate) fn add_found(&mut self, found: Vec<Found>) {
+        self.found.extend(found.into_iter().map(|found| (found.search.key, found)));
+    }
+
+    pub(super) fn found(&self, key: KeyHash) -> Option<&Found> {
+        self.found.get(&key)
+    }
+
+    /// Keeps what is `wanted`, and what `ledger` has yet to reach.
+    pub(crate) fn keep(&mut self, wanted: &Sequences, ledger: &Ledger) {
+        let cursor = ledger.cursor;
+        self.found.retain(|key, found| {
+            ledger.parked.get(key).is_some_and(|it| found.next_of(it).is_some())
+        });
         self.held.retain(|held| held.sequence >= cursor || wanted.contains(held.sequence));
         self.count_bytes();
     }

@@ -22,6 +22,12 @@ impl Sequences {
         self.0.len() as u64
     }
 
+    /// How many are at or below `last`.
+    pub(crate) fn len_through(&self, last: u64) -> u64 {
+        let ranges = self.ranges().take_while(|range| *range.start() <= last);
+        ranges.map(|range| last.min(*range.end()) - range.start() + 1).sum()
+    }
+
     pub(crate) fn first(&self) -> Option<u64> {
         self.0.first()
     }
@@ -42,8 +48,9 @@ impl Sequences {
         self.0.ranges()
     }
 
-    pub(crate) fn insert(&mut self, sequence: u64) {
-        self.0.insert(sequence);
+    /// Says whether it was new.
+    pub(crate) fn insert(&mut self, sequence: u64) -> bool {
+        self.0.insert(sequence)
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
@@ -54,10 +61,25 @@ impl Sequences {
         Self(&self.0 - &other.0)
     }
 
+    /// Those that are also in `other`. Its cost follows the smaller of the two.
+    fn shared(&self, other: &Self) -> Self {
+        let (small, large) = if self.len() <= other.len() { (self, other) } else { (other, self) };
+        match small.len() < large.0.ranges_len() as u64 {
+            true => small.iter().filter(|&sequence| large.contains(sequence)).collect(),
+            false => Self(&self.0 & &other.0),
+        }
+    }
+
+    pub(crate) fn remove(&mut self, other: &Self) {
+        self.take(other);
+    }
+
     /// Removes and returns those that are also in `other`.
     pub(crate) fn take(&mut self, other: &Self) -> Self {
-        let taken = Self(&self.0 & &other.0);
-        if !taken.is_empty() {
+        let taken = self.shared(other);
+        if taken.len() < self.0.ranges_len() as u64 {
+            taken.iter().for_each(|sequence| _ = self.0.remove(sequence));
+        } else {
             *self = self.without(&taken);
         }
         taken
@@ -86,7 +108,7 @@ impl FromIterator<RangeInclusive<u64>> for Sequences {
     }
 }
 
-// Each range is stored as two distances: from the end of the one before, and from its own start.
+// The stored form, which is frozen. Each range is stored as two distances: from the end of the one before, and from its own start.
 impl Serialize for Sequences {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut end = 0;

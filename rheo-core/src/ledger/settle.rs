@@ -2,16 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    mem,
     sync::Arc,
 };
 
-use super::{AT_ONCE, Ledger, SUSPECT_AFTER, Sequences, Stage, Standing, Token, Turn};
+use super::{
+    AT_ONCE, Ledger, Sequences, Stage, Standing, Token, Turn,
+    suspects::{SUSPECT, raised},
+};
 use crate::{Order, model::time::Micros, store::DeathId};
-
-/// Different last failures that a ledger remembers: 32 KB at most. A dead letter's reason is not
-/// among them, and is always kept.
-const MAX_FAILURES: usize = 64;
 
 const EXPIRED: &str = "the lease ran out while this event was the only one in flight: \
                        the process died, or the handler hung";
@@ -33,6 +31,11 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
+    /// The reason that it gives, if it is a failure.
+    pub(crate) fn reason(&self) -> Option<&Arc<str>> {
+        if let Self::Reject(reason) | Self::Retry(_, reason) = self { Some(reason) } else { None }
+    }
+
     /// Whether the next event of its key may go ahead.
     pub(crate) fn frees_key(&self) -> bool {
         matches!(self, Self::Ack | Self::Reject(_))
@@ -55,7 +58,8 @@ impl Ledger {
         let mut ended = Vec::new();
         for ((token, outcome), sequences) in intents {
             for (standing, held) in leases.get_mut(token).into_iter().flatten() {
-                ended.push((standing.clone(), held.take(sequences), outcome));
+                let taken = held.take(sequences);
+                ended.extend((!taken.is_empty()).then(|| (standing.clone(), taken, outcome)));
             }
         }
         for (standing, held) in leases.into_values().flatten() {
@@ -84,9 +88,15 @@ impl Ledger {
     }
 
     /// Removes events that are now safe in the dead letters.
-    pub(crate) fn copied(&mut self, death: DeathId, sequences: &Sequences) {
-        let is_this = |stage| matches!(stage, Stage::Dying { death: own, .. } if own == death);
-        self.take(|standing| is_this(standing.stage), Some(sequences));
+    pub(crate) fn copied(&mut self, copies: &BTreeMap<DeathId, Sequences>) {
+        self.open.retain(|standing, sequences| {
+            if let Stage::Dying { death, .. } = standing.stage
+                && let Some(copied) = copies.get(&death)
+            {
+                sequences.remove(copied);
+            }
+            !sequences.is_empty()
+        });
         self.forget_settled();
     }
 
@@ -112,9 +122,18 @@ impl Ledger {
         if ended.is_empty() {
             return;
         }
+        // A crash takes a holder's leases in every partition, and this ledger sees only its own.
+        let crowd = |least: u8| {
+            let crashed = ended.iter().filter(|(standing, _, outcome)| {
+                matches!(outcome, Outcome::Expire | Outcome::Panic) && standing.expiries >= least
+            });
+            crashed.map(|(_, set, _)| set.len()).sum::<u64>() * u64::from(turn.partitions)
+        };
+        let (everybody, suspects) = (crowd(0), crowd(SUSPECT));
         let mut returned = Sequences::default();
         for (standing, sequences, outcome) in ended {
-            let Some(next) = standing.after(outcome, turn) else { continue };
+            let crowd = if standing.expiries >= SUSPECT { suspects } else { everybody };
+            let Some(next) = standing.after(outcome, turn, crowd) else { continue };
             if matches!(next.stage, Stage::Waiting { .. }) {
                 returned.add(&sequences);
             }
@@ -122,7 +141,6 @@ impl Ledger {
         }
         if !returned.is_empty() {
             self.pull_back_behind(&returned);
-            self.limit_failures();
         }
         self.forget_settled();
     }
@@ -147,26 +165,12 @@ impl Ledger {
             self.put(standing.moved_to(Stage::Waiting { until: AT_ONCE }), &pulled);
         }
     }
-
-    fn limit_failures(&mut self) {
-        let mut kept = BTreeSet::new();
-        for (mut standing, sequences) in mem::take(&mut self.open) {
-            if !matches!(standing.stage, Stage::Dying { .. }) {
-                standing.failure.take_if(|failure| {
-                    if kept.len() < MAX_FAILURES {
-                        kept.insert(failure.clone());
-                    }
-                    !kept.contains(failure)
-                });
-            }
-            self.put(standing, &sequences);
-        }
-    }
 }
 
 impl Standing {
-    /// Where `outcome` leaves these events, or `None` if it settles them.
-    fn after(self, outcome: &Outcome, turn: &Turn<'_>) -> Option<Self> {
+    /// Where `outcome` leaves these events, or `None` if it settles them. If it is a crash, they
+    /// shared it with `crowd` events that are as suspect.
+    fn after(self, outcome: &Outcome, turn: &Turn<'_>, crowd: u64) -> Option<Self> {
         let solo = matches!(self.stage, Stage::Leased { solo: true, .. });
         Some(match outcome {
             Outcome::Ack => return None,
@@ -179,11 +183,10 @@ impl Standing {
             // Only an event that was alone can be blamed.
             Outcome::Expire if solo => self.failed(EXPIRED.into()).retried(None, turn),
             Outcome::Panic if solo => self.failed(PANICKED.into()).retried(None, turn),
-            Outcome::Expire => {
-                let expiries = self.expiries.saturating_add(1).min(SUSPECT_AFTER);
+            Outcome::Expire | Outcome::Panic => {
+                let expiries = raised(self.expiries, *outcome == Outcome::Panic, crowd);
                 Self { expiries, ..self }.waiting(0, turn)
             }
-            Outcome::Panic => Self { expiries: SUSPECT_AFTER, ..self }.waiting(0, turn),
         })
     }
 
@@ -197,7 +200,9 @@ impl Standing {
         }
         let delay =
             delay.unwrap_or_else(|| turn.settings.backoff(self.attempts, turn.draws.jitter));
-        self.waiting(delay, turn)
+        // Even with no delay it loses its place in line, so that no claim waits for it to be read.
+        let undelayed = Stage::Waiting { until: turn.now.earliest.max(AT_ONCE + 1) };
+        if delay > 0 { self.waiting(delay, turn) } else { self.moved_to(undelayed) }
     }
 
     fn waiting(self, delay: Micros, turn: &Turn<'_>) -> Self {

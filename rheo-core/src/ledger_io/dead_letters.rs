@@ -1,5 +1,7 @@
 //! Keeps the stored dead letters in step with a ledger.
 
+use std::collections::BTreeMap;
+
 use super::fetch::Fetch;
 use crate::{
     Position, Result,
@@ -8,24 +10,32 @@ use crate::{
     store::{DeadKey, DeadRow, DeathId, GroupId, Store, StreamRef},
 };
 
-/// Dead letters written or removed in one step.
-const STEP: usize = 1024;
-const STEP_BYTES: usize = 4 << 20;
+/// Dead letters that one step deals with: all that two claims can make. The ledger carries them in
+/// every swap until their step is done.
+const STEP: usize = 16 * 1024;
+
+/// What one call of a step writes or removes, and how many calls a step makes to write.
+const CALL: usize = 1024;
+const CALL_BYTES: usize = 4 << 20;
+const CALLS: usize = STEP / CALL;
 
 /// One bounded step of work on the dead letters. Doing it twice does no harm, however late: a
 /// dead letter that has been removed since leaves a tombstone, which refuses the copy.
 #[derive(Debug)]
 pub(crate) struct DeadLetterStep {
     group: GroupId,
-    dying: Vec<(Standing, Sequences)>,
-    fetch: Fetch,
+    partition: u32,
+    floor: u64,
+    dying: BTreeMap<u64, Standing>,
+    /// Those of them that have been dead before.
+    redriven: BTreeMap<u64, DeathId>,
     spent: Vec<(u64, DeathId)>,
 }
 
 /// What a [`DeadLetterStep`] got done, for the ledger to take note of.
 #[derive(Debug, Default)]
 pub(crate) struct DeadLetterProgress {
-    copied: Vec<(DeathId, Sequences)>,
+    copied: BTreeMap<DeathId, Sequences>,
     removed: Vec<(u64, DeathId)>,
 }
 
@@ -38,17 +48,23 @@ impl DeadLetterStep {
         floor: u64,
         ours: impl Fn(HolderId, Micros) -> bool,
     ) -> Option<Self> {
-        let dying = ledger.open.iter().filter(|(standing, _)| match standing.stage {
-            Stage::Dying { by, at, .. } => ours(by, at),
-            _ => false,
-        });
-        let dying: Vec<_> = dying.take(STEP).map(|(a, b)| (a.clone(), b.clone())).collect();
-        if dying.is_empty() && ledger.spent.is_empty() {
-            return None;
-        }
-        let wanted: Sequences = dying.iter().flat_map(|(_, set)| set.ranges()).collect();
-        let fetch = Fetch::new(partition, wanted.lowest(STEP)).with_copies(group, ledger, floor);
-        Some(Self { group, dying, fetch, spent: ledger.spent.iter().take(STEP).copied().collect() })
+        let dying = ledger.dying().filter(
+            |(standing, _)| matches!(standing.stage, Stage::Dying { by, at, .. } if ours(by, at)),
+        );
+        let dying = dying.flat_map(|(standing, set)| set.iter().map(|at| (at, standing.clone())));
+        let dying: BTreeMap<_, _> = dying.take(STEP).collect();
+        let spent: Vec<_> = ledger.spent().iter().take(STEP).copied().collect();
+        let redriven =
+            dying.keys().filter_map(|at| Some((*at, *ledger.unpaged().redriven().get(at)?)));
+        let redriven = redriven.collect();
+        (dying.len() + spent.len() > 0).then_some(Self {
+            group,
+            partition,
+            floor,
+            dying,
+            redriven,
+            spent,
+        })
     }
 
     pub(crate) async fn run(
@@ -56,44 +72,49 @@ impl DeadLetterStep {
         store: &dyn Store,
         stream: &StreamRef,
     ) -> Result<DeadLetterProgress> {
-        let mut copied = DeadLetterProgress { copied: Vec::new(), removed: self.spent.clone() };
-        let mut rows = Vec::new();
-        for record in self.fetch.run(store, stream, STEP_BYTES).await? {
-            let entry = self.dying.iter().find(|(_, set)| set.contains(record.sequence()));
-            let Some((standing, _)) = entry else { continue };
-            let Stage::Dying { death, at, .. } = standing.stage else { continue };
-            match copied.copied.last_mut().filter(|(last, _)| *last == death) {
-                Some((_, sequences)) => sequences.insert(record.sequence()),
-                None => copied.copied.push((death, [record.sequence()].into_iter().collect())),
+        let mut progress = DeadLetterProgress { removed: self.spent.clone(), ..Default::default() };
+        let mut next = 0;
+        for _ in 0..CALLS {
+            let wanted = self.dying.range(next..).take(CALL).map(|(&sequence, _)| sequence);
+            let fetch = Fetch::new(self.partition, wanted.collect());
+            let fetch = fetch.with_copies(self.group, &self.redriven, self.floor);
+            let mut rows = Vec::new();
+            for record in fetch.run(store, stream, CALL_BYTES).await? {
+                let standing = &self.dying[&record.sequence()];
+                let Stage::Dying { death, at, .. } = standing.stage else { continue };
+                next = record.sequence() + 1;
+                progress.copied.entry(death).or_default().insert(record.sequence());
+                let reason = standing.failure.as_deref().unwrap_or_default().to_owned();
+                rows.push(DeadRow {
+                    record,
+                    death,
+                    attempts: standing.attempts,
+                    reason,
+                    died_at: at,
+                });
             }
-            let reason = standing.failure.as_deref().unwrap_or_default().to_owned();
-            rows.push(DeadRow { record, death, attempts: standing.attempts, reason, died_at: at });
-        }
-        if !rows.is_empty() {
+            if rows.is_empty() {
+                break;
+            }
             store.put_dead(stream, self.group, &rows).await?;
         }
-        if !self.spent.is_empty() {
-            let key = |&(sequence, death)| DeadKey {
-                position: Position::new(self.fetch.partition, sequence),
-                death,
-            };
-            let keys: Vec<_> = self.spent.iter().map(key).collect();
+        for spent in self.spent.chunks(CALL) {
+            let key = |&(at, death)| DeadKey { position: Position::new(self.partition, at), death };
+            let keys: Vec<_> = spent.iter().map(key).collect();
             store.remove_dead(stream, self.group, &keys).await?;
         }
-        Ok(copied)
+        Ok(progress)
     }
 }
 
 impl DeadLetterProgress {
     /// How many dead letters it stored.
     pub(crate) fn copies(&self) -> u64 {
-        self.copied.iter().map(|(_, sequences)| sequences.len()).sum()
+        self.copied.values().map(Sequences::len).sum()
     }
 
     pub(crate) fn apply(&self, ledger: &mut Ledger) {
-        for (death, sequences) in &self.copied {
-            ledger.copied(*death, sequences);
-        }
+        ledger.copied(&self.copied);
         ledger.swept(&self.removed);
     }
 }

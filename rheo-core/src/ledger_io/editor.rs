@@ -1,22 +1,25 @@
 //! Changes a ledger from outside any consumer.
 
+use std::ops::{Deref, DerefMut};
+
 use tokio::time::{Instant, sleep};
 
 use super::{
     dead_letters::DeadLetterStep,
+    pages::Pages,
+    reader::LedgerReader,
     swap::{LedgerSwap, Resolution},
 };
 use crate::{
-    Error, ErrorKind, Result,
+    ErrorKind, Result,
     backoff::Backoff,
     catalog::Group,
-    ledger::{Draws, HOLDER_MEMORY, Ledger, Now, Token, Turn},
-    link::{Clock, Link, SIGHTINGS, View},
+    ledger::{Draws, HOLDER_MEMORY, Ledger, NewPages, PageCache, Spill, Token, Turn},
+    link::{Link, View},
     model::{
         ids::{self, HolderId},
         time::Micros,
     },
-    store::{Ledgers, StreamRef, Tag},
 };
 
 /// What an editor is called among a ledger's holders.
@@ -25,173 +28,205 @@ const NAME: &str = "operator";
 /// Collisions that are answered at once. Each brings the latest ledger, which a pause would waste.
 const QUICK_TRIES: u32 = 16;
 
-/// One group's ledger for one partition, kept up to date through its own swaps and their conflicts.
+/// Steps of upkeep that follow one change. What is left after them falls to the consumers.
+const UPKEEP_STEPS: usize = 16;
+
+/// A [`LedgerReader`] that also writes, and is kept up to date by its own swaps and their conflicts.
 ///
 /// It signs each swap as a consumer does, so a change whose reply was lost is never made twice.
 #[derive(Debug)]
 pub(crate) struct Editor<'a> {
-    link: &'a Link,
-    stream: StreamRef,
-    partition: u32,
-    clock: Clock,
-    token: Token,
-    tag: Option<Tag>,
-    /// The epoch of the ledger as it is stored, before it was aligned.
-    stored_epoch: u64,
+    pub(super) link: &'a Link,
+    reader: LedgerReader,
     pub(crate) holder: HolderId,
-    pub(crate) group: Group,
-    pub(crate) floor: u64,
+    token: Token,
+    /// Since when swaps have been colliding, and how many have.
+    contention: Option<(Instant, u32)>,
+}
+
+/// A copy of the ledger that is being changed.
+pub(crate) struct Change<'a> {
     pub(crate) ledger: Ledger,
+    pub(crate) turn: Turn<'a>,
+    pub(super) cache: &'a PageCache,
+    /// The pages that it adds, once it has made a new root.
+    pub(super) pages: Option<NewPages>,
+}
+
+/// How one try at a change ended.
+#[derive(Debug)]
+pub(crate) enum Attempt<T> {
+    Stored(T),
+    /// The change chose to store nothing.
+    Declined,
+    /// Somebody else's change came first, and the editor now has that.
+    Collided,
 }
 
 impl<'a> Editor<'a> {
     pub(crate) fn new(link: &'a Link, view: &View, group: &Group, partition: u32) -> Result<Self> {
-        let ((tag, mut ledger), floor) =
-            (view.stored_ledger(group, partition)?, view.catalog.floor(partition));
-        let stored_epoch = ledger.epoch;
-        ledger.align(group, partition, floor);
-        Ok(Self {
-            link,
-            stream: view.stream.clone(),
-            partition,
-            clock: view.clock,
-            token: Token::default(),
-            tag,
-            stored_epoch,
-            holder: HolderId::random(),
-            group: group.clone(),
-            floor,
-            ledger,
-        })
-    }
-
-    pub(crate) fn now(&self) -> Now {
-        self.clock.at(Instant::now())
+        let (reader, holder) = (LedgerReader::new(view, group, partition)?, HolderId::random());
+        Ok(Self { link, reader, holder, token: Token::default(), contention: None })
     }
 
     /// Stores what `change` makes of the ledger, and returns its answer. It is called again after
     /// each collision. If it answers `None`, nothing is stored.
     pub(crate) async fn edit<T>(
         &mut self,
-        mut change: impl FnMut(&mut Ledger, &Turn<'_>) -> Option<T>,
+        mut change: impl FnMut(&mut Change<'_>) -> Option<T>,
     ) -> Result<Option<T>> {
-        self.edit_knowing(|_, ledger, turn| change(ledger, turn)).await
+        loop {
+            match self.try_edit(&mut change).await? {
+                Attempt::Stored(answer) => return Ok(Some(answer)),
+                Attempt::Declined => return Ok(None),
+                Attempt::Collided => {}
+            }
+        }
+    }
+
+    /// One try at that, for a change that depends on what has been read from the ledger's pages.
+    pub(crate) async fn try_edit<T>(
+        &mut self,
+        change: impl FnOnce(&mut Change<'_>) -> Option<T>,
+    ) -> Result<Attempt<T>> {
+        self.token.0 += 1;
+        let (reader, now) = (&self.reader, self.reader.now());
+        let draws = Draws::new(&mut ids::rng());
+        let turn = Turn::new(self.holder, self.token, now, &reader.group.settings, draws);
+        let mut next =
+            Change { ledger: reader.ledger.clone(), turn, cache: &reader.cache, pages: None };
+        let Some(answer) = change(&mut next) else { return Ok(Attempt::Declined) };
+        let Change { mut ledger, cache, pages, .. } = next;
+        let pages = pages.or_else(|| ledger.update_pages(&turn, cache, Spill::NotDue, None));
+        ledger.sign(&turn, NAME, false);
+        let whose = (&reader.stream, &reader.group, reader.partition);
+        let swap = LedgerSwap::new(whose, reader.tag, ledger, pages.unwrap_or_default(), &turn)?;
+        if self.swap(swap, now.latest).await? {
+            self.contention = None;
+            self.link.store.signal(&self.reader.stream);
+            return Ok(Attempt::Stored(answer));
+        }
+        let (since, tries) = self.contention.get_or_insert((Instant::now(), 0));
+        *tries += 1;
+        if tries.is_multiple_of(QUICK_TRIES) {
+            if since.elapsed() > self.link.patience() {
+                let why = "its consumers won every race to change it; try again";
+                return Err(self.error(ErrorKind::Unavailable, why));
+            }
+            sleep(Backoff::for_faults().next()).await;
+        }
+        Ok(Attempt::Collided)
+    }
+
+    /// Says whether `swap`, which was signed at `signed`, was stored.
+    async fn swap(&mut self, swap: LedgerSwap, signed: Micros) -> Result<bool> {
+        let (link, reader, write) = (self.link, &mut self.reader, swap.write());
+        let resolution = loop {
+            let answer = link.retry(|| write.send(&*link.store, &reader.stream)).await?;
+            let resolution = swap.resolve(&reader.stream, &reader.group, answer);
+            if let Some(resolution) = reader.unless_stale(link, resolution).await? {
+                break resolution;
+            }
+        };
+        let (landed, (tag, ledger)) = match resolution {
+            Resolution::Applied => (Some(true), swap.into_stored(&mut reader.cache)),
+            Resolution::Replaced { landed, tag, ledger } => (landed, (tag, *ledger)),
+        };
+        (reader.tag, reader.stored_epoch, reader.ledger) = (tag, ledger.epoch(), ledger);
+        let recent = reader.now().latest - signed < HOLDER_MEMORY;
+        if reader.ledger.epoch() > reader.group.epoch {
+            reader.reload(link).await?;
+        }
+        reader.ledger.align(&reader.group, reader.partition, reader.floor);
+        landed.or(recent.then_some(false)).ok_or_else(|| {
+            reader.error(ErrorKind::OutcomeUnknown, "the reply was lost; look before you try again")
+        })
     }
 
     /// Sees to it that the stored ledger is of the group's epoch, by whoever's hand.
     pub(crate) async fn catch_up(&mut self) -> Result<()> {
         let epoch = self.group.epoch;
-        self.edit_knowing(|stored, _, _| (stored < epoch).then_some(())).await.map(drop)
-    }
-
-    async fn edit_knowing<T>(
-        &mut self,
-        mut change: impl FnMut(u64, &mut Ledger, &Turn<'_>) -> Option<T>,
-    ) -> Result<Option<T>> {
-        let began = Instant::now();
-        for tries in 1u32.. {
-            self.token.0 += 1;
-            let now = self.now();
-            let draws = Draws::new(&mut ids::rng());
-            let turn = Turn::new(self.holder, self.token, now, &self.group.settings, draws);
-            let mut next = self.ledger.clone();
-            let Some(answer) = change(self.stored_epoch, &mut next, &turn) else { return Ok(None) };
-            next.sign(&turn, NAME, false);
-            let swap = LedgerSwap::new(self.group.id, self.partition, self.tag, next, &turn);
-            if self.swap(swap, now.latest).await? {
-                self.link.store.signal(&self.stream);
-                return Ok(Some(answer));
-            }
-            if tries.is_multiple_of(QUICK_TRIES) {
-                if began.elapsed() > self.link.patience() {
-                    break;
-                }
-                sleep(Backoff::for_faults().next()).await;
-            }
+        while self.stored_epoch < epoch {
+            self.try_edit(|_| Some(())).await?;
         }
-        Err(self.error(ErrorKind::Unavailable, "its consumers won every race for it; try again"))
-    }
-
-    /// Says whether `swap`, which was signed at `signed`, was stored.
-    async fn swap(&mut self, swap: LedgerSwap, signed: Micros) -> Result<bool> {
-        let Resolution::Replaced { landed, tag, ledger } = self.send(&swap).await? else {
-            (self.tag, self.ledger) = swap.into_stored();
-            self.stored_epoch = self.ledger.epoch;
-            return Ok(true);
-        };
-        (self.tag, self.stored_epoch, self.ledger) = (tag, ledger.epoch, *ledger);
-        let recent = self.now().latest - signed < HOLDER_MEMORY;
-        if self.ledger.epoch > self.group.epoch {
-            self.reload().await?;
-        }
-        self.ledger.align(&self.group, self.partition, self.floor);
-        landed.or(recent.then_some(false)).ok_or_else(|| {
-            self.error(ErrorKind::OutcomeUnknown, "the reply was lost; look before you try again")
-        })
-    }
-
-    /// Sends `swap` until its answer is definite, and until any sign of divergence has lasted.
-    async fn send(&mut self, swap: &LedgerSwap) -> Result<Resolution> {
-        let (write, mut rest, mut sightings) = (swap.write(), Backoff::for_faults(), 1);
-        loop {
-            let answer = self.link.retry(|| write.send(&*self.link.store, &self.stream)).await?;
-            match swap.resolve(&self.stream, &self.group, answer) {
-                Err(error) if error.kind() == ErrorKind::Diverged && sightings < SIGHTINGS => {
-                    // This fails if the ledger has gone with its group.
-                    self.reload().await?;
-                    sightings += 1;
-                    sleep(rest.next()).await;
-                }
-                resolution => return resolution,
-            }
-        }
-    }
-
-    async fn reload(&mut self) -> Result<()> {
-        let view = self.link.view_of(&self.stream, Ledgers::Group(self.group.id)).await?;
-        let Some(group) = view.catalog.groups.iter().find(|it| it.id == self.group.id) else {
-            return Err(self.error(ErrorKind::NotFound, "the group has been deleted"));
-        };
-        let fresh = Self::new(self.link, &view, group, self.partition)?;
-        *self = Self { holder: self.holder, token: self.token, ..fresh };
+        self.tidy().await;
         Ok(())
     }
 
-    /// Does one step of a consumer's work on the dead letters, since there may be no consumer, and
-    /// says whether there was any. `ours` picks dying events by who failed them, and when.
+    /// Does one step of a consumer's work on the dead letters, since there may be no consumer.
+    /// `ours` picks dying events by who failed them, and when.
     pub(crate) async fn update_dead_letters(
         &mut self,
         ours: impl Fn(HolderId, Micros) -> bool,
-    ) -> Result<bool> {
-        let Some(step) =
-            DeadLetterStep::of(&self.ledger, self.group.id, self.partition, self.floor, ours)
-        else {
-            return Ok(false);
+    ) -> Result<()> {
+        let (link, LedgerReader { ledger, group, partition, floor, stream, .. }) =
+            (self.link, &self.reader);
+        let Some(step) = DeadLetterStep::of(ledger, group.id, *partition, *floor, ours) else {
+            return Ok(());
         };
-        match self.link.retry(|| step.run(&*self.link.store, &self.stream)).await {
-            Ok(copied) => {
-                let note = |ledger: &mut Ledger, _: &Turn<'_>| {
-                    copied.apply(ledger);
-                    Some(())
-                };
-                self.edit(note).await?;
-            }
-            // Somebody else may have copied the event, and a trim removed it.
-            Err(error) if error.kind() == ErrorKind::Diverged => {
-                let before = (self.tag, self.floor);
-                self.reload().await?;
-                if before == (self.tag, self.floor) {
-                    return Err(error);
-                }
-            }
-            Err(error) => return Err(error),
+        // Somebody else may have copied an event, and a trim removed it.
+        let progress = link.retry(|| step.run(&*link.store, stream)).await;
+        if let Some(progress) = self.unless_stale(link, progress).await? {
+            let note = |change: &mut Change<'_>| {
+                progress.apply(&mut change.ledger);
+                Some(())
+            };
+            self.edit(note).await?;
         }
-        Ok(true)
+        Ok(())
     }
 
-    fn error(&self, kind: ErrorKind, why: &str) -> Error {
-        let (group, stream, partition) = (&self.group.name, &self.stream.name, self.partition);
-        let what = format!("partition {partition} of group {group:?} of stream {stream:?}");
-        Error::new(kind, format!("changing {what}: {why}"))
+    /// Moves to pages what its changes have left in the ledger, and does the upkeep that they call
+    /// for. The changes stand whatever happens here, and consumers finish what is left.
+    pub(crate) async fn tidy(&mut self) {
+        for _ in 0..UPKEEP_STEPS {
+            match self.tidy_once().await {
+                Ok(Attempt::Declined) => return,
+                Ok(_) => {}
+                Err(error) => return tracing::debug!("pages are left to the consumers: {error}"),
+            }
+        }
+    }
+
+    async fn tidy_once(&mut self) -> Result<Attempt<()>> {
+        let (link, holder) = (self.link, self.holder);
+        if !self.ledger.has_upkeep_for(holder) && !self.ledger.is_heavy() {
+            return Ok(Attempt::Declined);
+        }
+        let writable = |ledger: &Ledger, cache: &PageCache| ledger.missing_pages(cache, None, true);
+        self.fill(link, writable).await?;
+        let mut done = None;
+        let step = self.ledger.upkeep(&self.cache, ids::rng().u64(..));
+        if let Some(step) = step.filter(|_| self.ledger.has_upkeep_for(holder)) {
+            let pages = Pages::of(&self.group, self.partition);
+            let result = link.retry(|| pages.keep_up(&*link.store, &self.stream, &step)).await;
+            done = self.unless_stale(link, result).await?;
+        }
+        loop {
+            self.fill(link, writable).await?;
+            let update = |change: &mut Change<'_>| {
+                let Change { ledger, turn, cache, pages } = change;
+                *pages = ledger.update_pages(turn, cache, Spill::All, done.as_ref());
+                pages.as_ref().filter(|pages| done.is_some() || pages.len() > 0).map(drop)
+            };
+            match self.try_edit(update).await? {
+                Attempt::Collided => {}
+                attempt => return Ok(attempt),
+            }
+        }
+    }
+}
+
+impl Deref for Editor<'_> {
+    type Target = LedgerReader;
+
+    fn deref(&self) -> &LedgerReader {
+        &self.reader
+    }
+}
+
+impl DerefMut for Editor<'_> {
+    fn deref_mut(&mut self) -> &mut LedgerReader {
+        &mut self.reader
     }
 }

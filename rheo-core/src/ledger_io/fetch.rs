@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     Position, Record, Result,
-    ledger::{Ledger, Sequences},
+    ledger::Sequences,
     link::diverged,
     store::{DeadKey, DeathId, GroupId, Store, StreamRef},
 };
@@ -29,9 +29,14 @@ impl Fetch {
         Self { partition, wanted, copies: None }
     }
 
-    /// Reads redriven events at or below `floor` from the dead letters.
-    pub(crate) fn with_copies(mut self, group: GroupId, ledger: &Ledger, floor: u64) -> Self {
-        let trimmed = ledger.redriven.range(..=floor).map(|(&sequence, &death)| (sequence, death));
+    /// Reads `redriven` events at or below `floor` from the dead letters.
+    pub(crate) fn with_copies(
+        mut self,
+        group: GroupId,
+        redriven: &BTreeMap<u64, DeathId>,
+        floor: u64,
+    ) -> Self {
+        let trimmed = redriven.range(..=floor).map(|(&sequence, &death)| (sequence, death));
         let copies = trimmed.filter(|&(sequence, _)| self.wanted.contains(sequence));
         self.copies = Some((group, copies.collect()));
         self

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    Result,
+    Error, Result,
     catalog::Group,
-    ledger::{Ledger, Token, Turn},
-    link::{decode_ledger, went_backwards},
+    ledger::{Ledger, NewPages, PageCache, Token, Turn},
+    link::{decode_ledger, ledger_name, went_backwards},
     model::ids::HolderId,
-    store::{GroupId, LedgerRow, Store, StreamRef, Swap, Tag},
+    store::{LedgerRow, Store, StreamRef, Swap, Tag},
 };
 
 /// A signed ledger on its way to the store. A claimer or an editor makes one, sends its
@@ -26,6 +26,7 @@ pub(crate) struct LedgerSwap {
 pub(crate) struct LedgerWrite {
     expected: Option<Tag>,
     row: LedgerRow,
+    pages: NewPages,
 }
 
 /// What became of a swap.
@@ -43,16 +44,19 @@ pub(crate) enum Resolution {
 
 impl LedgerSwap {
     /// `next` has been signed in `turn`, and replaces the ledger that is stored under `expected`.
+    /// It is the first to name `pages`.
     pub(crate) fn new(
-        group: GroupId,
-        partition: u32,
+        (stream, group, partition): (&StreamRef, &Group, u32),
         expected: Option<Tag>,
         mut next: Ledger,
+        pages: NewPages,
         turn: &Turn<'_>,
-    ) -> Self {
-        let row = next.next_row(group, partition, turn.draws);
-        let write = Arc::new(LedgerWrite { expected, row });
-        Self { next, write, holder: turn.holder, token: turn.token }
+    ) -> Result<Self> {
+        next.check_pages()
+            .map_err(|error| error.about(ledger_name(stream, &group.name, partition)))?;
+        let row = next.next_row(group.id, partition, turn.draws);
+        let write = Arc::new(LedgerWrite { expected, row, pages });
+        Ok(Self { next, write, holder: turn.holder, token: turn.token })
     }
 
     pub(crate) fn write(&self) -> Arc<LedgerWrite> {
@@ -71,15 +75,20 @@ impl LedgerSwap {
         let Swap::Conflict(current) = answer else { return Ok(Resolution::Applied) };
         let partition = self.write.partition();
         let ledger = Box::new(decode_ledger(stream, group, partition, current.as_ref())?);
-        if ledger.version < self.next.version {
+        if ledger.version() < self.next.version() {
             return Err(went_backwards(stream, group, partition));
         }
         let landed = ledger.bears(self.holder, self.token);
         Ok(Resolution::Replaced { landed, tag: current.map(|blob| blob.tag), ledger })
     }
 
-    /// The ledger and its tag, once the swap is known to have landed.
-    pub(crate) fn into_stored(self) -> (Option<Tag>, Ledger) {
+    pub(crate) fn new_pages(&self) -> usize {
+        self.write.pages.len()
+    }
+
+    /// The ledger and its tag, once the swap is known to have landed. Its pages go to `cache`.
+    pub(crate) fn into_stored(self, cache: &mut PageCache) -> (Option<Tag>, Ledger) {
+        cache.insert(self.write.pages.clone());
         (Some(self.write.row.blob.tag), self.next)
     }
 }
@@ -90,6 +99,12 @@ impl LedgerWrite {
     }
 
     pub(crate) async fn send(&self, store: &dyn Store, stream: &StreamRef) -> Result<Swap> {
+        if self.pages.len() > 0 {
+            let (group, partition) = (self.row.group, self.row.partition);
+            // Pages that no ledger names change nothing, so a failure here leaves nothing in doubt.
+            let stored = store.put_pages(stream, group, partition, &self.pages.rows()).await;
+            stored.map_err(Error::of_a_read)?;
+        }
         store.swap_ledger(stream, self.expected, &self.row).await
     }
 }

@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-pub(crate) use view::{View, decode_ledger};
+pub(crate) use view::{View, decode_ledger, ledger_name};
 
 use crate::{
     Error, ErrorKind, Result,

@@ -64,12 +64,13 @@ pub(crate) fn decode_ledger(
     partition: u32,
     blob: Option<&Blob>,
 ) -> Result<Ledger> {
-    blob.map_or(Ok(Ledger::default()), |blob| Ledger::decode(&blob.bytes)).map_err(|error| {
-        let (group, stream) = (&group.name, &stream.name);
-        error.about(format_args!(
-            "the ledger of group {group:?} for partition {partition} of stream {stream:?}"
-        ))
-    })
+    blob.map_or(Ok(Ledger::default()), |blob| Ledger::decode(&blob.bytes))
+        .map_err(|error| error.about(ledger_name(stream, &group.name, partition)))
+}
+
+/// What errors call a ledger.
+pub(crate) fn ledger_name(stream: &StreamRef, group: &str, partition: u32) -> String {
+    format!("the ledger of group {group:?} for partition {partition} of stream {:?}", stream.name)
 }
 
 impl Link {

@@ -6,4 +6,4 @@ mod trim;
 
 pub(crate) use enforcer::{EnforcerGuard, Enforcers};
 pub use trim::Trimmed;
-pub(crate) use trim::{TrimOptions, delete_trimmed, holds_state, raise_floors};
+pub(crate) use trim::{TrimOptions, delete_trimmed, drop_from_pages, holds_state, raise_floors};

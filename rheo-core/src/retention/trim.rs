@@ -9,6 +9,7 @@ use super::cut::Cut;
 use crate::{
     Error, ErrorKind, Position, Result,
     catalog::{Catalog, Policy},
+    ledger_io::{Editor, LedgerReader},
     link::{Link, View, diverged},
     store::{Ledgers, Mark, StreamRef},
     telemetry,
@@ -67,7 +68,7 @@ pub(crate) async fn raise_floors(
                 continue;
             }
         };
-        let (trimmed, floors) = decide(&view, &cut, options.force)?;
+        let (trimmed, floors) = decide(link, &view, &cut, options.force).await?;
         if options.dry_run || trimmed.events == 0 {
             return Ok((trimmed, view.catalog.floors));
         }
@@ -139,20 +140,23 @@ async fn delete_through(link: &Link, stream: &StreamRef, floor: Mark) -> Result<
 }
 
 /// How far the groups let each partition go towards `cut`.
-fn decide(view: &View, cut: &[u64], force: bool) -> Result<(Trimmed, Vec<u64>)> {
+async fn decide(link: &Link, view: &View, cut: &[u64], force: bool) -> Result<(Trimmed, Vec<u64>)> {
     let (mut trimmed, mut floors) = (Trimmed::default(), cut.to_vec());
-    let moving = view.partitions().zip(cut).filter(|&(at, &cut)| cut > view.catalog.floor(at));
-    for (partition, &cut) in moving {
+    for (partition, &cut) in view.partitions().zip(cut) {
+        if cut <= view.catalog.floor(partition) {
+            continue;
+        }
         for group in &view.catalog.groups {
-            let (_, ledger) = view.ledger(group, partition)?;
+            let mut reader = LedgerReader::new(view, group, partition)?;
             // A holder may still have events that an earlier forced trim passed.
-            let frontier = ledger.frontier().max(view.catalog.floor(partition));
+            let frontier = reader.ledger.frontier().max(view.catalog.floor(partition));
             if frontier >= cut {
                 continue;
             }
             let name = group.name.clone();
             if force {
-                *trimmed.overtaken.entry(name).or_default() += ledger.unsettled_through(cut);
+                let missed = reader.unsettled_through(link, cut).await?;
+                *trimmed.overtaken.entry(name).or_default() += missed;
             } else {
                 *trimmed.held_back.entry(name).or_default() += cut - frontier;
                 floors[partition as usize] = floors[partition as usize].min(frontier);
@@ -164,6 +168,21 @@ fn decide(view: &View, cut: &[u64], force: bool) -> Result<(Trimmed, Vec<u64>)> 
         trimmed.retained += view.head(partition).saturating_sub(*floor);
     }
     Ok((trimmed, floors))
+}
+
+/// After a forced trim, has each group give up the trimmed events in its pages. Otherwise it would
+/// count them as unsettled, and hold their keys back, until each came due.
+pub(crate) async fn drop_from_pages(link: &Link, stream: &StreamRef) -> Result<()> {
+    let view = link.view_of(stream, Ledgers::All).await?;
+    for group in &view.catalog.groups {
+        for partition in view.partitions() {
+            match Editor::new(link, &view, group, partition)?.drop_trimmed().await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                result => result?,
+            }
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn holds_state(stream: &StreamRef) -> Error {

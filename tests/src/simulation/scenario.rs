@@ -17,6 +17,8 @@ pub(super) struct Scenario {
     pub(super) groups: usize,
     pub(super) events: u32,
     pub(super) keys: u32,
+    /// The events in a page, if the ledgers' caps are scaled down.
+    pub(super) page_events: Option<usize>,
     /// The groups' usual lease, and the measure of every delay.
     pub(super) lease: Duration,
     pub(super) storm: Duration,
@@ -133,6 +135,7 @@ impl Scenario {
             groups: pick(&[1, 1, 1, 2]),
             events: pick(&[4, 8, 12, 20, 40]),
             keys: pick(&[1, 2, 3, 8]),
+            page_events: pick(&[None, Some(1), Some(2), Some(3)]),
             lease,
             storm: lease * pick(&[2, 4, 8]),
             poll_interval: millis(&[300, 1000, 1000]),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rheo_core::{HeldUp, Log, Start, store::seed_ids};
+use rheo_core::{HeldUp, Log, Start, scale_ledgers, store::seed_ids};
 use tokio::{
     runtime,
     time::{Instant, sleep, timeout},
@@ -50,6 +50,7 @@ pub fn run(seed: u64) -> Run {
     let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
         let world = World::new(Scenario::draw());
+        scale_ledgers(world.scenario.page_events);
         play(&world).await;
         let history = world.recorder.take();
         world.dismantle();

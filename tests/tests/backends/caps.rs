@@ -1,9 +1,9 @@
 //! The limits that the suite cannot reach on every backend: SQLite's own, and the caps of a ledger,
-//! which are core's alone and take hundreds of thousands of events.
+//! which are core's alone. Those that take millions of events are scaled down.
 
 use std::time::Duration;
 
-use rheo_core::{ErrorKind, HeldUp, prelude::*};
+use rheo_core::{ErrorKind, HeldUp, prelude::*, scale_ledgers};
 use rheo_tests::{
     suite::data::{dealt, numbered, one},
     wait::{until, within},
@@ -27,28 +27,71 @@ async fn is_full(log: &Log) -> bool {
     log.lag("s", "g").await.unwrap().held_up() == Some(&HeldUp::Full)
 }
 
-/// With `cap` events open, the next waits until one of them is settled.
+/// With `cap` events in flight, the next waits until one of them is settled.
 async fn one_waits_past(cap: u64, order: Order) {
     let log = log_with(order, dealt(cap + 1, 0..cap + 1)).await;
     let mut consumer = log.consumer("s", "g").await.unwrap();
-    let first = consumer.next().await.unwrap();
-    let others = consumer.by_ref().take(cap as usize - 1);
-    within("deliveries", others.for_each(async |delivery| delivery.snooze(HOUR))).await;
+    let mut held: Vec<_> =
+        within("deliveries", consumer.by_ref().take(cap as usize).collect()).await;
     timeout(Duration::from_secs(10), consumer.next()).await.expect_err("it passed the cap");
     assert!(is_full(&log).await);
 
-    first.ack();
+    held.swap_remove(0).ack();
     assert_eq!(within("the last", consumer.next()).await.unwrap().id(), cap.to_string());
+    held.into_iter().for_each(Delivery::release);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_ledger_has_up_to_131_072_open_events() {
+async fn a_partition_has_up_to_131_072_events_in_flight() {
     one_waits_past(131_072, Order::Any).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn under_per_key_order_it_has_up_to_32_768() {
     one_waits_past(32_768, Order::PerKey).await;
+}
+
+/// New events go out while up to `cap` wait. Soon after that they stop, until those have come back.
+async fn new_events_stop_past(cap: u64, order: Order) {
+    scale_ledgers(Some(1));
+    let log = log_with(order, dealt(2 * cap, 0..2 * cap)).await;
+    let (mut consumer, mut snoozed) = (log.consumer("s", "g").await.unwrap(), 0);
+    while let Ok(Some(delivery)) = timeout(Duration::from_secs(10), consumer.next()).await {
+        delivery.snooze(HOUR);
+        snoozed += 1;
+    }
+    assert!(cap < snoozed && snoozed < cap + 200, "{snoozed} went out");
+    assert!(is_full(&log).await);
+
+    consumer.take(2 * cap as usize).for_each(async |delivery| delivery.ack()).await;
+    until("the acks", async || log.lag("s", "g").await.unwrap().lag() == 0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_events_have_a_limit() {
+    new_events_stop_past(2000, Order::Any).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn stuck_keys_have_a_limit() {
+    new_events_stop_past(500, Order::PerKey).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redrive_goes_as_far_as_the_ledger_has_room_and_says_so() {
+    scale_ledgers(Some(1));
+    let log = log_with(Order::PerKey, dealt(34, 0..34)).await;
+    let consumer = log.consumer("s", "g").until_caught_up().await.unwrap();
+    consumer.for_each(async |delivery| delivery.reject("bad")).await;
+    let dead = || log.dead_letters("s", "g");
+    until("the dead letters", async || log.lag("s", "g").await.unwrap().lag() == 0).await;
+
+    let redriven = dead().redrive().await.unwrap();
+    assert_eq!((redriven.events, redriven.no_room), (32, 2));
+    assert_eq!(dead().count().await.unwrap(), 2);
+    // Those have moved to a page, which leaves room for the rest.
+    let redriven = dead().redrive().await.unwrap();
+    assert_eq!((redriven.events, redriven.no_room), (2, 0));
 }
 
 #[tokio::test]

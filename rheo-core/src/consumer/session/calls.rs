@@ -15,7 +15,8 @@ use crate::{
         plan::Want,
         prefetch::MAX_WINDOW,
     },
-    ledger::ON_PROBATION,
+    ledger::{Allowance, ON_PROBATION},
+    ledger_io::Pages,
 };
 
 /// Bytes that are buffered or queued, past which nothing is read unless the stream is waiting.
@@ -33,7 +34,8 @@ impl Session {
         // Claims of such events are small, and must not pile up in the queue either.
         let wary = self.claimers.iter().any(|claimer| claimer.ledger.has_probation());
         let most = if wary { ON_PROBATION } else { MAX_WINDOW };
-        let fresh = |claimer: &Claimer| (claimer.last() + 1).saturating_sub(claimer.ledger.cursor);
+        let fresh =
+            |claimer: &Claimer| (claimer.last() + 1).saturating_sub(claimer.ledger.cursor());
         let fresh = self.claimers.iter().map(fresh).fold(0, u64::saturating_add);
         let (member, window) = (&self.member, self.prefetch.share(fresh).max(asked).min(most));
         let proposals = self.claimers.iter().filter_map(|claimer| claimer.proposal.as_ref());
@@ -50,9 +52,7 @@ impl Session {
         };
         let activity = Activity {
             suspect_ready: active
-                && self.claimers.iter().any(|claimer| {
-                    claimer.ledger.has_suspect(&claimer.turn(member, now), claimer.last())
-                }),
+                && self.claimers.iter().any(|claimer| claimer.has_lone_suspect(member, now)),
             suspect_out: self
                 .claimers
                 .iter()
@@ -82,6 +82,7 @@ impl Session {
             count,
             ahead,
             depth: if crowded { 1 } else { window + 1 },
+            suspects: Allowance::FULL,
             solo: mode == Mode::Solo,
             linger: if last || finishing { Duration::ZERO } else { self.prefetch.linger() },
             staying: state.is_open(),
@@ -98,7 +99,9 @@ impl Session {
         let (member, count) = (&self.member, self.claimers.len());
         let rotation = |first: usize| (first..count).chain(0..first);
         for index in rotation(self.first) {
+            want.suspects = self.suspects_beside(index);
             let claimer = &mut self.claimers[index];
+            step.ops.extend(claimer.update_dead_letters(member, now));
             let fresh = claimer.proposal.is_none();
             if let Some(swap) = claimer.propose(member, &state.partitions[index], want, now)? {
                 step.ops.push(swap);
@@ -107,7 +110,15 @@ impl Session {
                 want.count -= claimed;
                 self.first = if claimed > 0 { (index + 1) % count } else { self.first };
             }
-            step.ops.extend(claimer.update_dead_letters(member, now));
+            step.ops.extend(claimer.search());
+            if !claimer.is_behind(member) {
+                let (turn, Claimer { partition, ledger, pages, rng, .. }) =
+                    (claimer.turn(member, now), claimer);
+                let whose = || Pages::of(&member.group, *partition);
+                let calls =
+                    pages.calls((ledger, &turn), whose, (want.ahead > 0, want.staying), rng);
+                step.ops.extend(calls.into_iter().flatten());
+            }
         }
         let bytes = state.queue.bytes()
             + self.claimers.iter().map(|claimer| claimer.buffer.bytes()).sum::<usize>();
@@ -129,18 +140,30 @@ impl Session {
         Ok(())
     }
 
+    /// What the consumer's other partitions leave of its allowance of suspects.
+    fn suspects_beside(&self, index: usize) -> Allowance {
+        let matters = self.claimers[index].ledger.has_suspects();
+        let others = self
+            .claimers
+            .iter()
+            .take_while(|_| matters)
+            .filter(|it| it.partition as usize != index);
+        others.fold(Allowance::FULL, |left, it| left.less_leases(it.expected(), self.member.holder))
+    }
+
     pub(super) fn poll(&mut self, want: Want, step: &mut Step, now: Instant) {
         if self.observing.is_some() {
             return;
         }
         let member = &self.member;
         let busy = |claimer: &Claimer| {
-            claimer.reading || claimer.ledger.cursor <= claimer.last() && claimer.proposal.is_some()
+            claimer.reading
+                || claimer.ledger.cursor() <= claimer.last() && claimer.proposal.is_some()
         };
         let eager = want.count > 0 && !self.claimers.iter().any(busy);
         // Other consumers send no hint when they ack, and an ack may be what this one waits for.
         let awaits_others = self.claimers.iter().any(|claimer| {
-            let depends = claimer.ledger.order != Order::Any || claimer.target.is_some();
+            let depends = claimer.ledger.order() != Order::Any || claimer.target.is_some();
             depends && claimer.ledger.leasing().any(|holder| holder != member.holder)
         });
         let awaits_clock = |claimer: &Claimer| {

@@ -96,8 +96,8 @@ impl Session {
     ) -> Result<Self> {
         let claimers = view.partitions().map(|partition| {
             let (head, stored) = (view.head(partition), view.ledger(&group, partition)?);
-            if stored.1.cursor - 1 > head {
-                let (name, read) = (&group.name, stored.1.cursor - 1);
+            if stored.1.cursor() - 1 > head {
+                let (name, read) = (&group.name, stored.1.cursor() - 1);
                 let evidence =
                     format_args!("{name:?} has read to {partition}:{read}, past the end");
                 return Err(diverged(&view.stream, evidence));
@@ -162,9 +162,28 @@ impl Session {
                 self.prefetch.read(now - sent);
                 records.map(|records| claimer.received(member, records, now))
             }
+            Answer::Search(partition, searched) => {
+                let claimer = &mut self.claimers[partition as usize];
+                claimer.searching = false;
+                searched.map(|searched| {
+                    claimer.buffer.add_found(searched.found);
+                    claimer.received(member, searched.records, now);
+                })
+            }
+            Answer::LoadPages(partition, loaded) => {
+                let Claimer { pages, ledger, .. } = &mut self.claimers[partition as usize];
+                pages.loading = false;
+                loaded.map(|loaded| {
+                    pages.cache.insert(loaded);
+                    pages.cache.follow(ledger, member.clock.at(now));
+                })
+            }
+            Answer::Upkeep(partition, done) => {
+                self.claimers[partition as usize].pages.upkeep_ended(done)
+            }
             Answer::DeadLetters(partition, copied) => {
                 let claimer = &mut self.claimers[partition as usize];
-                claimer.copying = false;
+                claimer.copying = None;
                 copied.map(|copied| {
                     member.metrics.copied(copied.copies());
                     claimer.copied = Some(copied);
@@ -216,7 +235,7 @@ impl Session {
         }
         let sum =
             |of: fn(&Claimer) -> u64| self.claimers.iter().map(of).fold(0, u64::saturating_add);
-        let missed = sum(|claimer| claimer.ledger.missed);
+        let missed = sum(|claimer| claimer.ledger.missed());
         self.member.metrics.stands_at(
             sum(Claimer::lag),
             sum(|claimer| claimer.ledger.in_flight()),
@@ -327,8 +346,9 @@ impl Session {
 
     /// Tells a lingering batch to go, if no fresh event is to come or the next ones wait for it.
     fn consider_stalling(&self, state: &mut LeaseState) {
-        let read_out =
-            |claimer: &Claimer| claimer.target.is_some_and(|target| claimer.ledger.cursor > target);
+        let read_out = |claimer: &Claimer| {
+            claimer.target.is_some_and(|target| claimer.ledger.cursor() > target)
+        };
         let lingering = state.lingering > 0 && !state.stalled && state.waiting.is_some();
         if lingering && (state.queue.len() > 0 || self.claimers.iter().all(read_out)) {
             (state.stalled, state.wakes.stream) = (true, state.waiting.clone());

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, ErrorKind, Position, Record, Result,
     ledger::{Anchor, KeyHash, Sequences},
+    ledger_io::LedgerReader,
     link::{Link, View},
     model::envelope,
     store::{Mark, StreamId, StreamRef, Tag},
@@ -128,13 +129,15 @@ impl Checkpoint {
 /// The events that a group has left behind for good: those up to its frontier that are not dead.
 pub(super) async fn passed(link: &Link, view: &View, group: &str) -> Result<Vec<Sequences>> {
     let group = view.group(group)?;
-    let behind = view.partitions().map(|partition| {
-        let first = group.origins[partition as usize].skipped + 1;
-        let ledger = view.ledger(group, partition)?.1;
-        let redriven = ledger.redriven.keys().copied().collect();
-        Ok(Sequences::range(first..=ledger.frontier()).without(&redriven))
-    });
-    let mut behind = behind.collect::<Result<Vec<_>>>()?;
+    let mut behind = Vec::new();
+    for (partition, origin) in view.partitions().zip(&group.origins) {
+        let mut reader = LedgerReader::new(view, group, partition)?;
+        let redriven = reader.revised(link).await?.redriven.into_keys().collect();
+        // The reader may have moved on to a ledger from after a seek.
+        let sought = reader.group.origins[partition as usize] != *origin;
+        let frontier = if sought { 0 } else { reader.ledger.frontier() };
+        behind.push(Sequences::range(origin.skipped + 1..=frontier).without(&redriven));
+    }
     // Listed after the view was taken. A dead letter that has gone by now was applied or discarded.
     let mut after = None;
     loop {

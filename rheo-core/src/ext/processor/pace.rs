@@ -102,7 +102,9 @@ impl Feed {
         let settled = |name: &str| -> Option<u64> {
             let group = view.group(name).ok()?;
             let ledgers = view.partitions().map(|partition| view.ledger(group, partition).ok());
-            ledgers.map(|it| it.map(|(_, it)| (it.cursor - 1).saturating_sub(it.unsettled()))).sum()
+            ledgers
+                .map(|it| it.map(|(_, it)| (it.cursor() - 1).saturating_sub(it.unsettled())))
+                .sum()
         };
         let (runner, own) = (&self.context.runner, settled(&self.context.name).unwrap_or(0));
         let statuses = runner.statuses.borrow().clone();

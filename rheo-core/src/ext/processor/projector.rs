@@ -170,7 +170,7 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
         // A group that has moved with no checkpoint to show for it was feeding another database.
         let (group, mut replay_due) = (view.group(name)?, false);
         for (partition, origin) in view.partitions().zip(&group.origins) {
-            replay_due |= view.ledger(group, partition)?.1.cursor > origin.skipped + 1;
+            replay_due |= view.ledger(group, partition)?.1.cursor() > origin.skipped + 1;
         }
         let mut checkpoint = self.prepare(Step::Open { replay_due }).await?;
         while checkpoint.replay_due {

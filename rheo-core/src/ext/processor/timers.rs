@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     Consumer, DeliveryStreamExt, Event, Failure, Format, Record, Result,
-    ledger::Stage,
     link::Clock,
     model::time::{self, Micros},
     store::Ledgers,
@@ -95,11 +94,10 @@ impl<'a> Timers<'a> {
     async fn all_put_off(&self) -> Result<bool> {
         let view = self.context.view(self.stream, Ledgers::All).await?;
         let (group, now) = (view.group(GROUP)?, view.clock.reading);
-        let due = |state: &Stage| !matches!(*state, Stage::Waiting { until } if until > now);
         view.partitions().try_fold(true, |all, partition| {
             let ledger = view.ledger(group, partition)?.1;
-            let read_out = ledger.cursor > view.head(partition) || ledger.is_full();
-            Ok(all && read_out && ledger.count(due) == 0)
+            let read_out = ledger.cursor() > view.head(partition) || ledger.is_full();
+            Ok(all && read_out && ledger.is_all_put_off(now))
         })
     }
 }

@@ -19,7 +19,6 @@ tests![
     a_late_burial_brings_back_no_event_that_was_redriven_and_acked,
     a_late_burial_brings_back_no_payload_that_was_erased_and_discarded,
     a_dead_letter_that_a_seek_brings_back_is_not_doubled,
-    a_redrive_goes_as_far_as_the_ledger_has_room_and_says_so,
 ];
 
 fn dead(log: &Log) -> DeadLetters {
@@ -166,20 +165,4 @@ async fn a_dead_letter_that_a_seek_brings_back_is_not_doubled(case: Case) {
     let redriven = dead(&log).redrive().await.unwrap();
     assert_eq!((redriven.events, redriven.already_due), (1, 1));
     assert_eq!(numbers(&drain(&log).await), [0, 1]);
-}
-
-async fn a_redrive_goes_as_far_as_the_ledger_has_room_and_says_so(case: Case) {
-    // A per-key ledger holds 32,768 open events. Rejecting ahead opens those in between.
-    let log = case.log_with(1, numbered(0..32_770)).await;
-    log.create_group(STREAM, GROUP).order(Order::PerKey).await.unwrap();
-    for id in ["0", "1", "2", "16000", "32000", "32769"] {
-        log.reject(STREAM, GROUP, id).await.unwrap();
-    }
-    let redriven = dead(&log).redrive().await.unwrap();
-    assert_eq!((redriven.events, redriven.no_room), (4, 2));
-    assert_eq!(dead(&log).count().await.unwrap(), 2);
-
-    next(&mut consumer(&log).await).await.ack_confirmed().await.unwrap();
-    let redriven = dead(&log).redrive().await.unwrap();
-    assert_eq!((redriven.events, redriven.no_room), (1, 1));
 }

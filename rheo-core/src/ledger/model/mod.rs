@@ -1,5 +1,7 @@
 //! Holds the ledger against a naive model that keeps a row for each event.
 
+mod pages;
+
 use std::collections::BTreeMap;
 
 use proptest::{
@@ -8,9 +10,12 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
+use self::pages::Pages;
 use super::{
-    AT_ONCE, Demand, Draws, Intents, Ledger, Now, Outcome, ReadBuffer, SUSPECT_AFTER, Sequences,
-    Stage, Token, Turn,
+    AT_ONCE, Allowance, Demand, Draws, Intents, Ledger, Now, Outcome, ReadBuffer, Refusal,
+    Sequences, Spill, Stage, Token, Turn, Wanted,
+    caps::scaled::scale_ledgers,
+    suspects::{ALONE, SUSPECT, raised},
 };
 use crate::{
     Event, Filter, Order, Position, Record, Timestamp,
@@ -22,6 +27,8 @@ use crate::{
 const LEASE: Micros = 100;
 /// Too short to be rounded or to double, so that the model knows each wait exactly.
 const DELAY: Micros = 30;
+/// A snooze that outlasts many steps, and is a whole number of the steps that it is rounded to.
+const LONG: Micros = 512;
 const MAX_ATTEMPTS: u32 = 3;
 
 #[derive(Clone, Debug)]
@@ -49,6 +56,11 @@ enum Step {
     Reclaim {
         holder: i64,
     },
+    Upkeep,
+    /// Spills as an operator does.
+    Tidy,
+    /// Another consumer takes over, with no page in memory.
+    ForgetPages,
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -58,12 +70,13 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Outcome::Reject("bad".into())),
         1 => Just(Outcome::Release(0)),
         1 => Just(Outcome::Release(DELAY)),
+        3 => Just(Outcome::Release(LONG)),
         1 => Just(Outcome::Expire),
         1 => Just(Outcome::Panic),
     ];
     let holes = prop_oneof![3 => Just(0), 1 => any::<(u64, u64)>().prop_map(|(a, b)| a & b)];
     prop_oneof![
-        6 => (prop::option::weighted(0.9, 0..4u8), prop::bool::weighted(0.85))
+        6 => (prop::option::weighted(0.9, 0..8u8), prop::bool::weighted(0.85))
             .prop_map(|(key, wanted)| Step::Append { key, wanted }),
         6 => (1..4i64, 1..6usize, 1..4usize, prop::bool::weighted(0.15), holes).prop_map(
             |(holder, count, depth, solo, holes)| Step::Claim { holder, count, depth, solo, holes }
@@ -72,6 +85,9 @@ fn step() -> impl Strategy<Value = Step> {
         2 => (1..LEASE).prop_map(Step::Wait),
         1 => Just(Step::DeadLetters),
         1 => Just(Step::Redrive),
+        4 => Just(Step::Upkeep),
+        1 => Just(Step::Tidy),
+        1 => Just(Step::ForgetPages),
         1 => (1..4i64).prop_map(|holder| Step::Reclaim { holder }),
     ]
 }
@@ -101,15 +117,15 @@ impl Row {
         matches!(self.place, Place::Fresh | Place::Leased { .. } | Place::Waiting(_))
     }
 
-    fn end(&mut self, outcome: &Outcome, now: Micros) {
+    fn end(&mut self, outcome: &Outcome, now: Micros, crowd: u64) {
         let solo = matches!(self.place, Place::Leased { solo: true, .. });
         self.place = match outcome {
             Outcome::Ack => Place::Settled,
             Outcome::Release(0) => Place::Waiting(AT_ONCE),
+            Outcome::Release(LONG) => Place::Waiting((now + LONG + 15) / 16 * 16),
             Outcome::Release(delay) => Place::Waiting(now + delay),
             Outcome::Expire | Outcome::Panic if !solo => {
-                let by = if *outcome == Outcome::Panic { SUSPECT_AFTER } else { 1 };
-                self.expiries = (self.expiries + by).min(SUSPECT_AFTER);
+                self.expiries = raised(self.expiries, *outcome == Outcome::Panic, crowd);
                 Place::Waiting(AT_ONCE)
             }
             _ => {
@@ -125,6 +141,7 @@ impl Row {
 struct World {
     settings: Settings,
     ledger: Ledger,
+    pages: Pages,
     rows: Vec<Row>,
     deadlines: BTreeMap<HolderId, Micros>,
     granted: Vec<(HolderId, Token, u64)>,
@@ -144,19 +161,24 @@ impl World {
             ..Settings::default()
         };
         let ledger = Ledger { order, cursor: 1, ..Ledger::default() };
-        let (rows, deadlines, granted) = Default::default();
-        Self { settings, ledger, rows, deadlines, granted, now: 1, swaps: 0 }
+        let (pages, rows, deadlines, granted) = Default::default();
+        Self { settings, ledger, pages, rows, deadlines, granted, now: 1, swaps: 0 }
     }
 
     fn apply(&mut self, step: Step) {
         self.swaps += 1;
         let (settings, now) = (self.settings.clone(), Now { earliest: self.now, latest: self.now });
-        let turn = |holder| Turn::new(holder, Token(self.swaps), now, &settings, draws(self.swaps));
+        let swaps = self.swaps;
+        let turn = |holder| Turn::new(holder, Token(swaps), now, &settings, draws(swaps));
+        let spill = if matches!(step, Step::Tidy) { Spill::All } else { Spill::NotDue };
         match step {
+            Step::Upkeep => self.pages.keep_up(&self.ledger, &turn(HolderId(0))),
+            Step::Tidy => {}
+            Step::ForgetPages => self.pages.cache = Default::default(),
             Step::Append { key, wanted } => self.append(key, wanted),
             Step::Claim { holder, count, depth, solo, holes } => {
                 let (count, last) = (if solo { 1 } else { count }, self.rows.len() as u64);
-                let demand = Demand { count, depth, last, solo };
+                let demand = Demand { count, depth, last, suspects: Allowance::FULL, solo };
                 self.claim(&turn(HolderId(holder)), demand, |at| holes >> (at % 64) & 1 == 0);
             }
             Step::Settle { grant, outcome } => {
@@ -173,7 +195,8 @@ impl World {
                 self.end_leases(&Outcome::Release(0), |id, _, _| id == HolderId(holder));
             }
         }
-        self.check();
+        self.pages.update(&mut self.ledger, &turn(HolderId(0)), spill);
+        self.check(&turn(HolderId(0)));
     }
 
     fn append(&mut self, key: Option<u8>, wanted: bool) {
@@ -201,11 +224,15 @@ impl World {
 
     /// Ends the chosen leases. What goes back to wait takes its key's later leases with it.
     fn end_leases(&mut self, outcome: &Outcome, chosen: impl Fn(HolderId, Token, u64) -> bool) {
-        let mut returned = Vec::new();
+        let crowd = |least: u8| {
+            let ending = |row: &&Row| matches!(row.place, Place::Leased { holder, token, .. } if chosen(holder, token, row.record.sequence()));
+            self.rows.iter().filter(ending).filter(|row| row.expiries >= least).count() as u64
+        };
+        let (crowds, mut returned) = ([crowd(0), crowd(SUSPECT)], Vec::new());
         for row in &mut self.rows {
             let Place::Leased { holder, token, .. } = row.place else { continue };
             if chosen(holder, token, row.record.sequence()) {
-                row.end(outcome, self.now);
+                row.end(outcome, self.now, crowds[usize::from(row.expiries >= SUSPECT)]);
                 returned.extend(row.key.filter(|_| matches!(row.place, Place::Waiting(_))));
             } else if row.key.is_some_and(|key| returned.contains(&key)) {
                 row.place = Place::Waiting(AT_ONCE);
@@ -231,16 +258,25 @@ impl World {
         let mine = |other: &Row| matches!(other.place, Place::Leased { holder: own, solo: false, .. } if own == holder);
         let earlier: Vec<_> = self.rows[..index].iter().filter(same_key).collect();
         let mut later = self.rows[index + 1..].iter().filter(same_key);
-        due && (row.expiries >= SUSPECT_AFTER) == demand.solo
+        due && (row.expiries >= ALONE) == demand.solo
+            && !(self.settings.order == Order::PerKey
+                && row.attempts == 0
+                && earlier.iter().any(|other| other.attempts > 0))
             && earlier.iter().all(|other| mine(other))
             && earlier.len() < demand.depth
             && !later.any(|other| matches!(other.place, Place::Leased { .. }))
+    }
+
+    fn promote(&mut self, turn: &Turn<'_>, demand: Demand) {
+        self.pages.load(&self.ledger, turn);
+        self.ledger.promote(turn, demand, &self.pages.cache);
     }
 
     fn claim(&mut self, turn: &Turn<'_>, demand: Demand, is_read: impl Fn(u64) -> bool) -> usize {
         let (deadlines, now) = (self.deadlines.clone(), self.now);
         self.end_leases(&Outcome::Expire, |id, _, _| id != turn.holder && deadlines[&id] < now);
         self.ledger.expire(turn);
+        self.promote(turn, demand);
 
         let records = self.rows.iter().map(|row| row.record.clone());
         let records: Vec<_> = records.filter(|record| is_read(record.sequence())).collect();
@@ -248,7 +284,12 @@ impl World {
         let mut buffer = ReadBuffer::default();
         buffer.add(records, 0);
 
-        let grants = self.ledger.claim(turn, demand, &buffer);
+        let paged = self.ledger.paged_keys(&self.pages.cache).unwrap();
+        let grants = self.ledger.claim(turn, demand, &buffer, paged).grants;
+        // What is due may have to wait its turn in the pages, or for them to be merged.
+        let all_read = all_read
+            && self.ledger.room() > 0
+            && self.ledger.paging.paged.as_ref().is_none_or(|it| it.due > now);
         assert!(grants.len() <= demand.count);
         for grant in &grants {
             let (at, index) = (grant.record.sequence(), grant.record.sequence() as usize - 1);
@@ -273,10 +314,10 @@ impl World {
     fn update_dead_letters(&mut self) {
         for row in self.rows.iter_mut().filter(|row| row.place == Place::Dying) {
             let at = row.record.sequence();
-            let standing = self.ledger.standing(at).unwrap();
+            let standing = self.ledger.unpaged().standing(at).unwrap();
             let Stage::Dying { death, .. } = standing.stage else { panic!("{at} is not dying") };
             assert!(standing.failure.is_some(), "{at} dies with no reason");
-            self.ledger.copied(death, &Sequences::range(at..=at));
+            self.ledger.copied(&BTreeMap::from([(death, Sequences::range(at..=at))]));
             row.place = Place::Dead(death);
         }
     }
@@ -286,21 +327,25 @@ impl World {
             let Place::Dead(death) = row.place else { continue };
             let record = row.record.clone();
             let dead = DeadRow { record, death, attempts: 1, reason: String::new(), died_at: 0 };
-            assert!(self.ledger.redrive(&dead));
-            assert!(!self.ledger.redrive(&dead), "redriven twice");
+            assert_eq!(self.ledger.redrive(&dead), Ok(()));
+            assert_eq!(self.ledger.redrive(&dead), Err(Refusal::AlreadyDue));
+            self.ledger.spent.clear();
             (row.place, row.attempts, row.expiries) = (Place::Waiting(AT_ONCE), 0, 0);
             row.redriven = true;
         }
     }
 
-    fn check(&mut self) {
+    fn check(&mut self, turn: &Turn<'_>) {
         let stored = self.ledger.next_row(GroupId(1), 0, draws(self.swaps));
         assert_eq!(Ledger::decode(&stored.blob.bytes).unwrap(), self.ledger);
 
+        let whole = self.pages.unpaged(&self.ledger, turn);
+        assert_eq!(whole.first_unsettled(), self.ledger.first_unsettled());
+        assert_eq!(whole.revised_dead_letters(), self.ledger.revised_dead_letters());
         let (mut unsettled, mut frontier) = (0, self.ledger.cursor - 1);
         for row in &self.rows {
             let at = row.record.sequence();
-            let standing = self.ledger.standing(at);
+            let standing = whole.unpaged().standing(at);
             let place = standing.map(|standing| match standing.stage {
                 Stage::Leased { holder, token, solo, .. } => Place::Leased { holder, token, solo },
                 Stage::Waiting { until } => Place::Waiting(until),
@@ -313,7 +358,7 @@ impl World {
             }
             let parked = row.place == Place::Fresh && at < self.ledger.cursor;
             if parked {
-                let range = self.ledger.parked[&self.ledger.key_of(&row.record).unwrap()];
+                let range = whole.parked[&self.ledger.key_of(&row.record).unwrap()];
                 assert!((range.first..=range.last).contains(&at), "{at} has been lost");
             }
             unsettled += u64::from(open || parked);
@@ -323,27 +368,39 @@ impl World {
         assert_eq!(stored.unsettled, unsettled);
         // A parked range may begin before its first event, until a scan has passed that far.
         assert!(
-            stored.frontier == frontier
-                || stored.frontier < frontier && !self.ledger.parked.is_empty()
+            stored.frontier == frontier || stored.frontier < frontier && !whole.parked.is_empty()
         );
     }
 
     /// One consumer that reads only what the ledger asks for must get through everything.
     fn drain(&mut self) {
         let (settings, last) = (self.settings.clone(), self.rows.len() as u64);
-        for round in 0..4 * last + 4 {
+        for round in 0..8 * last + 40 {
             (self.now, self.swaps) = (self.now + LEASE + 1, self.swaps + 1);
             let now = Now { earliest: self.now, latest: self.now };
             let turn = Turn::new(HolderId(9), Token(self.swaps), now, &settings, draws(self.swaps));
-            let demand = Demand { count: 1, depth: 1, last, solo: round % 2 == 0 };
-            let wanted = self.ledger.wanted(&turn, demand, 2);
+            let demand = Demand {
+                count: 1,
+                depth: 1,
+                last,
+                suspects: Allowance::FULL,
+                solo: round % 2 == 0,
+            };
+            self.promote(&turn, demand);
+            let paged = self.ledger.paged_keys(&self.pages.cache).unwrap();
+            let Wanted { records: mut wanted, searches } =
+                self.ledger.wanted(&turn, demand, 2, (&ReadBuffer::default(), paged));
+            searches
+                .iter()
+                .for_each(|it| wanted.add(&Sequences::range(it.parked.first..=it.parked.last)));
             if self.claim(&turn, demand, |at| wanted.contains(at)) > 0 {
                 let (_, token, at) = self.granted[self.granted.len() - 1];
                 self.settle(&turn, token, at, Outcome::Ack);
             }
             self.update_dead_letters();
+            self.apply(Step::Upkeep);
         }
-        self.check();
+        assert!(self.pages.stored.is_empty(), "pages are left");
         assert!(
             self.ledger.frontier() == last && self.ledger.unsettled() == 0,
             "{:?}",
@@ -357,7 +414,13 @@ fn draws(seed: u64) -> Draws {
     Draws::new(&mut fastrand::Rng::with_seed(seed))
 }
 
-fn run(order: Order, steps: Vec<Step>) {
+/// The events in a page, or else the real caps.
+fn scale() -> impl Strategy<Value = Option<usize>> {
+    prop::option::weighted(0.8, 2..5usize)
+}
+
+fn run(order: Order, scale: Option<usize>, steps: Vec<Step>) {
+    scale_ledgers(scale);
     let mut world = World::new(order);
     steps.into_iter().for_each(|step| world.apply(step));
     world.drain();
@@ -372,17 +435,17 @@ proptest! {
     })]
 
     #[test]
-    fn any_order_matches_the_model(steps in vec(step(), 0..150)) {
-        run(Order::Any, steps);
+    fn any_order_matches_the_model(steps in vec(step(), 0..150), scale in scale()) {
+        run(Order::Any, scale, steps);
     }
 
     #[test]
-    fn per_key_order_matches_the_model(steps in vec(step(), 0..150)) {
-        run(Order::PerKey, steps);
+    fn per_key_order_matches_the_model(steps in vec(step(), 0..250), scale in scale()) {
+        run(Order::PerKey, scale, steps);
     }
 
     #[test]
     fn strict_order_matches_the_model(steps in vec(step(), 0..150)) {
-        run(Order::Strict, steps);
+        run(Order::Strict, None, steps);
     }
 }
