@@ -78,7 +78,7 @@ pub use jiff::{self, Timestamp};
 #[doc(hidden)]
 pub use ledger::scale_ledgers;
 pub use log::Log;
-pub use model::{Appended, Event, Format, Position, Record, limits};
+pub use model::{Appended, Event, Format, Health, Position, Problem, Record, limits};
 pub use query::{Bookmark, Comparison, Field, Filter};
 pub use read::{Page, Query, Records};
 pub use retention::Trimmed;

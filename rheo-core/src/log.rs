@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    Error, Event, Result,
+    Error, Event, Health, Result,
     admin::{self, CreateGroup, CreateStream, DeadLetters, GroupInfo, Lag, StreamInfo},
     append::{Append, Appender, Writers},
     consumer::ConsumerBuilder,
@@ -88,6 +88,23 @@ impl Log {
     /// [`Denied`](crate::ErrorKind::Denied), with what to run, if the role may not change tables.
     pub async fn migrate(&self) -> Result<()> {
         self.link.run(|link| async move { link.retry(|| link.store.migrate()).await }).await
+    }
+
+    /// Checks that the database answers and takes writes from this log, and that no capture is
+    /// broken. It makes one small write, and tries nothing twice.
+    ///
+    /// ```
+    /// # async fn example(log: rheo_core::Log) {
+    /// for problem in log.health().await.problems() {
+    ///     tracing::error!("{problem}");
+    /// }
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    /// It may be dropped at any time, as by a timeout of your own.
+    pub async fn health(&self) -> Health {
+        Health::new(self.link.run(|link| async move { link.store.health().await }).await)
     }
 
     /// Creates a stream. One that exists will do, unless a setting that you give differs from its

@@ -2,8 +2,9 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
+use mongodb::bson::rawdoc;
 use rheo_core::{
-    Appended, Field, Position, Record, Result,
+    Appended, Field, Position, Problem, Record, Result,
     store::{
         Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
         Migrator, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
@@ -53,6 +54,15 @@ impl MongoStore {
 impl Store for MongoStore {
     async fn migrate(&self) -> Result<()> {
         self.migrated.get_or_try_init(|| self.db.migrate()).await.copied()
+    }
+
+    async fn health(&self) -> Result<Vec<Problem>> {
+        // A write that changed nothing would not wait for the other members.
+        let touch = rawdoc! {
+            "q": { "_id": "health" }, "u": { "$inc": { "checks": 1_i64 } }, "upsert": true,
+        };
+        self.db.update(&self.db.names.meta, touch).await?;
+        Ok(Vec::new())
     }
 
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {

@@ -20,10 +20,11 @@ IF to_regclass('rheo.formats') IS NULL THEN
         applied_at timestamptz NOT NULL DEFAULT now()
     );
     GRANT SELECT ON rheo.formats TO PUBLIC;
-ELSIF to_regclass('rheo.steps') IS NULL THEN
-    SELECT count(*) INTO _step FROM rheo.formats;
+ELSIF to_regclass('rheo.level') IS NULL THEN
+    -- The first release had no such view.
+    _step := 1;
 ELSE
-    SELECT max(step) INTO _step FROM rheo.steps;
+    SELECT step INTO _step FROM rheo.level;
 END IF;
 IF _step >= {top} THEN
     RETURN;
@@ -35,14 +36,9 @@ FROM pg_class WHERE oid = 'rheo.formats'::regclass AND pg_get_userbyid(relowner)
 -- Running processes queue behind a wait for a lock, so it is short, and the client tries again.
 SET LOCAL lock_timeout = '500ms';
 
-IF to_regclass('rheo.steps') IS NULL THEN
-    CREATE TABLE rheo.steps (
-        step       integer PRIMARY KEY,
-        applied_at timestamptz NOT NULL DEFAULT now()
-    );
-    GRANT SELECT ON rheo.steps TO PUBLIC;
-    INSERT INTO rheo.steps SELECT version, applied_at FROM rheo.formats;
-END IF;
+-- A view, so that a dump of the schema alone has it, and a logical replica has its own.
+CREATE OR REPLACE VIEW rheo.level AS SELECT {top} AS step, {format} AS format;
+GRANT SELECT ON rheo.level TO PUBLIC;
 
 {changes}
 PERFORM set_config('role', _role, true), set_config('lock_timeout', _lock_timeout, true);

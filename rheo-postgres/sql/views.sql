@@ -18,8 +18,7 @@ LEFT JOIN LATERAL (
     LIMIT 1
 ) last ON true;
 
--- A capture's settings are its trigger's one argument. They then go wherever the table goes, and a
--- transaction whose snapshot is older than the capture still finds them.
+-- How processes of the first release list captures. Today's call _list_captures.
 CREATE OR REPLACE VIEW rheo._captures AS
 SELECT relation, trigger, (settings ->> 'stream')::integer AS stream, settings
 FROM (

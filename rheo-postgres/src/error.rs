@@ -124,6 +124,7 @@ fn classify(error: &PgDatabaseError, effect: Effect) -> (ErrorKind, Option<&'sta
         // After a failover, the next connection may lead to the new primary.
         ("25006", _) => return (Unavailable, Some("connect to the primary"), true),
         ("25P02", _) => (Database, Some("roll the transaction back")),
+        ("57014", _) => (in_doubt(effect), Some("if that was statement_timeout, raise it")),
         ("40003", _) | (_, "08" | "57") => return (in_doubt(effect), None, true),
         (_, "40") => (Unavailable, None),
         ("55P03", _) => (Unavailable, Some("see pg_locks for the session that holds it")),

@@ -2,10 +2,10 @@
 
 use rheo_core::{Field, Result, store::StreamRef};
 
-use crate::{call::Call, connection::Database};
+use crate::{call::Call, connection::Database, error, index_lock::IndexLock};
 
-/// An hour by default. A build reads the whole table twice, and waits for older transactions.
-const BUILD_PATIENCE: u32 = 360;
+/// A build that is caught in a deadlock starts again, this many times in all.
+const TRIES: u32 = 5;
 
 /// How a field's index names its stream. A query that does the same can use no other index.
 pub(crate) const STREAM: &str = "stream + 0";
@@ -16,6 +16,10 @@ pub(crate) async fn index(db: &Database, stream: &StreamRef, field: &Field) -> R
     if field.path().iter().any(|name| name.contains('\0')) {
         return Ok(());
     }
+    if is_indexed(db, stream, field).await? {
+        return Ok(());
+    }
+    let mut lock = IndexLock::take(db).await?;
     let call = Call::read(
         "SELECT s.number, rheo._field_index(s.number, $2), i.valid FROM rheo.streams s \
          LEFT JOIN rheo._field_indexes i ON i.name = rheo._field_index(s.number, $2) \
@@ -24,16 +28,24 @@ pub(crate) async fn index(db: &Database, stream: &StreamRef, field: &Field) -> R
     let call = call.bind(stream.id.0).bind(field.path());
     let found = db.all(call, |row| Ok((row.next()?, row.next()?, row.next()?))).await?.pop();
     let (number, name, valid): (i32, String, Option<bool>) = found.ok_or_else(|| stream.gone())?;
-    match valid {
-        Some(true) => return Ok(()),
-        Some(false) => drop_index(db, &name).await?,
-        None => {}
-    }
-    let sql = format!(
-        "CREATE INDEX CONCURRENTLY IF NOT EXISTS {name} ON rheo.log ({}) WHERE {STREAM} = {number}",
+    let create = format!(
+        "CREATE INDEX CONCURRENTLY {name} ON rheo.log ({}) WHERE {STREAM} = {number}",
         expression(field)
     );
-    db.run(Call::script(sql).patience(BUILD_PATIENCE)).await
+    let mut outcome = Ok(());
+    for _ in (0..TRIES).filter(|_| valid != Some(true)) {
+        lock.run(drop_index(&name)).await?;
+        outcome = lock.run(create.clone()).await;
+        // The lock does not cover a build whose client has died, or an older Rheo's.
+        if outcome.as_ref().err().and_then(error::code) != Some("40P01") {
+            break;
+        }
+    }
+    if outcome.is_err() {
+        // An unfinished index would slow every append. Failing this, the next call drops it.
+        let _ = lock.run(drop_index(&name)).await;
+    }
+    outcome
 }
 
 /// The SQL for a row's place in the field's index. An index's definition can take no argument, so
@@ -63,7 +75,7 @@ pub(crate) async fn drop_indexes(db: &Database, number: i32) {
     let dropped: Result<()> = async {
         let call = Call::read("SELECT name FROM rheo._field_indexes WHERE stream = $1::text");
         for name in db.all(call.bind(number), |row| row.next::<String>()).await? {
-            drop_index(db, &name).await?;
+            IndexLock::take(db).await?.run(drop_index(&name)).await?;
         }
         Ok(())
     }
@@ -73,7 +85,6 @@ pub(crate) async fn drop_indexes(db: &Database, number: i32) {
     }
 }
 
-async fn drop_index(db: &Database, name: &str) -> Result<()> {
-    let sql = format!("DROP INDEX CONCURRENTLY IF EXISTS rheo.\"{}\"", name.replace('"', "\"\""));
-    db.run(Call::script(sql).patience(BUILD_PATIENCE)).await
+fn drop_index(name: &str) -> String {
+    format!("DROP INDEX CONCURRENTLY IF EXISTS rheo.\"{}\"", name.replace('"', "\"\""))
 }

@@ -23,6 +23,7 @@ mod dead;
 mod error;
 mod field;
 mod handle;
+mod index_lock;
 mod ledger;
 mod notify;
 mod options;

@@ -17,6 +17,10 @@ use crate::{
 /// The most rows that it pays to fetch and sort for each step, rather than to walk in order.
 const SORTABLE_ROWS: u64 = 20_000;
 
+/// Every column of `rheo.log`, in order.
+const LOG_COLUMNS: &str = "sequence, time, recorded_at, bytes_before, bytes, stream, partition, \
+    format, id, type, payload, key, correlation, causation, producer, schema, headers";
+
 /// `rheo._field` keeps numbers within this.
 const LARGEST_NUMBER: f64 = 1e301;
 
@@ -32,6 +36,8 @@ pub(crate) struct Plan {
     sort: bool,
     /// Whether some test is left to be tried on row after row, for however long that takes.
     filters: bool,
+    /// The most rows that a [walk](Self::walk) looks at, and the tests that it tries on each.
+    window: Option<(u32, String)>,
     texts: Vec<String>,
     integers: Vec<i64>,
     times: Vec<Time>,
@@ -64,6 +70,20 @@ pub(crate) fn is_short_range(test: &Test) -> bool {
         && range.end().sequence().saturating_sub(range.start().sequence()) < SORTABLE_ROWS)
 }
 
+/// The equality whose index has the query's order.
+fn walked(select: &Select) -> Option<&Test> {
+    driver(select).filter(|test| !select.by_position && !matches!(test, Test::Id(_)))
+}
+
+/// Whether the index that has the query's order can apply `test`.
+fn bounds_walk(select: &Select, test: &Test) -> bool {
+    match test {
+        Test::Positions(_) => select.by_position,
+        Test::From(_) | Test::To(_) => !select.by_position,
+        _ => walked(select) == Some(test),
+    }
+}
+
 impl Plan {
     /// `sorted` is a test whose index leaves few enough rows to fetch them all and sort them.
     pub(crate) fn new(stream: &StreamRef, select: &Select, sorted: Option<&Test>) -> Self {
@@ -93,6 +113,27 @@ impl Plan {
         plan
     }
 
+    /// The same query as a walk of at most `window` rows of one index, which bounds its time. The
+    /// last of them is returned whether it matches or not, so that the next step starts there.
+    pub(crate) fn walk(stream: &StreamRef, select: &Select, window: u32) -> Self {
+        let mut plan = Self::default();
+        let driver = walked(select);
+        let mut filters = vec!["true".to_owned()];
+        for test in &select.tests {
+            let condition = plan.test(test, driver);
+            let is_bound = bounds_walk(select, test);
+            if is_bound { &mut plan.conditions } else { &mut filters }.extend(condition);
+        }
+        let key = if let Some(Test::Key(key)) = driver { Some(key.as_str()) } else { None };
+        plan.order(stream, select, key);
+        Self { sort: false, window: Some((window, filters.join(" AND "))), ..plan }
+    }
+
+    /// Whether it would walk an index past any number of rows that do not match.
+    pub(crate) fn is_long_walk(&self, select: &Select) -> bool {
+        !self.sort && !select.tests.iter().all(|test| bounds_walk(select, test))
+    }
+
     /// A call that answers with one row if more than [`SORTABLE_ROWS`] pass `test`.
     pub(crate) fn probe(schema: &Schema, stream: &StreamRef, test: &Test) -> Call {
         let mut plan = Self::default();
@@ -111,7 +152,14 @@ impl Plan {
         let conditions: String =
             self.conditions.iter().map(|test| format!(" AND {test}")).collect();
         let order = &self.order;
-        let mut sql = format!("{}{conditions} ORDER BY {order} LIMIT {limit}", self.rows());
+        let mut sql = format!("{}{conditions} ORDER BY {order}", self.rows());
+        if let Some((window, filters)) = &self.window {
+            sql = format!(
+                "SELECT {LOG_COLUMNS} FROM (SELECT *, row_number() OVER (ROWS CURRENT ROW) AS n \
+                 FROM ({sql} LIMIT {window}) walk) walked WHERE n = {window} OR {filters}"
+            );
+        }
+        sql = format!("{sql} LIMIT {limit}");
         if limit > 1 {
             sql = format!(
                 "SELECT (found).* FROM (SELECT found::rheo.log, sum(octet_length(payload)) OVER \

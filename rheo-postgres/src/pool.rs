@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use sqlx::{Connection, PgConnection, postgres::PgConnectOptions};
+use sqlx::{ConnectOptions, Connection, PgConnection, postgres::PgConnectOptions};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout},
@@ -76,6 +76,19 @@ impl Pool {
         match self {
             Self::Own(own) => own.lend(bulk).await,
             Self::Shared(shared) => shared.lend(bulk).await.map(Lent::Shared),
+        }
+    }
+
+    /// A connection outside the pool's limit, which is never given back. `settings` are sent as it
+    /// starts, and a pooler refuses them.
+    pub(crate) async fn connect(&self, settings: &[(&str, &str)]) -> sqlx::Result<PgConnection> {
+        let mut options = (*self.options()).clone();
+        if !settings.is_empty() {
+            options = options.options(settings.iter().copied());
+        }
+        match self {
+            Self::Own(_) => options.connect().await,
+            Self::Shared(shared) => shared.connect(options).await,
         }
     }
 

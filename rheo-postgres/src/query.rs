@@ -1,19 +1,82 @@
-//! Queries.
+//! Queries, in steps that each fit a role's `statement_timeout`.
+
+use std::{
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
 
 use rheo_core::{
     Result,
     store::{Rows, Select, StreamRef, Test},
 };
 
+use tokio::time::Instant;
+
 use crate::{
     connection::Database,
-    field,
+    error, field,
     plan::{self, Plan},
 };
 
-pub(crate) async fn query(db: &Database, stream: &StreamRef, select: &Select) -> Result<Rows> {
-    let sorted = worth_sorting(db, stream, select).await?;
-    let call = Plan::new(stream, select, sorted).select(&db.schema, stream, select);
+/// The most rows that one step walks: about a tenth of a second, if each payload has to be parsed.
+const WIDEST: u32 = 16_384;
+
+/// A step this quick shows that the next can walk twice as far.
+const QUICK: Duration = Duration::from_millis(20);
+
+/// How many rows a step walks. It shrinks when the server cancels a step, and then grows again.
+#[derive(Debug)]
+pub(crate) struct Window(AtomicU32);
+
+impl Default for Window {
+    fn default() -> Self {
+        Self(AtomicU32::new(WIDEST))
+    }
+}
+
+pub(crate) async fn query(
+    db: &Database,
+    window: &Window,
+    stream: &StreamRef,
+    select: &Select,
+) -> Result<Rows> {
+    // A plan that sorts cannot stop halfway. It is usually the quickest, so it is tried first.
+    let at_once = async {
+        let plan = Plan::new(stream, select, worth_sorting(db, stream, select).await?);
+        if plan.is_long_walk(select) {
+            return Ok(None);
+        }
+        run(db, stream, select, plan).await.map(Some)
+    };
+    match at_once.await {
+        Ok(Some(rows)) => Ok(rows),
+        Err(error) if !was_cancelled(&error) => Err(error),
+        _ => walk(db, window, stream, select).await,
+    }
+}
+
+async fn walk(db: &Database, window: &Window, stream: &StreamRef, select: &Select) -> Result<Rows> {
+    let mut width = window.0.load(Ordering::Relaxed);
+    loop {
+        let started = Instant::now();
+        match run(db, stream, select, Plan::walk(stream, select, width)).await {
+            Err(error) if was_cancelled(&error) && width > 1 => width = width.div_ceil(4),
+            outcome => {
+                let next = if started.elapsed() < QUICK { WIDEST.min(width * 2) } else { width };
+                window.0.store(next, Ordering::Relaxed);
+                // Only a step that finds nothing is known to have reached the end.
+                return outcome.map(|rows| Rows { more: !rows.records.is_empty(), ..rows });
+            }
+        }
+    }
+}
+
+fn was_cancelled(error: &rheo_core::Error) -> bool {
+    error::code(error) == Some("57014")
+}
+
+async fn run(db: &Database, stream: &StreamRef, select: &Select, plan: Plan) -> Result<Rows> {
+    let call = plan.select(&db.schema, stream, select);
     let records = db
         .all(call, |row| {
             let partition = row.partition()?;

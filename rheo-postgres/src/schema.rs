@@ -31,9 +31,13 @@ const ROUTINES: &[&str] = &[
     include_str!("../sql/routines/retention.sql"),
     include_str!("../sql/routines/projection.sql"),
     include_str!("../sql/routines/interface.sql"),
-    include_str!("../sql/routines/capture.sql"),
-    include_str!("../sql/routines/capture_setup.sql"),
     include_str!("../sql/routines/roles.sql"),
+    include_str!("../sql/routines/capture_row.sql"),
+    include_str!("../sql/routines/capture_order.sql"),
+    include_str!("../sql/routines/capture.sql"),
+    include_str!("../sql/routines/capture_health.sql"),
+    include_str!("../sql/routines/capture_setup.sql"),
+    include_str!("../sql/routines/capture_backfill.sql"),
 ];
 
 /// The last step at which a view changed. Replacing a view waits for all who are reading it, so
@@ -86,34 +90,48 @@ fn script() -> String {
     let before = |step: u32, sql: &str| format!("IF _step < {step} THEN\n\n{sql}\nEND IF;\n");
     let mut changes = Vec::new();
     for (Level { step, format }, change) in LADDER.steps() {
-        let record = format!(
-            "INSERT INTO rheo.steps VALUES ({step});\n\
-             INSERT INTO rheo.formats VALUES ({format}) ON CONFLICT DO NOTHING;"
-        );
+        let record = format!("INSERT INTO rheo.formats VALUES ({format});");
+        let record = if format == step { &record } else { "" };
         changes.push(before(step, &format!("{change}\n{record}")));
     }
     // In a new schema, whatever has one of these names is somebody else's, and must not be replaced.
     let definitions =
         ROUTINES.join("\n") + "\n" + &before(VIEWS_CHANGED, include_str!("../sql/views.sql"));
-    changes.push(format!("{}\n{definitions}", before(1, &refuse_taken(&definitions))));
+    changes.push(format!("{}\n{definitions}", before(1, include_str!("../sql/taken.sql"))));
+    changes.push(before(2, include_str!("../sql/adopt_captures.sql")));
     changes.push(include_str!("../sql/rights.sql").to_owned());
     include_str!("../sql/migrate.sql")
         .replace("{top}", &LADDER.top().step.to_string())
-        .replace("{changes}", &changes.join("\n"))
+        .replace("{format}", &LADDER.top().format.to_string())
+        .replace("{changes}", &changes.join("\n").replace("{names}", &names(&definitions)))
 }
 
-/// SQL that fails if the schema has a routine or a relation under a name that `definitions` define.
-fn refuse_taken(definitions: &str) -> String {
+/// The names of the routines and views that `definitions` define, with commas between.
+fn names(definitions: &str) -> String {
     let names = definitions
         .split("CREATE OR REPLACE ")
         .skip(1)
         .filter_map(|definition| definition.split_once("rheo.")?.1.split(['(', ' ']).next());
-    include_str!("../sql/taken.sql").replace("{names}", &names.collect::<Vec<_>>().join(","))
+    names.collect::<Vec<_>>().join(",")
 }
 
 /// Checks the server, and brings the schema up to date if it may. One that is runs no DDL.
 pub(crate) async fn prepare(db: &Database, create: bool) -> Result<()> {
-    db.open(create).await
+    db.open(create).await?;
+    // The first release's routines move staged events at any look, which would damage a replica.
+    let call = Call::read(
+        "SELECT FROM pg_subscription_rel \
+         WHERE srrelid = to_regclass('rheo.staged') AND to_regclass('rheo.level') IS NULL",
+    );
+    if db.all(call, |_| Ok(())).await?.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "{} is a logical replica of an older format, which a look could damage; run `rheo \
+         migrate` on it",
+        db.subject()
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
 }
 
 #[async_trait]
@@ -130,7 +148,8 @@ impl Migrator for Database {
         let call = Call::read(
             "SELECT current_setting('server_version_num')::integer, \
                     current_setting('server_encoding'), count(*) \
-             FROM pg_tables WHERE schemaname = $1 AND tablename IN ('formats', 'steps')",
+             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+             WHERE nspname = $1 AND (relname, relkind) IN (('formats', 'r'), ('level', 'v'))",
         );
         let (server, encoding, tables): (i32, String, i64) = self
             .one(call.bind(self.schema.name()), |row| Ok((row.next()?, row.next()?, row.next()?)))
@@ -138,9 +157,12 @@ impl Migrator for Database {
         check_server(self, server, &encoding)?;
         let sql = match tables {
             0 => return Ok(Level::default()),
-            // The first release kept no table of steps.
-            1 => "SELECT count(*)::integer, coalesce(max(version), 0) FROM rheo.formats",
-            _ => "SELECT (SELECT max(step) FROM rheo.steps), max(version) FROM rheo.formats",
+            // The first release had no view. A dump of the schema alone leaves `formats` empty.
+            1 => "SELECT 1, coalesce(max(version), 1) FROM rheo.formats",
+            _ => {
+                "SELECT step, greatest(format, (SELECT max(version) FROM rheo.formats)) \
+                 FROM rheo.level"
+            }
         };
         let (step, format): (i32, i32) =
             self.one(Call::read(sql), |row| Ok((row.next()?, row.next()?))).await?;
@@ -151,7 +173,10 @@ impl Migrator for Database {
     async fn apply(&self, steps: &[(Level, &'static &'static str)]) -> Result<()> {
         // One message, and so one transaction, which a frozen client cannot hold open. Its level
         // lets it see the work of whoever held the lock before. Many may be waiting in line.
-        let sql = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n{}", script());
+        let sql = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\nSET LOCAL statement_timeout = 0;\n{}",
+            script()
+        );
         let is_new = steps.len() == LADDER.0.len();
         self.run(Call::script(sql).patience(6)).await.map_err(|error| refusal(self, is_new, error))
     }

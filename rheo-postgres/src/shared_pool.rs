@@ -78,6 +78,11 @@ impl SharedPool {
         Ok(select_ok([pooled.boxed(), spare.boxed()]).await?.0)
     }
 
+    /// A connection of its own, which the pool's hooks have prepared.
+    pub(crate) async fn connect(&self, options: PgConnectOptions) -> sqlx::Result<PgConnection> {
+        Ok(self.spares.options().clone().connect_lazy_with(options).acquire().await?.detach())
+    }
+
     /// Takes the spares out of their pool, waiting for any that is on its way back.
     pub(crate) async fn take_spares(&self) -> Vec<PgConnection> {
         let mut taken = Vec::new();

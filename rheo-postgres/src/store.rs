@@ -1,9 +1,13 @@
 //! The [`Store`], which hands each call to the module that does it.
 
-use std::{fmt, ops::RangeInclusive, sync::Arc};
+use std::{
+    fmt,
+    ops::RangeInclusive,
+    sync::{Arc, Once},
+};
 
 use rheo_core::{
-    Appended, Field, Position, Record, Result,
+    Appended, Field, Position, Problem, Record, Result,
     store::{
         Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
         Migrator, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
@@ -16,7 +20,10 @@ use tokio::{
 };
 
 use crate::{
-    append, catalog,
+    append,
+    call::Call,
+    capture::{self, Capture},
+    catalog,
     connection::Database,
     dead, field, ledger,
     notify::Notifier,
@@ -31,8 +38,11 @@ pub(crate) struct PostgresStore {
     pub(crate) notifier: Notifier,
     tasks: Arc<Tasks>,
     vacuum: Arc<Vacuum>,
-    /// Two builds on one table deadlock: each waits for the other's transaction.
+    /// Builds take turns, and only the one whose turn is next needs connections.
     indexing: Mutex<()>,
+    window: query::Window,
+    /// Starts the watch on captures.
+    watching: Once,
     /// Set once the schema is known to have every step.
     migrated: OnceCell<()>,
 }
@@ -42,7 +52,16 @@ impl PostgresStore {
         let tasks = Arc::new(Tasks::new());
         let notifier = Notifier::new(db.clone(), tasks.clone(), listen);
         let (vacuum, indexing, migrated) = Default::default();
-        Self { db, notifier, tasks, vacuum, indexing, migrated }
+        Self {
+            db,
+            notifier,
+            tasks,
+            vacuum,
+            window: query::Window::default(),
+            watching: Once::new(),
+            indexing,
+            migrated,
+        }
     }
 }
 
@@ -56,6 +75,14 @@ impl fmt::Debug for PostgresStore {
 impl Store for PostgresStore {
     async fn migrate(&self) -> Result<()> {
         self.migrated.get_or_try_init(|| self.db.migrate()).await.copied()
+    }
+
+    async fn health(&self) -> Result<Vec<Problem>> {
+        self.migrate().await?;
+        let captures = capture::list(&self.db).await?;
+        let refusal = self.db.run(Call::write("CALL rheo._try_write()")).await.err();
+        let broken = captures.iter().filter_map(Capture::problem);
+        Ok(refusal.map(Problem::Database).into_iter().chain(broken).collect())
     }
 
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
@@ -111,7 +138,7 @@ impl Store for PostgresStore {
     }
 
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
-        query::query(&self.db, stream, select).await
+        query::query(&self.db, &self.window, stream, select).await
     }
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {
@@ -229,6 +256,7 @@ impl Store for PostgresStore {
     }
 
     fn watch(&self, stream: &StreamRef) -> Watch {
+        self.watching.call_once(|| self.tasks.spawn(capture::watch(self.db.clone())));
         self.notifier.watch(stream.id)
     }
 

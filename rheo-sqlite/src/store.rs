@@ -3,7 +3,7 @@
 use std::{fmt, ops::RangeInclusive, path::Path, sync::Arc, time::Duration};
 
 use rheo_core::{
-    Appended, Field, Position, Record, Result,
+    Appended, Field, Position, Problem, Record, Result,
     store::{
         Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, PageKey,
         PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch,
@@ -61,6 +61,12 @@ impl Store for SqliteStore {
         }
         // The writer migrates before it does anything else.
         self.writer.write(|_| Ok(())).await
+    }
+
+    async fn health(&self) -> Result<Vec<Problem>> {
+        let touch = "UPDATE rheo_format SET version = version";
+        self.writer.write(move |db| Ok(db.execute(touch, [])?)).await?;
+        Ok(Vec::new())
     }
 
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {

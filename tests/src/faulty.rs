@@ -9,7 +9,7 @@ use std::{
 
 use jiff::SignedDuration;
 use rheo_core::{
-    Appended, Error, ErrorKind, Field, Position, Record, Result,
+    Appended, Error, ErrorKind, Field, Position, Problem, Record, Result,
     store::{
         Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, PageKey,
         PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch,
@@ -23,6 +23,7 @@ use tokio::sync::watch;
 #[allow(missing_docs, reason = "each is the method of that name")]
 pub enum Call {
     Migrate,
+    Health,
     CreateStream,
     LoadStream,
     ListStreams,
@@ -221,6 +222,10 @@ impl State {
 impl Store for FaultyStore {
     async fn migrate(&self) -> Result<()> {
         self.run(Call::Migrate, self.inner.migrate()).await
+    }
+
+    async fn health(&self) -> Result<Vec<Problem>> {
+        self.run(Call::Health, self.inner.health()).await
     }
 
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {

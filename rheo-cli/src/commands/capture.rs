@@ -76,7 +76,7 @@ impl Add {
     }
 }
 
-/// List the tables that are captured
+/// List the tables that are captured, and what to do about any capture that is broken
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo capture list")]
 pub(crate) struct List {}
@@ -86,7 +86,7 @@ impl List {
         let captures = log.captures().await?;
         for capture in &captures {
             let row = Row::new().with("table", capture.table()).with("stream", capture.stream());
-            output.push(&row.with("omitted", capture.omitted()));
+            output.push(&row.with("omitted", capture.omitted()).with("broken", capture.fault()));
         }
         if captures.is_empty() {
             output.remark("No table is captured. `rheo capture add` starts that.");

@@ -9,6 +9,7 @@ mod dead;
 mod explain;
 mod export;
 mod group;
+mod health;
 mod import;
 mod lag;
 mod migrate;
@@ -30,6 +31,7 @@ pub(crate) enum Command {
     Tail(tail::Tail),
     Consume(consume::Consume),
     Lag(lag::Lag),
+    Health(health::Health),
     Observe(crate::observe::Observe),
     #[command(subcommand)]
     Stream(stream::Stream),
@@ -58,6 +60,7 @@ impl Command {
             Self::Tail(command) => command.run(database, output).await,
             Self::Consume(command) => command.run(database, output).await,
             Self::Lag(command) => command.run(database, output).await,
+            Self::Health(command) => command.run(database, output).await,
             Self::Observe(command) => command.run(database, output).await,
             Self::Stream(command) => command.run(database, output).await,
             Self::Group(command) => command.run(database, output).await,

@@ -93,3 +93,17 @@ fn an_indexed_field_gives_the_same_answers() {
     rheo.one("stream index s n");
     assert_eq!(numbers(&rheo.lines("query s --where n>=3")), [3, 4]);
 }
+
+#[test]
+fn health_fails_for_a_database_that_is_missing_or_takes_no_write_in_time() {
+    let rheo = Rheo::new();
+    rheo.run("health").fails(1, &["rheo.db"]);
+    rheo.one("stream create s");
+    assert_eq!(rheo.one("health"), json!({ "healthy": true, "problems": [] }));
+
+    let holder = rheo_sqlite::rusqlite::Connection::open(rheo.path("rheo.db")).unwrap();
+    holder.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let ended = rheo.run("health --timeout 1s");
+    assert!(ended.stdout.starts_with(r#"{"healthy":false,"#), "{ended:?}");
+    ended.fails(1, &["within 1s"]);
+}

@@ -17,7 +17,8 @@ use super::{
     StreamRow, Swap, Tag, Watch, async_trait,
 };
 use crate::{
-    Appended, Bookmark, Event, Field, Format, Position, Record, Result, model::time, sync::lock,
+    Appended, Bookmark, Event, Field, Format, Position, Problem, Record, Result, model::time,
+    sync::lock,
 };
 
 /// A [`Store`] for tests, with no indexes and no durability. Clones share their contents, so two
@@ -144,6 +145,10 @@ fn erase(record: &mut Record, key: &str) -> bool {
 impl Store for MemoryStore {
     async fn migrate(&self) -> Result<()> {
         Ok(())
+    }
+
+    async fn health(&self) -> Result<Vec<Problem>> {
+        Ok(Vec::new())
     }
 
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {

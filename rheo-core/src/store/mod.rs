@@ -34,7 +34,7 @@ pub use state::{
 #[cfg(feature = "test-hooks")]
 #[doc(hidden)]
 pub use crate::model::ids::seeded::seed_ids;
-use crate::{Appended, Field, Position, Record, Result};
+use crate::{Appended, Field, Position, Problem, Record, Result};
 pub use crate::{
     model::ids::{DeathId, GroupId, PageId, StreamId, Tag},
     query::{Narrowing, Test, Wildcard},
@@ -83,6 +83,10 @@ pub use crate::{
 pub trait Store: Debug + Send + Sync + 'static {
     /// Applies the steps of the store's [`Ladder`] that the database lacks, or says who must.
     async fn migrate(&self) -> Result<()>;
+
+    /// Makes a durable write that changes nothing in the log, and says what needs an operator. If
+    /// the write fails, that is the error, or else one of the problems.
+    async fn health(&self) -> Result<Vec<Problem>>;
 
     /// Creates the stream unless its name is taken. Either way, returns the stream of that name.
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow>;

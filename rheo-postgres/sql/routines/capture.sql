@@ -1,94 +1,80 @@
--- Table capture: triggers that stage a table's changes.
+-- Table capture: the trigger that stages a table's changes.
 --
--- A row's lock is held until its transaction ends, so the next change to that row is staged later
--- and committed later. That is all that keeps one row's changes in order.
+-- A row's lock is held until its transaction ends, so the next transaction's change to that row is
+-- staged later and committed later. Within one transaction, capture_order.sql keeps the order.
+--
+-- A capture's settings are its triggers' one argument, so that a transaction whose snapshot is
+-- older than the capture still finds them. But a dump can take a trigger to a database where they
+-- mean another stream. So a trigger stages only if rheo.captures has its settings too.
 
--- A table's primary key, with its columns in order. A deferrable one counts as none: two rows can
--- then hold one key for a while, and their changes have no order.
-CREATE OR REPLACE FUNCTION rheo._key_columns(_table regclass) RETURNS text[] LANGUAGE sql STABLE AS $$
-    SELECT array_agg(a.attname::text ORDER BY k.n)
-    FROM pg_constraint c, unnest(c.conkey) WITH ORDINALITY k (number, n), pg_attribute a
-    WHERE c.conrelid = _table AND c.contype = 'p' AND NOT c.condeferrable
-      AND a.attrelid = _table AND a.attnum = k.number
+CREATE OR REPLACE FUNCTION rheo._capture_id(_settings jsonb) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT encode(sha256(convert_to(_settings::text, 'UTF8')), 'hex')
 $$;
 
--- The settings make a key's text the same whichever session writes the row.
-CREATE OR REPLACE FUNCTION rheo._version_of(_settings jsonb, _table regclass, _row anyelement)
-RETURNS rheo._version LANGUAGE plpgsql
-SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres'
-SET extra_float_digits = 1 SET bytea_output = 'hex' AS $$
-DECLARE
-    _version rheo._version;
-    _key     text[] := _settings ->> 'key';
-    _omit    text[] := _settings ->> 'omit';
-    _values  jsonb := '[]';
-    _name    text;
-    _value   jsonb;
+-- What these columns are called now. A query of pg_attribute would answer as of the snapshot.
+CREATE OR REPLACE FUNCTION rheo._column_names(_table oid, _numbers smallint[])
+RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    BEGIN
-        _version.columns := to_jsonb(_row);
-    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
-        NULL;
-    END;
-
-    IF (_version.columns ?& _key) IS NOT TRUE THEN
-        _key := coalesce(rheo._key_columns(_table), '{}');
-    END IF;
-    _version.key_columns := '{}';
-    FOREACH _name IN ARRAY _key LOOP
-        _value := _version.columns -> _name;
-        IF _value IS NULL THEN
-            EXECUTE format('SELECT to_jsonb(($1).%I)', _name) INTO _value USING _row;
-        END IF;
-        _values := _values || jsonb_build_array(_value);
-        _version.key_columns := _version.key_columns || jsonb_build_object(_name, _value);
-    END LOOP;
-
-    _version.key := CASE cardinality(_key) WHEN 1 THEN _values ->> 0 ELSE _values::text END;
-    IF _version.key = '' THEN
-        _version.key := '""';
-    ELSIF octet_length(_version.key) > 1024 THEN
-        _version.key := 'sha256:' || encode(sha256(convert_to(_version.key, 'UTF8')), 'hex');
-    END IF;
-
-    -- A column to leave out may have been renamed, so no new name can be trusted.
-    IF cardinality(_omit) > 0 THEN
-        _omit := ARRAY(
-            SELECT jsonb_object_keys(_version.columns - (_settings ->> 'keep')::text[] - _key)
-        );
-    END IF;
-    _version.columns := _version.columns - _omit;
-    RETURN _version;
+    RETURN ARRAY(
+        SELECT (pg_identify_object_as_address('pg_class'::regclass, _table, number)).object_names[3]
+        FROM unnest(_numbers) number
+    );
 END $$;
 
-CREATE OR REPLACE FUNCTION rheo._stage_change(
-    _settings jsonb, _type text, _old rheo._version, _new rheo._version, _backfill boolean
-) RETURNS void LANGUAGE plpgsql AS $$
+-- A trigger's settings, with the columns to keep and to omit under the names that they have now.
+-- Null if they are not those of a capture of this log.
+CREATE OR REPLACE FUNCTION rheo._current_settings(_settings jsonb, _table regclass)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    _key     text := coalesce(_new.key, _old.key);
-    _headers jsonb := _settings -> 'headers';
-    _payload text := format(
-        '{"old":%s,"new":%s}', coalesce(_old.columns, 'null'), coalesce(_new.columns, 'null')
-    );
+    _capture record;
+    _omit    text[] := _settings ->> 'omit';
+    _keep    text[] := _settings ->> 'keep';
 BEGIN
-    IF _backfill THEN
-        _headers := _headers || '{"backfill":"true"}';
+    SELECT relation, kept, omitted, xmin = written_by AS is_original INTO _capture
+    FROM rheo.captures WHERE id = rheo._capture_id(_settings);
+    IF NOT FOUND THEN
+        RETURN NULL;
+    ELSIF cardinality(_omit) = 0 OR NOT _capture.is_original THEN
+        RETURN _settings;
+    ELSIF _capture.relation <> _table THEN
+        IF _capture.relation NOT IN (SELECT pg_partition_ancestors(_table)) THEN
+            RETURN _settings;
+        END IF;
     END IF;
-    IF (_old.key IS NOT NULL AND _old.columns IS NULL)
-       OR (_new.key IS NOT NULL AND _new.columns IS NULL)
-       OR octet_length(_payload) > (_settings ->> 'max_payload')::integer
-       OR rheo._too_deep(_payload)
-    THEN
-        _payload := format(
-            '{"old":%s,"new":%s,"oversized":true}',
-            coalesce(_old.key_columns, 'null'), coalesce(_new.key_columns, 'null')
-        );
-    END IF;
+    _omit := _omit || rheo._column_names(_capture.relation, _capture.omitted);
+    _keep := _keep || rheo._column_names(_capture.relation, _capture.kept);
+    _keep := ARRAY(SELECT name FROM unnest(_keep) name WHERE name <> ALL (_omit));
+    RETURN _settings || jsonb_build_object('keep', _keep::text, 'omit', _omit::text);
+END $$;
+
+-- Answers with the staged row.
+CREATE OR REPLACE FUNCTION rheo._stage_row(
+    _settings jsonb, _type text, _old rheo._version, _new rheo._version
+) RETURNS tid LANGUAGE plpgsql AS $$
+DECLARE
+    _key    text := coalesce(_new.key, _old.key);
+    _staged tid;
+BEGIN
     INSERT INTO rheo.staged (stream, partition, id, type, key, time, format, payload, headers)
     VALUES (
         (_settings ->> 'stream')::integer, rheo._hash(_key) % (_settings ->> 'partitions')::integer,
-        rheo._new_id(), _type, _key, clock_timestamp(), 0, convert_to(_payload, 'UTF8'), _headers
-    );
+        rheo._new_id(), _type, _key, clock_timestamp(), 0,
+        convert_to(rheo._change_payload(_old, _new, (_settings ->> 'max_payload')::integer), 'UTF8'),
+        _settings -> 'headers'
+    )
+    RETURNING ctid INTO _staged;
+    RETURN _staged;
+END $$;
+
+-- The same, with the header that marks a backfill's rows if _backfill says so.
+CREATE OR REPLACE FUNCTION rheo._stage_change(
+    _settings jsonb, _type text, _old rheo._version, _new rheo._version, _backfill boolean
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF _backfill THEN
+        _settings := jsonb_set(_settings, '{headers,backfill}', '"true"');
+    END IF;
+    PERFORM rheo._stage_row(_settings, _type, _old, _new);
 END $$;
 
 -- Only a partition has an order, so each gets an event. With no key, it is the id that routes it.
@@ -112,6 +98,27 @@ BEGIN
     END LOOP;
 END $$;
 
+-- No event stands for one partition's TRUNCATE, so it leaves a gap. That of the whole table fires
+-- the table's own trigger first, which is called with _whole.
+CREATE OR REPLACE FUNCTION rheo._note_truncate(_capture text, _table regclass, _whole boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    -- Every TRUNCATE gives the partitions new files, so this names one statement.
+    _mark text := format(' %s:%s ', _table::oid, pg_relation_filenode(_table));
+BEGIN
+    IF _whole THEN
+        PERFORM set_config('rheo_capture.truncated', string_agg(
+            format(' %s:%s ', relid::oid, pg_relation_filenode(relid)), ''
+        ), true)
+        FROM pg_partition_tree(_table);
+    ELSIF pg_partition_root(_table) IS NOT NULL
+        AND strpos(concat(current_setting('rheo_capture.truncated', true)), _mark) = 0
+    THEN
+        INSERT INTO rheo.capture_gaps (capture, cause)
+        VALUES (_capture, format('its partition %s was truncated, which makes no event', _table));
+    END IF;
+END $$;
+
 -- It runs as its owner, so that the table's writers need no right in this schema.
 CREATE OR REPLACE FUNCTION rheo._capture() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -119,9 +126,33 @@ DECLARE
     _settings jsonb := TG_ARGV[0];
     _old      rheo._version;
     _new      rheo._version;
+    _staged   tid;
+    _callers  text;
+    _in_order boolean := current_setting('rheo_capture.nested', true) IS DISTINCT FROM 'on';
 BEGIN
+    -- A replica of the log gets these events from its publisher.
+    IF current_setting('session_replication_role') = 'replica' AND rheo._is_replica() THEN
+        RETURN NULL;
+    ELSIF _settings ? 'partition_of' THEN
+        PERFORM rheo._note_truncate(_settings ->> 'partition_of', TG_RELID, false);
+        RETURN NULL;
+    END IF;
+
+    _settings := rheo._current_settings(_settings, TG_RELID);
+    IF _settings IS NULL THEN
+        -- A snapshot that does not see this trigger, or that table, cannot see its row either.
+        IF EXISTS (
+            SELECT FROM pg_trigger t, pg_class c
+            WHERE t.tgrelid = TG_RELID AND t.tgname = TG_NAME AND c.oid = 'rheo.captures'::regclass
+              AND t.tgargs = convert_to(TG_ARGV[0], 'UTF8') || decode('00', 'hex')
+        ) THEN
+            RETURN NULL;
+        END IF;
+        _settings := TG_ARGV[0];
+    END IF;
+
     IF TG_OP = 'TRUNCATE' THEN
-        PERFORM rheo._stage_truncate(_settings);
+        PERFORM rheo._stage_truncate(_settings), rheo._note_truncate(NULL, TG_RELID, true);
         RETURN NULL;
     END IF;
     IF TG_OP <> 'INSERT' THEN
@@ -130,11 +161,30 @@ BEGIN
     IF TG_OP <> 'DELETE' THEN
         _new := rheo._version_of(_settings, TG_RELID, NEW);
     END IF;
-    IF _old.key <> _new.key THEN
-        PERFORM rheo._stage_change(_settings, 'delete', _old, NULL, false);
-        PERFORM rheo._stage_change(_settings, 'insert', NULL, _new, false);
-    ELSE
-        PERFORM rheo._stage_change(_settings, lower(TG_OP), _old, _new, false);
+
+    -- The call stack has more than this function's own line only under an inner statement.
+    GET DIAGNOSTICS _callers = PG_CONTEXT;
+    IF _in_order AND strpos(_callers, chr(10)) > 0 THEN
+        PERFORM set_config('rheo_capture.nested', 'on', true);
+        _in_order := false;
+    END IF;
+
+    IF TG_OP = 'DELETE' OR _old.key <> _new.key THEN
+        _staged := rheo._stage_row(_settings, 'delete', _old, NULL);
+        IF NOT _in_order THEN
+            PERFORM rheo._keep_order(_staged, TG_RELID, OLD.ctid, NULL, false);
+        END IF;
+    END IF;
+    IF _old.key = _new.key THEN
+        _staged := rheo._stage_row(_settings, 'update', _old, _new);
+        IF NOT _in_order THEN
+            PERFORM rheo._keep_order(_staged, TG_RELID, OLD.ctid, NEW.ctid, NEW.xmax <> 0);
+        END IF;
+    ELSIF TG_OP <> 'DELETE' THEN
+        _staged := rheo._stage_row(_settings, 'insert', NULL, _new);
+        IF NOT _in_order THEN
+            PERFORM rheo._keep_order(_staged, TG_RELID, NULL, NEW.ctid, NEW.xmax <> 0);
+        END IF;
     END IF;
     RETURN NULL;
 END $$;

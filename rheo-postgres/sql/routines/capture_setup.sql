@@ -1,27 +1,4 @@
--- Starting and stopping a capture, and its backfill.
-
--- Why a table cannot be captured with these columns left out, if it cannot.
-CREATE OR REPLACE FUNCTION rheo._capture_fault(_table regclass, _omit text[])
-RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT CASE
-        WHEN c.relkind NOT IN ('r', 'p') THEN 'it is not a table'
-        WHEN c.oid IN (
-            'rheo.streams'::regclass, 'rheo.partitions'::regclass, 'rheo.log'::regclass,
-            'rheo.ledgers'::regclass, 'rheo.pages'::regclass, 'rheo.dead'::regclass,
-            'rheo.tombstones'::regclass
-        ) THEN 'it is one of Rheo''s own'
-        WHEN key IS NULL THEN 'its events need a key; give it a primary key that is not deferrable'
-        WHEN key && _omit THEN 'a column of the primary key cannot be left out'
-        ELSE (
-            SELECT format('it has no column %s to leave out', to_json(name)) FROM unnest(_omit) name
-            WHERE NOT EXISTS (
-                SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND attname = name
-            )
-            LIMIT 1
-        )
-    END
-    FROM pg_class c, rheo._key_columns(c.oid) key WHERE c.oid = _table
-$$;
+-- Table capture: starting, mending and stopping one.
 
 -- Triggers fire in the order of their names. Coming first, this one stages a change before another
 -- trigger can change the row again.
@@ -29,12 +6,100 @@ CREATE OR REPLACE FUNCTION rheo._trigger_name(_kind text) RETURNS text LANGUAGE 
     SELECT format('0_rheo_%s_%s', _kind, to_hex(rheo._hash('rheo.')))
 $$;
 
--- The outcome is 'added', 'gone' for the stream, or 'exists' for a table that is already captured.
+-- Gives the table whichever triggers it lacks, and has them fire for every write. Only its owner
+-- can make them fire under session_replication_role = replica.
+CREATE OR REPLACE FUNCTION rheo._install_triggers(_table regclass, _settings jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _id   text := rheo._capture_id(_settings);
+    _each record;
+BEGIN
+    FOR _each IN
+        SELECT * FROM (
+            VALUES (_table, 'rows', 'INSERT OR UPDATE OR DELETE', 'ROW', _settings),
+                   (_table, 'truncate', 'TRUNCATE', 'STATEMENT', _settings)
+            UNION ALL
+            SELECT leaf::regclass, 'partition', 'TRUNCATE', 'STATEMENT',
+                   jsonb_build_object('partition_of', _id)
+            FROM rheo._leaves(_table) leaf WHERE has_table_privilege(leaf, 'TRIGGER')
+        ) wanted (relation, kind, events, level, argument)
+        WHERE NOT EXISTS (
+            SELECT FROM pg_trigger WHERE tgrelid = relation AND tgname = rheo._trigger_name(kind)
+        )
+    LOOP
+        EXECUTE format(
+            'CREATE TRIGGER %I AFTER %s ON %s FOR EACH %s EXECUTE FUNCTION rheo._capture(%L)',
+            rheo._trigger_name(_each.kind), _each.events, _each.relation, _each.level, _each.argument
+        );
+    END LOOP;
+    FOR _each IN
+        SELECT t.relation::regclass, t.name
+        FROM rheo._capture_triggers() t JOIN pg_class c ON c.oid = t.relation
+        WHERE t.capture = _id
+          AND (t.enabled IN ('D', 'R') OR t.enabled = 'O' AND pg_has_role(c.relowner, 'USAGE'))
+          AND t.relation = ANY (_table::oid || ARRAY(SELECT rheo._leaves(_table)))
+        ORDER BY t.is_copy
+    LOOP
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', _each.relation, _each.name);
+    END LOOP;
+END $$;
+
+-- Drops a table's triggers, and those that its partitions have or once had.
+CREATE OR REPLACE FUNCTION rheo._drop_triggers(_table regclass) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _each record;
+BEGIN
+    FOR _each IN
+        SELECT relation::regclass, name FROM rheo._capture_triggers()
+        WHERE CASE WHEN NOT is_copy THEN relation = _table ELSE NOT is_for_rows AND (
+            relation IN (SELECT rheo._leaves(_table))
+            OR pg_partition_root(relation) IS NULL
+               AND capture IN (SELECT capture FROM rheo._capture_triggers() WHERE relation = _table)
+        ) END
+    LOOP
+        EXECUTE format('DROP TRIGGER %I ON %s', _each.name, _each.relation);
+    END LOOP;
+END $$;
+
+-- Records a capture, and its table as it now stands. It must not be called in a subtransaction,
+-- whose own id the row would get.
+CREATE OR REPLACE FUNCTION rheo._record_capture(_table regclass, _settings jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _id      text := rheo._capture_id(_settings);
+    _current jsonb := coalesce(rheo._current_settings(_settings, _table), _settings);
+    _keep    text[] := _current ->> 'keep';
+    _omit    text[] := _current ->> 'omit';
+BEGIN
+    DELETE FROM rheo.captures WHERE id = _id;
+    INSERT INTO rheo.captures (
+        id, stream, settings, written_by, relation, kept, omitted, leaves, trigger, trigger_version
+    )
+    SELECT _id, (_settings ->> 'stream')::integer, _settings, pg_current_xact_id()::xid, _table,
+           coalesce(array_agg(attnum) FILTER (WHERE attname = ANY (_keep)), '{}'),
+           coalesce(array_agg(attnum) FILTER (WHERE attname = ANY (_omit)), '{}'),
+           ARRAY(SELECT rheo._leaves(_table)), (array_agg(t.oid))[1], (array_agg(t.xmin))[1]
+    FROM pg_attribute
+    LEFT JOIN pg_trigger t ON t.tgrelid = _table AND t.tgname = rheo._trigger_name('rows')
+    WHERE attrelid = _table AND attnum > 0 AND NOT attisdropped;
+END $$;
+
+CREATE OR REPLACE FUNCTION rheo._forget_captures(_ids text[]) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM rheo.captures WHERE id = ANY (_ids);
+    DELETE FROM rheo.capture_gaps WHERE capture = ANY (_ids);
+$$;
+
+-- Adds a capture, or mends the one that the table has. If changes have been missed, that stays on
+-- record until a backfill. The outcome is 'added', 'gone' for the stream, or 'exists' for a table
+-- that is already captured, perhaps with other settings.
 CREATE OR REPLACE PROCEDURE rheo._add_capture(
     _table regclass, _id bigint, _omit text[], INOUT _outcome text DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     _settings jsonb;
+    _existing jsonb;
+    _missed   boolean;
+    _ended    text[];
 BEGIN
     CALL rheo._begin();
     -- The table's writers queue behind this wait, so it is short, and the client tries again.
@@ -43,114 +108,65 @@ BEGIN
 
     -- Arrays are kept as text, which the trigger can read without a query.
     SELECT jsonb_build_object(
-        'stream', number, 'partitions', partitions, 'max_payload', max_payload,
+        'stream', number, 'stream_name', name, 'partitions', partitions, 'max_payload', max_payload,
         'key', rheo._key_columns(_table)::text, 'omit', _omit::text,
         'keep', ARRAY(
             SELECT attname::text FROM pg_attribute
             WHERE attrelid = _table AND attnum > 0 AND NOT attisdropped AND attname <> ALL (_omit)
         )::text,
-        'headers', jsonb_build_object(
-            'table', (pg_identify_object('pg_class'::regclass, _table, 0)).identity
-        )
+        'headers', jsonb_build_object('table', rheo._table_name(_table)),
+        'unique', gen_random_uuid()
     )
     INTO _settings FROM rheo.streams WHERE id = _id AND name IS NOT NULL FOR KEY SHARE;
-
     IF NOT FOUND THEN
         _outcome := 'gone';
-    ELSIF EXISTS (SELECT FROM rheo._captures WHERE relation = _table) THEN
-        _outcome := 'exists';
-    ELSE
-        EXECUTE format(
-            'CREATE TRIGGER %I AFTER INSERT OR UPDATE OR DELETE ON %s '
-            'FOR EACH ROW EXECUTE FUNCTION rheo._capture(%L)',
-            rheo._trigger_name('rows'), _table, _settings
-        );
-        EXECUTE format(
-            'CREATE TRIGGER %I AFTER TRUNCATE ON %s EXECUTE FUNCTION rheo._capture(%L)',
-            rheo._trigger_name('truncate'), _table, _settings
-        );
-        _outcome := 'added';
+        RETURN;
+    END IF;
+
+    SELECT bool_or(to_add = rheo._table_name(_table)),
+           array_agg(id) FILTER (WHERE relation IS NULL AND named = _table)
+    INTO _missed, _ended FROM rheo._list_captures();
+    -- A copy of a table that is still captured becomes a capture of its own.
+    SELECT c.settings INTO _existing
+    FROM rheo._capture_triggers() t JOIN rheo.captures c ON c.id = t.capture
+    WHERE t.relation = _table AND NOT t.is_copy AND (c.relation = _table OR NOT EXISTS (
+        SELECT FROM rheo._capture_triggers() other
+        WHERE other.capture = c.id AND other.relation <> _table AND NOT other.is_copy
+    ));
+    _outcome := CASE WHEN FOUND THEN 'exists' ELSE 'added' END;
+    IF NOT FOUND THEN
+        PERFORM rheo._drop_triggers(_table), rheo._forget_captures(_ended);
+    END IF;
+
+    _settings := coalesce(_existing, _settings);
+    PERFORM rheo._install_triggers(_table, _settings);
+    PERFORM rheo._record_capture(_table, _settings);
+    IF _missed THEN
+        DELETE FROM rheo.capture_gaps WHERE capture = rheo._capture_id(_settings);
+        INSERT INTO rheo.capture_gaps (capture, cause)
+        VALUES (rheo._capture_id(_settings), 'it has missed changes, and has had no backfill since');
     END IF;
     CALL rheo._commit();
 END $$;
 
 CREATE OR REPLACE PROCEDURE rheo._remove_capture(_table regclass) LANGUAGE plpgsql AS $$
+DECLARE
+    _ids text[];
 BEGIN
     CALL rheo._begin();
     SET LOCAL lock_timeout = '500ms';
-    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', rheo._trigger_name('rows'), _table);
-    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', rheo._trigger_name('truncate'), _table);
+    _ids := ARRAY(SELECT capture FROM rheo._capture_triggers() WHERE relation = _table);
+    PERFORM rheo._drop_triggers(_table);
+    PERFORM rheo._forget_captures(ARRAY(
+        SELECT unnest(_ids) EXCEPT SELECT capture FROM rheo._capture_triggers() WHERE NOT is_copy
+    ));
     CALL rheo._commit();
 END $$;
 
--- Stages the next rows after the key _after, and answers with the key that it got to: null at the
--- end of the table. With no count, the next row is still locked and nothing was done.
---
--- Each row is locked while it is staged, as if it were being changed, so it takes its place among
--- that row's changes. To wait for one row while holding others could deadlock with the
--- application, so a step that meets a lock gives up all its rows and tries fewer.
-CREATE OR REPLACE PROCEDURE rheo._backfill(
-    _table regclass, INOUT _after text[], INOUT _count bigint DEFAULT NULL
-) LANGUAGE plpgsql AS $$
-DECLARE
-    _settings jsonb;
-    _from     text;
-    _key      record;
-    _last     text[];
-    _found    bigint;
-    -- The application may wait for one step: some tens of milliseconds.
-    _rows     integer := 512;
+-- Removes a capture whose table or triggers have gone.
+CREATE OR REPLACE PROCEDURE rheo._remove_ended_capture(_id text) LANGUAGE plpgsql AS $$
 BEGIN
     CALL rheo._begin();
-    SET LOCAL lock_timeout = '500ms';
-    -- A policy that hid rows would make the backfill miss them. This makes it an error.
-    SET LOCAL row_security = off;
-    SELECT settings INTO _settings FROM rheo._captures WHERE relation = _table;
-    IF NOT FOUND THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'the capture was removed during its backfill';
-    END IF;
-
-    SELECT string_agg(format('t.%I', attname), ', ' ORDER BY n) AS columns,
-           string_agg(format('t.%I DESC', attname), ', ' ORDER BY n) AS reversed,
-           string_agg(format('t.%I::text', attname), ', ' ORDER BY n) AS texts,
-           string_agg(format('$1[%s]::%s', n, type), ', ' ORDER BY n) AS after,
-           string_agg(format('$2[%s]::%s', n, type), ', ' ORDER BY n) AS last
-    INTO _key
-    FROM unnest(rheo._key_columns(_table)) WITH ORDINALITY k (name, n)
-    JOIN pg_attribute ON attrelid = _table AND attname = k.name,
-    format_type(atttypid, atttypmod) type;
-    _from := format(
-        '%s %s t WHERE ($1 IS NULL OR (%s) > (%s))',
-        (SELECT CASE relkind WHEN 'r' THEN 'ONLY' END FROM pg_class WHERE oid = _table),
-        _table, _key.columns, _key.after
-    );
-
-    _count := 0;
-    LOOP
-        BEGIN
-            -- The end is fixed first: a locking read follows a changed key, and would skip ahead.
-            EXECUTE format(
-                'SELECT ARRAY[%s], count(*) OVER () '
-                'FROM (SELECT %s FROM %s ORDER BY %2$s LIMIT %4$s) t ORDER BY %5$s LIMIT 1',
-                _key.texts, _key.columns, _from, _rows, _key.reversed
-            ) INTO _last, _found USING _after;
-            EXECUTE format(
-                'SELECT count(rheo._stage_change('
-                '    $3, ''insert'', NULL, rheo._version_of($3, $4, locked), true)) '
-                'FROM (SELECT coalesce(t.*) AS locked FROM %s AND (%s) <= (%s) '
-                'ORDER BY %2$s FOR SHARE %4$s) t',
-                _from, _key.columns, _key.last, CASE WHEN _rows > 1 THEN 'NOWAIT' END
-            ) INTO _count USING _after, _last, _settings, _table;
-            -- Rows that come later are the trigger's, and chasing them might never end.
-            _after := CASE WHEN _found = _rows THEN _last END;
-            EXIT;
-        EXCEPTION WHEN lock_not_available THEN
-            IF _rows = 1 THEN
-                _count := NULL;
-                EXIT;
-            END IF;
-            _rows := _rows / 8;
-        END;
-    END LOOP;
+    PERFORM rheo._forget_captures(ARRAY[_id]);
     CALL rheo._commit();
 END $$;

@@ -74,8 +74,11 @@ DECLARE
 BEGIN
     CALL rheo._begin();
     SELECT number INTO _stream FROM rheo.streams WHERE id = _id FOR UPDATE;
-    SELECT min(relation::text) INTO _captured FROM rheo._captures WHERE stream = _stream;
+    SELECT min(t.relation::regclass::text) INTO _captured
+    FROM rheo.captures c JOIN rheo._capture_triggers() t ON t.capture = c.id
+    WHERE c.stream = _stream AND NOT t.is_copy;
     IF _captured IS NULL THEN
+        PERFORM rheo._forget_captures(ARRAY(SELECT id FROM rheo.captures WHERE stream = _stream));
         UPDATE rheo.streams SET name = NULL WHERE id = _id;
         PERFORM rheo._lock_heads(_stream);
         DELETE FROM rheo.partitions WHERE stream = _stream;
@@ -140,6 +143,7 @@ BEGIN
         EXIT step WHEN FOUND;
 
         DELETE FROM rheo.ledgers WHERE stream = _stream;
+        DELETE FROM rheo.row_changes WHERE stream = _stream;
         DELETE FROM rheo.horizons WHERE stream = _stream;
         DELETE FROM rheo.streams WHERE number = _stream;
         _done := true;

@@ -69,23 +69,29 @@ END $$;
 
 -- Moves one step's worth of committed staged events into the log, in staging order. Answers 'none'
 -- if there were none, 'all', or 'some'. Unless 'none', it leaves every head of the stream locked.
+-- A logical replica's are its publisher's to move, and the answer is then null.
 CREATE OR REPLACE FUNCTION rheo._move_staged(_stream integer) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     -- About a fifth of a second's work, for which other writers wait.
-    _max_rows  CONSTANT integer := 10000;
-    _max_bytes CONSTANT integer := 16 << 20;
+    _max_rows  integer := 10000;
+    _max_bytes integer := 16 << 20;
     _rows      tid[];
     _next_xid  bigint;
     _running   bigint[];
     _all       boolean;
+    _first     bigint;
     _events    rheo._batch;
     _touched   smallint[];
 BEGIN
     IF cardinality(rheo._unmoved(_stream, 1)) = 0 THEN
         RETURN 'none';
+    ELSIF rheo._is_replica() THEN
+        RETURN NULL;
     ELSIF NOT rheo._lock_heads(_stream) THEN
         RETURN 'none';
     END IF;
+    _max_rows := rheo._fit_timeout(_max_rows);
+    _max_bytes := rheo._fit_timeout(_max_bytes);
 
     -- One statement, so that the rows are exactly those that the new horizon can see.
     SELECT rheo._unmoved(_stream, _max_rows + 1), next_xid, running_xids
@@ -99,9 +105,10 @@ BEGIN
         );
     END IF;
 
-    SELECT array_agg(ctid), _all AND count(*) = cardinality(_rows) INTO _rows, _all
+    SELECT array_agg(ctid), _all AND count(*) = cardinality(_rows), min(serial)
+    INTO _rows, _all, _first
     FROM (
-        SELECT ctid, sum(octet_length(payload) + coalesce(octet_length(headers), 0)) OVER (
+        SELECT ctid, serial, sum(octet_length(payload) + coalesce(octet_length(headers), 0)) OVER (
             ORDER BY serial ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
         ) AS before
         FROM rheo.staged WHERE ctid = ANY (_rows)
@@ -119,6 +126,10 @@ BEGIN
         ) firsts
         ORDER BY serial
     ) ordered;
+    IF EXISTS (SELECT FROM rheo.row_changes WHERE stream = _stream AND serial >= _first) THEN
+        DELETE FROM rheo.row_changes WHERE stream = _stream
+           AND serial = ANY (ARRAY(SELECT serial FROM rheo.staged WHERE ctid = ANY (_rows)));
+    END IF;
     DELETE FROM rheo.staged WHERE ctid = ANY (_rows);
 
     _touched := ARRAY(SELECT DISTINCT unnest(_events.partitions) ORDER BY 1);

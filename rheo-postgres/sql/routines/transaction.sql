@@ -26,10 +26,30 @@ BEGIN
       || set_config('lock_timeout', '5s', true);
 END $$;
 
+-- Whether a subscription copies this log from another server. Any write here could collide with
+-- one of the publisher's, and stop the subscription for all its tables.
+CREATE OR REPLACE FUNCTION rheo._is_replica() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_subscription_rel
+        WHERE srrelid IN ('rheo.streams'::regclass, 'rheo.log'::regclass, 'rheo.staged'::regclass)
+    );
+END $$;
+
+-- An amount of work that takes a fifth of a second or so, cut down to fit a statement_timeout.
+CREATE OR REPLACE FUNCTION rheo._fit_timeout(_amount integer) RETURNS integer LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN seconds > 0 THEN ceil(_amount * least(seconds / 2, 1)) ELSE _amount END::integer
+    FROM date_part('epoch', current_setting('statement_timeout')::interval) seconds
+$$;
+
 CREATE OR REPLACE PROCEDURE rheo._commit() LANGUAGE plpgsql AS $$
 DECLARE
     _timeout interval := current_setting('statement_timeout');
 BEGIN
+    IF rheo._is_replica() THEN
+        RAISE read_only_sql_transaction USING MESSAGE =
+            'this log is a logical replica, and takes no writes until its subscription is dropped';
+    END IF;
     COMMIT;
     -- A statement timeout ends the wait for a synchronous standby with only a warning.
     IF _timeout > '0' AND clock_timestamp() - statement_timestamp() >= _timeout THEN
@@ -42,4 +62,19 @@ CREATE OR REPLACE FUNCTION rheo._lock_heads(_stream integer) RETURNS boolean LAN
 BEGIN
     PERFORM FROM rheo.partitions WHERE stream = _stream ORDER BY partition FOR NO KEY UPDATE;
     RETURN FOUND;
+END $$;
+
+-- A write that changes nothing, but is logged and waits for a standby as any other does. It runs
+-- as its owner, so that a role that may only append can make it.
+CREATE OR REPLACE FUNCTION rheo._touch() RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM FROM rheo.formats FOR KEY SHARE;
+END $$;
+
+CREATE OR REPLACE PROCEDURE rheo._try_write() LANGUAGE plpgsql AS $$
+BEGIN
+    CALL rheo._begin();
+    PERFORM rheo._touch();
+    CALL rheo._commit();
 END $$;

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use rheo_core::{
-    Appended, Error, ErrorKind, Field, Position, Record, Result,
+    Appended, Error, ErrorKind, Field, Position, Problem, Record, Result,
     store::{
         Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
         MemoryStore, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef,
@@ -173,6 +173,10 @@ fn prefix(stream: &StreamRef, batch: &Batch) -> Arc<Batch> {
 impl Store for Network {
     async fn migrate(&self) -> Result<()> {
         self.read(self.store().migrate()).await
+    }
+
+    async fn health(&self) -> Result<Vec<Problem>> {
+        self.read(self.store().health()).await
     }
 
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {

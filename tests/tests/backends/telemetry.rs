@@ -1,4 +1,4 @@
-//! Metrics and spans. They are core's alone, so the in-memory store will do.
+//! Metrics and spans. Those of core are tested on the in-memory store.
 
 use std::{
     collections::BTreeMap,
@@ -14,9 +14,20 @@ use rheo_core::prelude::*;
 use rheo_tests::suite::data::{number, numbered, one};
 use tracing_subscriber::fmt::format::FmtSpan;
 
-/// Keeps each counter under its name and label values, and counts the look-ups.
+/// Keeps each counter and gauge under its name and label values, and counts counters' look-ups.
 #[derive(Default)]
-struct Counters(Mutex<BTreeMap<String, Arc<AtomicU64>>>, AtomicU64);
+pub(crate) struct Counters(Mutex<BTreeMap<String, Arc<AtomicU64>>>, AtomicU64);
+
+impl Counters {
+    pub(crate) fn gauge(&self, name: &str) -> f64 {
+        f64::from_bits(self.0.lock().unwrap()[name].load(Ordering::Relaxed))
+    }
+
+    fn cell(&self, key: &Key) -> Arc<AtomicU64> {
+        let name = key.labels().fold(key.name().to_owned(), |name, it| name + " " + it.value());
+        self.0.lock().unwrap().entry(name).or_default().clone()
+    }
+}
 
 impl Recorder for Counters {
     fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
@@ -27,12 +38,11 @@ impl Recorder for Counters {
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
         self.1.fetch_add(1, Ordering::Relaxed);
-        let name = key.labels().fold(key.name().to_owned(), |name, it| name + " " + it.value());
-        Counter::from_arc(self.0.lock().unwrap().entry(name).or_default().clone())
+        Counter::from_arc(self.cell(key))
     }
 
-    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::noop()
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::from_arc(self.cell(key))
     }
 
     fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {

@@ -209,6 +209,46 @@ async fn postgres_roles_work_a_step_behind_and_get_rights_on_what_it_adds() {
     assert!(!has_page(&*all.store()).await);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_captures_of_the_first_release_are_mended_and_lose_no_change() {
+    let db = Restored::start().await;
+    db.run("CREATE TABLE items (id integer PRIMARY KEY, mail text, secret text)").await;
+    db.run("ALTER TABLE items OWNER TO owner").await;
+    let old = rheo_postgres::Options::new().create(false).connect(db.url("owner")).await.unwrap();
+    old.create_stream("items").partitions(1).await.unwrap();
+    let id = old.store().load_stream("items").await.unwrap().unwrap().stream.id.0;
+    db.run(&format!("CALL rheo._add_capture('items', {id}, '{{secret}}')")).await;
+    db.run("INSERT INTO items VALUES (1, 'a', 'hidden')").await;
+
+    // Its snapshot is older than the upgrade.
+    let mut older = db.pool.begin().await.unwrap();
+    older.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
+    let log = rheo_postgres::connect(db.url("owner")).await.unwrap();
+    older.execute("INSERT INTO items VALUES (2, 'a', 'hidden')").await.unwrap();
+    older.commit().await.unwrap();
+    db.run(
+        "ALTER TABLE items RENAME mail TO email; SET LOCAL session_replication_role = replica;
+            INSERT INTO items VALUES (3, 'a', 'hidden')",
+    )
+    .await;
+
+    let new = |record: Record| record.decode::<serde_json::Value>().unwrap()["new"].take();
+    let rows = log.query("items").by_position().into_stream().map_ok(new);
+    let rows: Vec<_> = rows.try_collect().await.unwrap();
+    let row = |id, mail: &str| serde_json::json!({ "id": id, mail: "a" });
+    assert_eq!(rows, [row(1, "mail"), row(2, "mail"), row(3, "email")]);
+    assert!(log.health().await.is_ok());
+    db.run("DROP TABLE items; CREATE TABLE items (id integer PRIMARY KEY)").await;
+    assert!(!log.health().await.is_ok());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_upgrades_a_dump_of_the_first_releases_schema_alone() {
+    let db = Restored::start().await;
+    db.run("TRUNCATE rheo.formats").await;
+    put_page(&*rheo_postgres::connect(db.url("owner")).await.unwrap().store()).await.unwrap();
+}
+
 async fn mongo_format(database: &mongodb::Database) -> Document {
     database.collection("rheo_meta").find_one(doc! { "_id": "format" }).await.unwrap().unwrap()
 }

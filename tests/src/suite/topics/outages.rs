@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rheo_core::{
-    ErrorKind,
+    ErrorKind, Problem,
     prelude::*,
     store::{Ledgers, Store, Swap},
 };
@@ -16,6 +16,7 @@ use crate::{
 };
 
 tests![
+    health_makes_one_try_and_changes_nothing_in_the_log,
     a_consumer_rides_out_an_outage_without_a_hot_loop,
     a_swap_whose_reply_was_lost_counts_once,
     a_lost_claim_is_recognised_after_others_have_written,
@@ -40,6 +41,17 @@ async fn grouped(case: &Case, events: u64) -> Log {
 async fn fatal(consumer: Consumer) -> rheo_core::Error {
     let first = within("the consumer to fail", Box::pin(consumer.results()).next()).await;
     first.expect("the stream ended in silence").unwrap_err()
+}
+
+async fn health_makes_one_try_and_changes_nothing_in_the_log(case: Case) {
+    let (log, store) = case.faulty_log().await;
+    assert!(log.health().await.is_ok());
+    assert_eq!(log.streams().await.unwrap().len(), 0);
+
+    store.on_all(Fault::Fail(ErrorKind::Unavailable));
+    let health = log.health().await;
+    assert!(matches!(health.problems(), [Problem::Database(error)] if error.is_transient()));
+    assert_eq!(store.calls(Call::Health), 2);
 }
 
 async fn a_consumer_rides_out_an_outage_without_a_hot_loop(case: Case) {

@@ -11,14 +11,14 @@ use tokio::time::Instant;
 use super::{Db, S, load_time, records, refused};
 
 /// A log, and the name of a table with these columns.
-async fn table(db: &Db, partitions: u32, columns: &str) -> (PostgresLog, String) {
+pub(super) async fn table(db: &Db, partitions: u32, columns: &str) -> (PostgresLog, String) {
     let log = db.log(partitions).await;
     db.run(&format!("CREATE TABLE rheo.items ({columns})")).await;
     (log, db.qualify("rheo.items"))
 }
 
 /// Each event of a stream as `[type, key, payload]`.
-async fn changes(log: &Log, stream: &str) -> Value {
+pub(super) async fn changes(log: &Log, stream: &str) -> Value {
     let change = |it: &Record| json!([it.event_type(), it.key(), it.decode::<Value>().unwrap()]);
     records(log, stream).await.iter().map(change).collect()
 }
@@ -116,12 +116,20 @@ async fn odd_names_composite_keys_and_partitions_are_captured_and_backfilled() {
 async fn what_cannot_be_captured_is_refused_and_nothing_is_made() {
     let db = Db::shared().await;
     let (log, items) = table(&db, 1, "id integer PRIMARY KEY, n text").await;
-    db.run("CREATE TABLE rheo.loose (id integer PRIMARY KEY DEFERRABLE)").await;
+    db.run(
+        "CREATE TABLE rheo.loose (id integer PRIMARY KEY DEFERRABLE);
+         CREATE UNLOGGED TABLE rheo.fleeting (id integer PRIMARY KEY);
+         CREATE TABLE rheo.parent (id integer PRIMARY KEY);
+         CREATE TABLE rheo.child () INHERITS (rheo.parent)",
+    )
+    .await;
     for (table, omit, kind, words) in [
         ("rheo.absent", None, ErrorKind::NotFound, "does not exist"),
         ("rheo.items; DROP TABLE x", None, ErrorKind::NotFound, "does not exist"),
         ("a.b.c.d", None, ErrorKind::NotFound, "does not exist"),
         ("rheo.loose", None, ErrorKind::Invalid, "primary key"),
+        ("rheo.fleeting", None, ErrorKind::Invalid, "unlogged"),
+        ("rheo.parent", None, ErrorKind::Invalid, "inherit"),
         ("rheo.events", None, ErrorKind::Invalid, "not a table"),
         ("rheo.log", None, ErrorKind::Invalid, "Rheo's own"),
         ("rheo.items", Some("id"), ErrorKind::Invalid, "cannot be left out"),
@@ -181,7 +189,7 @@ async fn a_backfill_waits_for_a_locked_row_and_then_takes_its_new_version() {
 }
 
 /// Also asserts that each change follows from the version before it.
-async fn assert_replay_rebuilds(db: &Db, log: &Log, table: &str, key: &str) -> usize {
+pub(super) async fn assert_replay_rebuilds(db: &Db, log: &Log, table: &str, key: &str) -> usize {
     let (records, mut rebuilt) = (records(log, S).await, BTreeMap::new());
     for record in &records {
         let (key, change) = (record.key().unwrap().to_owned(), record.decode::<Value>().unwrap());

@@ -1,8 +1,12 @@
 //! What only Postgres does.
 
 mod capture;
+mod capture_health;
+mod capture_rules;
 mod connect;
+mod copies;
 mod faults;
+mod long_work;
 mod outbox;
 mod plans;
 mod roles;

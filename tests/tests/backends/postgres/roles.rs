@@ -28,6 +28,8 @@ impl Role {
 
     async fn with_access(db: &Db, access: &str) -> (Self, PostgresLog) {
         let role = Self::new(db).await;
+        // As a hardened database has it.
+        db.run(&format!("REVOKE ALL ON ALL ROUTINES IN SCHEMA {} FROM PUBLIC", db.schema)).await;
         db.run(&format!("SELECT rheo.grant_access('{}', '{access}')", role.name)).await;
         let log = rheo_postgres::connect(&role.url).await.unwrap();
         (role, log)
@@ -84,6 +86,7 @@ async fn an_append_only_role_appends_in_every_way_and_reads_nothing() {
         .unwrap();
     commit_through(&role.pool, &log, events(2..3)).await;
     assert_eq!(ids(&owner).await, ["sql", "0", "1", "2"]);
+    assert!(log.health().await.is_ok());
 
     for sql in READS.into_iter().chain(["TABLE rheo.log", "TABLE rheo.staged"]) {
         assert!(!role.may(&db, sql).await, "{sql}");
@@ -107,6 +110,7 @@ async fn a_read_only_role_reads_counts_staged_events_and_writes_nothing() {
     assert_eq!(log.lag(S, G).await.unwrap().lag(), 3);
 
     assert!(!role.may(&db, APPEND).await);
+    assert!(!log.health().await.is_ok());
     refused(log.append(S, events(2..3)).await, ErrorKind::Denied, "permission denied");
     refused(log.create_stream("other").await, ErrorKind::Denied, "permission denied");
     assert_eq!(db.one::<i64>("SELECT count(*) FROM rheo.events").await, 3);
@@ -120,6 +124,10 @@ async fn a_consumer_whose_rights_are_revoked_ends_with_a_visible_error() {
     let (role, log) = Role::with_access(&db, "all").await;
     log.create_stream("other").await.unwrap();
     log.delete_stream("other").await.unwrap();
+    let grant = format!("GRANT ALL ON rheo.items TO {}", role.name);
+    db.run(&format!("CREATE TABLE rheo.items (id integer PRIMARY KEY); {grant}")).await;
+    log.add_capture(&db.qualify("rheo.items"), S).backfill().await.unwrap();
+    assert!(log.health().await.is_ok());
     assert!(role.may(&db, APPEND).await);
     let mut consumer = log.consumer(S, G).await.unwrap();
     consumer.next().await.unwrap().ack_confirmed().await.unwrap();

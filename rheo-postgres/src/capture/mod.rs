@@ -1,5 +1,7 @@
 //! Table capture: a table's changes as events.
 
+mod list;
+
 use std::{collections::BTreeSet, fmt, time::Duration};
 
 use futures::future::BoxFuture;
@@ -10,35 +12,12 @@ use rheo_core::{
 use sqlx::postgres::types::Oid;
 use tokio::time::{Instant, sleep};
 
+pub use self::list::Capture;
+pub(crate) use self::list::{list, watch};
 use crate::{PostgresLog, call::Call, connection::Database, error, row::Columns};
 
 /// The pause between tries for a table's lock, in which the writers that queued behind it go ahead.
 const LOCK_PAUSE: Duration = Duration::from_millis(500);
-
-/// A table whose changes go to a stream.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Capture {
-    table: String,
-    stream: String,
-    omitted: Vec<String>,
-}
-
-impl Capture {
-    /// The table, with its schema, as it is spelled in SQL.
-    pub fn table(&self) -> &str {
-        &self.table
-    }
-
-    /// The stream.
-    pub fn stream(&self) -> &str {
-        &self.stream
-    }
-
-    /// The columns that are left out, sorted.
-    pub fn omitted(&self) -> &[String] {
-        &self.omitted
-    }
-}
 
 /// A capture about to be added; see [`PostgresLog::add_capture`]. Awaiting it gives the number of
 /// rows that were backfilled.
@@ -61,7 +40,9 @@ impl PostgresLog {
     /// `delete` and an `insert`; `TRUNCATE` is a `truncate` in each partition; and a row too large
     /// for the stream is cut down to its key, with `"oversized":true`.
     ///
-    /// Adding the same capture again changes nothing, but for a backfill, which starts over.
+    /// Adding the same capture again changes nothing, but for a backfill, which starts over. If the
+    /// capture is [broken](Capture::fault), adding it again puts its triggers back, and a backfill
+    /// makes up for the changes that it missed.
     ///
     /// ```no_run
     /// # async fn example(log: rheo_postgres::PostgresLog) -> rheo_postgres::Result<()> {
@@ -72,7 +53,8 @@ impl PostgresLog {
     ///
     /// # Errors
     /// - [`NotFound`](ErrorKind::NotFound): there is no such table.
-    /// - [`Invalid`](ErrorKind::Invalid): it has no primary key, or a column cannot be left out.
+    /// - [`Invalid`](ErrorKind::Invalid): it has no primary key, some of its changes would fire no
+    ///   trigger, or a column cannot be left out.
     /// - [`Conflict`](ErrorKind::Conflict): it is already captured with other settings.
     /// - [`Unavailable`](ErrorKind::Unavailable): transactions that write to it stayed open for the
     ///   whole [timeout](crate::Options::timeout).
@@ -84,26 +66,33 @@ impl PostgresLog {
         AddCapture { log: self, table, stream, omit, backfill: false, progress }
     }
 
-    /// Every capture, sorted by table.
+    /// Every capture, sorted by table, each with what is wrong with it.
     pub async fn captures(&self) -> Result<Vec<Capture>> {
-        list(&self.store.db, None).await
+        self.store.migrate().await?;
+        list(&self.store.db).await
     }
 
-    /// Stops capturing `table`. The stream and its events stay.
+    /// Stops capturing `table`, which may have been dropped. The stream and its events stay.
     ///
     /// # Errors
     /// [`NotFound`](ErrorKind::NotFound) if the table is not captured, and
     /// [`Unavailable`](ErrorKind::Unavailable) if transactions that use it stayed open for the whole
     /// [timeout](crate::Options::timeout).
     pub async fn remove_capture(&self, table: &str) -> Result<()> {
-        let db = &self.store.db;
-        let oid = find_table(db, table).await?;
-        if list(db, Some(oid)).await?.is_empty() {
+        let (db, captures) = (&self.store.db, self.captures().await?);
+        let oid = look_up(db, table).await?;
+        let ended: Vec<_> = captures.iter().filter(|it| it.has_ended_on(table, oid)).collect();
+        for capture in &ended {
+            db.run(Call::write("CALL rheo._remove_ended_capture($1)").bind(&capture.id)).await?;
+        }
+        if oid.is_some() && captures.iter().any(|capture| capture.relation == oid) {
+            let call = || Call::write("CALL rheo._remove_capture($1::regclass)").bind(oid);
+            with_table_lock(db, table, call).await?;
+        } else if ended.is_empty() {
             let message = format!("table {table:?} is not captured; see `rheo capture list`");
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        let call = || Call::write("CALL rheo._remove_capture($1::regclass)").bind(oid);
-        with_table_lock(db, table, call).await.map(drop)
+        Ok(())
     }
 }
 
@@ -136,6 +125,7 @@ impl<'a> AddCapture<'a> {
         let db = &log.store.db;
         let omit: Vec<String> = std::mem::take(&mut self.omit).into_iter().collect();
 
+        log.store.migrate().await?;
         // Every check comes before the stream is made, so that a slip leaves nothing behind.
         let oid = find_table(db, table).await?;
         let call = Call::read("SELECT rheo._capture_fault($1::regclass, $2)").bind(oid).bind(&omit);
@@ -143,19 +133,19 @@ impl<'a> AddCapture<'a> {
             let message = format!("{table:?} cannot be captured: {fault}");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let exists = is_captured(db, oid, name, &omit).await?;
+        let existing = existing(db, oid, name, &omit).await?;
         log.create_stream(name).await?;
         let stream = log.store.load_stream(name).await?;
         let stream = stream.ok_or_else(|| StreamRef::missing(name))?.stream;
 
-        if !exists {
+        if !existing.is_some_and(|capture| capture.is_complete) {
             let call = || {
                 let call = Call::write("CALL rheo._add_capture($1::regclass, $2, $3)");
                 call.bind(oid).bind(stream.id.0).bind(&omit)
             };
             match with_table_lock(db, table, call).await?.as_deref() {
                 Some("gone") => return Err(stream.gone()),
-                Some("exists") => drop(is_captured(db, oid, name, &omit).await?),
+                Some("exists") => drop(self::existing(db, oid, name, &omit).await?),
                 _ => {}
             }
         }
@@ -165,6 +155,11 @@ impl<'a> AddCapture<'a> {
     async fn copy_rows(mut self, table: Oid, stream: &StreamRef) -> Result<u64> {
         let store = &self.log.store;
         let (mut rows, mut after) = (0, None::<Vec<String>>);
+        let gaps = Call::read(
+            "SELECT id FROM rheo.capture_gaps \
+             WHERE capture IN (SELECT capture FROM rheo._capture_triggers() WHERE relation = $1)",
+        );
+        let gaps: Vec<String> = store.db.all(gaps.bind(table), |row| row.next()).await?;
         loop {
             // A step is a count of rows, and rows can be large.
             let call = Call::write("CALL rheo._backfill($1::regclass, $2)").patience(30);
@@ -177,6 +172,7 @@ impl<'a> AddCapture<'a> {
             rows += count.cast_unsigned();
             (self.progress)(rows);
             if after.is_none() {
+                store.db.run(Call::write("CALL rheo._close_gaps($1)").bind(gaps)).await?;
                 return Ok(rows);
             }
         }
@@ -211,38 +207,33 @@ async fn find_table(db: &Database, table: &str) -> Result<Oid> {
         );
         Error::new(ErrorKind::NotFound, message)
     };
+    look_up(db, table).await?.ok_or_else(missing)
+}
+
+async fn look_up(db: &Database, table: &str) -> Result<Option<Oid>> {
     let call = Call::read("SELECT to_regclass($1)::oid").bind(table);
     match db.one(call, |row| row.next::<Option<Oid>>()).await {
         // Before version 16, a name that does not parse is an error.
-        Err(error) if matches!(error::code(&error), Some("42601" | "42602" | "0A000")) => {
-            Err(missing())
-        }
-        found => found?.ok_or_else(missing),
+        Err(error) if matches!(error::code(&error), Some("42601" | "42602" | "0A000")) => Ok(None),
+        found => found,
     }
 }
 
-async fn list(db: &Database, table: Option<Oid>) -> Result<Vec<Capture>> {
-    let call = Call::read(
-        "SELECT (pg_identify_object('pg_class'::regclass, c.relation, 0)).identity, s.name, \
-                (c.settings ->> 'omit')::text[] \
-         FROM rheo._captures c JOIN rheo.streams s ON s.number = c.stream \
-         WHERE $1 IS NULL OR c.relation = $1 ORDER BY 1",
-    );
-    let read = |row: &mut Columns<'_>| {
-        Ok(Capture { table: row.next()?, stream: row.next()?, omitted: row.array()? })
-    };
-    db.all(call.bind(table), read).await
-}
-
-/// Whether the table is captured. It is an error if that is with other settings.
-async fn is_captured(db: &Database, table: Oid, stream: &str, omit: &[String]) -> Result<bool> {
-    let Some(capture) = list(db, Some(table)).await?.pop() else { return Ok(false) };
+/// The table's capture, if this log has one. It is an error if that has other settings.
+async fn existing(
+    db: &Database,
+    table: Oid,
+    stream: &str,
+    omit: &[String],
+) -> Result<Option<Capture>> {
+    let found = list(db).await?.into_iter().find(|it| it.relation == Some(table) && it.is_recorded);
+    let Some(capture) = found else { return Ok(None) };
     let setting = if capture.stream != stream {
         format!("into stream {:?}", capture.stream)
     } else if capture.omitted != omit {
         format!("leaving out the columns {:?}", capture.omitted)
     } else {
-        return Ok(true);
+        return Ok(Some(capture));
     };
     let message =
         format!("table {} is already captured, {setting}; remove that first", capture.table);
