@@ -6,7 +6,7 @@ use rheo_core::{
     Result,
     store::{MemoryStore, Store, async_trait},
 };
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, postgres::PgConnectOptions};
 
 use crate::{
     servers::{Scratch, shared, url},
@@ -79,8 +79,14 @@ impl Fixture for PostgresSchema {
         Some(&self.url)
     }
 
+    fn has_notifications(&self) -> bool {
+        !self.url.contains("rheo_listen=false")
+    }
+
     async fn destroy(&self) {
-        let mut connection = PgConnection::connect(&shared::postgres_url().await).await.unwrap();
+        let server: PgConnectOptions = shared::postgres_url().await.parse().unwrap();
+        // PgBouncer refuses a client that sets this.
+        let mut connection = server.extra_float_digits(None).connect().await.unwrap();
         let drop = format!("DROP SCHEMA IF EXISTS {} CASCADE", self.schema);
         // A call that the test left running can deadlock with the drop, and one of the two loses.
         until("the schema to be dropped", async || {

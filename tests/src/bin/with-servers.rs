@@ -7,12 +7,13 @@ use std::{env, process::ExitCode};
 
 use futures::future::OptionFuture;
 use rheo_tests::servers::{
-    Mongo, Postgres, mongo_bin, postgres_bin,
+    Authority, Mongo, PgBouncer, Postgres, mongo_bin, postgres_bin,
     shared::{MONGO_STANDALONE_URL, MONGO_URL, POSTGRES_URL, given},
 };
 use tokio::process::Command;
 
-const USAGE: &str = "usage: with-servers [postgres] [mongo] -- COMMAND [ARGUMENT...]
+const USAGE: &str =
+    "usage: with-servers [postgres|postgres-tls|pgbouncer] [mongo] -- COMMAND [ARGUMENT...]
        with-servers --installed postgres|mongo";
 
 #[tokio::main(flavor = "current_thread")]
@@ -36,14 +37,16 @@ async fn main() -> ExitCode {
 async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {
     let (program, arguments) = command.split_first().ok_or(USAGE)?;
     let needs = |server, variable| servers.contains(&server) && given(variable).is_none();
+    let setup =
+        ["postgres", "postgres-tls", "pgbouncer"].into_iter().find(|&it| needs(it, POSTGRES_URL));
     let (postgres, set, standalone) = tokio::join!(
-        OptionFuture::from(needs("postgres", POSTGRES_URL).then(Postgres::start)),
+        OptionFuture::from(setup.map(PostgresSetup::start)),
         OptionFuture::from(needs("mongo", MONGO_URL).then(|| Mongo::replica_set(1))),
         OptionFuture::from(needs("mongo", MONGO_STANDALONE_URL).then(Mongo::standalone)),
     );
     let status = Command::new(program)
         .args(arguments)
-        .envs(postgres.as_ref().map(|server| (POSTGRES_URL, server.url())))
+        .envs(postgres.as_ref().map(|setup| (POSTGRES_URL, &setup.url)))
         .envs(set.as_ref().map(|server| (MONGO_URL, server.url("rheo"))))
         .envs(standalone.as_ref().map(|server| (MONGO_STANDALONE_URL, server.url("rheo"))))
         .status()
@@ -51,4 +54,33 @@ async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {
         .map_err(|error| format!("cannot run {program}: {error}"))?;
     let code = status.code().and_then(|code| u8::try_from(code).ok());
     Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+/// Postgres, with whatever stands between it and the tests.
+struct PostgresSetup {
+    url: String,
+    _parts: (Option<PgBouncer>, Option<Authority>, Postgres),
+}
+
+impl PostgresSetup {
+    async fn start(name: &str) -> Self {
+        let mut server = Postgres::start().await;
+        let authority = OptionFuture::from((name == "postgres-tls").then(Authority::new)).await;
+        if let Some(authority) = &authority {
+            server.serve_tls(authority).await;
+            server.admit("hostssl all all all trust").await;
+        }
+        let pooler = (name == "pgbouncer").then(|| PgBouncer::start(&server));
+        let pooler = OptionFuture::from(pooler).await;
+        let url = match (&pooler, &authority) {
+            (Some(pooler), _) => pooler.url(),
+            (_, Some(authority)) => format!(
+                "postgres://postgres@localhost:{}/postgres?sslmode=verify-full&sslrootcert={}",
+                server.address().port(),
+                authority.root().display()
+            ),
+            _ => server.url(),
+        };
+        Self { url, _parts: (pooler, authority, server) }
+    }
 }

@@ -24,6 +24,18 @@ pub fn mongo_bin() -> Result<PathBuf, String> {
     find("RHEO_TEST_MONGO_BIN", "mongod", Vec::new(), "MongoDB Community Server")
 }
 
+/// The directory that holds `pgbouncer`, or what to install.
+///
+/// It is `RHEO_TEST_PGBOUNCER_BIN`, else found on `PATH`, else where Debian puts it.
+pub fn pgbouncer_bin() -> Result<PathBuf, String> {
+    let found = find("RHEO_TEST_PGBOUNCER_BIN", "pgbouncer", vec!["/usr/sbin".into()], "");
+    found.map_err(|_| {
+        "`pgbouncer` is not installed. Install version 1.21 or later, or set \
+         RHEO_TEST_PGBOUNCER_BIN to the directory that has it"
+            .to_owned()
+    })
+}
+
 fn find(
     variable: &str,
     program: &str,

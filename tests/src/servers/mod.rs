@@ -7,13 +7,15 @@
 mod authority;
 mod binaries;
 mod mongo;
+mod pgbouncer;
 mod postgres;
 mod process;
 pub mod shared;
 pub mod url;
 
 pub use authority::Authority;
-pub use binaries::{mongo_bin, postgres_bin};
+pub use binaries::{mongo_bin, pgbouncer_bin, postgres_bin};
 pub use mongo::Mongo;
+pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use process::Scratch;
