@@ -19,7 +19,7 @@ use table::Table;
 use tokio_util::sync::CancellationToken;
 
 /// Bytes gathered for one write. Each write is a trip to another thread.
-const BUFFER_BYTES: usize = 256 << 10;
+pub(crate) const BUFFER_BYTES: usize = 256 << 10;
 /// Rows of a table that are laid out together.
 const TABLE_ROWS: usize = 500;
 /// How long a reader gets, after a signal, to take the last write. A live one needs far less.
@@ -164,12 +164,15 @@ impl Output {
         tokio::select! {
             biased;
             flushed = self.flush() => flushed.map(|()| true),
-            () = async {
-                stop.cancelled().await;
-                tokio::time::sleep(READER_GRACE).await;
-            } => Ok(false),
+            () = reader_stalled(stop) => Ok(false),
         }
     }
+}
+
+/// Resolves once a signal has come, and a reader that is alive has had time to take what is left.
+pub(crate) async fn reader_stalled(stop: &CancellationToken) {
+    stop.cancelled().await;
+    tokio::time::sleep(READER_GRACE).await;
 }
 
 /// Resolves when stdout is a pipe whose reader has gone, so that a command with nothing to write

@@ -11,7 +11,7 @@ fn sorted(mut numbers: Vec<u64>) -> Vec<u64> {
 }
 
 /// Checks that the group `g` holds nothing back, and that its events are on their first attempt.
-fn untouched_rest(rheo: &Rheo) -> Vec<u64> {
+pub(crate) fn untouched_rest(rheo: &Rheo) -> Vec<u64> {
     let lag = rheo.one("lag s g");
     assert_eq!(json!([lag["in_flight"], lag["dead"]]), json!([0, 0]));
     let rest = rheo.lines("consume s g --until-caught-up");

@@ -10,6 +10,7 @@ mod crash;
 mod harness;
 mod observe;
 mod operations;
+mod pipe;
 mod query;
 mod transfer;
 mod usage;

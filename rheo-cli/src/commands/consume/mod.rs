@@ -1,5 +1,6 @@
 //! `rheo consume`.
 
+mod destination;
 mod handle;
 mod print;
 mod program;
