@@ -21,6 +21,7 @@
 
 mod backends;
 mod location;
+mod sqlite_url;
 
 use std::ffi::OsStr;
 

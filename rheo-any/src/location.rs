@@ -4,6 +4,8 @@ use std::{ffi::OsStr, fmt, path::PathBuf};
 
 use rheo_core::{Error, ErrorKind, Result};
 
+use crate::sqlite_url;
+
 /// Where a log is. `Display` and `Debug` leave out a URL's credentials and options.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,34 +19,28 @@ pub enum Location {
 }
 
 impl Location {
-    /// Reads a path or a URL.
+    /// Reads a path or a URL. A `sqlite:` URL is read as sqlx reads it.
     ///
     /// # Errors
     /// [`Invalid`](ErrorKind::Invalid), if it is empty or is some other kind of connection string.
     /// That is never taken for a path, which would make a file with a password in its name.
+    /// It also refuses an option of a `sqlite:` URL that Rheo cannot honour.
     pub fn parse(url: impl AsRef<OsStr>) -> Result<Self> {
         let given = url.as_ref();
         let Some(text) = given.to_str() else { return Ok(Self::Sqlite(given.into())) };
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
-        let path = match scheme.to_ascii_lowercase().as_str() {
-            known @ ("postgres" | "postgresql") => {
-                return Ok(Self::Postgres(format!("{known}:{rest}")));
-            }
-            known @ ("mongodb" | "mongodb+srv") => {
-                return Ok(Self::Mongo(format!("{known}:{rest}")));
-            }
-            "sqlite" => rest.strip_prefix("//").unwrap_or(rest),
-            _ if ["://", "host=", "dbname=", "password="].iter().any(|s| text.contains(s)) => "",
-            _ => text,
-        };
-        if path.is_empty() {
-            return Err(Error::new(
+        let is_foreign = ["://", "host=", "dbname=", "password="].iter().any(|s| text.contains(s));
+        match scheme.to_ascii_lowercase().as_str() {
+            known @ ("postgres" | "postgresql") => Ok(Self::Postgres(format!("{known}:{rest}"))),
+            known @ ("mongodb" | "mongodb+srv") => Ok(Self::Mongo(format!("{known}:{rest}"))),
+            "sqlite" => sqlite_url::path(rest).map(Self::Sqlite),
+            _ if is_foreign || text.is_empty() => Err(Error::new(
                 ErrorKind::Invalid,
                 "give the database as a path, sqlite:PATH, or a URL that starts with postgres://, \
                  postgresql://, mongodb:// or mongodb+srv://",
-            ));
+            )),
+            _ => Ok(Self::Sqlite(text.into())),
         }
-        Ok(Self::Sqlite(path.into()))
     }
 }
 
