@@ -16,7 +16,7 @@ impl Link {
             Start::End => skipped = view.heads.iter().copied().map(Some).collect(),
             Start::Time(from) => {
                 for partition in view.partitions() {
-                    let first = self.first_from(view, partition, time::ceiling(*from)).await?;
+                    let first = self.first_from(view, partition, time::floor(*from)).await?;
                     skipped[partition as usize] = Some(first - 1);
                 }
             }

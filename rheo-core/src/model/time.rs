@@ -14,13 +14,10 @@ pub(crate) const STORABLE: RangeInclusive<Micros> = -62_135_596_800_000_000..=i6
 const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// The last whole microsecond at or before `time`.
+///
+/// Bounds are rounded as events are, so that a time falls on the same side of itself.
 pub(crate) fn floor(time: Timestamp) -> Micros {
     time.as_microsecond() - i64::from(time.subsec_nanosecond() % 1000 < 0)
-}
-
-/// The first whole microsecond at or after `time`.
-pub(crate) fn ceiling(time: Timestamp) -> Micros {
-    time.as_microsecond() + i64::from(time.subsec_nanosecond() % 1000 > 0)
 }
 
 pub(crate) fn timestamp(micros: Micros) -> Timestamp {

@@ -107,14 +107,14 @@ macro_rules! filter_methods {
             self.test($crate::query::Test::Schema(schema.into()))
         }
 
-        /// Only events whose own time is `time` or later.
+        /// Only events whose own time is `time` or later. Both are kept to the microsecond.
         pub fn from(self, time: $crate::Timestamp) -> Self {
-            self.test($crate::query::Test::From($crate::model::time::ceiling(time)))
+            self.test($crate::query::Test::From($crate::model::time::floor(time)))
         }
 
-        /// Only events whose own time is earlier than `time`.
+        /// Only events whose own time is earlier than `time`. Both are kept to the microsecond.
         pub fn to(self, time: $crate::Timestamp) -> Self {
-            self.test($crate::query::Test::To($crate::model::time::ceiling(time)))
+            self.test($crate::query::Test::To($crate::model::time::floor(time)))
         }
 
         /// Only events in this partition.

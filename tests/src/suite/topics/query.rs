@@ -14,6 +14,7 @@ tests![
     random_queries_agree_with_cores_evaluator,
     pages_neither_skip_nor_repeat_while_events_arrive,
     as_of_gives_the_latest_match_at_or_before_a_time,
+    an_event_is_at_its_own_time_to_the_nanosecond,
     a_rare_match_is_found_behind_many_near_misses,
     a_broken_filter_is_refused,
     a_tail_follows_by_position_with_no_group,
@@ -252,6 +253,28 @@ async fn as_of_gives_the_latest_match_at_or_before_a_time(case: Case) {
     ] {
         let tick = log.query(STREAM).key("eur").as_of(time).await.unwrap();
         assert_eq!(tick.map(|tick| number(&tick)), expected, "as of {time}");
+    }
+}
+
+async fn an_event_is_at_its_own_time_to_the_nanosecond(case: Case) {
+    let times = ["1969-06-01T10:00:00.123456789Z", "2025-06-01T10:00:00.123456789Z"];
+    let times = times.map(|time| time.parse::<Timestamp>().unwrap());
+    let timed = numbered(0..2).zip(times).map(|(event, time)| event.with_time(time));
+    let log = case.log_with(1, timed).await;
+
+    for (n, time) in (0..).zip(times) {
+        let query = || log.query(STREAM);
+        assert_eq!(query().from(time).count().await.unwrap(), 2 - n, "from {time}");
+        assert_eq!(query().to(time).count().await.unwrap(), n, "to {time}");
+        assert_eq!(number(&query().as_of(time).await.unwrap().unwrap()), n);
+
+        let mut tail = log.tail(STREAM).start(Start::Time(time)).await.unwrap();
+        assert_eq!(number(&within("the tail", tail.try_next()).await.unwrap().unwrap()), n);
+        let group = n.to_string();
+        log.create_group(STREAM, &group).start(Start::Time(time)).await.unwrap();
+        assert_eq!(numbers(&drain_group(&log, &group).await), Vec::from_iter(n..2));
+        let sought = log.seek_group(STREAM, &group, Start::Time(time)).await.unwrap();
+        assert_eq!(sought.replayed, 2 - n);
     }
 }
 
