@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::{Timestamp, tz::Offset};
 use rheo_core::{
     Start,
-    parse::{self, TimeFormat},
+    parse::{self, TimeReader},
 };
 
 use crate::output::text;
@@ -41,7 +41,7 @@ pub(crate) fn check(bytes: &[u8]) {
         assert_eq!(parse::start(text).unwrap(), Start::Time(time));
         check_spellings(time);
     }
-    if let Ok(time) = format.parse::<TimeFormat>().and_then(|format| format.parse(text)) {
+    if let Ok(time) = format.parse::<TimeReader>().and_then(|mut reader| reader.read(text)) {
         check_spellings(time);
     }
 

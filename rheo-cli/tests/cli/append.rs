@@ -56,6 +56,44 @@ fn fields_give_the_type_key_id_and_time() {
 }
 
 #[test]
+fn the_first_path_that_has_a_value_wins() {
+    let rheo = Rheo::new();
+    let flags = ["type", "key", "id", "time"]
+        .map(|it| format!("--{it}-field after.{it} --{it}-field before.{it}"))
+        .join(" ");
+    let input = r#"
+        {"after":{"type":"c","key":1,"id":1,"time":"2026-01-01"},"before":{"key":9}}
+        {"after":null,"before":{"type":"d","key":2,"id":2,"time":"2026-01-02"}}
+        {"after":{"type":null,"key":null,"id":3},"before":{"type":"u","time":"2026-01-03"}}
+        {"after":{"type":"c","id":4,"time":"2026-01-04"}}"#;
+    rheo.feed(&format!("append s {flags}"), input)
+        .fails(1, &["line 5", "no field after.key or before.key", "3 events"]);
+    let records = rheo.lines("query s");
+    let picked = records.iter().map(|r| json!([r["type"], r["key"], r["id"], r["time"]]));
+    assert_eq!(
+        picked.collect::<Vec<_>>(),
+        [
+            json!(["c", "1", "1", "2026-01-01T00:00:00Z"]),
+            json!(["d", "2", "2", "2026-01-02T00:00:00Z"]),
+            json!(["u", null, "3", "2026-01-03T00:00:00Z"])
+        ]
+    );
+}
+
+#[test]
+fn milliseconds_near_1970_are_not_read_as_seconds() {
+    let (rheo, input) = (Rheo::new(), "{\"at\":631152000000}\n{\"at\":5097600000}");
+    rheo.feed("append s --type t --time-field at", input)
+        .fails(1, &["line 2", "5097600000", "milliseconds", "--time-format"]);
+    rheo.feed("append ms --type t --time-field at --time-format unix-ms", input).line();
+    assert_eq!(rheo.lines("query ms")[0]["time"], "1970-03-01T00:00:00Z");
+
+    let present = "{\"at\":1775221440}\n{\"at\":1775221440000}";
+    rheo.feed("append now --type t --time-field at", present).line();
+    assert_eq!(rheo.one("query now --from 2026-04-03T13:04Z --to 2026-04-03T13:05Z --count"), 2);
+}
+
+#[test]
 fn ids_make_a_second_run_harmless() {
     let rheo = Rheo::with_events(3);
     let again = numbered(0..5) + &numbered(4..5);

@@ -15,11 +15,13 @@
 //! ```
 
 mod time;
+mod time_reader;
 
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
-pub use time::{TimeFormat, time};
+pub use time::time;
+pub use time_reader::TimeReader;
 
 use crate::{Error, Filter, Position, Result, Start};
 

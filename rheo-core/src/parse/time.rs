@@ -1,7 +1,5 @@
 //! Times. Whatever could mean two of them is refused.
 
-use std::str::FromStr;
-
 use jiff::{
     Timestamp,
     civil::{Date, Time},
@@ -29,54 +27,6 @@ const CLOCKS: [&str; 5] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S
 /// Unix seconds reach this in 2286 and milliseconds passed it in April 1970, so between those
 /// dates a number's size tells its unit. Each finer unit takes over at a thousand times more.
 const SECONDS_END: f64 = 1e10;
-
-/// How the times of an input are written, where that cannot be told from the times.
-///
-/// As text it is `unix`, `unix-ms`, `unix-us`, `unix-ns`, or a `strptime` pattern such as
-/// `%d/%m/%Y`.
-#[derive(Clone, Debug)]
-pub struct TimeFormat(Spelling);
-
-#[derive(Clone, Debug)]
-enum Spelling {
-    /// A Unix time, in units of this many nanoseconds.
-    Unix(i128),
-    /// A `strptime` pattern.
-    Pattern(String),
-}
-
-impl FromStr for TimeFormat {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Ok(Self(match text {
-            "unix" | "unix-s" => Spelling::Unix(1_000_000_000),
-            "unix-ms" => Spelling::Unix(1_000_000),
-            "unix-us" => Spelling::Unix(1_000),
-            "unix-ns" => Spelling::Unix(1),
-            _ if text.contains('%') => Spelling::Pattern(text.into()),
-            _ => {
-                return Err(Error::invalid(
-                    "give unix, unix-ms, unix-us, unix-ns, or a pattern such as %d/%m/%Y",
-                ));
-            }
-        }))
-    }
-}
-
-impl TimeFormat {
-    /// Reads one time.
-    ///
-    /// # Errors
-    /// If it is not written in this format.
-    pub fn parse(&self, text: &str) -> Result<Timestamp> {
-        match &self.0 {
-            Spelling::Unix(unit) => unix(text.trim(), *unit),
-            Spelling::Pattern(pattern) => by_pattern(pattern, text.trim())
-                .map_err(|error| Error::invalid(format!("it does not fit {pattern}: {error}"))),
-        }
-    }
-}
 
 /// Reads RFC 3339 and its looser spellings, or a Unix time. With no offset, a time is UTC.
 ///
@@ -121,7 +71,7 @@ fn ambiguous(why: &str) -> Error {
 }
 
 /// The nanoseconds in one unit of a Unix time.
-fn unit_by_size(number: f64) -> i128 {
+pub(super) fn unit_by_size(number: f64) -> i128 {
     let finer = (0..3).filter(|step| number.abs() >= SECONDS_END * 1000_f64.powi(*step));
     1_000_000_000 / 1000_i128.pow(finer.count() as u32)
 }
@@ -142,7 +92,7 @@ fn other_meaning(text: &str, number: f64) -> Option<&'static str> {
 }
 
 /// Reads a count of `unit` nanoseconds. A double would lose the last digits of a plain decimal.
-fn unix(text: &str, unit: i128) -> Result<Timestamp> {
+pub(super) fn unix(text: &str, unit: i128) -> Result<Timestamp> {
     let number: f64 = text.parse().map_err(|_| Error::invalid("it is not a number"))?;
     if !number.is_finite() {
         return Err(Error::invalid("it is not a time"));
@@ -190,7 +140,7 @@ fn loose(text: &str) -> Option<Timestamp> {
         })
 }
 
-fn by_pattern(pattern: &str, text: &str) -> Result<Timestamp, jiff::Error> {
+pub(super) fn by_pattern(pattern: &str, text: &str) -> Result<Timestamp, jiff::Error> {
     let parts = strtime::parse(pattern, text)?;
     if parts.iana_time_zone().is_some() {
         return Ok(parts.to_zoned_datetime()?.timestamp());
@@ -256,13 +206,5 @@ mod tests {
         {
             assert!(time(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn a_format_settles_it() {
-        let read = |format: &str, text| format.parse::<TimeFormat>()?.parse(text);
-        assert_eq!(read("%d/%m/%Y", "03/04/2026").unwrap().to_string(), "2026-04-03T00:00:00Z");
-        assert_eq!(read("unix-ms", "2026").unwrap().to_string(), "1970-01-01T00:00:02.026Z");
-        assert!(read("%d/%m/%Y", "2026-04-03").is_err());
     }
 }

@@ -24,6 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(75);
 /// Store each JSON value of a file or of stdin as an event
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
+Each --...-field flag may be repeated. The first path that has a value wins.
+
 Examples:
   rheo append fx rates.jsonl --type rate --key-field country --time-field date
   echo '{\"id\":7,\"kind\":\"placed\"}' | rheo append orders --type-field kind --id-field id")]
@@ -47,7 +49,7 @@ type Events = Receiver<Result<Chunk<(u64, Event)>>>;
 
 impl Append {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
-        let Self { stream, file, fields, arrays } = self;
+        let Self { stream, file, mut fields, arrays } = self;
         let input = Input::open(file.as_deref())?;
         let log = database.open_or_create_within(PATIENCE).await?;
         let limit = log.create_stream(&stream).await?.max_payload;
