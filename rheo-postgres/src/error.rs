@@ -98,6 +98,11 @@ pub(crate) fn code(error: &Error) -> Option<&str> {
     Some(source?.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?.code())
 }
 
+/// Whether the server cancelled the statement, as `statement_timeout` does.
+pub(crate) fn was_cancelled(error: &Error) -> bool {
+    code(error) == Some("57014")
+}
+
 fn in_doubt(effect: Effect) -> ErrorKind {
     match effect {
         Effect::Read => ErrorKind::Unavailable,

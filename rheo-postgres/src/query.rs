@@ -14,7 +14,8 @@ use tokio::time::Instant;
 
 use crate::{
     connection::Database,
-    error, field,
+    error::was_cancelled,
+    field,
     plan::{self, Plan},
 };
 
@@ -69,10 +70,6 @@ async fn walk(db: &Database, window: &Window, stream: &StreamRef, select: &Selec
             }
         }
     }
-}
-
-fn was_cancelled(error: &rheo_core::Error) -> bool {
-    error::code(error) == Some("57014")
 }
 
 async fn run(db: &Database, stream: &StreamRef, select: &Select, plan: Plan) -> Result<Rows> {

@@ -10,6 +10,7 @@ use rheo_core::{
 use crate::{
     call::Call,
     connection::Database,
+    error,
     row::{Columns, bigint, record_columns, smallint},
 };
 
@@ -29,7 +30,7 @@ pub(crate) async fn snapshot(
         Ledgers::Group(group) => ("group", Some(group.0)),
         Ledgers::All => ("all", None),
     };
-    let (mut through, mut moved) = (None::<i64>, false);
+    let (mut through, mut moved, mut is_advancing) = (None::<i64>, false, false);
     loop {
         let call = Call::read("CALL rheo._snapshot($1, $2, $3, $4, $5, $6)")
             .bind(stream.id.0)
@@ -47,8 +48,12 @@ pub(crate) async fn snapshot(
             moved |= step.is_some_and(|step| step != "none");
             if step == Some("some") { Ok(None) } else { read_snapshot(stream, row).map(Some) }
         };
-        if let Some(snapshot) = db.one(call, read).await? {
-            return Ok((snapshot, moved));
+        match db.one(call, read).await {
+            Ok(Some(snapshot)) => return Ok((snapshot, moved)),
+            Ok(None) => is_advancing = true,
+            // A long move that gets on is no outage, though a slow step now and then times out.
+            Err(error) if is_advancing && error::was_cancelled(&error) => is_advancing = false,
+            Err(error) => return Err(error),
         }
     }
 }
