@@ -47,9 +47,9 @@ pub enum ErrorKind {
 }
 
 /// An error from Rheo: a [kind](Self::kind), a message that names the object and the remedy, and
-/// the driver's error as its source.
-#[derive(Clone, thiserror::Error)]
-#[error("{message}")]
+/// the driver's error as its [source](std::error::Error::source). That can be downcast to
+/// `rusqlite::Error`, `sqlx::Error` or `mongodb::error::Error`.
+#[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
@@ -102,13 +102,27 @@ impl Error {
     }
 
     /// The same cause under another kind and message.
-    pub(crate) fn reworded(&self, kind: ErrorKind, message: String) -> Self {
+    #[must_use]
+    pub fn reworded(&self, kind: ErrorKind, message: String) -> Self {
         Self { kind, message: message.into(), source: self.source.clone() }
     }
 
     /// Puts what was being worked on in front of the message.
     pub(crate) fn about(&self, subject: impl fmt::Display) -> Self {
         self.reworded(self.kind, format!("{subject}: {self}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+// A derived one would give the `Arc` as the source, which no caller could downcast.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
     }
 }
 

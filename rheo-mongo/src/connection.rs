@@ -4,30 +4,33 @@
 //! and report a duplicate key in place of the write-concern error beside it.
 
 use std::{
+    collections::HashMap,
     fmt,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
 use futures::StreamExt;
 use mongodb::{
-    Database,
+    ClientSession, Database,
     bson::{RawDocument, RawDocumentBuf, Timestamp, rawdoc},
     error::{ErrorKind as DriverKind, Result as DriverResult},
     options::CursorType,
     raw_batch_cursor::RawBatchCursor,
 };
-use rheo_core::{Error, ErrorKind, Result};
+use rheo_core::{Error, ErrorKind, Result, store::StreamId};
 use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::Instant;
 
 use crate::{
     command::find,
     document::decode,
     error::{self, DUPLICATE_KEY, Effect, MAX_TIME_EXPIRED},
-    indexes::Sightings,
     names::Names,
-    reply::{Page, Written},
-    transaction::Abandoned,
+    reply::{Reply, Written},
 };
 
 /// MongoDB 5.0, the first to read from a snapshot outside a transaction.
@@ -55,8 +58,12 @@ pub(crate) struct Connection {
     pub(crate) names: Names,
     pub(crate) deployment: Deployment,
     pub(crate) timeout: Duration,
-    pub(crate) abandoned: Abandoned,
-    pub(crate) sightings: Sightings,
+    /// Sessions whose transactions may still be open on the server, where they would hold their
+    /// positions against every writer for a minute. They stay out of the driver's pool until they
+    /// have been killed, or the kill could hit somebody else's work.
+    pub(crate) abandoned: tokio::sync::Mutex<Vec<ClientSession>>,
+    /// When each stream's unique indexes were last seen.
+    pub(crate) indexes_seen: Mutex<HashMap<StreamId, Instant>>,
     /// The latest cluster time at which anything was read or written, which later reads wait for.
     /// A new primary's majority view starts out behind the old one's, and a log that seemed to go
     /// backwards would stop its consumers.
@@ -79,10 +86,10 @@ impl Connection {
             max_wire_version: i32,
         }
 
-        let (deployment, (abandoned, sightings, seen)) =
+        let (deployment, (abandoned, indexes_seen, seen)) =
             (Deployment::Standalone, Default::default());
         let mut db =
-            Self { database, owner, names, deployment, timeout, abandoned, sightings, seen };
+            Self { database, owner, names, deployment, timeout, abandoned, indexes_seen, seen };
         let reply = db.send(rawdoc! { "hello": 1 }).await;
         let hello: Hello = decode(&reply.map_err(|e| error::from_driver(e, Effect::None))?)?;
         if hello.max_wire_version < OLDEST_WIRE_VERSION {
@@ -189,18 +196,18 @@ impl Connection {
     }
 
     /// Runs a `find` or an `aggregate`, and returns the first reply that has any documents.
-    pub(crate) async fn page(&self, command: RawDocumentBuf) -> Result<Page> {
-        self.page_at("majority", command).await
+    pub(crate) async fn read(&self, command: RawDocumentBuf) -> Result<Reply> {
+        self.read_at("majority", command).await
     }
 
-    /// Like [`page`](Self::page), at another level of read concern.
-    pub(crate) async fn page_at(&self, level: &str, command: RawDocumentBuf) -> Result<Page> {
+    /// Like [`read`](Self::read), at another level of read concern.
+    pub(crate) async fn read_at(&self, level: &str, command: RawDocumentBuf) -> Result<Reply> {
         let cursor = self.cursor(level, command).await;
         self.first(cursor.map_err(|error| error::from_driver(error, Effect::None))?).await
     }
 
-    /// Like [`page`](Self::page), but gives `None` if the server was still at it when time ran out.
-    pub(crate) async fn page_in_time(&self, command: RawDocumentBuf) -> Result<Option<Page>> {
+    /// Like [`read`](Self::read), but gives `None` if the server was still at it when time ran out.
+    pub(crate) async fn read_in_time(&self, command: RawDocumentBuf) -> Result<Option<Reply>> {
         match self.cursor("majority", command).await {
             Ok(cursor) => self.first(cursor).await.map(Some),
             Err(error) if error::has_code(&error, MAX_TIME_EXPIRED) => Ok(None),
@@ -208,11 +215,11 @@ impl Connection {
         }
     }
 
-    async fn first(&self, mut cursor: RawBatchCursor) -> Result<Page> {
+    async fn first(&self, mut cursor: RawBatchCursor) -> Result<Reply> {
         loop {
-            let page = self.next(&mut cursor).await?;
-            if !page.cut || page.documents()?.next().is_some() {
-                return Ok(page);
+            let reply = self.next(&mut cursor).await?;
+            if !reply.cut || reply.documents()?.next().is_some() {
+                return Ok(reply);
             }
         }
     }
@@ -223,11 +230,11 @@ impl Connection {
         let mut cursor = cursor.map_err(|error| error::from_driver(error, Effect::None))?;
         let mut found = Vec::new();
         loop {
-            let page = self.next(&mut cursor).await?;
-            for document in page.documents()? {
+            let reply = self.next(&mut cursor).await?;
+            for document in reply.documents()? {
                 found.push(decode(document?)?);
             }
-            if !page.cut {
+            if !reply.cut {
                 return Ok(found);
             }
         }
@@ -273,15 +280,15 @@ impl Connection {
         opened.await
     }
 
-    /// The next reply of a cursor whose last one was [`cut`](Page::cut).
-    pub(crate) async fn next(&self, cursor: &mut RawBatchCursor) -> Result<Page> {
+    /// The next reply of a cursor whose last one was [`cut`](Reply::cut).
+    pub(crate) async fn next(&self, cursor: &mut RawBatchCursor) -> Result<Reply> {
         let batch = self.in_time(async { cursor.next().await.transpose() }).await;
         let batch = batch.map_err(|error| error::from_driver(error, Effect::None))?;
         let batch = batch.ok_or_else(|| Error::new(ErrorKind::Unavailable, "a cursor was lost"))?;
         let reply = batch.as_raw_document();
         self.observe(reply.get_timestamp("operationTime").ok());
         let id = reply.get_document("cursor").and_then(|cursor| cursor.get_i64("id"));
-        Ok(Page { cut: id.map_err(error::damaged)? != 0, batch })
+        Ok(Reply { cut: id.map_err(error::damaged)? != 0, batch })
     }
 
     /// Makes later reads wait for what was durable at `time`.

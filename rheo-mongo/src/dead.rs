@@ -100,9 +100,9 @@ pub(crate) async fn list(
     let mut find = find(&db.names.dead, letters, limit);
     find.append("hint", LETTERS);
     find.append("sort", rawdoc! { "_id": 1 });
-    let page = db.page(find).await?;
+    let reply = db.read(find).await?;
     let (mut rows, mut budget) = (Vec::new(), Budget::new(max_bytes));
-    for document in page.documents()?.take(limit) {
+    for document in reply.documents()?.take(limit) {
         let document = document?;
         let Death { id, attempts, reason, died_at } = decode(document)?;
         let record = document::record(stream, document)?;

@@ -14,7 +14,7 @@ const STEP: usize = 5000;
 
 /// Stays in `meta` from before a stream loses its document until nothing else is left of it.
 #[derive(Deserialize)]
-struct Note {
+struct Deletion {
     deleting: i64,
     name: String,
 }
@@ -27,7 +27,7 @@ pub(crate) async fn stream(db: &Connection, stream: &StreamRef) -> Result<()> {
 
     // Every note: nobody can ask for a stream whose deleter died halfway.
     let notes = find(&names.meta, rawdoc! { "deleting": { "$exists": true } }, usize::MAX);
-    for Note { deleting, name } in db.all(notes).await? {
+    for Deletion { deleting, name } in db.all(notes).await? {
         let noted = StreamRef { id: StreamId(deleting), name: name.into(), ..stream.clone() };
         // One that still has its document has not been deleted, whatever was intended.
         if catalog::floors(db, &noted).await?.is_none() {
@@ -65,9 +65,9 @@ pub(crate) async fn in_steps(
     loop {
         let mut next = find(collection, filter.clone(), STEP);
         next.append("projection", rawdoc! { "_id": 1 });
-        let page = db.page(next).await?;
+        let reply = db.read(next).await?;
         let each = |id: &RawDocument| rawdoc! { "q": id.to_raw_document_buf(), "limit": 1 };
-        let deletes = page.documents()?.map(|id| id.map(each)).collect::<Result<Vec<_>>>()?;
+        let deletes = reply.documents()?.map(|id| id.map(each)).collect::<Result<Vec<_>>>()?;
         if deletes.is_empty() {
             return Ok(removed);
         }

@@ -91,8 +91,8 @@ pub(crate) fn from_driver(error: DriverError, effect: Effect) -> Error {
         (other, _) if effect == Effect::Write => effect.interrupted(other),
         (other, _) => Error::new(ErrorKind::Database, format!("the MongoDB driver failed: {other}")),
     };
-    // The whole error would print the server's reply, which can quote a document.
-    translated.with_source(*error.kind)
+    // Made anew, since the original prints the server's whole reply, which can quote a document.
+    translated.with_source(DriverError::from(*error.kind))
 }
 
 /// The error for a refusal by the server.
@@ -145,11 +145,7 @@ pub(crate) fn silence(waited: Duration) -> DriverError {
 
 /// The same failure, under the kind that holds for the call as a whole.
 pub(crate) fn as_kind(kind: ErrorKind, error: Error) -> Error {
-    if error.kind() == kind {
-        error
-    } else {
-        Error::new(kind, error.to_string()).with_source(error)
-    }
+    error.reworded(kind, error.to_string())
 }
 
 /// The error for a document that Rheo cannot have written.

@@ -4,17 +4,10 @@
 //! They can go: a restore builds them last, and MongoDB 8.3 drops them when it is asked to shard a
 //! collection that has been moved.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::PoisonError, time::Duration};
 
 use mongodb::bson::rawdoc;
-use rheo_core::{
-    Error, ErrorKind, Result,
-    store::{StreamId, StreamRef},
-};
+use rheo_core::{Error, ErrorKind, Result, store::StreamRef};
 use serde::Deserialize;
 use tokio::time::Instant;
 
@@ -28,10 +21,6 @@ use crate::{
 
 /// How long a look holds. A look before every insert would add a round trip to each append.
 const TRUST: Duration = Duration::from_secs(1);
-
-/// When each stream's indexes were last seen.
-#[derive(Debug, Default)]
-pub(crate) struct Sightings(Mutex<HashMap<StreamId, Instant>>);
 
 #[derive(Deserialize)]
 struct Listing {
@@ -54,8 +43,8 @@ struct Index {
 
 /// The name of a unique index that the stream lacks, or that is still being built.
 pub(crate) async fn missing(db: &Connection, stream: &StreamRef) -> Result<Option<&'static str>> {
-    let sightings = || db.sightings.0.lock().unwrap_or_else(PoisonError::into_inner);
-    if sightings().get(&stream.id).is_some_and(|seen| seen.elapsed() < TRUST) {
+    let last_seen = || db.indexes_seen.lock().unwrap_or_else(PoisonError::into_inner);
+    if last_seen().get(&stream.id).is_some_and(|seen| seen.elapsed() < TRUST) {
         return Ok(None);
     }
     let list = rawdoc! { "listIndexes": db.names.events(stream), "includeBuildUUIDs": true };
@@ -67,9 +56,9 @@ pub(crate) async fn missing(db: &Connection, stream: &StreamRef) -> Result<Optio
     let lacks = |name: &&str| !indexes.iter().any(|index| index.name == *name && index.unique);
     let lost = [BY_POSITION, BY_ID].into_iter().find(lacks);
     if lost.is_none() {
-        let mut sightings = sightings();
-        sightings.retain(|_, seen| seen.elapsed() < TRUST);
-        sightings.insert(stream.id, Instant::now());
+        let mut last_seen = last_seen();
+        last_seen.retain(|_, seen| seen.elapsed() < TRUST);
+        last_seen.insert(stream.id, Instant::now());
     }
     Ok(lost)
 }

@@ -1,8 +1,4 @@
-//! Events staged in the caller's transaction, and their move into the log.
-//!
-//! The move takes no transaction, which would let a frozen reader block writers. It appends a page
-//! of staged events like any other batch, and deletes them only once they are known to be in the
-//! log. Ids make it safe to do twice, whether by two processes at once or after a crash.
+//! Events staged in the caller's transaction.
 
 use mongodb::{
     ClientSession,
@@ -10,25 +6,18 @@ use mongodb::{
     options::CollectionOptions,
 };
 use rheo_core::{
-    ErrorKind, Event, Result,
+    Event, Result,
     store::{Batch, StreamRef},
 };
-use serde::Deserialize;
 
 use crate::{
-    MongoLog,
-    append::Writer,
-    catalog,
-    command::{aggregate, find},
+    MongoLog, catalog,
     connection::Connection,
-    document::{self, array, decode},
+    document,
     error::{self, Effect},
-    race::Race,
-    snapshot, transaction,
+    transaction,
 };
 
-/// Events moved at a time: enough that the round trips around the insert cost little.
-const PAGE: usize = 2000;
 /// Events staged by one command, which must go within one timeout.
 const STAGED_AT_ONCE: usize = 5000;
 
@@ -98,80 +87,4 @@ async fn stage(
         db.in_time(insert).await.map_err(|error| error::from_driver(error, Effect::Write))?;
     }
     Ok(ids)
-}
-
-/// Moves into the log what the outbox held when the call began, unless this user may not or the
-/// disk is full.
-pub(crate) async fn promote(db: &Connection, stream: &StreamRef) -> Result<()> {
-    let mut race = Race::new(db, stream);
-    let moved = move_all(db, stream, &mut race).await;
-    race.leave().await;
-    match moved {
-        Ok(()) => Ok(()),
-        Err(error) => match error.kind() {
-            ErrorKind::Denied | ErrorKind::Full => Ok(()),
-            // The doubt is about the move. What the caller came for has not begun.
-            ErrorKind::OutcomeUnknown => Err(error::as_kind(ErrorKind::Unavailable, error)),
-            _ => Err(error),
-        },
-    }
-}
-
-async fn move_all(db: &Connection, stream: &StreamRef, race: &mut Race<'_>) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Place {
-        #[serde(rename = "_id")]
-        id: ObjectId,
-        staged: Timestamp,
-    }
-
-    let partitions: Vec<u32> = (0..stream.partitions).collect();
-    let mut goal = None;
-    loop {
-        // The heads are read before the page, and the page afresh after each lost round. A mover
-        // that stalls then finds its positions taken, and cannot bring back an event that has been
-        // moved, and since erased or trimmed.
-        let tip = snapshot::tip(db, stream, &partitions).await?;
-        let Some(newest) = tip.staged else { return Ok(()) };
-        let goal = *goal.get_or_insert(newest);
-        if race.gives_way(&tip, &partitions).await? {
-            continue;
-        }
-        let filter = rawdoc! { "stream": stream.id.0, "staged": { "$lte": goal } };
-        let mut find = find(&db.names.outbox, filter, PAGE);
-        find.append("sort", rawdoc! { "staged": 1 });
-        // A majority read can move on in time as it scans, and show only the later events of a
-        // transaction that commits meanwhile.
-        let page = db.page_at("snapshot", find).await?;
-        let (mut places, mut events) = (Vec::<Place>::new(), Vec::new());
-        for document in page.documents()? {
-            let document = document?;
-            places.push(decode(document)?);
-            events.push(document::record(stream, document)?.event().clone());
-        }
-        let Some(last) = places.last().map(|place| place.staged) else { return Ok(()) };
-
-        let batch = Batch::new(stream, events)?;
-        if !Writer::new(db, stream, &batch, false).await.wary().round(&tip).await? {
-            race.lost(&tip, &partitions).await?;
-            continue;
-        }
-        let moved = array(places.iter().map(|place| place.id));
-        db.delete(&db.names.outbox, rawdoc! { "_id": { "$in": moved } }).await?;
-        if last == goal {
-            return Ok(());
-        }
-        race.gained();
-    }
-}
-
-/// How many committed events wait in the outbox.
-pub(crate) async fn count(db: &Connection, stream: &StreamRef) -> Result<u64> {
-    #[derive(Deserialize)]
-    struct Count {
-        staged: u64,
-    }
-    let stages = [rawdoc! { "$match": { "stream": stream.id.0 } }, rawdoc! { "$count": "staged" }];
-    let count: Option<Count> = db.all(aggregate(&db.names.outbox, stages)).await?.pop();
-    Ok(count.map_or(0, |count| count.staged))
 }

@@ -56,14 +56,14 @@ impl ReadModel for MongoLog {
         if result.as_ref().is_err_and(Error::is_transient) {
             // It may still be open, so it must stay noted until it has been ended.
             if end(db, vec![session.id().clone()]).await.is_err() {
-                db.abandoned.keep(session).await;
+                db.abandoned.lock().await.push(session);
                 return result;
             }
             // If this fails too, the next try does it again.
             _ = end_stale(db, lock).await;
         } else if db.in_time(sessions.delete_one(own)).await.is_err() {
             // Back in the driver's pool, it could be ended in the middle of somebody else's work.
-            db.abandoned.keep(session).await;
+            db.abandoned.lock().await.push(session);
         }
         result
     }

@@ -3,7 +3,7 @@
 use mongodb::bson::{RawDocumentBuf, rawdoc};
 use rheo_core::{
     Bookmark, Comparison, Field, Position, Result,
-    store::{Narrowing, Rows, Select, StreamRef, Test, narrowing},
+    store::{KeyQuery, Narrowing, Rows, Select, StreamRef, Test, narrowing},
 };
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     error::{self, Effect},
     mirror::{self, OPAQUE},
     read::{Budget, Sizes},
-    reply::Page,
+    reply::Reply,
     schema::{BY_ID, BY_POSITION, BY_TIME, lookup_index},
 };
 
@@ -27,11 +27,43 @@ pub(crate) async fn query(
     stream: &StreamRef,
     select: &Select,
 ) -> Result<Rows> {
+    let Some(mut search) = KeyQuery::of(select) else {
+        return run(db, sizes, stream, select, index(select)).await;
+    };
+    while has_more_than(db, stream, search.key(), search.rows()).await? {
+        let found = run(db, sizes, stream, &search.stretch(), Some(BY_POSITION)).await?;
+        if let Some(rows) = search.advance(found) {
+            return Ok(rows);
+        }
+    }
+    run(db, sizes, stream, select, Some("key")).await
+}
+
+async fn has_more_than(
+    db: &Connection,
+    stream: &StreamRef,
+    key: &str,
+    events: u64,
+) -> Result<bool> {
+    let mut find = find(&db.names.events(stream), rawdoc! { "key": key }, 1);
+    find.append("skip", long(events));
+    find.append("projection", rawdoc! { "_id": 0, "sequence": 1 });
+    find.append("hint", "key");
+    Ok(db.read(find).await?.documents()?.next().is_some())
+}
+
+async fn run(
+    db: &Connection,
+    sizes: &Sizes,
+    stream: &StreamRef,
+    select: &Select,
+    index: Option<&str>,
+) -> Result<Rows> {
     let limit = select.limit.min(sizes.count(stream, &Budget::new(select.max_bytes))).max(1);
     let search = Search { db, sizes, stream, select, limit };
     let tests: Vec<_> = select.tests.iter().filter_map(|test| narrow(stream, test)).collect();
-    match db.page_in_time(search.find(&tests, select.after, index(select), limit)).await? {
-        Some(page) => search.rows(&page),
+    match db.read_in_time(search.find(&tests, select.after, index, limit)).await? {
+        Some(reply) => search.rows(&reply),
         None => search.in_stretches(&tests).await,
     }
 }
@@ -53,7 +85,7 @@ impl Search<'_> {
         loop {
             let mut find = self.find(&[], after, index, 1);
             find.append("skip", STRETCH);
-            let end = self.rows(&self.db.page(find).await?)?.records.first().map(Bookmark::from);
+            let end = self.rows(&self.db.read(find).await?)?.records.first().map(Bookmark::from);
 
             // These bound the walk along the index, where a filter would only hide its rows. The
             // lower is inclusive and the upper is not.
@@ -64,7 +96,7 @@ impl Search<'_> {
             };
             low.into_iter().for_each(|low| find.append("min", self.key(low, 0)));
             high.into_iter().for_each(|high| find.append("max", high));
-            let rows = self.rows(&self.db.page(find).await?)?;
+            let rows = self.rows(&self.db.read(find).await?)?;
             if end.is_none() || !rows.records.is_empty() {
                 return Ok(Rows { more: rows.more || end.is_some(), ..rows });
             }
@@ -116,10 +148,10 @@ impl Search<'_> {
         find
     }
 
-    fn rows(&self, page: &Page) -> Result<Rows> {
+    fn rows(&self, reply: &Reply) -> Result<Rows> {
         let (mut budget, mut records) = (Budget::new(self.select.max_bytes), Vec::new());
-        let spent = self.sizes.take(self.stream, page, &mut budget, &mut records)?;
-        let more = !records.is_empty() && (spent || page.cut || records.len() == self.limit);
+        let spent = self.sizes.take(self.stream, reply, &mut budget, &mut records)?;
+        let more = !records.is_empty() && (spent || reply.cut || records.len() == self.limit);
         Ok(Rows { more, records })
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     command::find,
     connection::Connection,
     document::{self, array, int, long},
-    reply::Page,
+    reply::Reply,
     retention::{at, events_only},
     schema::BY_POSITION,
 };
@@ -67,11 +67,11 @@ impl Sizes {
     pub(crate) fn take(
         &self,
         stream: &StreamRef,
-        page: &Page,
+        reply: &Reply,
         budget: &mut Budget,
         records: &mut Vec<Record>,
     ) -> Result<bool> {
-        let mut documents = page.documents()?.peekable();
+        let mut documents = reply.documents()?.peekable();
         while let Some(document) = documents.next_if(|_| !budget.is_spent()) {
             let record = document::record(stream, document?)?;
             budget.spend(&record);
@@ -108,9 +108,9 @@ pub(crate) async fn scan(
         find.append("sort", rawdoc! { "sequence": 1 });
         find.append("projection", document::record_fields());
         find.append("hint", BY_POSITION);
-        let page = db.page(find).await?;
-        sizes.take(stream, &page, &mut budget, &mut records)?;
-        if page.cut || budget.is_spent() || records.len() - before == limit {
+        let reply = db.read(find).await?;
+        sizes.take(stream, &reply, &mut budget, &mut records)?;
+        if reply.cut || budget.is_spent() || records.len() - before == limit {
             break;
         }
     }

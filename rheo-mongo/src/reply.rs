@@ -25,7 +25,7 @@ pub(crate) struct Refusal {
 
 /// The documents of one reply.
 #[derive(Debug)]
-pub(crate) struct Page {
+pub(crate) struct Reply {
     pub(crate) batch: RawBatch,
     /// Whether the reply was full, so that more may follow.
     pub(crate) cut: bool,
@@ -60,7 +60,7 @@ impl Written {
     }
 }
 
-impl Page {
+impl Reply {
     pub(crate) fn documents(&self) -> Result<impl Iterator<Item = Result<&RawDocument>>> {
         let documents = self.batch.doc_slices().map_err(|e| error::damaged(e.kind))?;
         Ok(documents.into_iter().map(|item| {

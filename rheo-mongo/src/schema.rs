@@ -2,7 +2,7 @@
 
 use mongodb::bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
 use rheo_core::{
-    Error, ErrorKind, Result,
+    ErrorKind, Result,
     store::{Ladder, Level, Migrator, Step, StreamRef, async_trait},
 };
 use serde::Deserialize;
@@ -101,7 +101,7 @@ impl Migrator for Connection {
                          readWrite, run `rheo migrate`, or what `rheo migrate --print` shows",
                         self.subject()
                     );
-                    Error::new(ErrorKind::Denied, message).with_source(error)
+                    error.reworded(ErrorKind::Denied, message)
                 }
                 _ => error,
             })?;

@@ -19,12 +19,11 @@ use crate::{
     document::{array, int},
     error::damaged,
     ledger,
-    race::Turn,
 };
 
 /// Where a stream ends, as a writer needs to know it.
 #[derive(Debug)]
-pub(crate) struct Tip {
+pub(crate) struct Ends {
     /// The database's clock.
     pub(crate) now: i64,
     pub(crate) floors: Vec<u64>,
@@ -33,6 +32,15 @@ pub(crate) struct Tip {
     /// When the newest event in the outbox was staged, if it has any.
     pub(crate) staged: Option<Timestamp>,
     pub(crate) turn: Option<Turn>,
+}
+
+/// A writer's request to go next. Times are by the database's clock.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Turn {
+    /// When its append began. The oldest goes first.
+    pub(crate) since: i64,
+    pub(crate) until: i64,
+    pub(crate) partitions: Vec<u32>,
 }
 
 /// One document of the pipeline's answer. It has one of these.
@@ -71,7 +79,7 @@ struct Last {
 }
 
 /// Reads the ends of `partitions`.
-pub(crate) async fn tip(db: &Connection, stream: &StreamRef, partitions: &[u32]) -> Result<Tip> {
+pub(crate) async fn ends(db: &Connection, stream: &StreamRef, partitions: &[u32]) -> Result<Ends> {
     let parts = read(db, stream, None, partitions).await?;
     Ok(assemble(stream, parts)?.0)
 }
@@ -85,26 +93,26 @@ pub(crate) async fn snapshot(
 ) -> Result<(Snapshot, bool)> {
     let partitions: Vec<u32> = (0..stream.partitions).collect();
     let once = || read(db, stream, Some((wanted, known)), &partitions);
-    let (mut tip, mut found, mut ledgers) = assemble(stream, once().await?)?;
+    let (mut ends, mut found, mut ledgers) = assemble(stream, once().await?)?;
     // A shard that has just changed its primary can show heads older than another shard's ledgers.
     // A second read waits for the time of the first.
     let ahead = |ledger: &Ledger| {
-        tip.heads.get(ledger.partition as usize).is_some_and(|h| ledger.cursor > h.sequence + 1)
+        ends.heads.get(ledger.partition as usize).is_some_and(|h| ledger.cursor > h.sequence + 1)
     };
     if db.deployment == Deployment::Sharded && ledgers.iter().any(ahead) {
-        (tip, found, ledgers) = assemble(stream, once().await?)?;
+        (ends, found, ledgers) = assemble(stream, once().await?)?;
     }
     let ledgers = ledgers.into_iter().map(|Ledger { group, partition, tag, bytes, .. }| {
         LedgerBlob { group: GroupId(group), partition, blob: blob(tag, bytes) }
     });
     let snapshot = Snapshot {
-        now: tip.now,
+        now: ends.now,
         catalog: blob(found.tag, found.bytes),
         ledgers: ledgers.collect(),
-        heads: tip.heads.iter().map(|head| head.sequence).collect(),
+        heads: ends.heads.iter().map(|head| head.sequence).collect(),
         staged: 0,
     };
-    Ok((snapshot, tip.staged.is_some()))
+    Ok((snapshot, ends.staged.is_some()))
 }
 
 /// `values` says which ledgers to read, and which values to leave out. Without it none is read.
@@ -164,22 +172,22 @@ async fn read(
     db.all(aggregate(&db.names.streams, stages)).await
 }
 
-fn assemble(stream: &StreamRef, parts: Vec<Part>) -> Result<(Tip, Stream, Vec<Ledger>)> {
+fn assemble(stream: &StreamRef, parts: Vec<Part>) -> Result<(Ends, Stream, Vec<Ledger>)> {
     let mut parts = parts.into_iter();
     let mut found = parts.next().and_then(|part| part.stream).ok_or_else(|| stream.gone())?;
     let mut floors = std::mem::take(&mut found.floors);
     floors.resize(stream.partitions as usize, 0);
     let heads = floors.iter().map(|&sequence| Head { sequence, ..Head::default() }).collect();
-    let mut tip =
-        Tip { now: found.now_ms * 1000, floors, heads, staged: None, turn: found.turn.take() };
+    let mut ends =
+        Ends { now: found.now_ms * 1000, floors, heads, staged: None, turn: found.turn.take() };
     let mut ledgers = Vec::new();
     for part in parts {
         ledgers.extend(part.ledger);
-        tip.staged = tip.staged.or(part.staged);
+        ends.staged = ends.staged.or(part.staged);
         if let Some(Last { partition, sequence, recorded_at, offset }) = part.head {
-            let head = tip.heads.get_mut(partition).ok_or_else(|| damaged("no such partition"))?;
+            let head = ends.heads.get_mut(partition).ok_or_else(|| damaged("no such partition"))?;
             *head = Head { sequence: sequence.max(head.sequence), recorded_at, offset };
         }
     }
-    Ok((tip, found, ledgers))
+    Ok((ends, found, ledgers))
 }

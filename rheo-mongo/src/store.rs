@@ -1,31 +1,32 @@
 //! The [`Store`], which hands each call to the module for it.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use mongodb::bson::rawdoc;
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
         Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
-        Migrator, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
-        Watch, async_trait,
+        Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow,
+        Swap, Tag, Watch, async_trait,
     },
 };
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::timeout};
 
 use crate::{
     append, catalog,
     connection::Connection,
-    dead, deletion, indexes,
+    dead, deletion, erasure, indexes,
     journal::Journaled,
-    ledger,
-    notify::Notifier,
-    outbox,
+    ledger, notify,
     page::Pages,
     query,
     read::{self, Sizes},
-    retention, snapshot,
+    retention, snapshot, staged,
 };
+
+/// How long closing waits to send the last hints. Other processes poll about as often.
+const FLUSH_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct MongoStore {
@@ -41,7 +42,7 @@ impl MongoStore {
     pub(crate) fn new(db: Connection, listen: bool) -> Self {
         let db = Arc::new(db);
         Self {
-            notifier: Notifier::start(db.clone(), listen),
+            notifier: notify::start(&db, listen),
             db,
             sizes: Sizes::default(),
             journaled: Journaled::default(),
@@ -104,11 +105,11 @@ impl Store for MongoStore {
         }
         // Reading is safe without the indexes, and goes on.
         if indexes::missing(&self.db, stream).await?.is_none() {
-            outbox::promote(&self.db, stream).await?;
+            staged::promote(&self.db, stream).await?;
         }
         let (mut second, staged) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
         if staged {
-            second.staged = outbox::count(&self.db, stream).await?;
+            second.staged = staged::count(&self.db, stream).await?;
         }
         Ok(second)
     }
@@ -145,7 +146,7 @@ impl Store for MongoStore {
     }
 
     async fn erase(&self, stream: &StreamRef, key: &str) -> Result<u64> {
-        retention::erase(&self.db, stream, key).await
+        erasure::erase(&self.db, stream, key).await
     }
 
     async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
@@ -245,7 +246,8 @@ impl Store for MongoStore {
     }
 
     async fn close(&self) -> Result<()> {
-        self.notifier.close().await;
+        let _ = timeout(FLUSH_WAIT, self.notifier.flush()).await;
+        self.notifier.stop().await;
         self.db.close().await;
         Ok(())
     }

@@ -6,7 +6,6 @@ use mongodb::{
     options::{Acknowledgment, ReadConcern, ReadPreference, WriteConcern},
 };
 use rheo_core::Result;
-use tokio::sync::Mutex;
 
 use crate::{
     connection::Connection,
@@ -14,18 +13,6 @@ use crate::{
     error::{self, DUPLICATE_KEY, Effect, WRITE_CONFLICT},
     reply::Written,
 };
-
-/// Sessions whose transactions may still be open on the server, where they would hold their
-/// positions against every writer for a minute. They stay out of the driver's pool until they have
-/// been killed, or the kill could hit somebody else's work.
-#[derive(Debug, Default)]
-pub(crate) struct Abandoned(Mutex<Vec<ClientSession>>);
-
-impl Abandoned {
-    pub(crate) async fn keep(&self, session: ClientSession) {
-        self.0.lock().await.push(session);
-    }
-}
 
 /// [`Connection::durable`] on a replicated deployment, for the driver's own commands.
 pub(crate) fn durable() -> WriteConcern {
@@ -49,7 +36,7 @@ pub(crate) async fn insert(
 
     let outcome = run(db, &mut session, inserts).await;
     if outcome.as_ref().is_err_and(|error| error.is_transient()) {
-        db.abandoned.keep(session).await;
+        db.abandoned.lock().await.push(session);
         // If this fails too, the next append tries again.
         let _ = kill_abandoned(db).await;
     } else if !matches!(outcome, Ok(true)) {
@@ -90,7 +77,7 @@ async fn run(
 /// Ends the transactions that this process lost touch with.
 pub(crate) async fn kill_abandoned(db: &Connection) -> Result<()> {
     // Whoever holds the lock is at it already.
-    let Ok(mut sessions) = db.abandoned.0.try_lock() else { return Ok(()) };
+    let Ok(mut sessions) = db.abandoned.try_lock() else { return Ok(()) };
     if !sessions.is_empty() {
         let ids: Vec<_> = sessions.iter().map(ClientSession::id).collect();
         let admin = db.database().client().database("admin");

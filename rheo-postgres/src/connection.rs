@@ -14,9 +14,9 @@ use tokio::time::timeout;
 use crate::{
     call::{Call, Effect},
     error::{self, Fault},
+    names::Schema,
     pool::Pool,
     row::Columns,
-    schema::Schema,
 };
 
 /// Rheo's schema in one database.
@@ -55,8 +55,8 @@ impl Database {
         let (effect, limit, large) = (call.effect, call.timeout(self.timeout), call.is_large());
         let mut lent = match timeout(self.timeout, self.pool.lend(call.is_bulk())).await {
             Ok(Ok(lent)) => lent,
-            Ok(Err(error)) => return Err(Fault::of(error, Effect::Read).error(self)),
-            Err(_) => return Err(error::no_connection(self)),
+            Ok(Err(error)) => return Err(Fault::of(error, Effect::Read).error(&self.place)),
+            Err(_) => return Err(error::no_connection(&self.place, self.timeout)),
         };
         let fault = match timeout(limit, self.send(lent.connection(), call, read)).await {
             Ok(Ok(rows)) => {
@@ -77,7 +77,7 @@ impl Database {
         } else {
             lent.give_back(self.timeout);
         }
-        Err(fault.error(self))
+        Err(fault.error(&self.place))
     }
 
     /// Runs a call whose answer is one row, as a procedure's is.
@@ -104,7 +104,7 @@ impl Database {
     ) -> Result<Vec<T>> {
         let effect = call.effect;
         let answer = self.send(connection, call, read).await;
-        answer.map_err(|error| Fault::of(error, effect).error(self))?
+        answer.map_err(|error| Fault::of(error, effect).error(&self.place))?
     }
 
     /// The outer error is the driver's, and the inner is a row that could not be read.

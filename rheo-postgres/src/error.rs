@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use rheo_core::{Error, ErrorKind};
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
 
-use crate::{call::Effect, connection::Database};
+use crate::call::Effect;
 
 const CHECK_SERVER: &str = "check that the server is running and can be reached";
 const CHECK_TLS: &str = "check sslmode and sslrootcert in the URL";
@@ -62,8 +62,9 @@ impl Fault {
         self.spoils_connection
     }
 
-    pub(crate) fn error(self, db: &Database) -> Error {
-        let mut message = format!("{}: {}", db.place, self.cause);
+    /// `place` names the server and the database.
+    pub(crate) fn error(self, place: &str) -> Error {
+        let mut message = format!("{place}: {}", self.cause);
         if self.kind == ErrorKind::OutcomeUnknown {
             message.push_str(", so the write may or may not have happened");
         }
@@ -78,24 +79,18 @@ impl Fault {
     }
 }
 
-pub(crate) fn no_connection(db: &Database) -> Error {
+pub(crate) fn no_connection(place: &str, limit: Duration) -> Error {
     let message = format!(
-        "{}: no connection came within {:?}; {CHECK_SERVER}, and that the pool is not used up",
-        db.place, db.timeout
+        "{place}: no connection came within {limit:?}; {CHECK_SERVER}, and that the pool is not \
+         used up"
     );
     Error::new(ErrorKind::Unavailable, message)
 }
 
 /// The SQLSTATE behind `error`, if the server sent one.
 pub(crate) fn code(error: &Error) -> Option<&str> {
-    let source = std::error::Error::source(error)?;
-    // Core keeps its source in an `Arc`, which is an error in its own right.
-    let source = match source.downcast_ref::<std::sync::Arc<dyn std::error::Error + Send + Sync>>()
-    {
-        Some(shared) => shared.downcast_ref::<sqlx::Error>(),
-        None => source.downcast_ref(),
-    };
-    Some(source?.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?.code())
+    let source = std::error::Error::source(error)?.downcast_ref::<sqlx::Error>()?;
+    Some(source.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?.code())
 }
 
 /// Whether the server cancelled the statement, as `statement_timeout` does.

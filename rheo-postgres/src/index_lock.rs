@@ -64,11 +64,11 @@ async fn wait_for_lock(db: &Database, holder: &mut PgConnection) -> Result<()> {
 }
 
 async fn connect(db: &Database, settings: &[(&str, &str)]) -> Result<PgConnection> {
-    let explain = |error| Fault::of(error, Effect::Read).error(db);
+    let explain = |error| Fault::of(error, Effect::Read).error(&db.place);
     in_time(db, 1, async { db.pool.connect(settings).await.map_err(explain) }).await
 }
 
 async fn in_time<T>(db: &Database, times: u32, work: impl Future<Output = Result<T>>) -> Result<T> {
     let limit = db.timeout * times;
-    timeout(limit, work).await.map_err(|_| Fault::timeout(limit, Effect::Read).error(db))?
+    timeout(limit, work).await.map_err(|_| Fault::timeout(limit, Effect::Read).error(&db.place))?
 }

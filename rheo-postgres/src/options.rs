@@ -10,9 +10,10 @@ use crate::{
     connect::Connector,
     connection::Database,
     conninfo::{ConnInfo, url},
+    names::Schema,
     pool::Pool,
     postgres_store::PostgresStore,
-    schema::{self, Schema},
+    schema,
     shared_pool::SharedPool,
 };
 
@@ -99,7 +100,7 @@ impl Options {
     /// # Errors
     /// [`Invalid`](ErrorKind::Invalid), if the [schema](Self::schema) cannot have that name.
     pub fn setup_script(&self) -> Result<String> {
-        Ok(Schema::new(&self.schema)?.script())
+        Ok(schema::script_for(&Schema::new(&self.schema)?))
     }
 
     /// Connects to the database at `url`. Any number of processes may do so at once.

@@ -66,7 +66,7 @@ impl PostgresLog {
             let call = bind_events(call, routed).bind(stream.id.0);
             let staged = db.all_on(transaction, call, |row| row.next::<Option<i64>>()).await?;
             let xid = staged.into_iter().flatten().next().ok_or_else(|| stream.gone())?;
-            self.store.notifier.signal_after(xid, stream.id);
+            self.store.commits.signal_after(xid, stream.id);
         }
         Ok(ids)
     }

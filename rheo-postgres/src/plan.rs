@@ -10,12 +10,12 @@ use rheo_core::{
 use crate::{
     call::Call,
     field,
+    names::Schema,
     row::{Time, bigint, record_columns, smallint},
-    schema::Schema,
 };
 
 /// The most rows that it pays to fetch and sort for each step, rather than to walk in order.
-const SORTABLE_ROWS: u64 = 20_000;
+pub(crate) const SORTABLE_ROWS: u64 = 20_000;
 
 /// Every column of `rheo.log`, in order.
 const LOG_COLUMNS: &str = "sequence, time, recorded_at, bytes_before, bytes, stream, partition, \
@@ -134,11 +134,21 @@ impl Plan {
         !self.sort && !select.tests.iter().all(|test| bounds_walk(select, test))
     }
 
-    /// A call that answers with one row if more than [`SORTABLE_ROWS`] pass `test`.
-    pub(crate) fn probe(schema: &Schema, stream: &StreamRef, test: &Test) -> Call {
+    /// Reads a whole range in order of position, and tries every test on each row.
+    pub(crate) fn by_position(stream: &StreamRef, select: &Select) -> Self {
         let mut plan = Self::default();
+        plan.conditions = select.tests.iter().filter_map(|test| plan.test(test, None)).collect();
+        plan.order(stream, select, None);
+        plan
+    }
+
+    /// A call that answers with one row if more than `rows` pass `test`.
+    pub(crate) fn probe(schema: &Schema, stream: &StreamRef, test: &Test, rows: u64) -> Call {
+        let mut plan = Self::default();
+        // Only the key's own index has this order. A common key would otherwise be sought by any.
+        let order = if let Test::Key(_) = test { "ORDER BY time, sequence" } else { "" };
         let test = plan.test(test, Some(test)).unwrap_or_else(|| "true".to_owned());
-        let sql = format!("{} AND {test} OFFSET {SORTABLE_ROWS} LIMIT 1", plan.rows());
+        let sql = format!("{} AND {test} {order} OFFSET {rows} LIMIT 1", plan.rows());
         plan.call(
             "SELECT FROM rheo._select($1, $2, $3, $4, $5, $6, $7)",
             stream,

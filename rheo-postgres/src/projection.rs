@@ -71,8 +71,8 @@ async fn in_time<T>(
     call: impl Future<Output = sqlx::Result<T>>,
 ) -> Result<T> {
     match timeout(db.timeout, call).await {
-        Ok(answer) => answer.map_err(|error| Fault::of(error, effect).error(db)),
-        Err(_) => Err(Fault::timeout(db.timeout, effect).error(db)),
+        Ok(answer) => answer.map_err(|error| Fault::of(error, effect).error(&db.place)),
+        Err(_) => Err(Fault::timeout(db.timeout, effect).error(&db.place)),
     }
 }
 

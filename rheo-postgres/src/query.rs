@@ -7,7 +7,7 @@ use std::{
 
 use rheo_core::{
     Result,
-    store::{Rows, Select, StreamRef, Test},
+    store::{KeyQuery, Rows, Select, StreamRef, Test},
 };
 
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use crate::{
     connection::Database,
     error::was_cancelled,
     field,
-    plan::{self, Plan},
+    plan::{self, Plan, SORTABLE_ROWS},
 };
 
 /// The most rows that one step walks: about a tenth of a second, if each payload has to be parsed.
@@ -43,6 +43,9 @@ pub(crate) async fn query(
 ) -> Result<Rows> {
     // A plan that sorts cannot stop halfway. It is usually the quickest, so it is tried first.
     let at_once = async {
+        if let Some(search) = KeyQuery::of(select) {
+            return search_key(db, stream, select, search).await.map(Some);
+        }
         let plan = Plan::new(stream, select, worth_sorting(db, stream, select).await?);
         if plan.is_long_walk(select) {
             return Ok(None);
@@ -70,6 +73,23 @@ async fn walk(db: &Database, window: &Window, stream: &StreamRef, select: &Selec
             }
         }
     }
+}
+
+async fn search_key(
+    db: &Database,
+    stream: &StreamRef,
+    select: &Select,
+    mut search: KeyQuery<'_>,
+) -> Result<Rows> {
+    let key = Test::Key(search.key().to_owned());
+    while !leaves_at_most(db, stream, &key, search.rows()).await? {
+        let stretch = search.stretch();
+        let found = run(db, stream, &stretch, Plan::by_position(stream, &stretch)).await?;
+        if let Some(rows) = search.advance(found) {
+            return Ok(rows);
+        }
+    }
+    run(db, stream, select, Plan::new(stream, select, Some(&key))).await
 }
 
 async fn run(db: &Database, stream: &StreamRef, select: &Select, plan: Plan) -> Result<Rows> {
@@ -100,7 +120,7 @@ async fn worth_sorting<'a>(
             for test in &select.tests {
                 if let Test::Field(comparison) = test
                     && field::is_indexed(db, stream, comparison.field()).await?
-                    && leaves_few(db, stream, test).await?
+                    && leaves_at_most(db, stream, test, SORTABLE_ROWS).await?
                 {
                     return Ok(Some(test));
                 }
@@ -110,7 +130,8 @@ async fn worth_sorting<'a>(
         // One sort costs no more than a walk, and most such queries end with their first step.
         Some(test)
             if select.by_position
-                && (select.after.is_none() || leaves_few(db, stream, test).await?) =>
+                && (select.after.is_none()
+                    || leaves_at_most(db, stream, test, SORTABLE_ROWS).await?) =>
         {
             Ok(Some(test))
         }
@@ -118,6 +139,6 @@ async fn worth_sorting<'a>(
     }
 }
 
-async fn leaves_few(db: &Database, stream: &StreamRef, test: &Test) -> Result<bool> {
-    Ok(db.all(Plan::probe(&db.schema, stream, test), |_| Ok(())).await?.is_empty())
+async fn leaves_at_most(db: &Database, stream: &StreamRef, test: &Test, rows: u64) -> Result<bool> {
+    Ok(db.all(Plan::probe(&db.schema, stream, test, rows), |_| Ok(())).await?.is_empty())
 }

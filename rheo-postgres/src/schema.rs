@@ -1,4 +1,4 @@
-//! The schema: its name, the steps that make it, and applying those steps.
+//! The schema: the steps that make it, and applying those steps.
 //!
 //! Tables and types change by the numbered steps in `sql/steps/`. Routines and views have one
 //! definition each, today's, which replaces the stored one after any step. So a change to a routine
@@ -9,7 +9,7 @@ use rheo_core::{
     store::{Ladder, Level, Migrator, Step, async_trait},
 };
 
-use crate::{call::Call, connection::Database, error};
+use crate::{call::Call, connection::Database, error, names::Schema};
 
 const LADDER: Ladder<&str> = Ladder(&[
     Step { format: 1, change: include_str!("../sql/steps/1.sql") },
@@ -47,43 +47,9 @@ const VIEWS_CHANGED: u32 = 1;
 /// The first with `xid8` and `gen_random_uuid`.
 const OLDEST_SERVER: i32 = 130_000;
 
-/// Postgres would cut a longer name short in silence.
-const NAME_BYTES: usize = 63;
-
-/// A schema's name that is safe inside any SQL: in double quotes, in a literal, in a function's
-/// body and in a format string.
-pub(crate) struct Schema {
-    name: String,
-    /// What stands in for `rheo.`.
-    prefix: String,
-}
-
-impl Schema {
-    pub(crate) fn new(name: &str) -> Result<Self> {
-        let plain = |character: char| character.is_alphanumeric() || "_-".contains(character);
-        let fault = if name.is_empty() || name.len() > NAME_BYTES || !name.chars().all(plain) {
-            format!("it takes 1 to {NAME_BYTES} bytes of letters, digits, _ and -")
-        } else if name.starts_with("pg_") {
-            "Postgres keeps names that start with pg_ for itself".to_owned()
-        } else {
-            return Ok(Self { name: name.to_owned(), prefix: format!("\"{name}\".") });
-        };
-        Err(Error::new(ErrorKind::Invalid, format!("{name:?} cannot name Rheo's schema: {fault}")))
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Puts this schema wherever `sql` says `rheo.`.
-    pub(crate) fn qualify(&self, sql: &str) -> String {
-        sql.replace("rheo.", &self.prefix)
-    }
-
-    /// One statement that applies whichever steps are missing.
-    pub(crate) fn script(&self) -> String {
-        self.qualify(&script())
-    }
+/// One statement that applies whichever steps `schema` lacks.
+pub(crate) fn script_for(schema: &Schema) -> String {
+    schema.qualify(&script())
 }
 
 fn script() -> String {
@@ -213,5 +179,5 @@ fn refusal(db: &Database, is_new: bool, error: Error) -> Error {
         _ => return error,
     };
     let action = if is_new { "set up" } else { "upgraded" };
-    Error::new(kind, format!("{} cannot be {action}: {cause}", db.subject())).with_source(error)
+    error.reworded(kind, format!("{} cannot be {action}: {cause}", db.subject()))
 }

@@ -10,13 +10,13 @@ use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
         Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
-        Migrator, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
-        Watch, async_trait,
+        Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow,
+        Swap, Tag, Watch, async_trait,
     },
 };
 use tokio::{
     sync::{Mutex, OnceCell},
-    time::timeout,
+    time::{Instant, timeout_at},
 };
 
 use crate::{
@@ -24,9 +24,9 @@ use crate::{
     call::Call,
     capture::{self, Capture},
     catalog,
+    commits::Commits,
     connection::Database,
-    dead, field, ledger,
-    notify::Notifier,
+    dead, field, ledger, notify,
     page::Pages,
     query, read,
     retention::{self, Vacuum},
@@ -35,8 +35,9 @@ use crate::{
 
 pub(crate) struct PostgresStore {
     pub(crate) db: Arc<Database>,
-    pub(crate) notifier: Notifier,
-    tasks: Arc<Tasks>,
+    pub(crate) commits: Arc<Commits>,
+    notifier: Arc<Notifier>,
+    tasks: Tasks,
     vacuum: Arc<Vacuum>,
     /// Builds take turns, and only the one whose turn is next needs connections.
     indexing: Mutex<()>,
@@ -49,11 +50,13 @@ pub(crate) struct PostgresStore {
 
 impl PostgresStore {
     pub(crate) fn new(db: Arc<Database>, listen: bool) -> Self {
-        let tasks = Arc::new(Tasks::new());
-        let notifier = Notifier::new(db.clone(), tasks.clone(), listen);
+        let (tasks, notifier) = (Tasks::new(), Arc::new(notify::start(&db, listen)));
+        let commits = Arc::new(Commits::new(db.clone(), notifier.clone()));
+        tasks.spawn(commits.clone().watch());
         let (vacuum, indexing, migrated) = Default::default();
         Self {
             db,
+            commits,
             notifier,
             tasks,
             vacuum,
@@ -263,11 +266,11 @@ impl Store for PostgresStore {
     async fn close(&self) -> Result<()> {
         self.tasks.stop().await;
         // Neither hints nor goodbyes are worth an error, or a long wait for a server that is down.
-        let _ = timeout(self.db.timeout, async {
-            self.notifier.flush().await;
-            self.db.pool.close().await;
-        })
-        .await;
+        let deadline = Instant::now() + self.db.timeout;
+        let _ = timeout_at(deadline, self.commits.check()).await;
+        let _ = timeout_at(deadline, self.notifier.flush()).await;
+        self.notifier.stop().await;
+        let _ = timeout_at(deadline, self.db.pool.close()).await;
         Ok(())
     }
 }

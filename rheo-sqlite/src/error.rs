@@ -37,6 +37,11 @@ impl From<FromSqlError> for Fault {
 }
 
 impl Fault {
+    /// What SQLite says when another connection holds a lock.
+    pub(crate) fn busy() -> Self {
+        Self::Sqlite(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_BUSY), None))
+    }
+
     pub(crate) fn is_busy(&self) -> bool {
         matches!(self, Self::Sqlite(error) if is_busy(error))
     }

@@ -39,6 +39,7 @@ mod sql;
 // Under its own name it would hide `rheo_core::store`, which is re-exported below.
 #[path = "store.rs"]
 mod sqlite_store;
+mod wal;
 mod writer;
 
 use std::path::Path;

@@ -53,12 +53,12 @@ impl Unannounced {
 #[derive(Debug)]
 pub(crate) struct Notifier {
     signals: Arc<Signals>,
-    orders: mpsc::Sender<Order>,
+    requests: mpsc::Sender<Request>,
     /// Closed when the thread has ended.
     running: tokio::sync::watch::Sender<()>,
 }
 
-enum Order {
+enum Request {
     Look,
     Stop,
 }
@@ -66,9 +66,9 @@ enum Order {
 impl Notifier {
     pub(crate) fn start(file: Arc<File>) -> Result<Self> {
         let signals = Arc::<Signals>::default();
-        let (orders, inbox) = mpsc::channel();
+        let (requests, inbox) = mpsc::channel();
         let (running, alive) = tokio::sync::watch::channel(());
-        let lookout = Lookout {
+        let poller = Poller {
             file,
             signals: signals.clone(),
             connection: None,
@@ -76,10 +76,10 @@ impl Notifier {
             counts: BTreeMap::new(),
         };
         connection::spawn("rheo-notifier", move || {
-            lookout.serve(&inbox);
+            poller.serve(&inbox);
             drop(alive);
         })?;
-        Ok(Self { signals, orders, running })
+        Ok(Self { signals, requests, running })
     }
 
     pub(crate) fn watch(&self, stream: StreamId) -> Watch {
@@ -94,16 +94,17 @@ impl Notifier {
 
     /// Has the thread look now, and often for a while.
     pub(crate) fn expect_news(&self) {
-        let _ = self.orders.send(Order::Look);
+        let _ = self.requests.send(Request::Look);
     }
 
     pub(crate) async fn close(&self) {
-        let _ = self.orders.send(Order::Stop);
+        let _ = self.requests.send(Request::Stop);
         self.running.closed().await;
     }
 }
 
-struct Lookout {
+/// The thread that reads the counts, and wakes the watchers of those that have moved.
+struct Poller {
     file: Arc<File>,
     signals: Arc<Signals>,
     /// It never writes, since `data_version` misses a connection's own commits.
@@ -113,21 +114,21 @@ struct Lookout {
     counts: BTreeMap<StreamId, Option<i64>>,
 }
 
-impl Lookout {
-    fn serve(mut self, inbox: &mpsc::Receiver<Order>) {
+impl Poller {
+    fn serve(mut self, inbox: &mpsc::Receiver<Request>) {
         let mut pause = None;
         loop {
-            let order = match pause {
+            let request = match pause {
                 Some(pause) => inbox.recv_timeout(pause),
                 None => inbox.recv().map_err(Into::into),
             };
-            let asked = match order {
-                Ok(Order::Look) => true,
+            let asked = match request {
+                Ok(Request::Look) => true,
                 Err(mpsc::RecvTimeoutError::Timeout) => false,
-                Ok(Order::Stop) | Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                Ok(Request::Stop) | Err(mpsc::RecvTimeoutError::Disconnected) => return,
             };
             // One look answers every request that has piled up.
-            if inbox.try_iter().any(|order| matches!(order, Order::Stop)) {
+            if inbox.try_iter().any(|request| matches!(request, Request::Stop)) {
                 return;
             }
             let (watched, began) = (self.signals.watched(), Instant::now());

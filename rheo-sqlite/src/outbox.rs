@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rheo_core::{
-    Appended, Error, ErrorKind, Event, Result,
+    Appended, ErrorKind, Event, Result,
     store::{Batch, StreamRef},
 };
 use rusqlite::{Connection, Transaction};
@@ -60,7 +60,7 @@ impl SqliteLog {
         appended.map_err(|fault| match fault.explain(self.path()) {
             error if transaction.is_autocommit() => {
                 let message = format!("SQLite rolled back the whole transaction: {error}");
-                Error::new(error.kind(), message).with_source(error)
+                error.reworded(error.kind(), message)
             }
             error => error,
         })

@@ -6,31 +6,10 @@
 
 use std::ops::RangeInclusive;
 
-use rheo_core::{
-    Bookmark,
-    store::{Select, Test, Wildcard},
-};
+use rheo_core::store::{Select, Test, Wildcard};
 use rusqlite::{Connection, OptionalExtension};
 
 use crate::{error::Outcome, field, place::Places, read, row::signed, sql::Sql};
-
-/// A [`Select`] that a reader's thread can own, and that a test can make.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Question {
-    pub(crate) tests: Vec<Test>,
-    pub(crate) by_position: bool,
-    pub(crate) descending: bool,
-    pub(crate) after: Option<Bookmark>,
-    pub(crate) limit: usize,
-    pub(crate) max_bytes: usize,
-}
-
-impl From<&Select> for Question {
-    fn from(select: &Select) -> Self {
-        let Select { by_position, descending, after, limit, max_bytes, .. } = *select;
-        Self { tests: select.tests.clone(), by_position, descending, after, limit, max_bytes }
-    }
-}
 
 /// Where a query's rows come from.
 #[derive(Debug)]
@@ -54,20 +33,16 @@ pub(crate) struct Bounds {
 pub(crate) const ALL: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 impl Bounds {
-    pub(crate) fn of(
-        connection: &Connection,
-        places: Places,
-        question: &Question,
-    ) -> Outcome<Self> {
+    pub(crate) fn of(connection: &Connection, places: Places, select: &Select) -> Outcome<Self> {
         let mut bounds = Self { times: ALL, places: places.all() };
-        for test in &question.tests {
+        for test in &select.tests {
             bounds = match test {
                 Test::From(time) => bounds.at_times(*time..=i64::MAX),
                 Test::To(time) => bounds.at_times(i64::MIN..=time.saturating_sub(1)),
                 Test::Positions(range) => {
                     bounds.at_places(places.place(*range.start())..=places.place(*range.end()))
                 }
-                Test::Key(key) if question.by_position => {
+                Test::Key(key) if select.by_position => {
                     bounds.at_places(partition_of(connection, places, key)?)
                 }
                 _ => bounds,
@@ -99,8 +74,7 @@ fn partition_of(
     places: Places,
     key: &str,
 ) -> Outcome<RangeInclusive<i64>> {
-    let sql = indexed(places, "key", &Sql::new("key = ?").with(key.to_owned()));
-    let place = connection.prepare_cached(&sql.text)?.query_row(sql.params(), |row| row.get(0));
+    let place = of_key(places, key).number(connection);
     let partition = place.optional()?.map_or(u32::MAX, |place| places.position(place).partition());
     Ok(places.at(partition, 0)..=places.at(partition, u64::MAX))
 }
@@ -148,6 +122,16 @@ fn indexed(places: Places, column: &str, condition: &Sql) -> Sql {
     Sql::new(select).with(places.stream).join(condition)
 }
 
+/// A `SELECT` of the places of `key`.
+pub(crate) fn of_key(places: Places, key: &str) -> Sql {
+    indexed(places, "key", &Sql::new("key = ?").with(key.to_owned()))
+}
+
+/// A `SELECT` of how many rows `select` has, which counts no further than `most`.
+pub(crate) fn count(select: &Sql, most: i64) -> Sql {
+    Sql::new("SELECT count(*) FROM (").join(select).then(" LIMIT ?)").with(most)
+}
+
 pub(crate) fn between(column: &str, range: &RangeInclusive<i64>) -> Sql {
     Sql::new(format!("{column} BETWEEN ? AND ?")).with(*range.start()).with(*range.end())
 }
@@ -155,10 +139,10 @@ pub(crate) fn between(column: &str, range: &RangeInclusive<i64>) -> Sql {
 pub(crate) fn choose(
     connection: &Connection,
     places: Places,
-    question: &Question,
+    select: &Select,
     bounds: &Bounds,
 ) -> Outcome<Source> {
-    let equal: Vec<_> = question.tests.iter().filter_map(equality).collect();
+    let equal: Vec<_> = select.tests.iter().filter_map(equality).collect();
     let best = INDEXED.iter().find_map(|wanted| equal.iter().find(|(column, _)| column == wanted));
     let walk = match best {
         // An id is in each partition at most once.
@@ -166,7 +150,7 @@ pub(crate) fn choose(
             let condition = Sql::new("id = ?").with(id.clone());
             return Ok(Source::Unsorted(indexed(places, "id", &condition)));
         }
-        _ if question.by_position => Source::Table,
+        _ if select.by_position => Source::Table,
         // A type can be most of a stream, so something narrower is still worth looking for.
         Some(("type", _)) => Source::Index("type"),
         Some((column, _)) => return Ok(Source::Index(column)),
@@ -174,22 +158,22 @@ pub(crate) fn choose(
     };
 
     let mut others = Vec::new();
-    for test in &question.tests {
+    for test in &select.tests {
         match (test, condition(test)) {
             (Test::Field(comparison), _) => {
                 others.extend(field::look_up(connection, places, comparison)?);
             }
-            (Test::Type(_), _) if !question.by_position => {}
+            (Test::Type(_), _) if !select.by_position => {}
             (_, Some((column, condition))) if INDEXED.contains(&column) => {
                 others.push(indexed(places, column, &condition));
             }
             _ => {}
         }
     }
-    if question.by_position && bounds.times != ALL {
+    if select.by_position && bounds.times != ALL {
         others.push(indexed(places, "time", &between("time", &bounds.times)));
     }
-    let narrow = !question.by_position && bounds.places != places.all();
+    let narrow = !select.by_position && bounds.places != places.all();
     if others.is_empty() && !narrow {
         return Ok(walk);
     }
@@ -199,17 +183,14 @@ pub(crate) fn choose(
     let retained = read::retained(connection, places)?;
     let within = rows_within(places, &retained, &bounds.places);
     let rows = if narrow { rows_within(places, &retained, &ALL) } else { within };
-    let mut fewest = rows.saturating_mul(signed(question.limit)).isqrt().saturating_add(1);
+    let mut fewest = rows.saturating_mul(signed(select.limit)).isqrt().saturating_add(1);
     let mut source = walk;
     if narrow && within < fewest {
-        let select = Sql::new("SELECT place FROM rheo_records WHERE ");
-        (fewest, source) =
-            (within, Source::Unsorted(select.join(&between("place", &bounds.places))));
+        let all = Sql::new("SELECT place FROM rheo_records WHERE ");
+        (fewest, source) = (within, Source::Unsorted(all.join(&between("place", &bounds.places))));
     }
     for other in others {
-        let sql = Sql::new("SELECT count(*) FROM (").join(&other).then(" LIMIT ?)").with(fewest);
-        let count =
-            connection.prepare_cached(&sql.text)?.query_row(sql.params(), |row| row.get(0))?;
+        let count = count(&other, fewest).number(connection)?;
         if count < fewest {
             (fewest, source) = (count, Source::Unsorted(other));
         }

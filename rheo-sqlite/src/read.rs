@@ -17,7 +17,7 @@ use crate::{
     row::{self, COLUMNS, unsigned},
 };
 
-/// The start of a statement whose rows [`Page::take`] can read.
+/// The start of a statement whose rows [`Collector::take`] can read.
 macro_rules! select_records {
     () => {
         concat!("SELECT ", $crate::row::columns!(), ", place FROM rheo_records")
@@ -26,7 +26,7 @@ macro_rules! select_records {
 pub(crate) use select_records;
 
 /// Records being gathered, up to a count and a size.
-pub(crate) struct Page<'a> {
+pub(crate) struct Collector<'a> {
     stream: &'a StreamRef,
     places: Places,
     pub(crate) records: Vec<Record>,
@@ -34,7 +34,7 @@ pub(crate) struct Page<'a> {
     bytes_left: usize,
 }
 
-impl<'a> Page<'a> {
+impl<'a> Collector<'a> {
     pub(crate) fn new(stream: &'a StreamRef, places: Places, limit: usize, bytes: usize) -> Self {
         Self { stream, places, records: Vec::new(), limit, bytes_left: bytes }
     }
@@ -86,7 +86,7 @@ pub(crate) fn scan(
     max_bytes: usize,
 ) -> Outcome<Vec<Record>> {
     let places = Places::of(connection, stream)?;
-    let mut page = Page::new(stream, places, usize::MAX, max_bytes);
+    let mut page = Collector::new(stream, places, usize::MAX, max_bytes);
     let at = |sequence: &u64| places.at(partition, *sequence);
     page.fetch(connection, ranges.iter().map(|range| [at(range.start()), at(range.end())]))?;
     Ok(page.records)

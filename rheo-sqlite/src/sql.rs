@@ -1,6 +1,6 @@
 //! Statements that are put together at run time.
 
-use rusqlite::{Params, params_from_iter, types::Value};
+use rusqlite::{Connection, Params, params_from_iter, types::Value};
 
 /// Part of a statement, with the values of its `?`s. What users wrote goes in the values.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,11 @@ impl Sql {
     pub(crate) fn join(mut self, other: &Self) -> Self {
         self.values.extend_from_slice(&other.values);
         self.then(&other.text)
+    }
+
+    /// Runs it, and returns the first value of its first row.
+    pub(crate) fn number(&self, connection: &Connection) -> rusqlite::Result<i64> {
+        connection.prepare_cached(&self.text)?.query_row(self.params(), |row| row.get(0))
     }
 
     pub(crate) fn params(&self) -> impl Params + '_ {

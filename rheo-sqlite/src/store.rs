@@ -134,8 +134,8 @@ impl Store for SqliteStore {
     }
 
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
-        let (stream, question) = (stream.clone(), select.into());
-        self.readers.search(move |db| query::query(db, &stream, &question)).await
+        let (stream, select) = (stream.clone(), select.clone());
+        self.readers.search(move |db| query::query(db, &stream, &select)).await
     }
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {

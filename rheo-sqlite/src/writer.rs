@@ -14,6 +14,7 @@ use crate::{
     connection::{self, File, LOCK_POLL, roll_back, run},
     error::{self, Fault, Outcome},
     schema,
+    wal::{WAL_BYTES, WalLimit},
 };
 
 /// Appends dirty the key index all over, and a page that does not fit here is written twice. This
@@ -23,12 +24,6 @@ const CACHE_KIB: u32 = 16 << 10;
 /// Pages in the WAL that set off a checkpoint: 32 MiB at the default page size. A page that many
 /// commits changed is copied once, so this is eight times SQLite's default.
 const CHECKPOINT_PAGES: u32 = 8192;
-
-/// A WAL this large has had no moment without a reader in which to start again from its beginning.
-const WAL_BYTES: u64 = 96 << 20;
-
-/// How long to wait for those readers. Rheo's own take milliseconds.
-const READERS_WAIT: Duration = Duration::from_millis(500);
 
 /// How long the write lock is kept, in one transaction or in several with no gap, before other
 /// processes get a chance at it. SQLite keeps no queue of those who wait.
@@ -101,7 +96,7 @@ impl Writer {
             closing: false,
             turn_began: now,
             last_held: now,
-            wal_limit: WAL_BYTES,
+            wal: WalLimit::default(),
         };
         connection::spawn("rheo-writer", move || thread.serve())?;
         Ok(Self { queue })
@@ -140,7 +135,7 @@ struct Thread {
     closing: bool,
     turn_began: Instant,
     last_held: Instant,
-    wal_limit: u64,
+    wal: WalLimit,
 }
 
 /// A job that has run in the open transaction, and whether it was refused.
@@ -153,7 +148,8 @@ impl Thread {
         {
             self.take_turns();
             self.transact(job, queued, true);
-            self.limit_wal();
+            // Should this fail, the next write tries again.
+            let _ = self.wal.enforce(&self.connection, &self.file);
         }
     }
 
@@ -196,13 +192,23 @@ impl Thread {
     fn begin(&mut self, queued: Instant) -> Outcome<()> {
         // Time spent behind this process's own writes is not time spent waiting for the lock.
         let since = queued.max(self.last_held);
-        self.file.wait_for(since, || {
-            self.file.check_present()?;
+        let file = self.file.clone();
+        file.wait_for(since, || {
+            file.check_present()?;
             if self.behind {
-                schema::migrate(&self.connection, &self.file)?;
+                schema::migrate(&self.connection, &file)?;
                 self.behind = false;
             }
-            Ok(run(&self.connection, "BEGIN IMMEDIATE")?)
+            loop {
+                run(&self.connection, "BEGIN IMMEDIATE")?;
+                // Each process looks while it holds the lock, so all stop at the same commit, and
+                // one can empty the WAL with nobody writing to it.
+                if self.wal.allows_writes(&file) {
+                    return Ok(());
+                }
+                roll_back(&self.connection);
+                self.wal.enforce(&self.connection, &file)?;
+            }
         })
     }
 
@@ -233,25 +239,6 @@ impl Thread {
                     return Ok(());
                 }
                 Err(_) => return Ok(()),
-            }
-        }
-    }
-
-    /// Empties the WAL if overlapping reads have kept the ordinary checkpoints from doing so.
-    fn limit_wal(&mut self) {
-        let bytes = self.file.wal_bytes();
-        if bytes <= WAL_BYTES {
-            self.wal_limit = WAL_BYTES;
-        } else if bytes > self.wal_limit {
-            let emptied = self.connection.busy_timeout(READERS_WAIT).and_then(|()| {
-                let sql = "PRAGMA wal_checkpoint(TRUNCATE)";
-                self.connection.query_row(sql, [], |row| row.get(0).map(|busy: bool| !busy))
-            });
-            if self.connection.busy_timeout(Duration::ZERO).and(emptied) != Ok(true) {
-                let path = self.file.path.display();
-                tracing::warn!(%path, bytes, "the WAL is growing; end any long read transaction");
-                // Waiting again at each commit would not end that read, only slow the writes.
-                self.wal_limit = bytes + WAL_BYTES / 2;
             }
         }
     }

@@ -5,8 +5,10 @@
 //! values to compare and swap.
 
 mod batch;
+mod key_query;
 mod ladder;
 mod memory;
+mod notifier;
 mod page;
 pub(crate) mod projection;
 mod row;
@@ -19,8 +21,10 @@ use std::{fmt::Debug, ops::RangeInclusive, sync::Arc};
 pub use async_trait::async_trait;
 pub use batch::{Batch, Condition, Entry, Head, Pin, Plan, Slot};
 pub use bytes::Bytes;
+pub use key_query::KeyQuery;
 pub use ladder::{Ladder, Level, Migrator, Step};
 pub use memory::MemoryStore;
+pub use notifier::{Channel, Notifier};
 pub use page::{PageKey, PageRow};
 pub use projection::{CheckpointLock, InboxRow, ReadModel, Work};
 pub use row::{DeadCount, DeadKey, DeadRow, Mark, Row, headers_json};

@@ -12,8 +12,7 @@ use crate::{Bookmark, Comparison, Position, Record, model::time};
 /// easy to get wrong: a member's name can be escaped or repeated (the last counts), a number can
 /// overflow a double, and text can hold `\u0000` or a lone surrogate. When in doubt, return the
 /// row. A payload's content must never fail the query.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default)]
 pub struct Select {
     /// What the rows must all pass. Times lie within the years 1 to 9999, partitions within the
     /// stream, and no name in a field's path has a NUL.

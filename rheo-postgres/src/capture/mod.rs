@@ -255,7 +255,7 @@ async fn with_table_lock(
                         "table {table:?} is held by an open transaction; try again once that has \
                          ended (see pg_stat_activity)"
                     );
-                    return Err(Error::new(ErrorKind::Unavailable, message).with_source(error));
+                    return Err(error.reworded(ErrorKind::Unavailable, message));
                 }
                 sleep(LOCK_PAUSE).await;
             }

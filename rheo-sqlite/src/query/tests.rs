@@ -48,14 +48,14 @@ impl Database {
         field::create_index(&self.connection, &self.stream, field).unwrap();
     }
 
-    fn statements(&self, question: &Question) -> Vec<Sql> {
+    fn statements(&self, select: &Select) -> Vec<Sql> {
         let places = Places::of(&self.connection, &self.stream).unwrap();
-        statements(&self.connection, places, question).unwrap().1
+        statements(&self.connection, places, select, None).unwrap().1
     }
 
-    fn explain(&self, question: &Question) -> String {
+    fn explain(&self, select: &Select) -> String {
         let mut lines = Vec::<String>::new();
-        for sql in self.statements(question) {
+        for sql in self.statements(select) {
             let mut plan =
                 self.connection.prepare(&format!("EXPLAIN QUERY PLAN {}", sql.text)).unwrap();
             lines.extend(plan.query_map(sql.params(), |row| row.get(3)).unwrap().flatten());
@@ -64,23 +64,23 @@ impl Database {
     }
 
     /// How many instructions of SQLite's virtual machine the statements take.
-    fn steps(&self, question: &Question) -> i32 {
+    fn steps(&self, select: &Select) -> i32 {
         let run = |sql: Sql| {
             let mut statement = self.connection.prepare(&sql.text).unwrap();
             statement.query_map(sql.params(), |_| Ok(())).unwrap().for_each(Result::unwrap);
             statement.get_status(StatementStatus::VmStep)
         };
-        self.statements(question).into_iter().map(run).sum()
+        self.statements(select).into_iter().map(run).sum()
     }
 
     fn answer(&self, tests: Vec<Test>) -> Vec<Record> {
-        let question = Question { by_position: true, limit: 100_000, ..ask(tests) };
-        query(&self.connection, &self.stream, &question).unwrap().records
+        let select = Select { by_position: true, limit: 100_000, ..ask(tests) };
+        query(&self.connection, &self.stream, &select).unwrap().records
     }
 }
 
-fn ask(tests: Vec<Test>) -> Question {
-    Question { tests, limit: 5, max_bytes: usize::MAX, ..Question::default() }
+fn ask(tests: Vec<Test>) -> Select {
+    Select { tests, limit: 5, max_bytes: usize::MAX, ..Select::default() }
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn look_ups_in_order_of_time_walk_their_index_and_sort_nothing() {
         for (descending, after) in [(false, None), (true, None), (false, Some(2)), (true, Some(2))]
         {
             let after = after.map(|time| format!("0:5@{time}").parse().unwrap());
-            let plan = database.explain(&Question { descending, after, ..ask(tests.clone()) });
+            let plan = database.explain(&Select { descending, after, ..ask(tests.clone()) });
             let expected = format!("SEARCH rheo_records USING INDEX rheo_records_by_{column} (");
             let walks = |line: &str| line.starts_with(&expected) && line.contains("time");
             assert!(!plan.is_empty() && plan.lines().all(walks), "{tests:?}: {plan}");
@@ -126,16 +126,45 @@ fn a_page_costs_the_same_in_a_stream_ten_times_as_long() {
         vec![Test::Type("common".into()), Test::Field("n<9".parse().unwrap())],
     ] {
         for shape in 0..8 {
-            let question = Question {
+            let select = Select {
                 by_position: shape & 1 != 0,
                 descending: shape & 2 != 0,
                 // Half of all events have this time, and half of those sort before this position.
                 after: (shape & 4 != 0).then(|| "1:3@0".parse().unwrap()),
                 ..ask(tests.clone())
             };
-            let (short, long) = (short.steps(&question), long.steps(&question));
-            assert!(long <= 2 * short, "{short} steps grew to {long} for {question:?}");
+            let (short, long) = (short.steps(&select), long.steps(&select));
+            assert!(long <= 2 * short, "{short} steps grew to {long} for {select:?}");
         }
+    }
+}
+
+#[test]
+fn a_keys_next_events_by_position_cost_little_however_many_or_far_apart_they_are() {
+    let key = |n| if n % 20_000 == 0 { "rare" } else { "common" };
+    let database = Database::with((0..=20_000).map(|n| Event::bytes("t", vec![]).with_key(key(n))));
+    let Database { connection, stream } = &database;
+    let places = Places::of(connection, stream).unwrap();
+    for (key, expected) in [("rare", 2), ("common", 5)] {
+        let partition = database.answer(vec![Test::Key(key.into())])[0].position().partition();
+        assert_eq!(partition, 0, "both keys must be in one partition");
+        let range = Position::new(partition, 1)..=Position::new(partition, 20_001);
+        let tests = vec![Test::Key(key.into()), Test::Positions(range)];
+        let select = Select { by_position: true, ..ask(tests) };
+        connection.flush_prepared_statement_cache();
+        assert_eq!(query(connection, stream, &select).unwrap().records.len(), expected);
+
+        // A cached statement adds up the instructions of all its runs. A row takes about ten.
+        let of_key = plan::of_key(places, key);
+        let mut all = vec![plan::count(&of_key, 0)];
+        for source in [Source::Table, Source::Unsorted(of_key)] {
+            all.extend(statements(connection, places, &select, Some(source)).unwrap().1);
+        }
+        let steps = |sql: &Sql| {
+            connection.prepare_cached(&sql.text).unwrap().get_status(StatementStatus::VmStep)
+        };
+        let steps: Vec<i32> = all.iter().map(steps).collect();
+        assert!(steps[0] > 0 && steps.iter().sum::<i32>() < 1000, "{key}: {steps:?}");
     }
 }
 

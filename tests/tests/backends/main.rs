@@ -8,6 +8,7 @@ mod differential;
 mod harness;
 mod memory;
 mod mongo;
+mod parked;
 mod postgres;
 mod projection;
 mod sqlite_file;

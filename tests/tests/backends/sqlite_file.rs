@@ -1,6 +1,6 @@
 //! Opening a SQLite file, sharing it, and what can go wrong with it.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{error::Error, fs, path::PathBuf, time::Duration};
 
 use futures::future::{join_all, try_join_all};
 use rheo_sqlite::{ErrorKind, Options, prelude::*};
@@ -125,6 +125,9 @@ async fn a_held_lock_stops_writes_clearly_but_not_opening_or_reading() {
     assert_eq!(log.query("s").count().await.unwrap(), 1);
     let stream = log.store().load_stream("s").await.unwrap().unwrap().stream;
     let erased = within("the write to give up", log.store().erase(&stream, "k")).await;
+    let error = erased.clone().unwrap_err();
+    let driver = error.source().unwrap().downcast_ref::<rusqlite::Error>().unwrap();
+    assert_eq!(driver.sqlite_error_code(), Some(rusqlite::ErrorCode::DatabaseBusy));
     assert_fails(erased, ErrorKind::Unavailable, "locked by another connection");
 
     holder.execute_batch("COMMIT").unwrap();
@@ -193,4 +196,22 @@ async fn the_wal_shrinks_once_a_long_read_ends() {
     append().await;
     append().await;
     assert!(wal_mib() <= 96, "{} MiB", wal_mib());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_wal_stays_small_under_writers_that_never_pause_together() {
+    let folder = Folder::new();
+    let logs = join_all((0..4).map(|_| folder.log())).await;
+    let wal_mib = || fs::metadata(folder.file().with_extension("db-wal")).unwrap().len() >> 20;
+    // Together they write 400 MiB.
+    let writers = logs.iter().map(async |log| {
+        let mut largest = 0;
+        for _ in 0..50 {
+            log.append("s", [Event::bytes("t", vec![7; 2 << 20])]).await.unwrap();
+            largest = largest.max(wal_mib());
+        }
+        largest
+    });
+    let largest = join_all(writers).await;
+    assert!(largest.iter().all(|&mib| mib <= 100), "{largest:?} MiB");
 }

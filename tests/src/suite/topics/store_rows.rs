@@ -1,8 +1,8 @@
 //! The `Store` contract for events and dead letters.
 
 use rheo_core::{
-    Bookmark, Event, Format, Position, Record,
-    store::{DeadCount, DeadRow, DeathId, GroupId, Store, StreamRef},
+    Bookmark, Event, Format, Position, Record, Timestamp,
+    store::{DeadCount, DeadRow, DeathId, GroupId, Select, Store, StreamRef, Test},
 };
 
 use crate::suite::{
@@ -12,6 +12,7 @@ use crate::suite::{
 };
 
 tests![
+    a_keys_events_in_a_range_come_in_order_however_they_are_spread,
     a_scan_gives_just_the_ranges_that_were_asked_for,
     a_scan_stops_short_at_its_budget_and_skips_nothing,
     a_query_resumes_after_its_bookmark_in_every_order,
@@ -280,4 +281,46 @@ async fn a_removal_wins_its_race_with_a_write_of_the_same_dead_letter(case: Case
         tokio::try_join!(put, remove).unwrap();
     }
     assert_eq!(listed(&*writer, &s, group, 10).await, []);
+}
+
+async fn a_keys_events_in_a_range_come_in_order_however_they_are_spread(case: Case) {
+    let store = case.store().await;
+    let s = create(&*store, "s", 1).await;
+    let key = |n: u64| match n {
+        7 | 1400 => "two",
+        100..400 | 1490 => "burst",
+        _ if n.is_multiple_of(11) => "spread",
+        _ => "most",
+    };
+    // Time runs backwards, so that a key's index has the wrong order.
+    let time = |n: u64| Timestamp::from_second(9000 - n.cast_signed()).unwrap();
+    let event = |n| Event::bytes("t", vec![0; 10]).with_key(key(n)).with_time(time(n));
+    append(&*store, &s, (1..=1500).map(event).collect::<Vec<_>>()).await;
+
+    for wanted in ["two", "burst", "spread", "most", "none"] {
+        for (range, limit, max_bytes) in
+            [(1..=1500, 50, 1 << 20), (390..=1450, 20, 1 << 20), (330..=700, 99, 300)]
+        {
+            let positions = Position::new(0, *range.start())..=Position::new(0, *range.end());
+            let tests = vec![Test::Key(wanted.into()), Test::Positions(positions)];
+            let mut select =
+                Select { tests, by_position: true, limit, max_bytes, ..Select::default() };
+            let mut found = Vec::new();
+            loop {
+                let rows = store.query(&s, &select).await.unwrap();
+                assert!(rows.records.len() <= limit);
+                let matches = |record: &&Record| {
+                    record.key() == Some(wanted) && range.contains(&record.position().sequence())
+                };
+                found.extend(
+                    rows.records.iter().filter(matches).map(|record| record.position().sequence()),
+                );
+                if !rows.more {
+                    break;
+                }
+                select.after = Some(rows.records.last().unwrap().into());
+            }
+            assert_eq!(found, Vec::from_iter(range.filter(|&n| key(n) == wanted)), "{wanted}");
+        }
+    }
 }

@@ -137,6 +137,9 @@ async fn no_error_shows_the_password() {
     for (result, kind) in errors {
         let error = result.unwrap_err();
         assert_eq!(error.kind(), kind, "{error:?}");
+        let source = std::error::Error::source(&error);
+        let is_drivers = source.is_some_and(|source| source.is::<mongodb::error::Error>());
+        assert!(is_drivers || kind == ErrorKind::Invalid, "{error:?}");
         assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
     }
 }

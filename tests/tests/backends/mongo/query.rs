@@ -15,6 +15,7 @@ use super::{
     spy::{Spy, name},
     stream, url,
 };
+use crate::parked;
 
 const EVENTS: i64 = 2000;
 
@@ -43,8 +44,11 @@ async fn filled() -> (Spy, MongoLog) {
 async fn explain(database: &Database, spy: &Spy) -> Document {
     let is_read =
         |command: &Document| command.get_str("find").is_ok_and(|of| of.contains("events"));
-    let sent = spy.take().into_iter().rfind(is_read).unwrap();
-    let kept = ["find", "filter", "sort", "limit", "hint", "projection"];
+    explain_find(database, spy.take().into_iter().rfind(is_read).unwrap()).await
+}
+
+async fn explain_find(database: &Database, sent: Document) -> Document {
+    let kept = ["find", "filter", "sort", "skip", "limit", "hint", "projection"];
     let find: Document =
         sent.into_iter().filter(|(name, _)| kept.contains(&name.as_str())).collect();
     let explain = doc! { "explain": find, "verbosity": "executionStats" };
@@ -82,6 +86,27 @@ async fn look_ups_walk_an_index_in_order() {
         }
         oldest_first().as_of(at(2)).await.unwrap().unwrap();
         assert!(!sorted_in_memory(&log, &spy).await, "{filter}");
+    }
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn a_keys_next_events_by_position_cost_little_however_many_or_far_apart_they_are() {
+    let (spy, log) = Spy::open(&url().await).await;
+    log.create_stream("s").await.unwrap();
+    let mut events = futures::stream::iter(parked::events().map(Ok));
+    log.appender("s").await.unwrap().send_all(&mut events).await.unwrap();
+    let stream = stream(&log).await;
+    for (select, count) in parked::queries() {
+        spy.take();
+        assert_eq!(log.store().query(&stream, &select).await.unwrap().records.len(), count);
+        let mut examined = 0;
+        for sent in spy.take().into_iter().filter(|sent| name(sent) == "find") {
+            let stats = explain_find(log.database(), sent).await;
+            let count = |name| stats.get_i32(name).unwrap();
+            examined += count("totalKeysExamined").max(count("totalDocsExamined"));
+        }
+        assert!((1..=parked::ROWS as i32).contains(&examined), "{select:?}: {examined}");
     }
     finish(log).await;
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use sqlx::{Executor, PgPool, postgres::PgPoolOptions};
 
 use super::{Db, G, S, commit_through, drain, event, events};
+use crate::parked;
 
 const EVENTS: u32 = 30_000;
 
@@ -45,8 +46,12 @@ impl Watched {
         Self { server, db, pool, log }
     }
 
-    /// Every scan of `table` that `work` causes, as its index and the pages that it touched.
-    async fn scans<T>(&self, table: &str, work: impl IntoFuture<Output = T>) -> Vec<(String, u64)> {
+    /// Every scan of `table` that `work` causes: its index, and the pages and rows that it touched.
+    async fn scans<T>(
+        &self,
+        table: &str,
+        work: impl IntoFuture<Output = T>,
+    ) -> Vec<(String, u64, f64)> {
         let before = self.server.log().len();
         self.pool.execute("SET auto_explain.log_min_duration = 0").await.unwrap();
         work.await;
@@ -65,7 +70,10 @@ impl Watched {
                 && number("Actual Loops") > 0
             {
                 let index = node["Index Name"].as_str().unwrap_or(kind).to_owned();
-                scans.push((index, number("Shared Hit Blocks") + number("Shared Read Blocks")));
+                let rows =
+                    ["Actual Rows", "Rows Removed by Filter"].map(|name| node[name].as_f64());
+                let pages = number("Shared Hit Blocks") + number("Shared Read Blocks");
+                scans.push((index, pages, rows.into_iter().flatten().sum()));
             }
             nodes.extend(node["Plans"].as_array_mut().map(std::mem::take).unwrap_or_default());
         }
@@ -170,6 +178,27 @@ async fn look_ups_use_their_indexes_with_no_statistics_and_with_fresh_ones() {
         watched.check_queries().await;
         watched.check_store(round).await;
         watched.db.run("ANALYZE").await;
+    }
+}
+
+#[tokio::test]
+async fn a_keys_next_events_by_position_cost_little_however_many_or_far_apart_they_are() {
+    let watched = Watched::start().await;
+    watched.log.create_stream("one").await.unwrap();
+    watched.log.append("one", parked::events()).await.unwrap();
+    let store = watched.log.store();
+    let stream = store.load_stream("one").await.unwrap().unwrap().stream;
+    for upkeep in ["SELECT", "VACUUM ANALYZE"] {
+        watched.db.run(upkeep).await;
+        for (select, count) in parked::queries() {
+            let query = async {
+                assert_eq!(store.query(&stream, &select).await.unwrap().records.len(), count)
+            };
+            let scans = watched.scans("log", query).await;
+            let rows: f64 = scans.iter().map(|scan| scan.2).sum();
+            let few = rows > 0.0 && rows <= parked::ROWS as f64;
+            assert!(few && scans.iter().all(|scan| scan.1 <= PAGES), "{select:?}: {scans:?}");
+        }
     }
 }
 

@@ -56,7 +56,10 @@ const READS: [&str; 3] = ["TABLE rheo.events", "TABLE rheo.lag", "TABLE rheo.dea
 async fn an_ordinary_role_sets_up_and_uses_a_schema_that_it_owns() {
     let db = Db::shared().await;
     let owner = Role::new(&db).await;
-    refused(rheo_postgres::connect(&owner.url).await, ErrorKind::Denied, "migrate --print");
+    let error =
+        refused(rheo_postgres::connect(&owner.url).await, ErrorKind::Denied, "migrate --print");
+    let driver = std::error::Error::source(&error).unwrap().downcast_ref::<sqlx::Error>().unwrap();
+    assert_eq!(driver.as_database_error().unwrap().code().unwrap(), "42501");
 
     db.run(&format!("CREATE SCHEMA {} AUTHORIZATION {}", db.schema, owner.name)).await;
     let log = rheo_postgres::connect(&owner.url).await.unwrap();

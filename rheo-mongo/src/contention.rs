@@ -9,14 +9,13 @@ use std::time::Duration;
 
 use mongodb::bson::rawdoc;
 use rheo_core::{Error, ErrorKind, Result, store::StreamRef};
-use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     catalog,
     connection::Connection,
     document::{array, int},
-    snapshot::Tip,
+    snapshot::Ends,
 };
 
 /// Rounds that a writer loses to others before it asks for a turn, which costs two writes. Two
@@ -31,17 +30,8 @@ const LONGEST_ROUND: Duration = Duration::from_millis(50);
 /// The longest pause, in rounds.
 const SPREAD: u32 = 4;
 
-/// A writer's request to go next. Times are by the database's clock.
-#[derive(Debug, Deserialize)]
-pub(crate) struct Turn {
-    /// When its append began. The oldest goes first.
-    since: i64,
-    until: i64,
-    partitions: Vec<u32>,
-}
-
 /// One append's standing against other writers.
-pub(crate) struct Race<'a> {
+pub(crate) struct Contention<'a> {
     db: &'a Connection,
     stream: &'a StreamRef,
     since: Option<i64>,
@@ -53,7 +43,7 @@ pub(crate) struct Race<'a> {
     asked: bool,
 }
 
-impl<'a> Race<'a> {
+impl<'a> Contention<'a> {
     pub(crate) fn new(db: &'a Connection, stream: &'a StreamRef) -> Self {
         let round_began = Instant::now();
         let deadline = round_began + db.timeout;
@@ -70,11 +60,11 @@ impl<'a> Race<'a> {
     }
 
     /// Pauses if it is an older append's turn at one of `partitions`, and says whether it did.
-    pub(crate) async fn gives_way(&mut self, tip: &Tip, partitions: &[u32]) -> Result<bool> {
-        let since = self.since(tip);
-        let theirs = tip.turn.as_ref().is_some_and(|turn| {
+    pub(crate) async fn gives_way(&mut self, ends: &Ends, partitions: &[u32]) -> Result<bool> {
+        let since = self.since(ends);
+        let theirs = ends.turn.as_ref().is_some_and(|turn| {
             // A turn that ends further off than any can is from before the clock was set back.
-            let current = (tip.now..tip.now + 2 * LONGEST_TURN).contains(&turn.until);
+            let current = (ends.now..ends.now + 2 * LONGEST_TURN).contains(&turn.until);
             current && turn.since < since && turn.partitions.iter().any(|p| partitions.contains(p))
         });
         if theirs {
@@ -89,15 +79,15 @@ impl<'a> Race<'a> {
         self.deadline = self.round_began + self.db.timeout;
     }
 
-    /// Readies the next round, after one from `tip` that stored nothing.
-    pub(crate) async fn lost(&mut self, tip: &Tip, partitions: &[u32]) -> Result<()> {
-        let heads = partitions.iter().map(|&partition| tip.heads[partition as usize].sequence);
+    /// Readies the next round, after one from `ends` that stored nothing.
+    pub(crate) async fn lost(&mut self, ends: &Ends, partitions: &[u32]) -> Result<()> {
+        let heads = partitions.iter().map(|&partition| ends.heads[partition as usize].sequence);
         let heads = Some(heads.fold(0, u64::wrapping_add));
         // Heads that stand still mean an open transaction, which a turn would not move.
         let overtaken = std::mem::replace(&mut self.heads, heads) != heads;
         self.losses += 1;
         if overtaken && self.losses >= PATIENCE {
-            self.ask(tip, partitions).await;
+            self.ask(ends, partitions).await;
             return self.pause(0).await;
         }
         self.pause((self.losses - 1).min(SPREAD)).await
@@ -115,9 +105,9 @@ impl<'a> Race<'a> {
     }
 
     /// Takes the turn, unless an older append has it.
-    async fn ask(&mut self, tip: &Tip, partitions: &[u32]) {
-        let since = self.since(tip);
-        let now = tip.now + (self.round_began.elapsed().as_micros() as i64).min(LONGEST_TURN);
+    async fn ask(&mut self, ends: &Ends, partitions: &[u32]) {
+        let since = self.since(ends);
+        let now = ends.now + (self.round_began.elapsed().as_micros() as i64).min(LONGEST_TURN);
         let until = now + (now - since).clamp(SHORTEST_TURN, LONGEST_TURN);
         let current = rawdoc! { "$gte": now, "$lt": now + 2 * LONGEST_TURN };
         let mut free = catalog::this(self.stream);
@@ -133,9 +123,9 @@ impl<'a> Race<'a> {
         self.asked |= asked.is_ok_and(|written| written.n > 0);
     }
 
-    fn since(&mut self, tip: &Tip) -> i64 {
+    fn since(&mut self, ends: &Ends) -> i64 {
         // The clock has only milliseconds, and the rest tells two appends apart.
-        *self.since.get_or_insert_with(|| tip.now + fastrand::i64(0..1000))
+        *self.since.get_or_insert_with(|| ends.now + fastrand::i64(0..1000))
     }
 
     /// Waits for a random part of so many rounds.

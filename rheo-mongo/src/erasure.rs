@@ -1,0 +1,36 @@
+//! Erases the payloads of a key.
+
+use mongodb::bson::{RawDocumentBuf, rawdoc};
+use rheo_core::{Result, store::StreamRef};
+
+use crate::{connection::Connection, dead, mirror::OPAQUE, staged};
+
+pub(crate) async fn erase(db: &Connection, stream: &StreamRef, key: &str) -> Result<u64> {
+    if db.is_replicated() {
+        erase_in(db, &db.names.outbox, key, rawdoc! { "stream": stream.id.0 }).await?;
+        // Another process may have read those payloads already. Once their ids are in the log it
+        // cannot insert them, and whatever it has inserted is there for the next step to find.
+        staged::promote(db, stream).await?;
+    }
+    let erased = erase_in(db, &db.names.events(stream), key, rawdoc! {}).await?;
+    erase_in(db, &db.names.dead, key, dead::within(stream, None)).await?;
+    Ok(erased)
+}
+
+async fn erase_in(
+    db: &Connection,
+    collection: &str,
+    key: &str,
+    mut filter: RawDocumentBuf,
+) -> Result<u64> {
+    filter.append("key", key);
+    filter.append("payload", rawdoc! { "$exists": true });
+    let unset = rawdoc! { "$unset": { "payload": 1, "data": 1, OPAQUE: 1 } };
+    let update = rawdoc! { "q": filter, "u": unset, "multi": true };
+    // An update of many documents can miss those that are moving between shards.
+    let mut erased = 0;
+    while let count @ 1.. = db.update(collection, update.clone()).await?.n {
+        erased += count;
+    }
+    Ok(erased)
+}

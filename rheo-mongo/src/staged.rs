@@ -1,0 +1,104 @@
+//! Moves staged events from the outbox into the log.
+//!
+//! The move takes no transaction, which would let a frozen reader block writers. It appends a batch
+//! of staged events like any other, and deletes them only once they are known to be in the
+//! log. Ids make it safe to do twice, whether by two processes at once or after a crash.
+
+use mongodb::bson::{Timestamp, oid::ObjectId, rawdoc};
+use rheo_core::{
+    ErrorKind, Result,
+    store::{Batch, StreamRef},
+};
+use serde::Deserialize;
+
+use crate::{
+    command::{aggregate, find},
+    connection::Connection,
+    contention::Contention,
+    document::{self, array, decode},
+    error, snapshot,
+    writer::Writer,
+};
+
+/// Events moved at a time: enough that the round trips around the insert cost little.
+const MOVED_AT_ONCE: usize = 2000;
+
+/// Moves into the log what the outbox held when the call began, unless this user may not or the
+/// disk is full.
+pub(crate) async fn promote(db: &Connection, stream: &StreamRef) -> Result<()> {
+    let mut contention = Contention::new(db, stream);
+    let moved = move_all(db, stream, &mut contention).await;
+    contention.leave().await;
+    match moved {
+        Ok(()) => Ok(()),
+        Err(error) => match error.kind() {
+            ErrorKind::Denied | ErrorKind::Full => Ok(()),
+            // The doubt is about the move. What the caller came for has not begun.
+            ErrorKind::OutcomeUnknown => Err(error::as_kind(ErrorKind::Unavailable, error)),
+            _ => Err(error),
+        },
+    }
+}
+
+async fn move_all(
+    db: &Connection,
+    stream: &StreamRef,
+    contention: &mut Contention<'_>,
+) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Place {
+        #[serde(rename = "_id")]
+        id: ObjectId,
+        staged: Timestamp,
+    }
+
+    let partitions: Vec<u32> = (0..stream.partitions).collect();
+    let mut goal = None;
+    loop {
+        // The heads are read before the batch, and the batch afresh after each lost round. A mover
+        // that stalls then finds its positions taken, and cannot bring back an event that has been
+        // moved, and since erased or trimmed.
+        let ends = snapshot::ends(db, stream, &partitions).await?;
+        let Some(newest) = ends.staged else { return Ok(()) };
+        let goal = *goal.get_or_insert(newest);
+        if contention.gives_way(&ends, &partitions).await? {
+            continue;
+        }
+        let filter = rawdoc! { "stream": stream.id.0, "staged": { "$lte": goal } };
+        let mut find = find(&db.names.outbox, filter, MOVED_AT_ONCE);
+        find.append("sort", rawdoc! { "staged": 1 });
+        // A majority read can move on in time as it scans, and show only the later events of a
+        // transaction that commits meanwhile.
+        let reply = db.read_at("snapshot", find).await?;
+        let (mut places, mut events) = (Vec::<Place>::new(), Vec::new());
+        for document in reply.documents()? {
+            let document = document?;
+            places.push(decode(document)?);
+            events.push(document::record(stream, document)?.event().clone());
+        }
+        let Some(last) = places.last().map(|place| place.staged) else { return Ok(()) };
+
+        let batch = Batch::new(stream, events)?;
+        if !Writer::new(db, stream, &batch, false).await.checking_ids().round(&ends).await? {
+            contention.lost(&ends, &partitions).await?;
+            continue;
+        }
+        let moved = array(places.iter().map(|place| place.id));
+        db.delete(&db.names.outbox, rawdoc! { "_id": { "$in": moved } }).await?;
+        if last == goal {
+            return Ok(());
+        }
+        contention.gained();
+    }
+}
+
+/// How many committed events wait in the outbox.
+pub(crate) async fn count(db: &Connection, stream: &StreamRef) -> Result<u64> {
+    #[derive(Deserialize)]
+    struct Count {
+        staged: u64,
+    }
+    let stages = [rawdoc! { "$match": { "stream": stream.id.0 } }, rawdoc! { "$count": "staged" }];
+    let count: Option<Count> = db.all(aggregate(&db.names.outbox, stages)).await?.pop();
+    Ok(count.map_or(0, |count| count.staged))
+}
