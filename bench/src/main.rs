@@ -33,7 +33,7 @@ use crate::{
     databases::Backend,
     lab::{Lab, Places},
     report::Size,
-    scenarios::{idle, memory},
+    scenarios::{bad_day, idle, memory},
 };
 
 /// Measures Rheo beside other queues and the plain database. Build it with --release.
@@ -83,6 +83,8 @@ enum Command {
     MemoryChild(memory::Child),
     #[command(hide = true)]
     IdleChild(idle::Child),
+    #[command(hide = true)]
+    BadDayChild(bad_day::limits::Child),
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {
@@ -109,6 +111,7 @@ async fn main() -> Result<ExitCode> {
         }
         Command::Retention(retention) => retention.run(size, here).await?,
         Command::MemoryChild(child) => process::answer(&child.run().await?)?,
+        Command::BadDayChild(child) => process::answer(&child.run().await?)?,
         Command::IdleChild(child) => process::answer(&child.run(size).await?)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -40,6 +40,11 @@ pub(crate) trait Queue: Send + Sync {
     /// One consumer, which runs until its tally is complete and its own acks are acknowledged.
     async fn consume(&self, reader: Reader) -> Result<()>;
 
+    /// Hides the first `count` events from group 0, each until another time from a day on.
+    async fn postpone(&self, _count: usize) -> Result<()> {
+        anyhow::bail!("{} cannot put an event off", self.name())
+    }
+
     /// Marks what has been produced as the backlog to [rewind](Self::rewind) to.
     async fn keep(&self) -> Result<()> {
         Ok(())

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use pgmq::{Message, PGMQueueExt};
 use rheo_core::Event;
 use serde_json::value::RawValue;
-use sqlx::{Connection, PgPool};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgPool};
 use tokio::time::sleep;
 
 use super::{Queue, Reader, table};
@@ -111,6 +111,16 @@ impl Queue for Pgmq {
             let acked = self.client.delete_batch_with_cxn(&queue, &ids, &mut *connection).await?;
             ensure!(acked.len() == ids.len(), "{} of {} were deleted", acked.len(), ids.len());
         }
+        Ok(())
+    }
+
+    async fn postpone(&self, count: usize) -> Result<()> {
+        let sql = format!(
+            "UPDATE {} SET vt = now() + (1 + random() * 194) * interval '1 day' \
+             WHERE (message->>'n')::bigint < {count}",
+            table_of(&queue(0))
+        );
+        self.pool.execute(AssertSqlSafe(sql)).await?;
         Ok(())
     }
 

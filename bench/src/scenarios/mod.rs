@@ -3,6 +3,7 @@
 //! Where a target names no size, a side runs for two or three seconds a round on two cores.
 
 mod append;
+pub(crate) mod bad_day;
 mod command;
 mod drain;
 mod fan_out;
@@ -45,6 +46,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("drain", drain::run),
     scenario!("retries", retries::run),
     scenario!("per-key", per_key::run),
+    scenario!("bad-day", bad_day::run),
     scenario!("snapshot", snapshot::run),
     scenario!("cli", command::run),
     scenario!("append", append::run),
@@ -60,6 +62,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("footprint", footprint::run),
     scenario!("groups", groups::run),
     scenario!("idle", idle::run),
+    scenario!("bad-day-limits", bad_day::limits::run),
     scenario!("scale-sqlite", scale::run, Sqlite),
     scenario!("scale-postgres", scale::run, Postgres),
     scenario!("scale-mongo", scale::run, Mongo),

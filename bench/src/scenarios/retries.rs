@@ -35,8 +35,8 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
         let [rheo, clean, undelayed] = interleave(lab.size.rounds, sides).await?;
         let finding = Finding::rate("Consume with 1% retries, acks out of order", &rheo);
         sheet.add(finding.beside(clean.clone()).target(Target::AtLeast(0.6)));
-        sheet
-            .add(Finding::rate("Consume with those retries not delayed", &undelayed).beside(clean));
+        let finding = Finding::rate("Consume with those retries not delayed", &undelayed);
+        sheet.add(finding.beside(clean).target(Target::AtLeast(0.8)));
         sheet.note("The clock includes the last retry's default delay, of a second or more.");
         Ok(())
     })

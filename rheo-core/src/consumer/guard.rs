@@ -30,7 +30,7 @@ pub(super) const DROPPED: &str = "dropped without ack (to skip events, use filte
 /// | [`reject`](Self::reject) | A dead letter now |
 /// | [`release`](Self::release), [`snooze`](Self::snooze) | Back to the group at no cost |
 /// | dropped | A retry, with a warning; free once a graceful close has begun |
-/// | dropped in a panic | Goes out again alone, and pays only if it panics then too |
+/// | dropped in a panic | Goes out again with ever fewer others, and pays only if it panics alone |
 ///
 /// **Dropping is never an ack**, because timeouts, aborts and load shedding all drop. For the same
 /// reason `StreamExt::filter` turns what it skips into retries.
