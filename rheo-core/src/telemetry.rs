@@ -109,7 +109,7 @@ impl GroupMetrics {
                 Outcome::Ack => "ack",
                 Outcome::Reject(_) => "reject",
                 Outcome::Retry(..) => "retry",
-                Outcome::Release(_) => "release",
+                Outcome::Release(_) | Outcome::Interrupt(_) => "release",
                 Outcome::Expire => "expire",
                 Outcome::Panic => "panic",
             };

@@ -385,7 +385,9 @@ impl Claimer {
         self.pause.reset();
         Swapped {
             took: now - self.contention.take().map_or(made_at, |(since, _)| since),
-            released: intents.keys().any(|(_, outcome)| *outcome == Outcome::Release(0)),
+            released: intents
+                .keys()
+                .any(|(_, outcome)| matches!(outcome, Outcome::Release(0) | Outcome::Interrupt(_))),
         }
     }
 
@@ -408,8 +410,10 @@ impl Claimer {
 
 /// How many verdicts met no lease in the ledger. Their guards could not know when they posted them.
 fn fenced(intents: &Intents, leases: &BTreeMap<Token, Sequences>) -> u64 {
-    // These two ask for what has happened anyway.
-    let matters = |outcome: &Outcome| !matches!(outcome, Outcome::Release(0) | Outcome::Expire);
+    // These ask for what has happened anyway.
+    let matters = |outcome: &Outcome| {
+        !matches!(outcome, Outcome::Release(0) | Outcome::Expire | Outcome::Interrupt(_))
+    };
     let verdicts = intents.iter().filter(|((_, outcome), _)| matters(outcome));
     let missed = verdicts.map(|((token, _), sequences)| match leases.get(token) {
         Some(held) => sequences.without(held).len(),

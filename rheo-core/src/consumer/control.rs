@@ -70,8 +70,7 @@ impl Control {
     /// Runs `work`, which drives this consumer, until it finishes or `signal` does, and then closes
     /// the consumer. Returns the output of `work`, or `None` if `grace` ran out first.
     ///
-    /// A plain `select!` would drop the handlers first, and each would spend an attempt. Here the
-    /// close begins before any guard drops.
+    /// A plain `select!` would cut the handlers short. Here they have `grace` to finish.
     ///
     /// # Errors
     /// As [`closed`](Self::closed).

@@ -12,14 +12,11 @@ use tokio::{sync::oneshot, time::timeout_at};
 use super::{
     Verdict,
     hooks::OutcomeHook,
-    lease_state::{Phase, lease_lost, unconfirmed},
+    lease_state::{DROPPED, Phase, lease_lost, unconfirmed},
     mailbox::Mailbox,
     outstanding::{Confirm, Ticket},
 };
 use crate::{Position, Result, ledger::Outcome};
-
-/// The reason that a dropped guard gives. It ends up in dead letters, where the hint is needed.
-pub(super) const DROPPED: &str = "dropped without ack (to skip events, use filter_or_ack)";
 
 /// The right to settle one delivery. Each verb consumes it.
 ///
@@ -29,7 +26,8 @@ pub(super) const DROPPED: &str = "dropped without ack (to skip events, use filte
 /// | [`retry`](Self::retry), [`retry_after`](Self::retry_after) | Spends an attempt |
 /// | [`reject`](Self::reject) | A dead letter now |
 /// | [`release`](Self::release), [`snooze`](Self::snooze) | Back to the group at no cost |
-/// | dropped | A retry, with a warning; free once a graceful close has begun |
+/// | dropped | A retry, with a warning |
+/// | dropped along with its consumer, or during a close | Back to the group at no cost |
 /// | dropped in a panic | Goes out again with ever fewer others, and pays only if it panics alone |
 ///
 /// **Dropping is never an ack**, because timeouts, aborts and load shedding all drop. For the same
@@ -166,30 +164,28 @@ impl AckGuard {
 impl Drop for AckGuard {
     fn drop(&mut self) {
         let (given, confirm) = (self.outcome.take(), self.confirm.take());
-        let (mut forgotten, mut matters) = (false, false);
-        let live = self.mailbox.with(|state, now| {
-            let outcome = match given {
-                Some(outcome) => outcome,
-                None if std::thread::panicking() => Outcome::Panic,
-                None if matches!(state.phase, Phase::Closing(_)) => Outcome::Release(0),
-                None => {
-                    forgotten = true;
-                    Outcome::Retry(None, DROPPED.into())
-                }
+        let too_late = self.mailbox.with(|state, now| {
+            let forgotten = || Outcome::Retry(None, DROPPED.into());
+            let (outcome, is_verdict) = match given {
+                Some(outcome) => (outcome, true),
+                None if std::thread::panicking() => (Outcome::Panic, true),
+                None if matches!(state.phase, Phase::Closing(_)) => (Outcome::Release(0), true),
+                None => (forgotten(), false),
             };
             let outcome = match &self.hook {
                 Some(hook) => hook.review(self.position(), outcome),
                 None => outcome,
             };
-            matters = !forgotten && outcome != Outcome::Release(0);
-            state.post(self.partition, self.ticket, outcome, confirm, now)
+            if !is_verdict && outcome == forgotten() {
+                state.guard_dropped(self.partition, self.ticket, now);
+                return false;
+            }
+            let matters = is_verdict && outcome != Outcome::Release(0);
+            !state.post(self.partition, self.ticket, outcome, confirm, now) && matters
         });
-        let (stream, group, position) =
-            (&*self.mailbox.stream, &*self.mailbox.group, self.position());
-        if live && forgotten {
-            tracing::warn!(stream, group, %position, "a delivery was {DROPPED}");
-        } else if !live && matters {
-            tracing::warn!(stream, group, %position, "{}", lease_lost());
+        if too_late {
+            let (stream, group) = (&*self.mailbox.stream, &*self.mailbox.group);
+            tracing::warn!(stream, group, position = %self.position(), "{}", lease_lost());
         }
     }
 }

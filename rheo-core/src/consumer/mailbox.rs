@@ -7,7 +7,7 @@ use std::{
 
 use tokio::{sync::Notify, time::Instant};
 
-use super::lease_state::LeaseState;
+use super::lease_state::{DROPPED, LeaseState};
 use crate::sync::lock;
 
 /// Shared by one consumer's stream, its guards, its controls and its driver.
@@ -47,6 +47,10 @@ impl Mailbox {
         }
         if wakes.watchers {
             self.watchers.notify_waiters();
+        }
+        let (stream, group) = (&*self.stream, &*self.group);
+        for position in wakes.dropped {
+            tracing::warn!(stream, group, %position, "a delivery was {DROPPED}");
         }
         (result, wakes.session)
     }

@@ -53,7 +53,7 @@ impl Probe {
             Outcome::Release(0) => Verdict::Release,
             Outcome::Release(delay) => Verdict::Snooze(time::duration(delay)),
             Outcome::Panic => Verdict::Retry("dropped in a panic".to_owned()),
-            Outcome::Expire => return None,
+            Outcome::Expire | Outcome::Interrupt(_) => return None,
         })
     }
 

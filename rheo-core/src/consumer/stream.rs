@@ -46,7 +46,8 @@ use crate::Result;
 ///
 /// # Cancel safety
 /// Dropping a `next()` loses nothing. Dropping the consumer hands back what it had prefetched, at
-/// no cost; guards that are out go on working.
+/// no cost. Guards that are out go on working, and those that are dropped along with it, as by a
+/// `select!` on a shutdown signal, cost no attempt.
 pub struct Consumer {
     mailbox: Arc<Mailbox>,
     /// The heads at which it will end, if it ends once it has caught up.
@@ -132,7 +133,12 @@ impl FusedStream for Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.mailbox.with(|state, now| state.advance(Phase::Ending, now));
+        self.mailbox.with(|state, now| {
+            if !self.ended {
+                state.consumer_dropped(now);
+            }
+            state.advance(Phase::Ending, now);
+        });
     }
 }
 

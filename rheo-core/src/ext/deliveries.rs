@@ -48,8 +48,8 @@ use crate::{BoxError, Delivery, Event, Record, Result};
 ///   out of their sight; watch [`Log::failed`](crate::Log::failed) for that one.
 ///
 /// # Cancel safety
-/// Dropping a driver acks nothing, and spends an attempt of each event in flight. To shut down at no
-/// cost, run it under [`Control::run_until`](crate::Control::run_until).
+/// Dropping a driver acks nothing, and the events in flight go back at no cost. To let their handlers
+/// finish, run it under [`Control::run_until`](crate::Control::run_until).
 pub trait DeliveryStreamExt<T>: Stream<Item = Delivery<T>> + Sized {
     /// Reads each payload as JSON. One that is not a `U` becomes a dead letter, with serde's message.
     fn decode<U: DeserializeOwned>(self) -> impl Stream<Item = Delivery<U>> {

@@ -92,7 +92,6 @@ pub(crate) mod scaled {
             unused_pages: 3,
             dying_bytes: 256 * events,
             search_rows: 2,
-            ..REAL
         }));
     }
 }

@@ -57,10 +57,14 @@ struct HolderV1<'a> {
 struct EntryV1 {
     stage: StageV1,
     attempts: u32,
-    expiries: u8,
+    suspicion: SuspicionV1,
     reason: Option<usize>,
     sequences: Sequences,
 }
+
+/// The level of suspicion in the low four bits, and the weight of interruptions in the high four.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct SuspicionV1(u8);
 
 #[derive(Serialize, Deserialize)]
 enum StageV1 {
@@ -91,6 +95,16 @@ pub(super) struct ParkedV2 {
 pub(super) struct Reasons<'a> {
     list: Vec<&'a str>,
     indexes: BTreeMap<&'a str, usize>,
+}
+
+impl SuspicionV1 {
+    pub(super) fn new(expiries: u8, interruptions: u8) -> Self {
+        Self(expiries | interruptions << 4)
+    }
+
+    pub(super) fn split(self) -> (u8, u8) {
+        (self.0 & 0xf, self.0 >> 4)
+    }
 }
 
 impl<'a> Reasons<'a> {
@@ -128,7 +142,7 @@ impl Ledger {
         let entries = self.open.iter().map(|(standing, sequences)| EntryV1 {
             stage: standing.stage.into(),
             attempts: standing.attempts,
-            expiries: standing.expiries,
+            suspicion: SuspicionV1::new(standing.expiries, standing.interruptions),
             reason: reasons.index(standing.failure.as_deref()),
             sequences: sequences.clone(),
         });
@@ -164,7 +178,7 @@ impl Ledger {
                 // A suspect that is out alone has reached the last stage of suspicion.
                 for entry in &mut body.entries {
                     if matches!(entry.stage, StageV1::Leased { solo: true, .. }) {
-                        entry.expiries = ALONE;
+                        entry.suspicion = SuspicionV1::new(ALONE, 0);
                     }
                 }
                 Self::from_body(body)
@@ -212,9 +226,13 @@ impl Ledger {
             ..Self::default()
         };
         let reasons: Vec<Arc<str>> = body.reasons.into_iter().map(Arc::from).collect();
-        for EntryV1 { stage, attempts, expiries, reason, sequences } in body.entries {
+        for EntryV1 { stage, attempts, suspicion, reason, sequences } in body.entries {
+            let (expiries, interruptions) = suspicion.split();
             let failure = reason.and_then(|index| reasons.get(index).cloned());
-            ledger.put(Standing { stage: stage.into(), attempts, expiries, failure }, &sequences);
+            ledger.put(
+                Standing { stage: stage.into(), attempts, expiries, interruptions, failure },
+                &sequences,
+            );
         }
         ledger
     }

@@ -45,7 +45,7 @@ pub(crate) use read_buffer::ReadBuffer;
 pub(crate) use sequences::Sequences;
 use serde::{Deserialize, Serialize};
 pub(crate) use settle::{Intents, Outcome};
-pub(crate) use suspects::{Allowance, ON_PROBATION};
+pub(crate) use suspects::{Allowance, Interruption, ON_PROBATION};
 
 use crate::{
     Order, Record,
@@ -104,6 +104,8 @@ pub(crate) struct Standing {
     pub(crate) attempts: u32,
     /// How far the leases that ran out under it have made it a suspect. See `suspects`.
     pub(crate) expiries: u8,
+    /// The weight of the shutdowns that it was in flight at.
+    pub(crate) interruptions: u8,
     /// The last failure. For a dying event, the reason.
     pub(crate) failure: Option<Arc<str>>,
 }
@@ -225,7 +227,7 @@ impl From<Anchor> for (u64, KeyHash) {
 
 impl Standing {
     fn fresh(stage: Stage) -> Self {
-        Self { stage, attempts: 0, expiries: 0, failure: None }
+        Self { stage, attempts: 0, expiries: 0, interruptions: 0, failure: None }
     }
 
     fn moved_to(&self, stage: Stage) -> Self {

@@ -7,12 +7,13 @@ use std::{
 
 use super::{
     AT_ONCE, Ledger, Sequences, Stage, Standing, Token, Turn,
-    suspects::{SUSPECT, raised},
+    suspects::{Interruption, SUSPECT, raised},
 };
 use crate::{Order, model::time::Micros, store::DeathId};
 
 const EXPIRED: &str = "the lease ran out while this event was the only one in flight: \
                        the process died, or the handler hung";
+const INTERRUPTED: &str = "the program ended again and again while it was handling this event";
 const PANICKED: &str = "the handler panicked";
 
 /// What became of a delivery.
@@ -28,6 +29,8 @@ pub(crate) enum Outcome {
     Expire,
     /// Its guard was dropped in a panic, which need not have been its own.
     Panic,
+    /// Its guard was dropped along with its consumer, most likely by a shutdown.
+    Interrupt(Interruption),
 }
 
 impl Outcome {
@@ -125,7 +128,8 @@ impl Ledger {
         // A crash takes a holder's leases in every partition, and this ledger sees only its own.
         let crowd = |least: u8| {
             let crashed = ended.iter().filter(|(standing, _, outcome)| {
-                matches!(outcome, Outcome::Expire | Outcome::Panic) && standing.expiries >= least
+                matches!(outcome, Outcome::Expire | Outcome::Panic | Outcome::Interrupt(_))
+                    && standing.expiries >= least
             });
             crashed.map(|(_, set, _)| set.len()).sum::<u64>() * u64::from(turn.partitions)
         };
@@ -176,13 +180,15 @@ impl Standing {
             Outcome::Ack => return None,
             Outcome::Reject(reason) => self.failed(reason.clone()).dying(turn),
             // It failed in the ordinary way, so it does not kill its process.
-            Outcome::Retry(delay, reason) => {
-                Self { expiries: 0, ..self }.failed(reason.clone()).retried(*delay, turn)
-            }
+            Outcome::Retry(delay, reason) => Self { expiries: 0, interruptions: 0, ..self }
+                .failed(reason.clone())
+                .retried(*delay, turn),
             Outcome::Release(delay) => self.waiting(*delay, turn),
             // Only an event that was alone can be blamed.
             Outcome::Expire if solo => self.failed(EXPIRED.into()).retried(None, turn),
             Outcome::Panic if solo => self.failed(PANICKED.into()).retried(None, turn),
+            Outcome::Interrupt(_) if solo => self.failed(INTERRUPTED.into()).retried(None, turn),
+            Outcome::Interrupt(how) => self.interrupted(*how, crowd).waiting(0, turn),
             Outcome::Expire | Outcome::Panic => {
                 let expiries = raised(self.expiries, *outcome == Outcome::Panic, crowd);
                 Self { expiries, ..self }.waiting(0, turn)

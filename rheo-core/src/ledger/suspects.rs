@@ -17,6 +17,18 @@ const IN_FLIGHT: [usize; 3] = [512, 64, 8];
 pub(super) const SUSPECT: u8 = 2;
 pub(super) const ALONE: u8 = SUSPECT + IN_FLIGHT.len() as u8;
 
+/// The weight of interruptions from which each one counts as a crash.
+const INTERRUPTIONS: u8 = 12;
+
+/// How a guard came to be dropped along with its consumer. A shutdown does that, but so does an
+/// error that ends the program, so an event that it keeps happening to becomes a suspect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Interruption {
+    /// It alone went before the consumer, as when its handler returns an error with `?`.
+    First,
+    WithOthers,
+}
+
 /// How many more suspects of each level a consumer may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Allowance([usize; IN_FLIGHT.len()]);
@@ -52,6 +64,18 @@ pub(super) fn raised(level: u8, panicked: bool, crowd: u64) -> u8 {
 }
 
 impl Standing {
+    pub(super) fn interrupted(self, how: Interruption, crowd: u64) -> Self {
+        let weight = if how == Interruption::First { 4 } else { 1 };
+        match self.interruptions.saturating_add(weight) {
+            interruptions @ ..INTERRUPTIONS => Self { interruptions, ..self },
+            _ => Self {
+                interruptions: INTERRUPTIONS,
+                expiries: raised(self.expiries, false, crowd),
+                ..self
+            },
+        }
+    }
+
     pub(super) fn goes_alone(&self) -> bool {
         self.expiries >= ALONE
     }

@@ -304,6 +304,7 @@ impl Session {
             self.prefetch.window = 0;
         }
         step.wake(state.queue.waiting_since().map(|since| since + STALE));
+        step.wake(state.retry_dropped_when_due(now));
         if now >= self.check_holds_at {
             let longest = time::duration(self.member.group.settings.longest_hold);
             self.check_holds_at = state.expire_holds(longest, now);

@@ -10,7 +10,7 @@ use crate::{
     Position, Result,
     ledger::{
         KeyHash,
-        format::{ParkedV2, Reasons},
+        format::{ParkedV2, Reasons, SuspicionV1},
     },
     model::{envelope, ids::HolderId, time::Micros},
     store::{DeathId, PageId, PageKey},
@@ -51,7 +51,7 @@ struct WaitingV1 {
     /// From the slot's time, or `None` if it was handed back.
     until: Option<i64>,
     attempts: u32,
-    expiries: u8,
+    suspicion: SuspicionV1,
     reason: Option<usize>,
     redriven: Option<DeathId>,
 }
@@ -112,7 +112,7 @@ pub(super) fn encode(page: &Loaded) -> Bytes {
             sequence: it.sequence.wrapping_sub(std::mem::replace(&mut sequence, it.sequence)),
             until: (it.until != 0).then(|| it.until.wrapping_sub(slot.due)),
             attempts: it.attempts,
-            expiries: it.expiries,
+            suspicion: SuspicionV1::new(it.expiries, it.interruptions),
             reason: reasons.index(it.failure.as_deref()),
             redriven: it.redriven,
         });
@@ -158,11 +158,13 @@ impl BundleV1 {
         let mut sequence = slot.sequence;
         let waiting = self.waiting.into_iter().map(|it| {
             sequence = sequence.wrapping_add(it.sequence);
+            let (expiries, interruptions) = it.suspicion.split();
             Waiting {
                 sequence,
                 until: it.until.map_or(0, |until| slot.due.wrapping_add(until)),
                 attempts: it.attempts,
-                expiries: it.expiries,
+                expiries,
+                interruptions,
                 failure: it.reason.and_then(|index| reasons.get(index).cloned()),
                 redriven: it.redriven,
             }

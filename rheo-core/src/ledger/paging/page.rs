@@ -39,6 +39,7 @@ pub(crate) struct Waiting {
     pub(crate) until: Micros,
     pub(crate) attempts: u32,
     pub(crate) expiries: u8,
+    pub(crate) interruptions: u8,
     pub(crate) failure: Option<Arc<str>>,
     pub(crate) redriven: Option<DeathId>,
 }
@@ -81,11 +82,12 @@ pub(crate) struct PageEntry {
 
 impl Waiting {
     pub(crate) fn standing(&self) -> Standing {
-        let Self { until, attempts, expiries, .. } = *self;
+        let Self { until, attempts, expiries, interruptions, .. } = *self;
         Standing {
             stage: Stage::Waiting { until },
             attempts,
             expiries,
+            interruptions,
             failure: self.failure.clone(),
         }
     }

@@ -161,6 +161,7 @@ impl Ledger {
                     until,
                     attempts: standing.attempts,
                     expiries: standing.expiries,
+                    interruptions: standing.interruptions,
                     failure: standing.failure.clone(),
                     redriven: self.redriven.remove(&sequence),
                 }];

@@ -17,6 +17,8 @@ tests![
     nothing_acked_before_a_close_comes_back,
     a_close_waits_for_a_live_guard,
     a_guard_dropped_during_a_close_costs_nothing,
+    a_select_on_a_shutdown_signal_costs_nothing,
+    an_event_whose_error_ends_the_program_every_time_is_a_dead_letter,
     a_close_reports_acks_that_it_could_not_write,
     a_closed_log_says_so,
     abandoned_futures_lose_nothing,
@@ -197,4 +199,53 @@ async fn handles_drop_quietly_anywhere_with_the_database_down(case: Case) {
         thread.join().unwrap();
         assert_eq!(numbers(&drain_group(&admin, place).await), [0]);
     }
+}
+
+async fn a_select_on_a_shutdown_signal_costs_nothing(case: Case) {
+    let admin = case.log_with(1, numbered(0..8)).await;
+    admin.create_group(STREAM, GROUP).max_attempts(1).await.unwrap();
+    for deploy in 0..6 {
+        let (log, at_once) = (case.log().await, [8, 8, 1][deploy % 3]);
+        let (started, mut signal) = tokio::sync::watch::channel(0);
+        let handle = async |delivery: Delivery| {
+            assert_eq!(delivery.attempt(), 1);
+            started.send_modify(|started| *started += 1);
+            std::future::pending::<()>().await;
+            delivery.ack();
+        };
+        let mut consumer = consumer(&log).await;
+        // The first form drops the consumer before the guards, and the second after.
+        let work = async move {
+            match (deploy % 3, &mut consumer) {
+                (0, _) => consumer.for_each_concurrent(at_once, handle).await,
+                (_, consumer) => consumer.for_each_concurrent(at_once, handle).await,
+            }
+        };
+        tokio::select! {
+            () = work => panic!("the consumer ended"),
+            _ = within("handlers", signal.wait_for(|&started| started == at_once)) => {}
+        }
+        log.close().await.unwrap();
+    }
+    assert_eq!(numbers(&drain(&admin).await).len(), 8);
+    assert_eq!(deaths(&admin).await, []);
+}
+
+async fn an_event_whose_error_ends_the_program_every_time_is_a_dead_letter(case: Case) {
+    let admin = case.log_with(1, numbered(0..8)).await;
+    admin.create_group(STREAM, GROUP).max_attempts(2).retry_delay(MOMENT).await.unwrap();
+    let handle = |delivery: Delivery| (number(&delivery) != 3).then(|| delivery.ack()).ok_or(());
+    for run in 1.. {
+        assert!(run < 10, "the event keeps coming back");
+        let log = case.log().await;
+        let consumer = log.consumer(STREAM, GROUP).until_caught_up().await.unwrap();
+        let result = consumer.map(Ok).try_for_each(async |delivery| handle(delivery)).await;
+        log.close().await.unwrap();
+        if result.is_ok() {
+            break;
+        }
+    }
+    let dead: Vec<_> =
+        deaths(&admin).await.into_iter().map(|(n, attempts, _)| (n, attempts)).collect();
+    assert_eq!(dead, [(3, 2)]);
 }

@@ -1,5 +1,7 @@
 //! What a consumer's stream, its guards and its session share. It is told the time and does no I/O.
 
+mod drops;
+
 use std::{
     collections::{BTreeMap, HashSet},
     mem,
@@ -7,6 +9,8 @@ use std::{
     time::Duration,
 };
 
+pub(super) use drops::DROPPED;
+use drops::Drops;
 use tokio::time::Instant;
 
 use super::{
@@ -15,7 +19,7 @@ use super::{
     queue::{Item, Queue},
 };
 use crate::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Position, Result,
     ledger::{Grant, KeyHash, Outcome, Sequences, Token},
 };
 
@@ -31,6 +35,7 @@ pub(super) struct LeaseState {
     pub(super) queue: Queue,
     /// Events that have been yielded, and their verdicts, by partition.
     pub(super) partitions: Vec<Outstanding>,
+    drops: Drops,
     pub(super) meter: Meter,
     /// The stream's waker, while it waits for an event.
     pub(super) waiting: Option<Waker>,
@@ -64,13 +69,15 @@ pub(super) enum Phase {
     Ended(Result<()>),
 }
 
-/// Whom to wake once the lock is released.
+/// Whom to wake, and what to log, once the lock is released.
 #[derive(Debug, Default)]
 pub(super) struct Wakes {
     pub(super) stream: Option<Waker>,
     pub(super) session: bool,
     /// Those who await the loss of a lease, or the consumer's end.
     pub(super) watchers: bool,
+    /// Events whose guards were dropped, and are retried for it, to be warned of.
+    pub(super) dropped: Vec<Position>,
 }
 
 impl LeaseState {
@@ -79,6 +86,7 @@ impl LeaseState {
             phase: Phase::Open,
             queue: Queue::default(),
             partitions: (0..partitions).map(|_| Outstanding::new(now)).collect(),
+            drops: Drops::default(),
             meter: Meter::new(now),
             waiting: None,
             low_water: 0,
@@ -112,6 +120,7 @@ impl LeaseState {
 
     /// Yields the next event, unless its lease has run out.
     pub(super) fn pull(&mut self, now: Instant) -> Option<Item> {
+        self.retry_dropped(now);
         loop {
             let item = self.queue.pop()?;
             if now < self.outstanding(item.partition).deadline {
@@ -183,6 +192,7 @@ impl LeaseState {
         now: Instant,
     ) -> bool {
         self.lapse(partition, now);
+        self.retry_dropped_before(partition, ticket, now);
         let at_once = confirm.take_if(|_| self.confirms_at_once);
         let live = self.recall(partition, ticket, outcome, &mut confirm, now);
         if let Some(confirm) = confirm.or(at_once) {
@@ -287,6 +297,7 @@ impl LeaseState {
         for ticket in chosen.rev().collect::<Vec<_>>() {
             self.wakes.watchers |= self.recall(partition, ticket, outcome.clone(), &mut None, now);
         }
+        self.void_dropped();
     }
 
     /// Gives up a partition's leases if their deadline has passed. Whoever first sees it does this,
@@ -354,6 +365,9 @@ impl LeaseState {
 
     /// Moves on to `next`, unless the consumer is already further along.
     pub(super) fn advance(&mut self, next: Phase, now: Instant) {
+        if matches!(next, Phase::Closing(_)) {
+            self.interrupt_dropped(now);
+        }
         self.phase = match (&self.phase, next) {
             (Phase::Ended(_), _) | (Phase::Closing(_), Phase::Ending) | (_, Phase::Open) => return,
             (Phase::Closing(first), Phase::Closing(second)) => Phase::Closing(second.min(*first)),
@@ -364,8 +378,8 @@ impl LeaseState {
             self.partitions.iter_mut().for_each(|outstanding| *outstanding = Outstanding::new(now));
             self.tracked = 0;
         }
-        let stream = self.waiting.take().or(self.wakes.stream.take());
-        self.wakes = Wakes { stream, session: true, watchers: true };
+        self.wakes.stream = self.waiting.take().or(self.wakes.stream.take());
+        (self.wakes.session, self.wakes.watchers) = (true, true);
     }
 
     /// Expires deliveries that have been out for `longest`, and says when the next one will have.
