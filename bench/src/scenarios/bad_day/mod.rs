@@ -2,7 +2,7 @@
 
 pub(crate) mod limits;
 
-use std::{cell::Cell, pin::pin, sync::Arc, time::Duration};
+use std::{cell::Cell, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use rheo_core::prelude::*;
@@ -122,7 +122,7 @@ async fn snooze_all(log: &Log, group: &str) -> Result<()> {
         }
     };
     let consumer = log.consumer(STREAM, group).await?;
-    let (control, mut deliveries) = (consumer.control(), pin!(consumer.take_until(reached)));
+    let (control, mut deliveries) = (consumer.control(), consumer.take_until(Box::pin(reached)));
     while let Some(delivery) = deliveries.next().await {
         delivery.snooze(Duration::from_hours(24) + Duration::from_secs(fastrand::u64(..1 << 24)));
     }
