@@ -81,7 +81,7 @@ impl Pending {
         let (view, group) = link.group_view(&self.stream, &self.group).await?;
         let (reader, step) = (LedgerReader::new(&view, &group, 0)?, self.limit.min(STEP));
         let (window, left) = (self.limit.min(FIRST_WINDOW), BTreeMap::new());
-        Ok(Listing { link, view, step, reader, window, from: 1, left })
+        Ok(Listing { link, view, step, reader, window, from: Some(1), left })
     }
 }
 
@@ -100,9 +100,9 @@ struct Listing {
     step: usize,
     /// The partition that is being listed.
     reader: LedgerReader,
-    /// How many of its events to look up next, and from which sequence.
+    /// How many of its events to look up next, and from which sequence, if any are left.
     window: usize,
-    from: u64,
+    from: Option<u64>,
     /// Those that have been looked up, and whose records are yet to be read.
     left: BTreeMap<u64, Unsettled>,
 }
@@ -119,13 +119,14 @@ impl Listing {
     /// Sees to it that some events are left to read, and says whether there were any.
     async fn look_up(&mut self) -> Result<bool> {
         while self.left.is_empty() {
-            self.left = self.reader.unsettled_from(&self.link, self.from, self.window).await?;
             let next = self.reader.partition + 1;
-            if let Some((&last, _)) = self.left.last_key_value() {
-                (self.from, self.window) = (last + 1, (self.window * 4).min(LARGEST_WINDOW));
+            if let Some(from) = self.from {
+                (self.left, self.from) =
+                    self.reader.unsettled_from(&self.link, from, self.window).await?;
+                self.window = (self.window * 4).min(LARGEST_WINDOW);
             } else if next < self.view.stream.partitions {
                 let group = self.view.group(&self.reader.group.name)?;
-                (self.reader, self.from) = (LedgerReader::new(&self.view, group, next)?, 1);
+                (self.reader, self.from) = (LedgerReader::new(&self.view, group, next)?, Some(1));
             } else {
                 return Ok(false);
             }

@@ -74,6 +74,8 @@ impl Outstanding {
             let set = sequences.entry((run[0].ticket.0, run[0].outcome.clone())).or_default();
             set.extend(run.iter().map(|posted| posted.ticket.1));
         }
+        // Verdicts come in any order, and a set is far quicker to build in ascending order.
+        sequences.values_mut().for_each(|set| set.sort_unstable());
         sequences.into_iter().map(|(intent, set)| (intent, set.into_iter().collect())).collect()
     }
 }

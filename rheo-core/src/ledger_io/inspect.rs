@@ -161,14 +161,15 @@ impl LedgerReader {
         Ok(parked.chain(counts.into_values()).chain([whole, open]).fold(fresh, u64::saturating_add))
     }
 
-    /// The first unsettled events from the sequence `from` on: at least `count`, if there are so
-    /// many. A key's parked events are given once, by the last of them.
+    /// The first unsettled events from the sequence `from` on: about `count` of those in pages,
+    /// and the others among them. A key's parked events are given once, by the last of them. Also
+    /// returns the sequence to go on from, unless that was all.
     pub(crate) async fn unsettled_from(
         &mut self,
         link: &Link,
         from: u64,
         count: usize,
-    ) -> Result<BTreeMap<u64, Unsettled>> {
+    ) -> Result<(BTreeMap<u64, Unsettled>, Option<u64>)> {
         // The answer ends here. It falls as soon as `count` lower events have been seen.
         let (end, mut lowest) = (AtomicU64::new(u64::MAX), BTreeSet::new());
         let wanted =
@@ -204,6 +205,6 @@ impl LedgerReader {
         }
         events.extend(parked.values().map(|it| (it.last, Unsettled::Parked(it.count))));
         events.retain(|sequence, _| within.contains(sequence));
-        Ok(events)
+        Ok((events, within.end().checked_add(1)))
     }
 }
