@@ -30,6 +30,8 @@ pub(crate) struct Caps {
     pub(super) merge_pages: usize,
     /// Unused pages that are worth the calls that delete them.
     pub(super) unused_pages: u32,
+    /// How long the upkeep of pages is left to the holder that has it. After that, anybody does it.
+    pub(super) upkeep_grace: Micros,
     /// Bytes of reasons and marks that may await the dead letters before claims are held back.
     pub(crate) dying_bytes: usize,
     /// A search by key costs about as much as scanning this many rows.
@@ -49,6 +51,7 @@ const REAL: Caps = Caps {
     page_events: 8192,
     merge_pages: 8,
     unused_pages: 32,
+    upkeep_grace: 2_000_000,
     dying_bytes: 256 << 10,
     search_rows: 128,
 };
@@ -90,6 +93,7 @@ pub(crate) mod scaled {
             page_events: events,
             merge_pages: 2 + events % 2,
             unused_pages: 3,
+            upkeep_grace: 50_000,
             dying_bytes: 256 * events,
             search_rows: 2,
         }));

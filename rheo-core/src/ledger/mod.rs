@@ -36,6 +36,8 @@ pub(crate) use claim::{Demand, Grant, Wanted};
 use fastrand::Rng;
 pub(crate) use intervene::{InLine, Refusal};
 use paging::Paging;
+#[cfg(feature = "test-hooks")]
+pub use paging::test_hooks::{listed_pages, root_page};
 pub(crate) use paging::{
     Bundle, Loaded, Merge, NewPages, PageCache, PageEntry, PagedKeys, Slot, Spill, Summary, Sweep,
     Upkeep, UpkeepDone, decode_page,

@@ -20,6 +20,8 @@ mod page;
 mod promote;
 mod root;
 mod spill;
+#[cfg(feature = "test-hooks")]
+pub(super) mod test_hooks;
 mod upkeep;
 
 pub(crate) use cache::{Loaded, PageCache, PagedKeys};

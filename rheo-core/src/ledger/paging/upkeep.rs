@@ -12,9 +12,6 @@ use crate::{
     store::PageKey,
 };
 
-/// How long the upkeep is left to the holder that has it. After that, anybody does it.
-const GRACE: Micros = 2_000_000;
-
 /// One step of upkeep. Making it twice, or late, does no harm.
 #[derive(Debug)]
 pub(crate) enum Upkeep {
@@ -132,10 +129,10 @@ impl Ledger {
 
     /// When the holder of `turn` should next make a step of upkeep, if there is one to make.
     pub(crate) fn upkeep_at(&self, turn: &Turn<'_>) -> Option<Micros> {
-        let (owner, since) = self.paging.upkeep?;
+        let ((owner, since), grace) = (self.paging.upkeep?, caps().upkeep_grace);
         // A time that is yet to come shows that the clock has been set back.
-        let ours = owner == turn.holder || since > turn.now.latest.saturating_add(GRACE);
-        Some(if ours { Micros::MIN } else { since.saturating_add(GRACE) })
+        let ours = owner == turn.holder || since > turn.now.latest.saturating_add(grace);
+        Some(if ours { Micros::MIN } else { since.saturating_add(grace) })
     }
 
     /// The next step of upkeep, for a ledger that is known to be stored. `None` if `cache` lacks the
