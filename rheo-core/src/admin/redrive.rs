@@ -87,19 +87,23 @@ impl Revision<'_> {
         self.chosen.limit - (events + no_room + already_due) as usize
     }
 
-    /// Says whether the batch was dealt with. If not, somebody else has revised dead letters since
-    /// it was listed, and it must be listed again.
+    /// Says whether the batch was dealt with. If not, somebody else may have revised dead letters
+    /// since it was listed, and it must be listed again.
     async fn batch(&mut self, editor: &mut Editor<'_>, rows: &[DeadRow]) -> Result<bool> {
         let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return Ok(true) };
         let (first, last) = (first.record.sequence(), last.record.sequence());
-        let listed_at = editor.ledger.revisions();
-        let (mut redriven, mut paged, mut done) =
-            (PageResults::new(), PageResults::new(), self.done);
-        let rows = loop {
-            let revised = editor.revised_within(self.link, &mut redriven, first, last).await?;
-            let rows = rows.iter().filter(|row| revised.is_dead(row.record.sequence(), row.death));
-            let (rows, version): (Vec<_>, _) =
-                (rows.take(self.left()).collect(), editor.ledger.version());
+        // Only the ledger from before the listing knows every row that is no longer a dead letter.
+        // A later one has forgotten those that were removed meanwhile.
+        let (listed_at, version) = (editor.ledger.revisions(), editor.ledger.version());
+        let revised =
+            editor.revised_within(self.link, &mut PageResults::new(), first, last).await?;
+        if editor.ledger.version() != version {
+            return Ok(false);
+        }
+        let rows = rows.iter().filter(|row| revised.is_dead(row.record.sequence(), row.death));
+        let rows: Vec<_> = rows.take(self.left()).collect();
+        let (mut paged, mut done) = (PageResults::new(), self.done);
+        loop {
             self.find_paged(editor, &mut paged, &rows).await?;
             if editor.ledger.revisions() != listed_at {
                 return Ok(false);
@@ -109,12 +113,10 @@ impl Revision<'_> {
                 done = self.apply(&mut change.ledger, &rows, &coming);
                 (done.events > self.done.events).then_some(())
             };
-            if editor.ledger.version() == version
-                && !matches!(editor.try_edit(revise).await?, Attempt::Collided)
-            {
-                break rows;
+            if !matches!(editor.try_edit(revise).await?, Attempt::Collided) {
+                break;
             }
-        };
+        }
         self.done = done;
         let spent = |ledger: &Ledger| {
             rows.iter().any(|row| ledger.spent().contains(&(row.record.sequence(), row.death)))
