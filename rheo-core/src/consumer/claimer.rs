@@ -184,6 +184,12 @@ impl Claimer {
         member.floors[self.partition as usize]
     }
 
+    /// Whether the ledger is known to have been replaced, while a swap is out. The pages and the dead
+    /// letters that it names may have been deleted, which would look like lost data.
+    pub(super) fn is_superseded(&self) -> bool {
+        self.later.is_some()
+    }
+
     pub(super) fn lag(&self) -> u64 {
         (self.head + 1).saturating_sub(self.ledger.cursor()).saturating_add(self.ledger.unsettled())
     }

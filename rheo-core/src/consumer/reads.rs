@@ -49,7 +49,8 @@ impl Claimer {
 
     /// Copies dying events to the dead letters, and removes spent ones.
     pub(super) fn update_dead_letters(&mut self, member: &Membership, now: Instant) -> Option<Op> {
-        if self.copying.is_some() || self.copied.is_some() || self.is_behind(member) {
+        let stale = self.is_behind(member) || self.is_superseded();
+        if self.copying.is_some() || self.copied.is_some() || stale {
             return None;
         }
         let overdue = member.clock.at(now).earliest.saturating_sub(COPY_GRACE);

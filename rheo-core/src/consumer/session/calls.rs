@@ -111,7 +111,7 @@ impl Session {
                 self.first = if claimed > 0 { (index + 1) % count } else { self.first };
             }
             step.ops.extend(claimer.search());
-            if !claimer.is_behind(member) {
+            if !claimer.is_behind(member) && !claimer.is_superseded() {
                 let (turn, Claimer { partition, ledger, pages, rng, .. }) =
                     (claimer.turn(member, now), claimer);
                 let whose = || Pages::of(&member.group, *partition);
