@@ -20,8 +20,8 @@ pub struct Line {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Fact {
-    /// A group's terms. If they are recorded again with other values, the laxest of each counts.
-    Group { group: String, terms: Terms },
+    /// A group's configuration. If it is recorded again with other values, the laxest of each counts.
+    Group { group: String, config: GroupConfig },
     /// An append is about to start.
     Sending { via: Via, events: Vec<Label> },
     /// How the append that `began` then ended. A sink learns no `positions`.
@@ -29,15 +29,22 @@ pub enum Fact {
     /// Events that were read. A `reader` that is named takes each partition in order, whole.
     Read { reader: Option<u64>, events: Vec<Seen> },
     /// A consumer yielded these events: one, or a batch.
-    Delivered { group: String, events: Vec<Given> },
+    Delivered { group: String, events: Vec<DeliveredEvent> },
     /// The lease of a delivery was still live after this moment.
     Holding { ticket: Ticket },
+    /// A delivery is about to be handed back, to stay away for `delay`.
+    Delaying { ticket: Ticket, delay: u64 },
     /// A guard is about to go. If `live`, so was its lease after this moment.
     Settling { ticket: Ticket, exit: Exit, live: bool },
     /// What the database made of that verdict.
     Confirmed { ticket: Ticket, outcome: Outcome },
     /// A group's frontiers, lag and count of missed events, at some moment since `began`.
-    Progress { group: String, began: u64, frontiers: Vec<u64>, lag: u64, missed: u64 },
+    Lag { group: String, began: u64, frontiers: Vec<u64>, lag: u64, missed: u64 },
+    /// Since `began` the group has had a healthy consumer, and no fault or change. That consumer is
+    /// quick enough to take any event within `bound` of its being free to go.
+    Healthy { group: String, began: u64, bound: u64 },
+    /// Since `began` the group's consumers have used this `amount` of what `budget` limits.
+    Used { group: String, began: u64, amount: u64, budget: Budget },
     /// These events have been dead letters. With `last`, they still are at the end.
     Dead { group: String, events: Vec<Seen>, last: bool },
     /// Something is about to bend the rules, for one group or for all.
@@ -55,7 +62,7 @@ pub enum Fact {
 
 /// What a group promises.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct GroupConfig {
     /// Its order.
     pub order: Order,
     /// The length of its leases.
@@ -64,6 +71,30 @@ pub struct Terms {
     pub types: Option<Vec<String>>,
     /// For each partition, the last sequence before its start. Empty if it starts at the first.
     pub skips: Vec<u64>,
+}
+
+/// How much of a resource may be used. It grows with the work done, and with nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Budget {
+    /// What is limited.
+    pub resource: Resource,
+    /// What is allowed with no delivery at all.
+    pub fixed: u64,
+    /// What each delivery adds.
+    pub per_delivery: u64,
+}
+
+/// What consuming costs the database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resource {
+    /// The bytes of all the ledgers and pages that were sent.
+    BytesWritten,
+    /// The bytes of the largest ledger that was sent.
+    LargestLedger,
+    /// The events that were read.
+    RowsRead,
+    /// The pages that were read.
+    PagesRead,
 }
 
 /// Enough of an event to know it again.
@@ -85,7 +116,7 @@ pub struct Seen(pub Position, pub Label);
 
 /// One event of a delivery.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Given {
+pub struct DeliveredEvent {
     /// The event.
     pub seen: Seen,
     /// Whether it came back from the dead letters.

@@ -7,7 +7,7 @@ use std::ops::Deref;
 
 use rheo_core::{Delivery, Result, Verdict};
 
-use super::{Exit, Fact, Given, Outcome, Recorder, Seen, Ticket};
+use super::{DeliveredEvent, Exit, Fact, Outcome, Recorder, Seen, Ticket};
 
 /// A [`Delivery`], to which it derefs, that records how it ends. Dropping it drops the guard.
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub struct Held {
 
 pub(super) fn hold(recorder: &Recorder, group: &str, deliveries: Vec<Delivery>) -> Vec<Held> {
     let at = recorder.now();
-    let events = deliveries.iter().map(|delivery| Given {
+    let events = deliveries.iter().map(|delivery| DeliveredEvent {
         seen: Seen::of(delivery),
         redriven: delivery.is_redriven(),
         live: !delivery.guard().is_lost(),
@@ -47,13 +47,13 @@ impl Held {
 
     /// [`Delivery::settle`], recorded.
     pub fn settle(mut self, verdict: Verdict) {
-        self.leave((&verdict).into()).settle(verdict);
+        self.leave_with(&verdict).settle(verdict);
     }
 
     /// [`Delivery::settle_confirmed`], recorded. The verdict is posted at once.
     pub fn settle_confirmed(mut self, verdict: Verdict) -> impl Future<Output = Result<()>> + Send {
         let (recorder, ticket) = (self.recorder.clone(), self.ticket);
-        let confirmed = self.leave((&verdict).into()).settle_confirmed(verdict);
+        let confirmed = self.leave_with(&verdict).settle_confirmed(verdict);
         async move {
             let result = confirmed.await;
             recorder.record(Fact::Confirmed { ticket, outcome: Outcome::of(&result) });
@@ -64,6 +64,14 @@ impl Held {
     /// Records that the delivery is about to go this way, and hands it over for that.
     pub fn into_delivery(mut self, exit: Exit) -> Delivery {
         self.leave(exit)
+    }
+
+    fn leave_with(&mut self, verdict: &Verdict) -> Delivery {
+        if let Verdict::Snooze(delay) | Verdict::RetryAfter(delay, _) = verdict {
+            let (ticket, delay) = (self.ticket, delay.as_nanos() as u64);
+            self.recorder.record(Fact::Delaying { ticket, delay });
+        }
+        self.leave(verdict.into())
     }
 
     fn leave(&mut self, exit: Exit) -> Delivery {

@@ -39,7 +39,10 @@ mod journal;
 mod recorder;
 
 pub use check::{Counts, Report, Rule, Violation, check};
-pub use fact::{Change, Exit, Fact, Given, Label, Line, Outcome, Seen, Terms, Ticket, Via};
+pub use fact::{
+    Budget, Change, DeliveredEvent, Exit, Fact, GroupConfig, Label, Line, Outcome, Resource, Seen,
+    Ticket, Via,
+};
 pub use held::Held;
 pub use journal::load;
 pub use recorder::{Changing, Recorder, Sending};

@@ -12,12 +12,14 @@ use rheo_core::{
     Appended, Appender, Delivery, Event, GroupInfo, Lag, Log, Position, Record, Result, Start,
 };
 
-use super::{Change, Fact, Held, Label, Line, Outcome, Seen, Terms, Via, held, journal::Journal};
+use super::{
+    Change, Fact, GroupConfig, Held, Label, Line, Outcome, Seen, Via, held, journal::Journal,
+};
 
 /// Events on one line of a read-back.
 const PAGE: usize = 1024;
 
-/// One client's pen. Clones write as the same client.
+/// Writes one client's lines. Clones write as the same client.
 #[derive(Clone, Debug)]
 pub struct Recorder {
     journal: Arc<Journal>,
@@ -80,8 +82,8 @@ impl Recorder {
     pub fn group(&self, info: &GroupInfo) {
         assert!(info.filter.is_empty() && info.start == Start::Beginning, "{info:?} skips events");
         let lease = info.lease.as_nanos() as u64;
-        let terms = Terms { order: info.order, lease, ..Terms::default() };
-        self.record(Fact::Group { group: info.name.clone(), terms });
+        let config = GroupConfig { order: info.order, lease, ..GroupConfig::default() };
+        self.record(Fact::Group { group: info.name.clone(), config });
     }
 
     /// Announces an append. The same events may be sent any number of times.
@@ -126,7 +128,7 @@ impl Recorder {
     pub async fn lag(&self, log: &Log, group: &str) -> Result<Lag> {
         let began = self.now();
         let lag = log.lag(&self.stream, group).await?;
-        self.record(Fact::Progress {
+        self.record(Fact::Lag {
             group: group.to_owned(),
             began,
             frontiers: lag.partitions.iter().map(|partition| partition.frontier).collect(),

@@ -12,9 +12,11 @@ use rheo_core::{Consumer, ErrorKind, Log, Result, Start, Verdict};
 use tokio::time::sleep;
 
 use super::{
-    dice::{millis, one_in, percent, pick, up_to, wait},
+    behaviour::Behaviour,
+    load::SLOW_EVENTS,
     process::Process,
-    producers::POISON,
+    random::{millis, one_in, percent, pick, up_to, wait},
+    scenario::Workload,
     world::STREAM,
 };
 use crate::history::{Fact, Held};
@@ -22,14 +24,16 @@ use crate::history::{Fact, Held};
 /// Runs one consumer after another, for as long as the group and the process last.
 pub(super) async fn consume(process: Arc<Process>, log: Log, group: String) {
     let world = &process.world;
-    while !process.life().closing && !world.state().groups[&group].deleted {
-        let enrolled = world.enrol(process.id, &group);
-        let result = match world.is_stormy() && one_in(5) {
+    while !process.state().closing && !world.state().groups[&group].deleted {
+        let registered = world.register_consumer(process.id, &group);
+        // Such a consumer would sit out a long wait, and take no later event meanwhile.
+        let may_catch_up = world.has_faults() && world.scenario.mix.long_wait == 0;
+        let result = match may_catch_up && one_in(5) {
             true => catch_up(&process, &log, &group).await,
             false => follow(&process, &log, &group).await,
         };
-        drop(enrolled);
-        result.unwrap_or_else(|error| world.judge("consuming", &error));
+        drop(registered);
+        result.unwrap_or_else(|error| world.check_error("consuming", &error));
         sleep(world.scenario.lease / 4).await;
     }
 }
@@ -38,24 +42,25 @@ async fn join(process: &Process, log: &Log, group: &str, to_the_end: bool) -> Re
     let builder = log.consumer(STREAM, group).name("worker");
     let builder = builder.poll_interval(process.world.scenario.poll_interval);
     let consumer = if to_the_end { builder.until_caught_up() } else { builder }.await?;
-    process.life().controls.push(consumer.control());
+    process.state().controls.push(consumer.control());
     Ok(consumer)
 }
 
-/// Consumes until the storm brings this consumer down, gently or not.
+/// Consumes until this consumer is stopped, gently or not. That happens only in the fault phase.
 async fn follow(process: &Process, log: &Log, group: &str) -> Result<()> {
     let world = &process.world;
     let consumer = join(process, log, group, false).await?;
     let control = consumer.control();
     let work = async {
-        match one_in(4) {
-            true => work_in_batches(process, group, consumer).await,
-            false => work(process, group, consumer, pick(&[1, 1, 3, 16])).await,
+        match world.scenario.workload {
+            Workload::Crashes => work(process, group, consumer, 2 * SLOW_EVENTS).await,
+            _ if one_in(4) => work_in_batches(process, group, consumer).await,
+            _ => work(process, group, consumer, pick(&[1, 1, 3, 16])).await,
         }
     };
     let signal = async {
-        sleep(up_to(world.scenario.storm * 3)).await;
-        if !world.is_stormy() {
+        sleep(up_to(world.scenario.fault_phase * 3)).await;
+        if !world.has_faults() {
             pending().await
         }
     };
@@ -72,16 +77,16 @@ async fn follow(process: &Process, log: &Log, group: &str) -> Result<()> {
 
 /// A consumer that ends by itself vouches for all that was there when it began.
 async fn catch_up(process: &Process, log: &Log, group: &str) -> Result<()> {
-    let (world, _errand) = (&process.world, process.world.errand());
+    let (world, _task) = (&process.world, process.world.begin_task());
     let began = process.recorder.now();
     let heads = log.stream(STREAM).await?.partitions.into_iter().map(|it| it.head).collect();
     let consumer = join(process, log, group, true).await?;
     let (control, leaks) = (consumer.control(), world.state().leaked.len());
     work(process, group, consumer, 1).await;
     control.closed().await?;
-    if !process.life().closing && world.state().leaked.len() == leaks {
+    if !process.state().closing && world.state().leaked.len() == leaks {
         let (group, frontiers) = (group.to_owned(), heads);
-        process.recorder.record(Fact::Progress { group, began, frontiers, lag: 0, missed: 0 });
+        process.recorder.record(Fact::Lag { group, began, frontiers, lag: 0, missed: 0 });
     }
     Ok(())
 }
@@ -107,7 +112,15 @@ async fn work_in_batches(process: &Process, group: &str, consumer: Consumer) {
 async fn handle(process: &Process, held: Held, pace: Duration) {
     let world = &process.world;
     let (rates, lease) = (world.rates(), world.scenario.lease);
+    world.state().deliveries += 1;
+    world.state().awaited.remove(held.id());
     wait(up_to(pace)).await;
+    let behaviour = Behaviour::of(&held);
+    match behaviour {
+        Behaviour::Slow => sleep(lease / 2).await,
+        Behaviour::Kill => return process.crash(),
+        _ => {}
+    }
     if percent(rates.slow_handler) {
         for _ in 0..fastrand::u32(1..12) {
             sleep(lease / 6).await;
@@ -116,7 +129,7 @@ async fn handle(process: &Process, held: Held, pace: Duration) {
             }
         }
     }
-    if percent(rates.accident) {
+    if percent(rates.mishandled) {
         return match fastrand::u32(..7) {
             0..=2 => drop(held),
             3 | 4 => drop(catch_unwind(AssertUnwindSafe(move || {
@@ -127,23 +140,22 @@ async fn handle(process: &Process, held: Held, pace: Duration) {
             _ => process.crash(),
         };
     }
-    let verdict = verdict(process, held.payload() == POISON);
+    let verdict = match percent(world.rates().failure) {
+        true => failure(lease),
+        false => behaviour.verdict(held.id(), held.is_redriven(), world.database.elapsed()),
+    };
     if !one_in(3) {
         return held.settle(verdict);
     }
     if let Err(error) = held.settle_confirmed(verdict).await
         && error.kind() != ErrorKind::LeaseLost
     {
-        world.judge("confirming", &error);
+        world.check_error("confirming", &error);
     }
 }
 
-fn verdict(process: &Process, poisoned: bool) -> Verdict {
-    let world = &process.world;
-    if !percent(world.rates().failure) {
-        return if poisoned { Verdict::Retry("poison".into()) } else { Verdict::Ack };
-    }
-    let delay = up_to(world.scenario.lease);
+fn failure(lease: Duration) -> Verdict {
+    let delay = up_to(lease);
     match fastrand::u32(..6) {
         0 | 1 => Verdict::Retry("failed".into()),
         2 => Verdict::RetryAfter(delay, "busy".into()),
@@ -163,5 +175,5 @@ pub(super) async fn tail(process: Arc<Process>, log: Log) {
         }
         Ok(())
     };
-    follow.await.unwrap_or_else(|error| process.world.judge("tailing", &error));
+    follow.await.unwrap_or_else(|error| process.world.check_error("tailing", &error));
 }

@@ -1,33 +1,34 @@
-//! The database itself, and a witness beside it.
+//! The database, and a record of what really happens in it.
 //!
-//! Clients cannot always know what became of their calls. The witness records the very moment at
+//! Clients cannot always know what became of their calls. This module records the very moment at
 //! which a group is made, moved or deleted, and sees every event and dead letter before it goes, so
 //! that the checker has to excuse as little as possible.
 
 use std::{
     collections::BTreeMap,
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicI64, Ordering},
     },
+    time::Duration,
 };
 
 use futures::FutureExt;
 use jiff::Timestamp;
 use rheo_core::{
-    Position, Record, Result,
+    Log, Position, Record, Result,
     store::{CatalogRow, DeadRow, GroupId, Ledgers, MemoryStore, Store, StreamRef, Swap, Tag},
 };
 use tokio::time::Instant;
 
 use super::{
-    scenario::Chore,
+    scenario::Operation,
     world::{STREAM, World},
 };
 use crate::history::{Change, Fact, Outcome, Seen};
 
 /// When every run begins, by the database's clock.
-pub(super) const DAWN: Timestamp = Timestamp::constant(1_800_000_000, 0);
+pub(super) const START_TIME: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 #[derive(Debug)]
 pub(super) struct Database {
@@ -47,13 +48,23 @@ pub(super) fn at_once<T>(call: impl Future<Output = T>) -> T {
 
 impl Database {
     pub(super) fn new() -> Self {
-        let (store, started) = (MemoryStore::starting_at(DAWN), Instant::now());
+        let (store, started) = (MemoryStore::starting_at(START_TIME), Instant::now());
         let (jumped, floors, trimmed) = Default::default();
         Self { store, started, jumped, floors, trimmed }
     }
 
+    /// A log that reaches the store directly, with no fault, and is not counted.
+    pub(super) fn log(&self) -> Log {
+        Log::as_own_process(Arc::new(self.store.clone()))
+    }
+
+    /// The time since the run began, whatever the database's clock says.
+    pub(super) fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     pub(super) fn now(&self) -> i64 {
-        let steady = DAWN.as_microsecond() + self.started.elapsed().as_micros() as i64;
+        let steady = START_TIME.as_microsecond() + self.elapsed().as_micros() as i64;
         steady + self.jumped.load(Ordering::Relaxed)
     }
 
@@ -86,6 +97,9 @@ impl World {
         next: &CatalogRow,
     ) -> Result<Swap> {
         let swap = at_once(self.database.store.swap_catalog(stream, expected, next))?;
+        if swap == Swap::Applied {
+            self.state().pages.epochs.extend(next.groups.iter().map(|row| (row.id, row.epoch)));
+        }
         if swap == Swap::Applied && &*stream.name == STREAM {
             self.database.floors.lock().unwrap().clone_from(&next.floors);
             for (partition, &floor) in (0..).zip(&next.floors) {
@@ -93,20 +107,21 @@ impl World {
                 let records = records.into_iter().map(|record| (record.position(), record));
                 self.database.trimmed.lock().unwrap().extend(records);
             }
-            self.witness_groups(next);
+            self.record_groups(next);
         }
         Ok(swap)
     }
 
-    fn witness_groups(&self, catalog: &CatalogRow) {
+    fn record_groups(&self, catalog: &CatalogRow) {
         let (mut created, mut seeks) = (Vec::new(), Vec::new());
         for (name, group) in &mut self.state().groups {
             let row = catalog.groups.iter().find(|row| row.name == *name);
             let before = std::mem::replace(&mut group.stored, row.map(|row| (row.id, row.epoch)));
             match (before, row) {
                 (None, Some(row)) => {
-                    let terms = group.design.terms(row.start.clone());
-                    self.recorder.record(Fact::Group { group: name.clone(), terms });
+                    group.id = Some(row.id);
+                    let config = group.settings.config(row.start.clone());
+                    self.recorder.record(Fact::Group { group: name.clone(), config });
                     created.push(name.clone());
                 }
                 (Some((_, epoch)), Some(row)) if epoch != row.epoch => {
@@ -121,12 +136,12 @@ impl World {
             }
         }
         // The row does not say which partitions a seek has left alone.
-        let whole = !self.scenario.chores.contains(&Chore::Nudge);
+        let whole = !self.scenario.operations.contains(&Operation::SeekOne);
         for seek in seeks {
-            self.spread(seek, if whole { Outcome::Ok } else { Outcome::Unknown });
+            self.end_once_seen(seek, if whole { Outcome::Ok } else { Outcome::Unknown });
         }
         for group in created {
-            self.processes().iter().for_each(|process| process.take_up(&group));
+            self.processes().iter().for_each(|process| process.start_consumer(&group));
         }
     }
 

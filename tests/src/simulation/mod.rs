@@ -2,22 +2,26 @@
 //! store that misbehaves in every way that its contract allows.
 //!
 //! One seed decides everything: the stream and its groups, what each handler does, and every fault.
-//! A storm is followed by calm, in which all must drain and then lie idle. The
-//! [history checker](crate::history) judges the result.
+//! A run has a fault phase, in some seeds a load phase, and then a drain, in which all work must end.
+//! The [history checker](crate::history) judges the result.
 
+mod behaviour;
 mod consumers;
 mod database;
-mod dice;
+mod faults;
+mod load;
 mod network;
 mod operator;
+mod pages;
 mod process;
 mod processors;
 mod producers;
+mod random;
+mod run;
 mod scenario;
-mod script;
-mod sweep;
-mod weather;
+mod seeds;
+mod store;
 mod world;
 
-pub use script::{Run, run};
-pub use sweep::{Summary, sweep};
+pub use run::{Run, run};
+pub use seeds::{Summary, run_seeds};

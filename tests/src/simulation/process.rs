@@ -17,9 +17,10 @@ use tokio::{
 
 use super::{
     consumers,
-    dice::{millis, one_in, up_to},
     network::Network,
     operator, processors, producers,
+    random::{millis, one_in, up_to},
+    scenario::Workload,
     world::World,
 };
 use crate::history::Recorder;
@@ -29,13 +30,13 @@ pub(super) struct Process {
     pub(super) world: Arc<World>,
     pub(super) recorder: Recorder,
     /// One process serves every group, and runs the operator. Its successors do the same.
-    chief: bool,
-    life: Mutex<Life>,
+    primary: bool,
+    state: Mutex<ProcessState>,
     /// Locked for as long as it takes to close.
     pub(super) runner: tokio::sync::Mutex<Option<Runner>>,
 }
 
-pub(super) struct Life {
+pub(super) struct ProcessState {
     /// Gone once the process is.
     log: Option<Log>,
     tasks: Vec<AbortHandle>,
@@ -45,67 +46,68 @@ pub(super) struct Life {
     /// One for each watch: Tokio wakes the receivers of one channel in a random order.
     pub(super) watches: Vec<Signals>,
     /// The start of the current second, and the calls made in it.
-    pub(super) tally: (Instant, u32),
+    pub(super) recent_calls: (Instant, u32),
     pub(super) controls: Vec<rheo_core::Control>,
 }
 
 impl Process {
     /// A process with no tasks yet, and its log.
-    pub(super) fn new(world: &Arc<World>, chief: bool) -> (Arc<Self>, Log) {
+    pub(super) fn new(world: &Arc<World>, primary: bool) -> (Arc<Self>, Log) {
         let mut state = world.state();
         state.processes_started += 1;
         let (id, now) = (state.processes_started, Instant::now());
-        let life = Life {
+        let state = ProcessState {
             log: None,
             tasks: Vec::new(),
             closing: false,
             frozen_until: now,
             unreachable_until: now,
             watches: Vec::new(),
-            tally: (now, 0),
+            recent_calls: (now, 0),
             controls: Vec::new(),
         };
-        let (recorder, life) = (world.recorder.as_client(id), Mutex::new(life));
+        let (recorder, state) = (world.recorder.as_client(id), Mutex::new(state));
         let runner = tokio::sync::Mutex::default();
-        let process = Arc::new(Self { id, world: world.clone(), recorder, chief, life, runner });
+        let process = Arc::new(Self { id, world: world.clone(), recorder, primary, state, runner });
         let log = Log::as_own_process(Arc::new(Network(process.clone())));
-        process.life().log = Some(log.clone());
+        process.state().log = Some(log.clone());
         (process, log)
     }
 
-    pub(super) fn start(world: &Arc<World>, chief: bool) {
-        let (process, log) = Self::new(world, chief);
+    pub(super) fn start(world: &Arc<World>, primary: bool) {
+        let (process, log) = Self::new(world, primary);
         log.set_patience(millis(&[0, 50, 1000, 30_000]));
         world.state().processes.push(process.clone());
-        world.groups().iter().for_each(|group| process.take_up(group));
-        if chief || one_in(2) {
+        world.groups().iter().for_each(|group| process.start_consumer(group));
+        if primary || one_in(2) {
             process.spawn(producers::produce);
         }
-        if one_in(8) {
+        // A tail's reads would count towards the group's cost.
+        if world.scenario.workload == Workload::Light && one_in(8) {
             process.spawn(consumers::tail);
         }
-        if chief {
+        if primary {
             process.spawn(operator::operate);
         }
         if !world.scenario.processors.is_empty() {
             process.spawn(processors::host);
-            if chief {
-                process.spawn(processors::meddle);
+            if primary {
+                process.spawn(processors::operate);
             }
         }
     }
 
-    pub(super) fn life(&self) -> MutexGuard<'_, Life> {
-        self.life.lock().unwrap()
+    pub(super) fn state(&self) -> MutexGuard<'_, ProcessState> {
+        self.state.lock().unwrap()
     }
 
     pub(super) fn is_alive(&self) -> bool {
-        self.life().log.is_some()
+        self.state().log.is_some()
     }
 
     /// Starts consuming a group, or leaves it to others.
-    pub(super) fn take_up(self: &Arc<Self>, group: &str) {
-        if self.chief || !one_in(5) {
+    pub(super) fn start_consumer(self: &Arc<Self>, group: &str) {
+        if self.primary || !one_in(5) {
             self.spawn(|process, log| consumers::consume(process, log, group.to_owned()));
         }
     }
@@ -115,27 +117,27 @@ impl Process {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let Some(log) = self.life().log.clone() else { return };
+        let Some(log) = self.state().log.clone() else { return };
         let (process, task) = (self.clone(), Box::pin(task(self.clone(), log)));
         let handle = tokio::spawn(async move {
-            let (mut task, mut thaw) = (task, pin!(sleep(Duration::ZERO)));
+            let (mut task, mut unfreeze) = (task, pin!(sleep(Duration::ZERO)));
             poll_fn(|cx| {
-                let until = process.life().frozen_until;
+                let until = process.state().frozen_until;
                 if Instant::now() < until {
-                    thaw.as_mut().reset(until);
-                    ready!(thaw.as_mut().poll(cx));
+                    unfreeze.as_mut().reset(until);
+                    ready!(unfreeze.as_mut().poll(cx));
                 }
                 task.as_mut().poll(cx)
             })
             .await;
         });
-        self.life().tasks.push(handle.abort_handle());
+        self.state().tasks.push(handle.abort_handle());
     }
 
     /// Waits until the process runs again.
-    pub(super) async fn thawed(&self) {
+    pub(super) async fn unfrozen(&self) {
         loop {
-            let until = self.life().frozen_until;
+            let until = self.state().frozen_until;
             if Instant::now() >= until {
                 return;
             }
@@ -145,12 +147,12 @@ impl Process {
 
     /// Ends it at once. Calls that it has sent may still land, but it makes no more.
     pub(super) fn kill(&self) {
-        let mut life = self.life();
-        let remains = (life.log.take(), std::mem::take(&mut life.controls));
-        life.tasks.drain(..).for_each(|task| task.abort());
-        drop((life, remains));
+        let mut state = self.state();
+        let remains = (state.log.take(), std::mem::take(&mut state.controls));
+        state.tasks.drain(..).for_each(|task| task.abort());
+        drop((state, remains));
         if let Some(runner) = self.runner.try_lock().ok().and_then(|mut runner| runner.take()) {
-            processors::judge_halts(&self.world, &runner);
+            processors::check_halts(&self.world, &runner);
         }
         self.world.state().processes.retain(|process| process.id != self.id);
     }
@@ -159,31 +161,32 @@ impl Process {
     pub(super) fn crash(&self) {
         if self.is_alive() {
             self.kill();
-            let (world, chief, errand) = (self.world.clone(), self.chief, self.world.errand());
+            let (world, primary, task) =
+                (self.world.clone(), self.primary, self.world.begin_task());
             tokio::spawn(async move {
                 sleep(up_to(world.scenario.lease)).await;
-                Self::start(&world, chief);
-                drop(errand);
+                Self::start(&world, primary);
+                drop(task);
             });
         }
     }
 
     /// Closes its log, and then does `next`.
     pub(super) fn close(self: &Arc<Self>, grace: Duration, next: fn(&Self)) {
-        let errand = self.world.errand();
+        let task = self.world.begin_task();
         self.spawn(|process, log| async move {
             // The log would wake several consumers in an order that no seed decides.
             process.close_runner(grace).await;
-            let controls = process.life().controls.clone();
-            process.life().closing = true;
+            let controls = process.state().controls.clone();
+            process.state().closing = true;
             if controls.len() > 1 {
                 controls.iter().for_each(|control| control.begin_close(grace));
             }
             if let Err(error) = log.close_within(grace).await {
-                process.world.judge("closing the log", &error);
+                process.world.check_error("closing the log", &error);
             }
             next(&process);
-            drop(errand);
+            drop(task);
         });
     }
 
@@ -192,7 +195,7 @@ impl Process {
         if let Some(runner) = slot.take()
             && let Err(error) = runner.close_within(grace).await
         {
-            self.world.judge("closing processors", &error);
+            self.world.check_error("closing processors", &error);
         }
     }
 }

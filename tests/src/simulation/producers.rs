@@ -6,52 +6,77 @@ use futures::SinkExt;
 use rheo_core::{ErrorKind, Event, Log, Result};
 
 use super::{
-    database::DAWN,
-    dice::{one_in, percent, pick, up_to, wait},
+    behaviour::Behaviour,
+    database::START_TIME,
     process::Process,
-    scenario::TYPES,
+    random::{one_in, percent, pick, up_to, wait},
+    scenario::{Mix, TYPES},
     world::{STREAM, World},
 };
 use crate::history::Via;
 
-/// The payload of an event that no handler ever succeeds with.
-pub(super) const POISON: &[u8] = b"poison";
+/// How far into a run the long waits end, and over how long a time they do.
+pub(super) const LONG_WAIT: Duration = Duration::from_hours(1);
+pub(super) const WAIT_SPREAD: Duration = Duration::from_secs(8);
 
 pub(super) async fn produce(process: Arc<Process>, log: Log) {
-    let (world, _errand) = (&process.world, process.world.errand());
-    while world.is_stormy() {
-        let events = invent(world, pick(&[1, 2, 4, 12]));
+    let (world, _task) = (&process.world, process.world.begin_task());
+    while world.has_faults() {
+        let events = new_events(world, pick(world.scenario.batch_sizes));
         if events.is_empty() {
             return;
         }
-        let rest = up_to(world.scenario.storm * events.len() as u32 / world.scenario.events);
+        let rest = up_to(world.scenario.fault_phase * events.len() as u32 / world.scenario.events);
         let result = match fastrand::u32(..8) {
             0..=2 => batch(&process, &log, events).await,
             3..=5 => sink(&process, &log, events).await,
             6 => one_by_one(&process, &log, events).await,
             _ => conditional(&process, &log, events).await,
         };
-        result.unwrap_or_else(|error| world.judge("appending", &error));
+        result.unwrap_or_else(|error| world.check_error("appending", &error));
         wait(rest).await;
     }
 }
 
-/// Up to `count` new events, while the run has any left.
-fn invent(world: &World, count: u32) -> Vec<Event> {
-    let (scenario, mut state) = (&world.scenario, world.state());
-    let numbers = state.events_made..scenario.events.min(state.events_made + count);
-    state.events_made = numbers.end;
-    let event = |number: u32| {
-        let payload = if percent(scenario.rates.failure / 3) { POISON } else { b"fine" };
-        let event = Event::bytes(pick(&TYPES), payload).with_id(format!("e{number}"));
-        let event = event.with_time(DAWN + Duration::from_secs(number.into()));
-        if one_in(8) {
-            event
-        } else {
-            event.with_key(format!("k{}", fastrand::u32(..scenario.keys)))
-        }
+/// Up to `count` new events, while the fault phase has any left. Some such batches have one key.
+fn new_events(world: &World, count: u32) -> Vec<Event> {
+    let scenario = &world.scenario;
+    let count = count.min(scenario.events.saturating_sub(world.state().events_made));
+    let any_key = || format!("k{}", fastrand::u32(..scenario.keys));
+    let shared = one_in(4).then(any_key);
+    let event = |_| {
+        let key = shared.clone().or_else(|| (!one_in(8)).then(any_key));
+        new_event(world, pick(&TYPES), key.as_deref(), behaviour(world))
     };
-    numbers.map(event).collect()
+    (0..count).map(event).collect()
+}
+
+fn behaviour(world: &World) -> Behaviour {
+    let (scenario, now) = (&world.scenario, world.database.elapsed());
+    let Mix { short_wait, long_wait: long, rejected } = scenario.mix;
+    if percent(scenario.rates.failure / 3) {
+        Behaviour::Fail
+    } else if percent(rejected) {
+        Behaviour::Reject
+    } else if percent(long) {
+        long_wait()
+    } else if percent(short_wait) {
+        Behaviour::WaitUntil(now + up_to(scenario.lease * pick(&[1, 4])))
+    } else {
+        Behaviour::Succeed
+    }
+}
+
+pub(super) fn long_wait() -> Behaviour {
+    Behaviour::WaitUntil(LONG_WAIT + up_to(WAIT_SPREAD))
+}
+
+pub(super) fn new_event(world: &World, kind: &str, key: Option<&str>, does: Behaviour) -> Event {
+    let number = world.state().events_made;
+    world.state().events_made += 1;
+    let event = Event::json(kind, &does).unwrap().with_id(format!("e{number}"));
+    let event = event.with_time(START_TIME + Duration::from_secs(number.into()));
+    key.into_iter().fold(event, Event::with_key)
 }
 
 async fn batch(process: &Process, log: &Log, events: Vec<Event>) -> Result<()> {

@@ -1,19 +1,21 @@
 //! All that the simulated processes share, and what only the simulation knows.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
 };
 
 use rheo_core::{Error, ErrorKind, store::GroupId};
 
 use super::{
     database::Database,
+    pages::PagedLedgers,
     process::Process,
     processors::Effects,
-    scenario::{Design, Rates, Scenario},
+    scenario::{GroupSettings, Rates, Scenario},
 };
-use crate::history::{Changing, Held, Outcome, Recorder};
+use crate::history::{Changing, Held, Outcome, Recorder, Resource};
 
 pub(super) const STREAM: &str = "s";
 
@@ -23,12 +25,12 @@ pub(super) struct World {
     pub(super) database: Database,
     pub(super) recorder: Recorder,
     pub(super) effects: Effects,
-    state: Mutex<State>,
+    state: Mutex<WorldState>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct State {
-    pub(super) stormy: bool,
+pub(super) struct WorldState {
+    pub(super) faults_on: bool,
     pub(super) processes: Vec<Arc<Process>>,
     pub(super) processes_started: u32,
     pub(super) events_made: u32,
@@ -36,10 +38,17 @@ pub(super) struct State {
     pub(super) groups: BTreeMap<String, Group>,
     pub(super) stream_deleted: bool,
     /// Work that must end before the log can be said to have drained.
-    pub(super) errands: usize,
+    pub(super) open_tasks: usize,
     pub(super) calls: u64,
     pub(super) writes: u64,
     pub(super) faults: u64,
+    pub(super) deliveries: u64,
+    pub(super) usage: Usage,
+    pub(super) pages: PagedLedgers,
+    /// The sum of the jumps back that the database's clock has made.
+    pub(super) clock_set_back: Duration,
+    /// The ids of the events that the load phase is waiting to see delivered.
+    pub(super) awaited: BTreeSet<String>,
     /// Events that took effect in a processor, by the audit's count.
     pub(super) processed: u64,
     /// Guards that handlers have lost track of.
@@ -48,12 +57,23 @@ pub(super) struct State {
     /// state and got an answer.
     consumers: BTreeMap<(u32, String), u64>,
     /// Changes that some consumer may not have heard of, with when they were made.
-    news: Vec<(u64, Changing, Outcome)>,
+    unseen_changes: Vec<(u64, Changing, Outcome)>,
+}
+
+/// What has been sent to the store and read from it, since the load phase began its last step.
+#[derive(Debug, Default)]
+pub(super) struct Usage {
+    pub(super) bytes_written: usize,
+    pub(super) largest_ledger: usize,
+    pub(super) rows_read: usize,
+    pub(super) pages_read: usize,
 }
 
 #[derive(Debug)]
 pub(super) struct Group {
-    pub(super) design: Design,
+    pub(super) settings: GroupSettings,
+    /// Its id, once it has been created.
+    pub(super) id: Option<GroupId>,
     /// Its id and its epoch, while it exists.
     pub(super) stored: Option<(GroupId, u64)>,
     pub(super) deleted: bool,
@@ -69,16 +89,16 @@ impl World {
         Arc::new(Self { scenario, database, recorder, effects, state })
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, WorldState> {
         self.state.lock().unwrap()
     }
 
-    pub(super) fn is_stormy(&self) -> bool {
-        self.state().stormy
+    pub(super) fn has_faults(&self) -> bool {
+        self.state().faults_on
     }
 
     pub(super) fn rates(&self) -> Rates {
-        if self.is_stormy() { self.scenario.rates } else { Rates::default() }
+        if self.has_faults() { self.scenario.rates } else { Rates::default() }
     }
 
     pub(super) fn processes(&self) -> Vec<Arc<Process>> {
@@ -92,30 +112,30 @@ impl World {
         stored.map(|(name, _)| name.clone()).collect()
     }
 
-    /// Names and designs a group that is yet to be created.
-    pub(super) fn plan_group(&self) -> (String, Design) {
-        let (mut state, design) = (self.state(), self.scenario.design());
+    /// Draws the name and the settings of a group that is yet to be created.
+    pub(super) fn plan_group(&self) -> (String, GroupSettings) {
+        let (mut state, settings) = (self.state(), self.scenario.settings());
         let name = format!("g{}", state.groups.len());
-        let group = Group { design: design.clone(), stored: None, deleted: false };
+        let group = Group { settings: settings.clone(), id: None, stored: None, deleted: false };
         state.groups.insert(name.clone(), group);
-        (name, design)
+        (name, settings)
     }
 
     /// Holds up the end of the run until the result is dropped.
-    pub(super) fn errand(self: &Arc<Self>) -> OnDrop<impl FnMut() + use<>> {
-        self.state().errands += 1;
+    pub(super) fn begin_task(self: &Arc<Self>) -> OnDrop<impl FnMut() + use<>> {
+        self.state().open_tasks += 1;
         let world = self.clone();
-        OnDrop(move || world.state().errands -= 1)
+        OnDrop(move || world.state().open_tasks -= 1)
     }
 
     /// Counts a consumer as running until the result is dropped.
-    pub(super) fn enrol(&self, process: u32, group: &str) -> OnDrop<impl FnMut()> {
+    pub(super) fn register_consumer(&self, process: u32, group: &str) -> OnDrop<impl FnMut()> {
         let key = (process, group.to_owned());
         self.state().consumers.insert(key.clone(), self.recorder.now());
         OnDrop(move || {
             let mut state = self.state();
             state.consumers.remove(&key);
-            state.end_old_news();
+            state.end_seen_changes();
         })
     }
 
@@ -124,25 +144,25 @@ impl World {
     }
 
     /// Keeps a change open until every consumer has read the database's state again.
-    pub(super) fn spread(&self, change: Changing, outcome: Outcome) {
+    pub(super) fn end_once_seen(&self, change: Changing, outcome: Outcome) {
         let mut state = self.state();
-        state.news.push((self.recorder.now(), change, outcome));
-        state.end_old_news();
+        state.unseen_changes.push((self.recorder.now(), change, outcome));
+        state.end_seen_changes();
     }
 
     /// Notes that a consumer got a snapshot that it had `asked` for then.
-    pub(super) fn informed(&self, process: u32, id: GroupId, asked: u64) {
+    pub(super) fn saw_snapshot(&self, process: u32, id: GroupId, asked: u64) {
         let state = &mut *self.state();
-        for ((owner, group), informed) in &mut state.consumers {
+        for ((owner, group), saw_snapshot) in &mut state.consumers {
             if *owner == process && state.groups[group].stored.is_some_and(|it| it.0 == id) {
-                *informed = asked.max(*informed);
+                *saw_snapshot = asked.max(*saw_snapshot);
             }
         }
-        state.end_old_news();
+        state.end_seen_changes();
     }
 
     /// Reports an error that the faults so far do not explain.
-    pub(super) fn judge(&self, doing: &str, error: &Error) {
+    pub(super) fn check_error(&self, doing: &str, error: &Error) {
         let state = self.state();
         let explained = match error.kind() {
             // This is what becomes of a task that panics.
@@ -157,17 +177,33 @@ impl World {
     }
 
     /// Breaks the cycles between the world and what lives in it.
-    pub(super) fn dismantle(&self) {
+    pub(super) fn shut_down(&self) {
         self.processes().iter().for_each(|process| process.kill());
         let leaked = std::mem::take(&mut self.state().leaked);
         drop(leaked);
     }
 }
 
-impl State {
-    fn end_old_news(&mut self) {
+impl Usage {
+    pub(super) fn add_ledger(&mut self, bytes: usize) {
+        self.bytes_written += bytes;
+        self.largest_ledger = self.largest_ledger.max(bytes);
+    }
+
+    pub(super) fn of(&self, resource: Resource) -> u64 {
+        (match resource {
+            Resource::BytesWritten => self.bytes_written,
+            Resource::LargestLedger => self.largest_ledger,
+            Resource::RowsRead => self.rows_read,
+            Resource::PagesRead => self.pages_read,
+        }) as u64
+    }
+}
+
+impl WorldState {
+    fn end_seen_changes(&mut self) {
         let heard = self.consumers.values().copied().min().unwrap_or(u64::MAX);
-        for (_, change, outcome) in self.news.extract_if(.., |(made, ..)| *made < heard) {
+        for (_, change, outcome) in self.unseen_changes.extract_if(.., |(made, ..)| *made < heard) {
             change.ended(outcome);
         }
     }

@@ -1,10 +1,10 @@
 //! Faults that the simulation has found, each played out by hand. A seed stops showing its fault as
-//! soon as anything changes the order of the dice.
+//! soon as anything changes the order of the random draws.
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::SignedDuration;
-use rheo_core::{ErrorKind, prelude::*, store::MemoryStore};
+use rheo_core::{ErrorKind, prelude::*, scale_ledgers, store::MemoryStore};
 use rheo_tests::faulty::{Call, Fault, FaultyStore};
 use tokio::time::{sleep, timeout};
 
@@ -52,4 +52,52 @@ async fn clock_that_is_set_back_ends_no_lease() {
     let held = first.consumer("s", "g").await.unwrap().next().await.unwrap();
     timeout(LEASE * 2, rival.next()).await.expect_err("the rival took a live lease");
     held.ack_confirmed().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleted_page_is_not_taken_for_lost_data_while_a_swap_awaits_its_reply() {
+    const MINUTE: Duration = Duration::from_mins(1);
+    scale_ledgers(Some(1));
+    let [(rival, _), (log, store)] = pair().await;
+    let first = async || rival.consumer("s", "g").await.unwrap().next().await.unwrap();
+    first().await.snooze(MINUTE);
+    sleep(LEASE).await;
+
+    log.append("s", [Event::bytes("t", "")]).await.unwrap();
+    let mut consumer = log.consumer("s", "g").await.unwrap();
+    let held = consumer.next().await.unwrap();
+    store.on_next(1, Call::SwapLedger, Fault::FreezeReply);
+    store.on_next(1, Call::LoadPages, Fault::Delay(LEASE));
+    held.ack();
+    let take_the_snoozed_event = async {
+        let mut consumer = rival.consumer("s", "g").await.unwrap();
+        consumer.next().await.unwrap().ack();
+        sleep(MINUTE).await;
+        assert_eq!(store.frozen(), 1, "the swap still awaits its reply");
+        store.heal();
+        log.append("s", [Event::bytes("t", "last")]).await.unwrap();
+    };
+    let (next, ()) = tokio::join!(consumer.next(), take_the_snoozed_event);
+    assert_eq!(next.expect("the consumer has ended").payload(), b"last".as_slice());
+}
+
+#[tokio::test(start_paused = true)]
+async fn redrive_that_collides_does_not_bring_back_what_was_acked_meanwhile() {
+    let [(admin, store), (log, _)] = pair().await;
+    log.append("s", [Event::bytes("t", "")]).await.unwrap();
+    let mut consumer = log.consumer("s", "g").await.unwrap();
+    for _ in 0..2 {
+        consumer.next().await.unwrap().reject("bad");
+    }
+    sleep(LEASE).await;
+    admin.dead_letters("s", "g").limit(1).redrive().await.unwrap();
+    let held = consumer.next().await.unwrap();
+
+    store.on_next(1, Call::SwapLedger, Fault::Delay(LEASE));
+    let ack = async {
+        sleep(LEASE / 2).await;
+        held.ack();
+    };
+    let (redriven, ()) = tokio::join!(admin.dead_letters("s", "g").redrive().into_future(), ack);
+    assert_eq!(redriven.unwrap().events, 1);
 }

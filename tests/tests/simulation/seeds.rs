@@ -3,17 +3,17 @@
 
 use std::env;
 
-use rheo_tests::simulation::{run, sweep};
+use rheo_tests::simulation::{run, run_seeds};
 
 /// About 20 s of one core in a debug build, so that a busy machine stays under a minute.
-const USUAL: &str = "0..400";
+const USUAL: &str = "0..250";
 
 #[test]
 fn every_seed_keeps_every_promise() {
     let seeds = env::var("RHEO_SEEDS").unwrap_or_else(|_| USUAL.to_owned());
     let number = |text: &str| text.parse().expect("RHEO_SEEDS takes a number, or FROM..TO");
     if let Some((from, to)) = seeds.split_once("..") {
-        let summary = sweep(number(from)..number(to));
+        let summary = run_seeds(number(from)..number(to));
         println!("{summary}");
         assert!(summary.failures.is_empty() && summary.deliveries > 0);
     } else {

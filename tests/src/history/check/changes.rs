@@ -7,10 +7,10 @@ use rheo_core::Position;
 use crate::history::{Change, Fact, Line, Outcome};
 
 #[derive(Debug)]
-pub(super) struct Changes<'a>(Vec<Spell<'a>>);
+pub(super) struct Changes<'a>(Vec<Span<'a>>);
 
 #[derive(Debug)]
-struct Spell<'a> {
+struct Span<'a> {
     change: &'a Change,
     began: u64,
     /// A lease after the change ended. By then every holder has renewed, or given up.
@@ -20,28 +20,28 @@ struct Spell<'a> {
 
 impl<'a> Changes<'a> {
     pub(super) fn of(lines: &[&'a Line], name: &str, lease: u64) -> Self {
-        let (mut spells, mut indexes) = (Vec::new(), HashMap::new());
+        let (mut spans, mut indexes) = (Vec::new(), HashMap::new());
         for line in lines {
             match &line.fact {
                 Fact::Changing { group, change } if group.as_ref().is_none_or(|it| it == name) => {
-                    indexes.insert((line.client, line.at), spells.len());
+                    indexes.insert((line.client, line.at), spans.len());
                     let outcome = Outcome::Unknown;
-                    spells.push(Spell { change, began: line.at, over: u64::MAX, outcome });
+                    spans.push(Span { change, began: line.at, over: u64::MAX, outcome });
                 }
                 Fact::Changed { began, outcome } => {
                     let Some(&index) = indexes.get(&(line.client, *began)) else { continue };
-                    (spells[index].over, spells[index].outcome) = (line.at + lease, *outcome);
+                    (spans[index].over, spans[index].outcome) = (line.at + lease, *outcome);
                 }
                 _ => {}
             }
         }
-        spells.retain(|spell| spell.outcome != Outcome::Failed);
-        Self(spells)
+        spans.retain(|span| span.outcome != Outcome::Failed);
+        Self(spans)
     }
 
     fn during(&self, from: u64, to: u64) -> impl Iterator<Item = &Change> {
-        let spells = self.0.iter().filter(move |spell| spell.began <= to && from <= spell.over);
-        spells.map(|spell| spell.change)
+        let spans = self.0.iter().filter(move |span| span.began <= to && from <= span.over);
+        spans.map(|span| span.change)
     }
 
     /// Whether this change may have taken effect between the two times.
@@ -50,7 +50,7 @@ impl<'a> Changes<'a> {
     }
 
     pub(super) fn has_seeks(&self) -> bool {
-        self.0.iter().any(|spell| matches!(spell.change, Change::Seek(_)))
+        self.0.iter().any(|span| matches!(span.change, Change::Seek(_)))
     }
 
     /// Whether a holder may then have believed in a lease that had ended.
@@ -73,10 +73,10 @@ impl<'a> Changes<'a> {
 
     /// From when on the group surely owes `position` a settlement, given what it owed at first.
     pub(super) fn owed_since(&self, position: Position, at_first: bool) -> Option<u64> {
-        self.0.iter().fold(at_first.then_some(0), |since, spell| {
-            match target(spell.change, position) {
+        self.0.iter().fold(at_first.then_some(0), |since, span| {
+            match target(span.change, position) {
                 Some(to) if to > position => None,
-                Some(_) if spell.outcome == Outcome::Ok => Some(spell.began),
+                Some(_) if span.outcome == Outcome::Ok => Some(span.began),
                 _ => since,
             }
         })

@@ -11,34 +11,36 @@ use super::{
     Changes, Contents, Report, Rule,
     keys::{DeliveryId, Exclusive, Key},
 };
-use crate::history::{Change, Exit, Fact, Given, Label, Line, Outcome, Seen, Terms, Ticket};
+use crate::history::{
+    Change, DeliveredEvent, Exit, Fact, GroupConfig, Label, Line, Outcome, Seen, Ticket,
+};
 
 const END: u64 = u64::MAX;
 
 struct Replay<'a> {
     name: &'a str,
-    terms: &'a [&'a Terms],
+    configs: &'a [&'a GroupConfig],
     order: Order,
     changes: &'a Changes<'a>,
     contents: &'a Contents<'a>,
     report: &'a mut Report,
     /// The events of each delivery.
-    deliveries: HashMap<DeliveryId, &'a [Given]>,
+    deliveries: HashMap<DeliveryId, &'a [DeliveredEvent]>,
     /// Verdicts that the database answers later, with when the acks among them were posted.
     answers: HashMap<(u32, Ticket), (Outcome, Option<u64>)>,
     ever_dead: HashSet<Position>,
-    events: HashMap<Position, State>,
+    events: HashMap<Position, EventState>,
     keys: HashMap<(u32, &'a str), Key>,
     /// The latest frontiers, with the time from which they may date.
     frontiers: (&'a [u64], u64),
     /// For each partition, how far frontiers have been checked.
     passed: HashMap<u32, u64>,
     /// The latest lag and count of missed events.
-    progress: Option<(u64, u64)>,
+    last_lag: Option<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct State {
+struct EventState {
     holder: Exclusive,
     delivered_at: u64,
     /// Whether an ack or a rejection has let its key go on since then.
@@ -51,16 +53,16 @@ struct State {
 
 pub(super) fn check<'a>(
     name: &'a str,
-    terms: &'a [&'a Terms],
+    configs: &'a [&'a GroupConfig],
     lines: &[&'a Line],
     changes: &'a Changes<'a>,
     contents: &'a Contents<'a>,
     report: &'a mut Report,
 ) {
-    let laxest = |order: &Order| terms.iter().any(|terms| terms.order == *order);
+    let laxest = |order: &Order| configs.iter().any(|config| config.order == *order);
     let mut replay = Replay {
         name,
-        terms,
+        configs,
         order: [Order::Any, Order::PerKey].into_iter().find(laxest).unwrap_or(Order::Strict),
         changes,
         contents,
@@ -72,16 +74,16 @@ pub(super) fn check<'a>(
         keys: HashMap::new(),
         frontiers: (&[], 0),
         passed: HashMap::new(),
-        progress: None,
+        last_lag: None,
     };
-    lines.iter().for_each(|line| replay.foresee(line));
+    lines.iter().for_each(|line| replay.look_ahead(line));
     lines.iter().for_each(|line| replay.follow(line));
     replay.finish();
 }
 
 impl<'a> Replay<'a> {
     /// Notes what comes to light only after it has mattered.
-    fn foresee(&mut self, line: &Line) {
+    fn look_ahead(&mut self, line: &Line) {
         match &line.fact {
             Fact::Confirmed { ticket, outcome } => {
                 self.answers.insert((line.client, *ticket), (*outcome, None));
@@ -112,8 +114,8 @@ impl<'a> Replay<'a> {
                 self.settling(client, ticket, exit, at);
             }
             Fact::Confirmed { ticket, outcome: Outcome::Ok } => self.confirmed(client, ticket, at),
-            Fact::Progress { began, ref frontiers, lag, missed, .. } => {
-                (self.frontiers, self.progress) = ((&frontiers[..], began), Some((lag, missed)));
+            Fact::Lag { began, ref frontiers, lag, missed, .. } => {
+                (self.frontiers, self.last_lag) = ((&frontiers[..], began), Some((lag, missed)));
                 (0..).zip(frontiers).for_each(|(partition, &to)| self.pass(partition, to, at));
             }
             Fact::Dead { ref events, last: true, .. } => {
@@ -127,11 +129,11 @@ impl<'a> Replay<'a> {
         self.report.flag(rule, format_args!("in group {:?}, {position} {what}", self.name));
     }
 
-    fn given(&self, client: u32, ticket: Ticket) -> &'a Given {
+    fn given(&self, client: u32, ticket: Ticket) -> &'a DeliveredEvent {
         &self.deliveries[&(client, ticket.0)][ticket.1]
     }
 
-    fn state(&mut self, position: Position) -> &mut State {
+    fn state(&mut self, position: Position) -> &mut EventState {
         self.events.entry(position).or_default()
     }
 
@@ -144,14 +146,15 @@ impl<'a> Replay<'a> {
         Some(self.keys.entry((position.partition(), key)).or_default())
     }
 
-    /// For each version of the terms, whether its filter lets the event through.
+    /// For each version of the config, whether its filter lets the event through.
     fn filters(&self, label: &Label) -> impl Iterator<Item = bool> {
-        let types = self.terms.iter().map(|terms| terms.types.as_ref());
+        let types = self.configs.iter().map(|config| config.types.as_ref());
         types.map(|types| types.is_none_or(|types| types.contains(&label.kind)))
     }
 
     fn is_past_start(&self, position: Position) -> bool {
-        let skips = self.terms.iter().filter_map(|it| it.skips.get(position.partition() as usize));
+        let skips =
+            self.configs.iter().filter_map(|it| it.skips.get(position.partition() as usize));
         position.sequence() > skips.copied().max().unwrap_or(0)
     }
 
@@ -160,7 +163,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Whether an event that was settled at `from` had a right to go out again by `to`.
-    fn may_return(&self, given: &Given, from: u64, to: u64) -> bool {
+    fn may_return(&self, given: &DeliveredEvent, from: u64, to: u64) -> bool {
         self.changes.rewound(given.seen.0, from, to)
             || given.redriven && self.changes.had(&Change::Redrive, from, to)
     }
@@ -177,7 +180,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn delivered(&mut self, given: &Given, at: u64) {
+    fn delivered(&mut self, given: &DeliveredEvent, at: u64) {
         let Seen(position, ref label) = given.seen;
         let started = self.is_past_start(position) || self.changes.rewound(position, 0, at);
         if !started || !self.filters(label).any(|passes| passes) {
@@ -200,10 +203,10 @@ impl<'a> Replay<'a> {
     }
 
     /// An event that went ahead too early shows when the one that it overtook goes out.
-    fn delivered_in_order(&mut self, given: &'a Given, at: u64) {
+    fn delivered_in_order(&mut self, given: &'a DeliveredEvent, at: u64) {
         let position = given.seen.0;
         let state = self.state(position);
-        let State { delivered_at, freed, .. } = *state;
+        let EventState { delivered_at, freed, .. } = *state;
         (state.delivered_at, state.freed) = (at, false);
         let Some(key) = self.key(&given.seen).filter(|_| !given.redriven) else { return };
         let ahead = key.delivered(position.sequence(), at);
@@ -270,7 +273,7 @@ impl<'a> Replay<'a> {
     fn is_wanted(&self, position: Position) -> bool {
         match self.contents.slots.get(&position) {
             Some(slot) => self.filters(slot.label).all(|passes| passes),
-            None => self.terms.iter().all(|terms| terms.types.is_none()),
+            None => self.configs.iter().all(|config| config.types.is_none()),
         }
     }
 
@@ -287,7 +290,7 @@ impl<'a> Replay<'a> {
         if changes.had(&Change::Delete, 0, END) {
             return;
         }
-        let Some((lag, missed)) = self.progress else {
+        let Some((lag, missed)) = self.last_lag else {
             return self.report.flag(Rule::Incomplete, format_args!("{name:?} has no last lag"));
         };
         if lag > 0 {
@@ -297,7 +300,7 @@ impl<'a> Replay<'a> {
         for &position in self.contents.slots.keys() {
             let owed = changes.owed_since(position, self.is_past_start(position));
             let Some(since) = owed.filter(|_| self.is_wanted(position)) else { continue };
-            let State { acked, dead, .. } = *self.state(position);
+            let EventState { acked, dead, .. } = *self.state(position);
             if acked >= Some(since) || dead || discards && self.ever_dead.contains(&position) {
                 continue;
             }

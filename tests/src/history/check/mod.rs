@@ -3,8 +3,10 @@
 mod appends;
 mod changes;
 mod contents;
+mod cost;
 mod group;
 mod keys;
+mod progress;
 mod report;
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,7 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 pub use report::{Counts, Report, Rule, Violation};
 
 use self::{changes::Changes, contents::Contents};
-use super::{Fact, Line, Terms};
+use super::{Fact, GroupConfig, Line};
 
 /// Judges a history. Its lines may come in any order.
 pub fn check(lines: &[Line]) -> Report {
@@ -25,14 +27,16 @@ pub fn check(lines: &[Line]) -> Report {
     appends::check(&sends, &contents, &mut report);
     contents.check_readers(&lines, &mut report);
 
-    for (name, (terms, own)) in groups(&lines) {
-        if terms.is_empty() {
+    for (name, (configs, own)) in groups(&lines) {
+        if configs.is_empty() {
             report.flag(Rule::Incomplete, format_args!("group {name:?} was never declared"));
             continue;
         }
-        let lease = terms.iter().map(|terms| terms.lease).max().unwrap_or(0);
+        let lease = configs.iter().map(|config| config.lease).max().unwrap_or(0);
         let changes = Changes::of(&lines, name, lease);
-        group::check(name, &terms, &own, &changes, &contents, &mut report);
+        group::check(name, &configs, &own, &changes, &contents, &mut report);
+        progress::check(name, &configs, &own, &changes, &contents, &mut report);
+        cost::check(name, &own, &mut report);
     }
     for line in lines {
         if let Fact::Broke { message } = &line.fact {
@@ -42,19 +46,23 @@ pub fn check(lines: &[Line]) -> Report {
     report
 }
 
-/// Each group's terms, and the lines that are about it.
-fn groups<'a>(lines: &[&'a Line]) -> BTreeMap<&'a str, (Vec<&'a Terms>, Vec<&'a Line>)> {
+/// Each group's configurations, and the lines that are about it.
+fn groups<'a>(lines: &[&'a Line]) -> BTreeMap<&'a str, (Vec<&'a GroupConfig>, Vec<&'a Line>)> {
     let mut groups: BTreeMap<&str, (Vec<_>, Vec<_>)> = BTreeMap::new();
     let mut owners = HashMap::new();
     for &line in lines {
         let name = match &line.fact {
-            Fact::Group { group, terms } => {
-                groups.entry(group).or_default().0.push(terms);
+            Fact::Group { group, config } => {
+                groups.entry(group).or_default().0.push(config);
                 continue;
             }
             Fact::Delivered { group, .. } => *owners.entry((line.client, line.at)).or_insert(group),
-            Fact::Progress { group, .. } | Fact::Dead { group, .. } => group,
+            Fact::Lag { group, .. }
+            | Fact::Healthy { group, .. }
+            | Fact::Used { group, .. }
+            | Fact::Dead { group, .. } => group,
             Fact::Holding { ticket }
+            | Fact::Delaying { ticket, .. }
             | Fact::Settling { ticket, .. }
             | Fact::Confirmed { ticket, .. } => owners[&(line.client, ticket.0)],
             _ => continue,

@@ -38,6 +38,10 @@ pub enum Rule {
     Frontier,
     /// A group has work left at the end.
     Undrained,
+    /// An event was due and its key was free, yet a healthy consumer was not given it in time.
+    Progress,
+    /// More was written or read than the work done allows.
+    Cost,
     /// A client reported a fault that it should never meet.
     Broke,
     /// The history lacks something that the checker needs.

@@ -9,10 +9,10 @@ use serde::Deserialize;
 
 use super::{
     JOURNAL, OUTPUT,
-    actors::{AT_ONCE, DELAYED, Decision},
+    handlers::{AT_ONCE, DELAYED, Decision},
 };
 use crate::simulation::{
-    scenario::{Blow, Role},
+    scenario::{Fault, Role},
     world::{STREAM, World},
 };
 
@@ -79,7 +79,7 @@ impl Audit<'_> {
                 self.once(format_args!("the {kind} event of {id:?} is stored"), times, dead);
             }
         }
-        let steady = !self.world.scenario.blows.contains(&Blow::ClockForward);
+        let steady = !self.world.scenario.faults.contains(&Fault::ClockForward);
         for event in &output {
             let sent: Decision = event.decode()?;
             let Some((_, entry)) = decided.iter().find(|(decision, _)| *decision == sent) else {

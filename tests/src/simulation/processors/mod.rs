@@ -3,8 +3,8 @@
 //! Their deliveries stay inside the runner, out of the history's sight. So they are judged by
 //! their effects, in an [`audit`] at the end.
 
-mod actors;
 mod audit;
+mod handlers;
 mod model;
 
 use std::{sync::Arc, time::Duration};
@@ -14,10 +14,10 @@ pub(super) use model::Effects;
 use rheo_core::{Log, Order, Processor, Result, Runner, Start, limits};
 use tokio::time::sleep;
 
-use self::{actors::Actor, model::Model};
+use self::{handlers::Handler, model::Model};
 use super::{
-    dice::{one_in, pick, up_to},
     process::Process,
+    random::{one_in, pick, up_to},
     scenario::Role,
     world::{STREAM, World},
 };
@@ -28,18 +28,18 @@ const JOURNAL: &str = "s.workflow.state";
 const TIMERS: &str = "s.workflow.timers";
 const OUTPUT: &str = "out";
 
-/// Creates their groups, since the default lease would outlast every storm.
+/// Creates their groups, since the default lease would outlast every fault phase.
 pub(super) async fn prepare(world: &World, log: &Log) -> Result<()> {
     let scenario = &world.scenario;
     for role in &scenario.processors {
-        let design = scenario.design();
-        let order = match (role, design.order) {
+        let settings = scenario.settings();
+        let order = match (role, settings.order) {
             (Role::Workflow, Order::Any) => Order::PerKey,
             (_, order) => order,
         };
         let group = log.create_group(STREAM, role.name()).order(order);
-        let group = group.lease(design.lease).longest_hold(design.longest_hold);
-        group.max_attempts(design.max_attempts).retry_delay(design.retry_delay).await?;
+        let group = group.lease(settings.lease).longest_hold(settings.longest_hold);
+        group.max_attempts(settings.max_attempts).retry_delay(settings.retry_delay).await?;
     }
     if scenario.processors.contains(&Role::Workflow) {
         log.create_stream(OUTPUT).partitions(scenario.partitions).await?;
@@ -50,19 +50,19 @@ pub(super) async fn prepare(world: &World, log: &Log) -> Result<()> {
 }
 
 fn processor(process: &Arc<Process>, role: Role) -> Processor {
-    let (name, actor) = (role.name(), Actor(process.clone()));
+    let (name, handler) = (role.name(), Handler(process.clone()));
     match role {
-        Role::Reactor => Processor::reactor(name, actor).concurrency(pick(&[1, 4])),
-        Role::Projector => Processor::projector(name, &Model(process.clone()), actor),
-        Role::Workflow => Processor::workflow(name, actor).concurrency(pick(&[1, 4])),
+        Role::Reactor => Processor::reactor(name, handler).concurrency(pick(&[1, 4])),
+        Role::Projector => Processor::projector(name, &Model(process.clone()), handler),
+        Role::Workflow => Processor::workflow(name, handler).concurrency(pick(&[1, 4])),
     }
 }
 
 /// Starts a runner, which then lives as long as the process.
 pub(super) async fn host(process: Arc<Process>, log: Log) {
-    let (world, _errand) = (&process.world, process.world.errand());
-    while !process.life().closing {
-        let rebuilds = world.scenario.rebuilds && world.is_stormy() && one_in(2);
+    let (world, _task) = (&process.world, process.world.begin_task());
+    while !process.state().closing {
+        let rebuilds = world.scenario.rebuilds && world.has_faults() && one_in(2);
         let runner = world.scenario.processors.iter().fold(log.runner(STREAM), |runner, &role| {
             let processor = processor(&process, role).pace(world.scenario.pace);
             let rebuilds = rebuilds && role == Role::Projector;
@@ -70,25 +70,25 @@ pub(super) async fn host(process: Arc<Process>, log: Log) {
         });
         match runner.await {
             Ok(runner) => return *process.runner.lock().await = Some(runner),
-            Err(error) => world.judge("starting processors", &error),
+            Err(error) => world.check_error("starting processors", &error),
         }
         sleep(world.scenario.lease / 4).await;
     }
 }
 
-/// Nothing that the storm does is a reason for a processor to halt.
-pub(super) fn judge_halts(world: &World, runner: &Runner) {
+/// Nothing in the fault phase is a reason for a processor to halt.
+pub(super) fn check_halts(world: &World, runner: &Runner) {
     for error in runner.status().into_iter().filter_map(|status| status.halted) {
-        world.judge("processing", &error);
+        world.check_error("processing", &error);
     }
 }
 
 /// Gives the processors their events again, in each way that an operator can.
-pub(super) async fn meddle(process: Arc<Process>, log: Log) {
-    let (world, _errand) = (&process.world, process.world.errand());
+pub(super) async fn operate(process: Arc<Process>, log: Log) {
+    let (world, _task) = (&process.world, process.world.begin_task());
     loop {
-        sleep(up_to(world.scenario.storm)).await;
-        if !world.is_stormy() {
+        sleep(up_to(world.scenario.fault_phase)).await;
+        if !world.has_faults() {
             return;
         }
         let group = pick(&world.scenario.processors).name();
@@ -97,7 +97,7 @@ pub(super) async fn meddle(process: Arc<Process>, log: Log) {
             1 => log.dead_letters(STREAM, group).redrive().await.map(drop),
             _ => log.reclaim(STREAM, group).idle(Duration::ZERO).await.map(drop),
         };
-        result.unwrap_or_else(|error| world.judge("meddling with a processor", &error));
+        result.unwrap_or_else(|error| world.check_error("operating on a processor", &error));
     }
 }
 

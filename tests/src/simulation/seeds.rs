@@ -14,7 +14,7 @@ use super::run;
 /// A run takes milliseconds. One that takes this long is spinning with its clock at a standstill.
 const LIVELOCK: Duration = Duration::from_secs(60);
 
-/// Failures after which a sweep stops.
+/// Failures after which the seeds stop.
 const ENOUGH: usize = 20;
 
 /// What a range of seeds led to.
@@ -36,17 +36,23 @@ pub struct Summary {
     pub faults: u64,
 }
 
-/// Plays each of `seeds`, on another thread, so that even a run that never ends is named.
-pub fn sweep(seeds: Range<u64>) -> Summary {
-    let (sender, results) = mpsc::channel();
-    let mut runs = seeds.clone().map(|seed| {
-        let run = panic::catch_unwind(|| run(seed)).ok()?;
-        Some((run.report, run.processed, run.calls, run.faults))
-    });
-    thread::spawn(move || runs.try_for_each(|result| sender.send(result).ok()));
+/// Plays each of `seeds`, on as many threads as there are cores. Even a run that never ends is named.
+pub fn run_seeds(seeds: Range<u64>) -> Summary {
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    // Each thread takes every nth seed, so the results can be read in order.
+    let spawn = |offset| {
+        let (sender, results) = mpsc::channel();
+        let mut runs = seeds.clone().skip(offset).step_by(threads).map(|seed| {
+            let run = panic::catch_unwind(|| run(seed)).ok()?;
+            Some((run.report, run.processed, run.calls, run.faults))
+        });
+        thread::spawn(move || runs.try_for_each(|result| sender.send(result).ok()));
+        results
+    };
+    let results: Vec<_> = (0..threads).map(spawn).collect();
 
     let mut summary = Summary::default();
-    for seed in seeds {
+    for (seed, results) in seeds.zip(results.iter().cycle()) {
         match results.recv_timeout(LIVELOCK) {
             Ok(Some((report, processed, calls, faults))) if report.is_clean() => {
                 summary.passed += 1;

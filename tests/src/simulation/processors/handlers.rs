@@ -1,4 +1,4 @@
-//! The application's code in each kind of processor. It dawdles and fails, as handlers do.
+//! The application's code in each kind of processor. It is slow and fails, as handlers do.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::OUTPUT;
 use crate::simulation::{
-    dice::{one_in, percent, up_to, wait},
     process::Process,
+    random::{one_in, percent, up_to, wait},
 };
 
 /// The types of the two events that the workflow emits for each input.
 pub(super) const AT_ONCE: &str = "at_once";
 pub(super) const DELAYED: &str = "delayed";
 
-pub(super) struct Actor(pub(super) Arc<Process>);
+pub(super) struct Handler(pub(super) Arc<Process>);
 
 /// One call of [`Workflow::decide`]. It goes into the state, and into both events.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,18 +26,18 @@ pub(super) struct Decision {
     pub(super) delay: Duration,
 }
 
-impl Actor {
+impl Handler {
     /// The runner's tasks are Rheo's, so a freeze has to be waited out here.
-    async fn dawdle(&self) {
+    async fn delay(&self) {
         let world = &self.0.world;
         let slow = percent(world.rates().slow_handler);
         wait(up_to(if slow { world.scenario.lease * 2 } else { world.scenario.latency })).await;
-        self.0.thawed().await;
+        self.0.unfrozen().await;
     }
 
-    fn try_its_luck(&self) -> Result<(), Failure> {
+    fn maybe_fail(&self) -> Result<(), Failure> {
         let (world, rates) = (&self.0.world, self.0.world.rates());
-        if percent(rates.accident) && one_in(4) {
+        if percent(rates.mishandled) && one_in(4) {
             self.0.crash();
         }
         if !self.0.is_alive() {
@@ -54,21 +54,21 @@ impl Actor {
     }
 }
 
-impl Reactor for Actor {
+impl Reactor for Handler {
     async fn react(&self, record: Record) -> Result<(), Failure> {
-        self.dawdle().await;
-        self.try_its_luck()?;
+        self.delay().await;
+        self.maybe_fail()?;
         self.0.world.effects.reacted().insert(record.position());
         Ok(())
     }
 }
 
-impl Projector<Vec<Position>> for Actor {
+impl Projector<Vec<Position>> for Handler {
     async fn apply(&mut self, tx: &mut Vec<Position>, records: &[Record]) -> Result<(), Failure> {
         // Written first, so that a failure has something to roll back.
         tx.extend(records.iter().map(Record::position));
-        self.dawdle().await;
-        self.try_its_luck()
+        self.delay().await;
+        self.maybe_fail()
     }
 
     async fn reset(&mut self, tx: &mut Vec<Position>) -> Result<(), Failure> {
@@ -77,7 +77,7 @@ impl Projector<Vec<Position>> for Actor {
     }
 }
 
-impl Workflow for Actor {
+impl Workflow for Handler {
     type State = Vec<Decision>;
 
     fn decide(&self, state: &mut Vec<Decision>, input: &Record) -> Result<Vec<Emit>, Failure> {
@@ -85,7 +85,7 @@ impl Workflow for Actor {
         let decision = Decision { input: input.id().to_owned(), nonce: fastrand::u32(..), delay };
         let [at_once, delayed] = [AT_ONCE, DELAYED].map(|kind| Event::json(kind, &decision));
         state.push(decision);
-        self.try_its_luck()?;
+        self.maybe_fail()?;
         Ok(vec![Emit::now(at_once?).to(OUTPUT), Emit::after(delay, delayed?).to(OUTPUT)])
     }
 }

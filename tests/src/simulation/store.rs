@@ -1,0 +1,292 @@
+//! The [`Store`] that a process has: it takes every liberty that the trait allows.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use bytes::Bytes;
+use rheo_core::{
+    Appended, Field, Position, Problem, Record, Result,
+    store::{
+        Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
+        PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
+        Watch, async_trait,
+    },
+};
+
+use super::{
+    database::at_once,
+    network::{Network, unknown},
+    random::{one_in, percent, up_to, wait},
+    world::World,
+};
+
+impl Network {
+    /// The clock, the catalogue, the ledgers and the heads, each at a moment of its own.
+    async fn snapshot_in_steps(&self, stream: &StreamRef, wanted: Ledgers) -> Result<Snapshot> {
+        let stepwise = self.occurs(self.world().rates().cut_short);
+        let read = async || {
+            if stepwise {
+                self.transit().await;
+            }
+            self.store().snapshot(stream, wanted, &[]).await
+        };
+        let now = self.world().database.now();
+        let mut snapshot = Snapshot { now, ..read().await? };
+        if stepwise {
+            snapshot.ledgers = read().await?.ledgers;
+            snapshot.heads = read().await?.heads;
+        }
+        Ok(snapshot)
+    }
+}
+
+/// A prefix of each partition's part of `batch`.
+fn prefix(stream: &StreamRef, batch: &Batch) -> Arc<Batch> {
+    let mut going = vec![true; stream.partitions as usize];
+    let kept = batch.entries().iter().filter(|entry| {
+        going[entry.partition as usize] &= !one_in(3);
+        going[entry.partition as usize]
+    });
+    Arc::new(Batch::new(stream, kept.map(|entry| entry.event.clone())).unwrap())
+}
+
+#[async_trait]
+impl Store for Network {
+    async fn migrate(&self) -> Result<()> {
+        self.read(self.store().migrate()).await
+    }
+
+    async fn health(&self) -> Result<Vec<Problem>> {
+        self.read(self.store().health()).await
+    }
+
+    async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {
+        let catalog = catalog.clone();
+        self.write(stream, move |world, stream| {
+            at_once(world.database.store.create_stream(stream, &catalog))
+        })
+        .await
+    }
+
+    async fn load_stream(&self, name: &str) -> Result<Option<StreamRow>> {
+        self.read(self.store().load_stream(name)).await
+    }
+
+    async fn list_streams(&self) -> Result<Vec<StreamRow>> {
+        self.read(self.store().list_streams()).await
+    }
+
+    async fn delete_stream(&self, stream: &StreamRef) -> Result<()> {
+        self.write(stream, World::delete_stream).await
+    }
+
+    async fn swap_catalog(&self, stream: &StreamRef, tag: Tag, next: &CatalogRow) -> Result<Swap> {
+        let next = next.clone();
+        self.write(stream, move |world, stream| world.swap_catalog(stream, tag, &next)).await
+    }
+
+    async fn snapshot(
+        &self,
+        stream: &StreamRef,
+        which: Ledgers,
+        known: &[Tag],
+    ) -> Result<Snapshot> {
+        let asked = self.0.recorder.now();
+        self.send().await?;
+        let snapshot = self.snapshot_in_steps(stream, which).await;
+        let mut snapshot = self.reply(snapshot).await?;
+        let blobs = snapshot.ledgers.iter_mut().map(|row| &mut row.blob);
+        for Blob { tag, bytes } in blobs.chain([&mut snapshot.catalog]) {
+            if known.contains(tag) && !one_in(4) {
+                *bytes = Bytes::new();
+            }
+        }
+        // Only a running consumer names tags.
+        if let (Ledgers::Group(group), [_, ..]) = (which, known) {
+            self.world().saw_snapshot(self.0.id, group, asked);
+        }
+        Ok(snapshot)
+    }
+
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+        // It can outlive its process, and bring work to groups that had drained.
+        let _task = self.world().begin_task();
+        let torn = !batch.is_atomic() && self.occurs(self.world().rates().cut_short);
+        let batch = if torn { prefix(stream, &batch) } else { batch };
+        self.write(stream, move |world, stream| {
+            let answers = at_once(world.database.store.append(stream, batch))?;
+            if torn { Err(unknown()) } else { Ok(answers) }
+        })
+        .await
+    }
+
+    async fn scan(
+        &self,
+        stream: &StreamRef,
+        partition: u32,
+        ranges: &[RangeInclusive<u64>],
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
+        let mut rows = self.read(self.store().scan(stream, partition, ranges, max_bytes)).await?;
+        self.world().state().usage.rows_read += rows.len();
+        self.cut_short(&mut rows);
+        Ok(rows)
+    }
+
+    async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
+        let mut rows = self.read(self.store().query(stream, select)).await?;
+        self.world().state().usage.rows_read += rows.records.len();
+        rows.more |= self.cut_short(&mut rows.records);
+        Ok(rows)
+    }
+
+    async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {
+        let mut marks = self.read(self.store().marks(stream, positions)).await?;
+        fastrand::shuffle(&mut marks);
+        Ok(marks)
+    }
+
+    async fn delete_events(&self, stream: &StreamRef, to: Position, limit: usize) -> Result<u64> {
+        self.write(stream, move |world, stream| world.delete_events(stream, to, limit)).await
+    }
+
+    async fn erase(&self, stream: &StreamRef, key: &str) -> Result<u64> {
+        let key = key.to_owned();
+        self.write(stream, move |world, stream| at_once(world.database.store.erase(stream, &key)))
+            .await
+    }
+
+    async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
+        self.read(self.store().index_field(stream, field)).await
+    }
+
+    async fn swap_ledger(
+        &self,
+        stream: &StreamRef,
+        expected: Option<Tag>,
+        next: &LedgerRow,
+    ) -> Result<Swap> {
+        let next = next.clone();
+        self.world().state().usage.add_ledger(next.blob.bytes.len());
+        self.write(stream, move |world, stream| world.swap_ledger(stream, expected, &next)).await
+    }
+
+    async fn put_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        pages: &[PageRow],
+    ) -> Result<()> {
+        let (mut pages, bytes) = (pages.to_vec(), pages.iter().map(|page| page.bytes.len()));
+        self.world().state().usage.bytes_written += bytes.sum::<usize>();
+        let torn = self.cut_short(&mut pages);
+        self.write(stream, move |world, stream| {
+            at_once(world.database.store.put_pages(stream, group, partition, &pages))?;
+            if torn { Err(unknown()) } else { Ok(()) }
+        })
+        .await?;
+        if self.occurs(self.world().rates().slow_pages) {
+            wait(up_to(self.world().scenario.lease)).await;
+            self.0.unfrozen().await;
+        }
+        Ok(())
+    }
+
+    async fn load_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<Vec<PageRow>> {
+        let mut pages = self.read(self.store().load_pages(stream, group, partition, keys)).await?;
+        self.world().state().usage.pages_read += pages.len();
+        fastrand::shuffle(&mut pages);
+        Ok(pages)
+    }
+
+    async fn list_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+    ) -> Result<Vec<PageKey>> {
+        let mut keys = self.read(self.store().list_pages(stream, group, partition)).await?;
+        fastrand::shuffle(&mut keys);
+        Ok(keys)
+    }
+
+    async fn delete_pages(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        keys: &[PageKey],
+    ) -> Result<()> {
+        let mut keys = keys.to_vec();
+        let torn = self.cut_short(&mut keys);
+        self.write(stream, move |world, stream| {
+            world.delete_pages(stream, group, partition, &keys)?;
+            if torn { Err(unknown()) } else { Ok(()) }
+        })
+        .await
+    }
+
+    async fn delete_group(&self, stream: &StreamRef, group: GroupId) -> Result<()> {
+        self.write(stream, move |world, stream| world.delete_group(stream, group)).await
+    }
+
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+        let dead = dead.to_vec();
+        self.write(stream, move |world, stream| world.put_dead(stream, group, &dead)).await
+    }
+
+    async fn list_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        after: Option<DeadKey>,
+        limit: usize,
+        max_bytes: usize,
+    ) -> Result<Vec<DeadRow>> {
+        let list = self.store().list_dead(stream, group, after, limit, max_bytes);
+        let mut rows = self.read(list).await?;
+        self.cut_short(&mut rows);
+        Ok(rows)
+    }
+
+    async fn remove_dead(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        keys: &[DeadKey],
+    ) -> Result<()> {
+        let keys = keys.to_vec();
+        self.write(stream, move |world, stream| {
+            at_once(world.database.store.remove_dead(stream, group, &keys))
+        })
+        .await
+    }
+
+    async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>> {
+        self.read(self.store().count_dead(stream)).await
+    }
+
+    fn signal(&self, stream: &StreamRef) {
+        let dropped = self.world().rates().hint_dropped;
+        for process in self.world().processes().iter().filter(|_| !percent(dropped)) {
+            process.state().watches.iter().for_each(|watch| watch.wake(stream.id));
+        }
+    }
+
+    fn watch(&self, stream: &StreamRef) -> Watch {
+        let signals = Signals::default();
+        let watch = signals.watch(stream.id);
+        self.0.state().watches.push(signals);
+        watch
+    }
+
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}
