@@ -109,7 +109,9 @@ fn check_together(
     report: &mut Report,
 ) {
     let place = |label: &Label| contents.places.get(&*label.id).copied();
-    let absent = |label: &Label| contents.unseen == 0 && place(label).is_none();
+    // Otherwise any event may have had an earlier copy, which was trimmed before anybody saw it.
+    let all_seen = contents.unseen == 0;
+    let absent = |label: &Label| all_seen && place(label).is_none();
     let only_place = |label: &Label| place(label).filter(|_| tries[&*label.id].open == 1);
     let mut previous = HashMap::new();
     for send in sends.iter().filter(|send| send.outcome != Outcome::Failed) {
@@ -127,7 +129,7 @@ fn check_together(
                 for label in send.events.iter().filter(|label| label.key.is_some()) {
                     if let Some(before) = previous.insert((send.client, sink, &label.key), label)
                         && let Some(stored) = only_place(label)
-                        && (absent(before) || only_place(before) > Some(stored))
+                        && (absent(before) || all_seen && only_place(before) > Some(stored))
                     {
                         let detail = format_args!("{stored} does not follow {:?}", before.id);
                         report.flag(Rule::SinkOrder, detail);
