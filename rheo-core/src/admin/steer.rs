@@ -22,7 +22,8 @@ use crate::{
 /// Ledgers that are written at once.
 const WRITERS: usize = 4;
 
-/// What a seek did, or would do. With a filter or parked keys, both counts are estimates.
+/// What a seek did, or would do. With a filter, parked keys or a lost page, both counts are
+/// estimates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sought {
@@ -68,9 +69,9 @@ impl SeekGroup {
                 let Some(skipped) = target else { continue };
                 let (mut reader, head) =
                     (LedgerReader::new(&view, &group, partition)?, view.head(partition));
-                let left_behind = reader.unsettled_through(&link, skipped).await?;
+                let left_behind = count_through(&link, &mut reader, skipped).await?;
                 let still_to_do =
-                    reader.unsettled_through(&link, head).await?.saturating_sub(left_behind);
+                    count_through(&link, &mut reader, head).await?.saturating_sub(left_behind);
                 sought.skipped += left_behind;
                 sought.replayed += (head - skipped).saturating_sub(still_to_do);
                 next.origins[partition as usize] = Origin { skipped, epoch: next.epoch };
@@ -86,6 +87,19 @@ impl SeekGroup {
 }
 
 awaitable!(SeekGroup => Sought);
+
+/// The most events up to `last` that can be unsettled. A seek is the remedy for a page that is
+/// missing or damaged, so then it goes by what the ledger itself says.
+async fn count_through(link: &Link, reader: &mut LedgerReader, last: u64) -> Result<u64> {
+    match reader.unsettled_through(link, last).await {
+        Err(error) if matches!(error.kind(), ErrorKind::Diverged | ErrorKind::Corrupt) => {
+            let ledger = &reader.ledger;
+            let fresh = (last + 1).saturating_sub(ledger.cursor());
+            Ok(ledger.unsettled().saturating_add(fresh).min(last.saturating_sub(ledger.frontier())))
+        }
+        count => count,
+    }
+}
 
 /// Whether a seek that seemed to lose its swap is there all the same, hidden by a later change.
 /// Making it again would replay what consumers have done since.
