@@ -13,7 +13,7 @@ mod times;
 
 // These are compiled from their own packages' files. Depending on those packages would build three
 // database drivers under coverage, and the command has no library to depend on.
-#[path = "../../tests/src/faulty.rs"]
+#[path = "../../tests/src/faulty/mod.rs"]
 #[allow(dead_code, unreachable_pub, reason = "only a part is needed here")]
 mod faulty;
 #[path = "../../rheo-cli/src/output"]

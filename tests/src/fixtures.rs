@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use mongodb::bson::Document;
 use rheo_core::{
     Result,
     store::{MemoryStore, Store, async_trait},
 };
-use sqlx::{AssertSqlSafe, ConnectOptions, postgres::PgConnectOptions};
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, postgres::PgConnectOptions};
 
 use crate::{
     servers::{Scratch, shared, url},
@@ -31,6 +32,10 @@ impl Fixture for Memory {
     fn url(&self) -> Option<&str> {
         None
     }
+
+    fn is_in_memory(&self) -> bool {
+        true
+    }
 }
 
 /// A SQLite file in a directory of its own.
@@ -54,6 +59,21 @@ impl Fixture for SqliteFile {
     fn url(&self) -> Option<&str> {
         Some(&self.path)
     }
+
+    async fn lag_view(&self) -> Option<[u64; 3]> {
+        let (file, query) = (
+            rusqlite::Connection::open(&self.path).unwrap(),
+            "SELECT lag, in_flight, dead FROM rheo_lag",
+        );
+        let counts: (i64, i64, i64) = file.query_row(query, [], |row| row.try_into()).unwrap();
+        Some(<[i64; 3]>::from(counts).map(i64::cast_unsigned))
+    }
+
+    async fn stored_pages(&self) -> Option<u64> {
+        let file = rusqlite::Connection::open(&self.path).unwrap();
+        let count = file.query_row("SELECT count(*) FROM rheo_pages", [], |row| row.get(0));
+        Some(i64::cast_unsigned(count.unwrap()))
+    }
 }
 
 /// A schema in the shared Postgres database.
@@ -61,6 +81,14 @@ impl Fixture for SqliteFile {
 pub struct PostgresSchema {
     schema: String,
     url: String,
+}
+
+impl PostgresSchema {
+    async fn connect() -> PgConnection {
+        let server: PgConnectOptions = shared::postgres_url().await.parse().unwrap();
+        // PgBouncer refuses a client that sets this.
+        server.extra_float_digits(None).connect().await.unwrap()
+    }
 }
 
 #[async_trait(?Send)]
@@ -83,10 +111,22 @@ impl Fixture for PostgresSchema {
         !self.url.contains("rheo_listen=false")
     }
 
+    async fn lag_view(&self) -> Option<[u64; 3]> {
+        let mut connection = Self::connect().await;
+        let query = AssertSqlSafe(format!("SELECT lag, in_flight, dead FROM {}.lag", self.schema));
+        let counts: (i64, i64, i64) =
+            sqlx::query_as(query).fetch_one(&mut connection).await.unwrap();
+        Some(<[i64; 3]>::from(counts).map(i64::cast_unsigned))
+    }
+
+    async fn stored_pages(&self) -> Option<u64> {
+        let query = AssertSqlSafe(format!("SELECT count(*) FROM {}.pages", self.schema));
+        let count = sqlx::query_scalar(query).fetch_one(&mut Self::connect().await).await;
+        Some(i64::cast_unsigned(count.unwrap()))
+    }
+
     async fn destroy(&self) {
-        let server: PgConnectOptions = shared::postgres_url().await.parse().unwrap();
-        // PgBouncer refuses a client that sets this.
-        let mut connection = server.extra_float_digits(None).connect().await.unwrap();
+        let mut connection = Self::connect().await;
         let drop = format!("DROP SCHEMA IF EXISTS {} CASCADE", self.schema);
         // A call that the test left running can deadlock with the drop, and one of the two loses.
         until("the schema to be dropped", async || {
@@ -130,6 +170,15 @@ impl<const STANDALONE: bool> Fixture for MongoDatabase<STANDALONE> {
 
     fn has_notifications(&self) -> bool {
         !STANDALONE
+    }
+
+    async fn stored_pages(&self) -> Option<u64> {
+        let client = mongodb::Client::with_uri_str(&self.url).await.unwrap();
+        let pages = client.default_database().unwrap().collection::<Document>("rheo_pages");
+        let count = pages.count_documents(Document::new()).await.unwrap();
+        drop(pages);
+        client.shutdown().immediate(true).await;
+        Some(count)
     }
 
     async fn destroy(&self) {

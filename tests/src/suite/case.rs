@@ -3,6 +3,7 @@
 use std::{
     sync::{Arc, Mutex},
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use futures::{StreamExt, future::join_all, stream};
@@ -26,6 +27,11 @@ impl Case {
 
     pub(super) fn fixture(&self) -> &dyn Fixture {
         &*self.fixture
+    }
+
+    /// The full size on a store that is in memory, and the smaller one on a database.
+    pub(super) fn size<T>(&self, full: T, smaller: T) -> T {
+        if self.fixture.is_in_memory() { full } else { smaller }
     }
 
     /// The store of a new client, as another process would have it.
@@ -58,6 +64,13 @@ impl Case {
     pub(super) async fn faulty_log(&self) -> (Log, Arc<FaultyStore>) {
         let store = FaultyStore::new(self.store().await);
         (Log::as_own_process(store.clone()), store)
+    }
+
+    /// The same, for a client to which so much time has passed.
+    pub(super) async fn log_after(&self, time: Duration) -> (Log, Arc<FaultyStore>) {
+        let (log, store) = self.faulty_log().await;
+        store.skew_clock(time.try_into().unwrap());
+        (log, store)
     }
 
     /// Runs `main` as a client that can die.

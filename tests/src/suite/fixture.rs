@@ -33,6 +33,22 @@ pub trait Fixture: Debug + Send + Sync + 'static {
         true
     }
 
+    /// Whether its calls cost next to nothing. Some tests then use far more events.
+    fn is_in_memory(&self) -> bool {
+        false
+    }
+
+    /// If the backend has a SQL view of lag: the lag, the events in flight and the dead letters that
+    /// it shows for the only group.
+    async fn lag_view(&self) -> Option<[u64; 3]> {
+        None
+    }
+
+    /// How many pages the database has, of any stream, if that can be seen without a store.
+    async fn stored_pages(&self) -> Option<u64> {
+        None
+    }
+
     /// Removes the database. It is called after a failed test too.
     async fn destroy(&self) {}
 }

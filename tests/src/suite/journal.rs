@@ -6,7 +6,6 @@ use std::{
     sync::{Arc, Mutex, Once},
 };
 
-use tokio::runtime::{Builder, Runtime};
 use tracing::{Dispatch, dispatcher::DefaultGuard};
 use tracing_subscriber::EnvFilter;
 
@@ -55,14 +54,6 @@ impl Journal {
         // The old guard must go first, since it restores what came before it.
         CURRENT.set(None);
         CURRENT.set(Some((self.clone(), tracing::dispatcher::set_default(&self.dispatch))));
-    }
-
-    /// A runtime whose threads all write here.
-    pub(super) fn runtime(&self) -> Runtime {
-        let journal = self.clone();
-        let mut builder = Builder::new_multi_thread();
-        builder.worker_threads(2).enable_all().on_thread_start(move || journal.adopt_thread());
-        builder.build().unwrap()
     }
 
     pub(super) fn text(&self) -> String {

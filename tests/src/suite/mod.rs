@@ -7,6 +7,7 @@ mod case;
 pub mod data;
 mod fixture;
 mod journal;
+mod paged;
 mod process;
 mod rows;
 mod runner;

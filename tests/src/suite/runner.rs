@@ -9,7 +9,8 @@ use std::{
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use libtest_mimic::{Arguments, Failed, Trial};
-use tokio::time::timeout;
+use rheo_core::scale_ledgers;
+use tokio::{runtime::Builder, time::timeout};
 
 use super::{Case, Fixture, journal::Journal};
 use crate::wait::PATIENCE;
@@ -22,6 +23,8 @@ const LOG_LINES: usize = 40;
 pub(super) struct Test {
     pub(super) module: &'static str,
     pub(super) name: &'static str,
+    /// What to give [`scale_ledgers`] on each of its threads.
+    pub(super) page_events: Option<usize>,
     pub(super) body: fn(Case) -> LocalBoxFuture<'static, ()>,
 }
 
@@ -75,8 +78,14 @@ fn run(backend: Backend, test: Test) -> Result<(), Failed> {
     let _alone = test.is_large().then(|| MACHINE.write());
     let _beside_others = (!test.is_large()).then(|| MACHINE.read());
     let journal = Journal::new();
-    journal.adopt_thread();
-    let runtime = journal.runtime();
+    let adopter = journal.clone();
+    let prepare_thread = move || {
+        adopter.adopt_thread();
+        scale_ledgers(test.page_events);
+    };
+    prepare_thread();
+    let mut runtime = Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(2).enable_all().on_thread_start(prepare_thread).build()?;
     let returned = catch_unwind(AssertUnwindSafe(|| {
         runtime.block_on(async {
             let fixture = (backend.create)().await;

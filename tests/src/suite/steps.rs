@@ -4,9 +4,13 @@ use std::{fmt::Debug, future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use futures::Stream;
 use rheo_core::{DeadLetter, Error, ErrorKind, Query, Result, prelude::*};
+use tokio::time::sleep;
 
 use super::data::number;
-use crate::wait::{until, within};
+use crate::{
+    faulty::{Call, FaultyStore},
+    wait::{until, within},
+};
 
 pub(super) const STREAM: &str = "orders";
 pub(super) const GROUP: &str = "billing";
@@ -70,7 +74,7 @@ pub(super) async fn records(log: &Log) -> Vec<Record> {
 
 /// Appends events that are recorded later than all before, even by a clock of whole milliseconds.
 pub(super) async fn append_later(log: &Log, events: impl IntoIterator<Item = Event>) {
-    tokio::time::sleep(Duration::from_millis(2)).await;
+    sleep(Duration::from_millis(2)).await;
     log.append(STREAM, events).await.unwrap();
 }
 
@@ -90,6 +94,35 @@ pub(super) async fn catching_up(log: &Log) -> Consumer {
 
 pub(super) async fn next(deliveries: &mut (impl Stream<Item = Delivery> + Unpin)) -> Delivery {
     within("a delivery", deliveries.next()).await.expect("the consumer ended")
+}
+
+/// The next delivery, or `None` once the consumer has nothing to do: for a while it has polled, and
+/// made no other call. It must poll often, and be the only client of `store`.
+pub(super) async fn next_unless_idle(
+    consumer: &mut Consumer,
+    store: &FaultyStore,
+) -> Option<Delivery> {
+    // Longer than a verdict may wait for others to share its swap.
+    const QUIET: Duration = Duration::from_millis(120);
+    let idle = within("the consumer to be idle", async {
+        loop {
+            let work = store.work_done();
+            sleep(if work.is_some() { QUIET } else { MOMENT }).await;
+            let polls = store.calls(Call::Snapshot);
+            until("polls", async || {
+                store.calls(Call::Snapshot) > polls + 1 || store.work_done() != work
+            })
+            .await;
+            if work.is_some() && store.work_done() == work {
+                break;
+            }
+        }
+    });
+    tokio::select! {
+        biased;
+        delivery = consumer.next() => Some(delivery.expect("the consumer ended")),
+        () = idle => None,
+    }
 }
 
 /// The next `N` deliveries, not yet settled.

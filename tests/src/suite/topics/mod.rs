@@ -2,12 +2,21 @@
 //!
 //! A topic names its tests in `tests![…]`. Each is an `async fn(Case)`, and one that is left out
 //! of the list is reported as dead code. A new topic needs its file, and its `mod` line below.
+//!
+//! After `with pages of N:`, they run with a ledger's caps scaled down to pages of so many events.
 
 macro_rules! tests {
+    (with pages of $events:literal: $($name:ident),+ $(,)?) => {
+        tests![@ Some($events); $($name),+];
+    };
     ($($name:ident),+ $(,)?) => {
+        tests![@ None; $($name),+];
+    };
+    (@ $page_events:expr; $($name:ident),+) => {
         $(inventory::submit!($crate::suite::runner::Test {
             module: module_path!(),
             name: stringify!($name),
+            page_events: $page_events,
             body: |case| Box::pin($name(case)),
         });)+
     };
@@ -15,7 +24,9 @@ macro_rules! tests {
 
 mod append;
 mod appender;
+mod bad_day;
 mod content;
+mod crashes;
 mod damage;
 mod delivery;
 mod groups;
@@ -24,6 +35,10 @@ mod leases;
 mod limits;
 mod order;
 mod outages;
+mod paged_reading;
+mod paged_redrive;
+mod paged_steering;
+mod paged_storage;
 mod pending;
 mod pipelines;
 mod query;

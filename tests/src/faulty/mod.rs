@@ -1,5 +1,7 @@
 //! A store that misbehaves on request, on top of any real one.
 
+mod traffic;
+
 use std::{
     collections::HashMap,
     ops::RangeInclusive,
@@ -17,6 +19,7 @@ use rheo_core::{
     },
 };
 use tokio::sync::watch;
+pub use traffic::{Seen, Traffic};
 
 /// A method of [`Store`] that reaches the database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,18 +67,6 @@ pub enum Fault {
     Delay(Duration),
 }
 
-/// The latest arguments that core passed, of the types that only core can make.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Seen {
-    /// From `create_stream` or `swap_catalog`.
-    pub catalog: Option<CatalogRow>,
-    /// From `swap_ledger`.
-    pub ledger: Option<LedgerRow>,
-    /// From `query`.
-    pub select: Option<Select>,
-}
-
 /// A [`Store`] that counts the calls of one client, and fails, stalls or loses those it is told to.
 #[derive(Debug)]
 pub struct FaultyStore {
@@ -94,6 +85,9 @@ struct State {
     skew: i64,
     deaf: bool,
     seen: Seen,
+    traffic: Traffic,
+    /// Calls that have ended, other than snapshots.
+    ended: usize,
 }
 
 #[derive(Debug)]
@@ -165,6 +159,18 @@ impl FaultyStore {
         self.state().seen.clone()
     }
 
+    /// How much has been written and read.
+    pub fn traffic(&self) -> Traffic {
+        self.state().traffic
+    }
+
+    /// How many calls other than snapshots have been made, unless one is under way.
+    pub fn work_done(&self) -> Option<usize> {
+        let state = self.state();
+        let begun = state.calls.iter().filter(|(call, _)| **call != Call::Snapshot);
+        Some(begun.map(|(_, count)| count).sum()).filter(|&begun| begun == state.ended)
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
@@ -175,7 +181,7 @@ impl FaultyStore {
             let mut state = self.state();
             (state.begin(call), self.healed.subscribe())
         };
-        match fault {
+        let answer = match fault {
             None => real.await,
             Some(Fault::Fail(kind)) => Err(Error::new(kind, format!("{call:?} was made to fail"))),
             Some(Fault::LoseReply) => {
@@ -196,7 +202,9 @@ impl FaultyStore {
                 tokio::time::sleep(delay).await;
                 real.await
             }
-        }
+        };
+        self.state().ended += usize::from(call != Call::Snapshot);
+        answer
     }
 
     async fn freeze(&self, mut healed: watch::Receiver<()>) {
@@ -278,12 +286,17 @@ impl Store for FaultyStore {
         ranges: &[RangeInclusive<u64>],
         max_bytes: usize,
     ) -> Result<Vec<Record>> {
-        self.run(Call::Scan, self.inner.scan(stream, partition, ranges, max_bytes)).await
+        let records =
+            self.run(Call::Scan, self.inner.scan(stream, partition, ranges, max_bytes)).await?;
+        self.state().traffic.rows_read += records.len();
+        Ok(records)
     }
 
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
         self.state().seen.select = Some(select.clone());
-        self.run(Call::Query, self.inner.query(stream, select)).await
+        let rows = self.run(Call::Query, self.inner.query(stream, select)).await?;
+        self.state().traffic.rows_read += rows.records.len();
+        Ok(rows)
     }
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {
@@ -314,6 +327,7 @@ impl Store for FaultyStore {
         next: &LedgerRow,
     ) -> Result<Swap> {
         self.state().seen.ledger = Some(next.clone());
+        self.state().traffic.add_ledger(next);
         self.run(Call::SwapLedger, self.inner.swap_ledger(stream, expected, next)).await
     }
 
@@ -324,6 +338,7 @@ impl Store for FaultyStore {
         partition: u32,
         pages: &[PageRow],
     ) -> Result<()> {
+        self.state().traffic.add_pages(pages);
         self.run(Call::PutPages, self.inner.put_pages(stream, group, partition, pages)).await
     }
 
@@ -361,6 +376,7 @@ impl Store for FaultyStore {
     }
 
     async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+        self.state().traffic.add_dead(dead);
         self.run(Call::PutDead, self.inner.put_dead(stream, group, dead)).await
     }
 
