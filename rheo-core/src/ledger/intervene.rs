@@ -108,12 +108,16 @@ impl Ledger {
         if last >= self.cursor {
             (self.cursor, self.anchor) = (last + 1, Some(anchor));
         }
+        // Only in a damaged ledger is a parked event also open. It must not be opened twice.
+        let open = self.all_open();
+        opened.retain(|&(sequence, _)| !open.contains(sequence));
         let fits = self.count(|_| true) + opened.len() as u64 <= self.open_cap();
         let sequences = opened.iter().map(|&(sequence, _)| sequence).collect();
         self.put(Standing::fresh(Stage::Waiting { until: AT_ONCE }), &sequences);
         if self.order == Order::PerKey {
             self.keys.extend(opened.iter().filter_map(|&(sequence, key)| Some((sequence, key?))));
             self.keys.sort();
+            self.keys.dedup_by_key(|&mut (sequence, _)| sequence);
         }
         fits
     }
