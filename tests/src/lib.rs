@@ -11,6 +11,7 @@
 
 pub mod faulty;
 pub mod fixtures;
+pub mod format1;
 pub mod history;
 pub mod proxy;
 pub mod servers;

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
 mod api;
+mod conversion;
 mod dumps;
 mod ladder;
 mod send;
