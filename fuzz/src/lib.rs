@@ -16,6 +16,9 @@ mod times;
 #[path = "../../tests/src/faulty/mod.rs"]
 #[allow(dead_code, unreachable_pub, reason = "only a part is needed here")]
 mod faulty;
+#[path = "../../tests/src/format1.rs"]
+#[allow(unreachable_pub, reason = "it is public in its own package")]
+mod format1;
 #[path = "../../rheo-cli/src/output"]
 #[allow(dead_code, reason = "only a part is needed here")]
 mod output {

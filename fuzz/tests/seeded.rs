@@ -11,7 +11,7 @@ thread_local! {
 
 #[test]
 fn damaged_state_is_named_or_harmless() {
-    run("state", 600);
+    run("state", 1200);
 }
 
 #[test]
