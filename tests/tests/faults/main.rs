@@ -10,6 +10,7 @@ mod client;
 mod cluster;
 mod database;
 mod disk;
+mod pages;
 mod restore;
 mod storm;
 mod worker;
@@ -17,6 +18,7 @@ mod worker;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
+use rheo_core::scale_ledgers;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{client::Orders, database::Backend, disk::Disk};
@@ -31,11 +33,11 @@ fn main() -> ExitCode {
     for backend in Backend::ALL {
         let name = format!("{}::faults::a_storm_breaks_no_promise", backend.name());
         trials.push(Trial::test(name.clone(), move || {
-            Disk::around(&name, |disk| runtime().block_on(storm::run(backend, disk)))
+            Disk::around(&name, |disk| runtime(None).block_on(storm::run(backend, disk)))
         }));
         let name = format!("{}::faults::a_restored_backup_is_reported", backend.name());
         trials.push(Trial::test(name, move || {
-            runtime().block_on(restore::run(backend));
+            runtime(None).block_on(restore::run(backend));
             Ok(())
         }));
     }
@@ -44,6 +46,10 @@ fn main() -> ExitCode {
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
-fn runtime() -> Runtime {
-    Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+/// `page_events` is for [`scale_ledgers`], on this thread and on the runtime's.
+fn runtime(page_events: Option<usize>) -> Runtime {
+    scale_ledgers(page_events);
+    let mut builder = Builder::new_multi_thread();
+    builder.on_thread_start(move || scale_ledgers(page_events));
+    builder.worker_threads(2).enable_all().build().unwrap()
 }

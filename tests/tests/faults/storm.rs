@@ -28,6 +28,7 @@ use crate::{
     cluster::{Cluster, ServerFault},
     database::Backend,
     disk::Disk,
+    pages::PageCensus,
     worker::Worker,
 };
 
@@ -37,6 +38,8 @@ pub(crate) const GROUPS: [(&str, Order); 3] =
 const PARTITIONS: u32 = 4;
 const PRODUCERS: usize = 2;
 const CONSUMERS: usize = 3;
+/// Most consumers' pages are this small, so that even a short run has many merges and sweeps.
+const PAGE_EVENTS: usize = 64;
 const LEASE: Duration = Duration::from_secs(2);
 /// Longer than a lease, and than a client's timeout and its patience.
 const LONGEST_FAULT: Duration = Duration::from_millis(3500);
@@ -48,6 +51,8 @@ struct Size {
     events: u64,
     /// Events a second from each producer, when nothing is in its way.
     rate: u32,
+    /// Under per-key order, one event in so many is put off. A busier key has time for fewer waits.
+    key_rarity: u32,
     /// The longest rest between two faults of one client, and of the server.
     rest: Duration,
     server_rest: Duration,
@@ -57,6 +62,7 @@ const SHORT: Size = Size {
     faults: 15,
     events: 3000,
     rate: 500,
+    key_rarity: 15,
     rest: Duration::from_secs(4),
     server_rest: Duration::from_secs(4),
 };
@@ -64,6 +70,7 @@ const LONG: Size = Size {
     faults: 200,
     events: 1_000_000,
     rate: 8000,
+    key_rarity: 200,
     rest: Duration::from_secs(8),
     server_rest: Duration::from_secs(8),
 };
@@ -77,6 +84,7 @@ struct Storm {
     workers: Vec<Worker>,
     began: Instant,
     faults: RefCell<BTreeMap<String, u64>>,
+    pages: PageCensus,
     over: Cell<bool>,
 }
 
@@ -110,6 +118,7 @@ pub(crate) async fn run(backend: Backend, disk: Option<Disk>) {
     let clients = join_all(storm.workers.iter().map(|it| storm.harm_client(it, random.fork())));
     tokio::join!(clients, storm.harm_server(&mut cluster, disk.as_ref(), random));
     let raged = storm.began.elapsed();
+    let pages_in_storm = storm.pages.count();
     storm.finish(&mut cluster).await;
     drop(cluster);
 
@@ -121,6 +130,9 @@ pub(crate) async fn run(backend: Backend, disk: Option<Disk>) {
     eprintln!("{report}");
     let counts = report.counts;
     assert!(counts.stored >= size.events && counts.confirmed > 0, "the run did too little");
+    assert!(pages_in_storm > 0, "no page was written while the faults struck");
+    // Strict order has no pages.
+    storm.pages.assert_written_and_deleted(GROUPS.len() - 1);
     fs::remove_dir_all(&history).unwrap();
 }
 
@@ -137,14 +149,16 @@ impl Storm {
         log.create_stream(STREAM).partitions(PARTITIONS).await.unwrap();
         for (name, order) in GROUPS {
             let group = log.create_group(STREAM, name).order(order).lease(LEASE);
-            recorder.group(&group.retry_delay(Duration::from_millis(10)).await.unwrap());
+            let retry_delay =
+                if order == Order::Strict { Duration::from_millis(10) } else { LEASE / 4 };
+            recorder.group(&group.retry_delay(retry_delay).await.unwrap());
         }
         log.close().await.unwrap();
 
         let producers = iter::repeat_n(Role::Producer(size.rate), PRODUCERS);
+        let consumers = iter::repeat_n(Role::Consumer(size.key_rarity), CONSUMERS);
         let mut workers = Vec::new();
-        for (index, role) in producers.chain(iter::repeat_n(Role::Consumer, CONSUMERS)).enumerate()
-        {
+        for (index, role) in producers.chain(consumers).enumerate() {
             // A proxy leads to one node, so some clients of a replica set go without, and meet
             // elections as applications do.
             let proxied = match backend {
@@ -153,12 +167,14 @@ impl Storm {
                 Backend::Postgres | Backend::MongoStandalone => true,
             };
             let url = if proxied { cluster.primary_url() } else { cluster.url() };
-            let orders =
-                Orders { role, backend, url, history: history.into(), seed: random.u64(..) };
+            let (history, seed) = (history.into(), random.u64(..));
+            // One consumer keeps the real sizes.
+            let page_events = (index > PRODUCERS).then_some(PAGE_EVENTS);
+            let orders = Orders { role, backend, url, history, seed, page_events };
             workers.push(Worker::start(orders, proxied).await);
         }
-        let (faults, over) = Default::default();
-        Self { backend, size, recorder, workers, began: Instant::now(), faults, over }
+        let (faults, pages, over) = Default::default();
+        Self { backend, size, recorder, workers, began: Instant::now(), faults, pages, over }
     }
 
     async fn harm_client(&self, worker: &Worker, mut random: Rng) {
@@ -218,6 +234,7 @@ impl Storm {
         for (group, _) in GROUPS {
             sight.lag += self.recorder.lag(&log, group).await?.lag();
         }
+        self.pages.look(&*log.store()).await?;
         log.close().await.map(|()| sight)
     }
 

@@ -28,14 +28,17 @@ pub(crate) struct Orders {
     pub(crate) url: String,
     pub(crate) history: PathBuf,
     pub(crate) seed: u64,
+    /// The size of its pages, if that is to be scaled down.
+    pub(crate) page_events: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Role {
     /// Appends about so many events a second.
     Producer(u32),
-    /// Consumes in every group, and follows the log with a tail.
-    Consumer,
+    /// Consumes in every group, and follows the log with a tail. Under per-key order, it puts off one
+    /// event in so many.
+    Consumer(u32),
 }
 
 #[derive(Debug)]
@@ -67,7 +70,7 @@ pub(crate) fn main(orders: Orders) -> ! {
         thread::sleep(rheo_tests::wait::PATIENCE * 2);
         process::exit(1);
     });
-    crate::runtime().block_on(async {
+    crate::runtime(orders.page_events).block_on(async {
         let Orders { role, backend, url, seed, .. } = orders;
         let database = insist(&recorder, async || backend.connect(&url, TIMEOUT).await).await;
         database.set_patience(PATIENCE);
@@ -75,7 +78,7 @@ pub(crate) fn main(orders: Orders) -> ! {
             (Client { backend, database, recorder, stopping }, fastrand::Rng::with_seed(seed));
         match role {
             Role::Producer(rate) => produce::run(&client, random, rate).await,
-            Role::Consumer => consume::run(&client, random).await,
+            Role::Consumer(rarity) => consume::run(&client, random, rarity).await,
         }
         passing(&client.recorder, client.database.close().await);
         process::exit(0)
