@@ -1,6 +1,6 @@
-//! Each backend's fixture of format 1: how it is loaded, and how it was made.
+//! Each backend's fixture of each format: how it is loaded, and how it was made.
 //!
-//! A fixture is never made again. A new format gets a folder and tests of its own beside these.
+//! A released fixture is never made again. A new format gets a folder and tests of its own.
 
 use std::{
     fs,
@@ -13,69 +13,119 @@ use mongodb::{
     bson::{Document, doc},
     options::WriteConcern,
 };
+use rheo_core::{
+    Consumer, Delivery, Log,
+    store::{ReadModel, Store},
+};
 use rheo_tests::servers::{Postgres, Scratch, shared};
 use tokio::process::Command;
 
 use crate::{
     file, is_recording,
-    stored::{OUTBOX, begin, event, finish},
+    stored::{self, OUTBOX, event},
+    stored_pages,
 };
+
+/// The newest format that has been released. Recording writes only the fixtures of later ones.
+const RELEASED: u8 = 1;
+
+const SQLITE: &str = "sqlite.db";
+const POSTGRES: &str = "postgres.sql";
+const MONGO: &str = "mongo.bson";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite_opens_format_1_and_finishes_its_work() {
-    let fixture = file("format1/sqlite.db");
-    if is_to_make(&fixture) {
-        return dump_sqlite(&fixture).await;
-    }
-    let (_home, path) = load_sqlite();
-    let log = rheo_sqlite::open(path).await.unwrap();
-    finish(&log, &log).await;
+    sqlite(1).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlite_opens_format_2_and_finishes_its_work() {
+    sqlite(2).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn postgres_opens_format_1_and_finishes_its_work() {
-    // The dump names its schema, so it needs a server of its own.
-    let (fixture, server) = (file("format1/postgres.sql"), Postgres::start().await);
-    if is_to_make(&fixture) {
-        return dump_postgres(&server, &fixture).await;
-    }
-    load_postgres(&server, &server.url()).await;
-    let log = rheo_postgres::connect(&server.url()).await.unwrap();
-    finish(&log, &log).await;
+    postgres(1).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_opens_format_2_and_finishes_its_work() {
+    postgres(2).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn mongo_opens_format_1_and_finishes_its_work() {
-    let (fixture, url) =
-        (file("format1/mongo.bson"), shared::mongo_url(&shared::unique_name()).await);
-    if is_to_make(&fixture) {
+    mongo(1).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mongo_opens_format_2_and_finishes_its_work() {
+    mongo(2).await;
+}
+
+async fn sqlite(format: u8) {
+    if let Some(fixture) = to_record(format, SQLITE) {
+        return dump_sqlite(&fixture).await;
+    }
+    let (_home, path) = load_sqlite(format);
+    let log = rheo_sqlite::open(path).await.unwrap();
+    finish(format, &log, &log, &*log.store()).await;
+}
+
+async fn postgres(format: u8) {
+    // The dump names its schema, so it needs a server of its own.
+    let server = Postgres::start().await;
+    if let Some(fixture) = to_record(format, POSTGRES) {
+        return dump_postgres(&server, &fixture).await;
+    }
+    load_postgres(format, &server, &server.url()).await;
+    let log = rheo_postgres::connect(&server.url()).await.unwrap();
+    finish(format, &log, &log, &*log.store()).await;
+}
+
+async fn mongo(format: u8) {
+    let url = shared::mongo_url(&shared::unique_name()).await;
+    if let Some(fixture) = to_record(format, MONGO) {
         return dump_mongo(&url, &fixture).await;
     }
-    let database = load_mongo(&url).await;
+    let database = load_mongo(format, &url).await;
     let log = rheo_mongo::connect(&url).await.unwrap();
-    finish(&log, &log).await;
+    finish(format, &log, &log, &*log.store()).await;
     database.drop().await.unwrap();
 }
 
+/// Does the first half of the work. What it returns must live until the dump is made.
+async fn begin(log: &Log, model: &impl ReadModel, store: &dyn Store) -> (Consumer, Delivery) {
+    stored_pages::begin(log, store).await;
+    stored::begin(log, model).await
+}
+
+async fn finish(format: u8, log: &Log, model: &impl ReadModel, store: &dyn Store) {
+    if format >= 2 {
+        stored_pages::finish(log, store).await;
+    }
+    stored::finish(log, model).await;
+}
+
 /// A copy of the fixture, in a folder of its own.
-pub(crate) fn load_sqlite() -> (Scratch, PathBuf) {
+pub(crate) fn load_sqlite(format: u8) -> (Scratch, PathBuf) {
     let home = Scratch::new("released");
     let path = home.path().join("rheo.db");
-    fs::copy(file("format1/sqlite.db"), &path).unwrap();
+    fs::copy(fixture(format, SQLITE), &path).unwrap();
     (home, path)
 }
 
-pub(crate) async fn load_postgres(server: &Postgres, url: &str) {
+pub(crate) async fn load_postgres(format: u8, server: &Postgres, url: &str) {
     let mut psql = Command::new(server.program("psql"));
-    psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-d", url, "-f"]).arg(file("format1/postgres.sql"));
+    psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-d", url, "-f"]).arg(fixture(format, POSTGRES));
     output(psql).await;
 }
 
-pub(crate) async fn load_mongo(url: &str) -> Database {
+pub(crate) async fn load_mongo(format: u8, url: &str) -> Database {
     let database = Client::with_uri_str(url).await.unwrap().default_database().unwrap();
     let durable = doc! { "w": "majority" };
     for (name, content) in
-        Document::from_reader(&*fs::read(file("format1/mongo.bson")).unwrap()).unwrap()
+        Document::from_reader(&*fs::read(fixture(format, MONGO)).unwrap()).unwrap()
     {
         let part = |part| content.as_document().unwrap().get_array(part).unwrap();
         let indexes =
@@ -90,25 +140,34 @@ pub(crate) async fn load_mongo(url: &str) -> Database {
     database
 }
 
-fn is_to_make(fixture: &Path) -> bool {
-    is_recording() && !fixture.exists() && fs::create_dir_all(fixture.parent().unwrap()).is_ok()
+fn fixture(format: u8, name: &str) -> PathBuf {
+    file(&format!("format{format}/{name}"))
+}
+
+/// Where to write the fixture, if this run is to record it.
+fn to_record(format: u8, name: &str) -> Option<PathBuf> {
+    let path = Some(fixture(format, name)).filter(|_| is_recording() && format > RELEASED)?;
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    Some(path)
 }
 
 async fn dump_sqlite(fixture: &Path) {
     let home = Scratch::new("released");
     let log = rheo_sqlite::open(home.path().join("rheo.db")).await.unwrap();
-    let _live = begin(&log, &log).await;
+    let _live = begin(&log, &log, &*log.store()).await;
     let mut connection = rusqlite::Connection::open(log.path()).unwrap();
     let transaction = connection.transaction().unwrap();
     log.append_in(&transaction, OUTBOX, [event(0)]).unwrap();
     transaction.commit().unwrap();
-    connection.execute("VACUUM INTO ?", [fixture.to_str()]).unwrap();
+    let dump = home.path().join("dump.db");
+    connection.execute("VACUUM INTO ?", [dump.to_str()]).unwrap();
+    fs::copy(dump, fixture).unwrap();
 }
 
 /// Every server can load the dump if this one is the oldest that Rheo supports.
 async fn dump_postgres(server: &Postgres, fixture: &Path) {
     let log = rheo_postgres::connect(&server.url()).await.unwrap();
-    let _live = begin(&log, &log).await;
+    let _live = begin(&log, &log, &*log.store()).await;
     let mut transaction = log.pool().begin().await.unwrap();
     log.append_in(&mut transaction, OUTBOX, [event(0)]).await.unwrap();
     transaction.commit().await.unwrap();
@@ -124,7 +183,7 @@ async fn dump_postgres(server: &Postgres, fixture: &Path) {
 /// One BSON document, which has each collection's indexes and documents under its name.
 async fn dump_mongo(url: &str, fixture: &Path) {
     let log = rheo_mongo::connect(url).await.unwrap();
-    let (_live, database) = (begin(&log, &log).await, log.database());
+    let (_live, database) = (begin(&log, &log, &*log.store()).await, log.database());
     let mut session = database.client().start_session().await.unwrap();
     session.start_transaction().write_concern(WriteConcern::majority()).await.unwrap();
     log.append_in(&mut session, OUTBOX, [event(0)]).await.unwrap();

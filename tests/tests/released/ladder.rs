@@ -59,7 +59,7 @@ const SQLITE_OBJECTS: &str = "SELECT group_concat(sql, ';' ORDER BY name) FROM s
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite_is_upgraded_by_sixteen_at_once_to_what_a_new_file_has() {
-    let (home, path) = load_sqlite();
+    let (home, path) = load_sqlite(1);
     let logs = try_join_all((0..16).map(|_| rheo_sqlite::open(&path))).await.unwrap();
     put_page(&*logs[0].store()).await.unwrap();
     assert!(has_page(&*logs[15].store()).await);
@@ -72,7 +72,7 @@ async fn sqlite_is_upgraded_by_sixteen_at_once_to_what_a_new_file_has() {
 
 #[tokio::test]
 async fn sqlite_is_left_as_it_was_by_an_upgrade_that_fails_at_its_end() {
-    let (_home, path) = load_sqlite();
+    let (_home, path) = load_sqlite(1);
     let connection = rusqlite::Connection::open(&path).unwrap();
     let trap =
         "CREATE TRIGGER trap BEFORE UPDATE ON rheo_format BEGIN SELECT raise(FAIL, 'no'); END";
@@ -87,7 +87,7 @@ async fn sqlite_is_left_as_it_was_by_an_upgrade_that_fails_at_its_end() {
 
 #[tokio::test]
 async fn sqlite_without_create_is_read_as_it_is_and_upgraded_by_a_write() {
-    let (_home, path) = load_sqlite();
+    let (_home, path) = load_sqlite(1);
     let log = rheo_sqlite::Options::new().create(false).open(&path).await.unwrap();
     look(&log).await;
     assert_eq!(fs::metadata(path.with_extension("db-wal")).unwrap().len(), 0);
@@ -109,7 +109,7 @@ impl Restored {
         restored
             .run(r#"CREATE ROLE append LOGIN; CREATE ROLE read LOGIN; CREATE ROLE "all" LOGIN"#)
             .await;
-        load_postgres(&restored.server, &restored.url("owner")).await;
+        load_postgres(1, &restored.server, &restored.url("owner")).await;
         restored.grant("rheo").await;
         restored
     }
@@ -256,7 +256,7 @@ async fn mongo_format(database: &mongodb::Database) -> Document {
 #[tokio::test(flavor = "multi_thread")]
 async fn mongo_is_upgraded_by_sixteen_at_once() {
     let url = shared::mongo_url(&shared::unique_name()).await;
-    let database = load_mongo(&url).await;
+    let database = load_mongo(1, &url).await;
     let logs = try_join_all((0..16).map(|_| rheo_mongo::connect(&url))).await.unwrap();
     // The version is the first release's whole check.
     assert_eq!(mongo_format(&database).await, doc! { "_id": "format", "version": 1, "step": 2 });
@@ -268,7 +268,7 @@ async fn mongo_is_upgraded_by_sixteen_at_once() {
 #[tokio::test(flavor = "multi_thread")]
 async fn mongo_is_read_a_step_behind_and_finishes_an_upgrade_that_was_cut_short() {
     let server = Mongo::standalone().await;
-    let database = load_mongo(&server.url("rheo")).await;
+    let database = load_mongo(1, &server.url("rheo")).await;
     let fail = async |mode: &str, data: Document| {
         let fail = doc! { "configureFailPoint": "failCommand", "mode": mode, "data": data };
         database.client().database("admin").run_command(fail).await.unwrap();

@@ -9,6 +9,7 @@ mod dumps;
 mod ladder;
 mod send;
 mod stored;
+mod stored_pages;
 mod upgrade;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +19,8 @@ fn file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(name)
 }
 
-/// Whether the run is meant to write the listing of the API, and any fixture that is missing.
+/// Whether the run is meant to write the listing of the API, and the fixtures of the format
+/// that has not been released.
 fn is_recording() -> bool {
     rheo_tests::servers::shared::given("RHEO_RECORD").is_some()
 }

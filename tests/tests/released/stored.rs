@@ -16,7 +16,7 @@ pub(crate) const STREAM: &str = "orders";
 pub(crate) const OUTBOX: &str = "outbox";
 
 /// Leases, retries and timers outlast the dump, and are long over by the time that it is opened.
-const WAIT: Duration = Duration::from_secs(20);
+pub(crate) const WAIT: Duration = Duration::from_secs(20);
 
 /// Event `n`, of five keys. It is spelled out here, so that it stays as the fixtures have it.
 pub(crate) fn event(n: u64) -> Event {
