@@ -1,5 +1,10 @@
 //! What each call costs, as Postgres's own `EXPLAIN` of the statements that really ran shows it.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
 use rheo_postgres::{
     Options,
     prelude::*,
@@ -7,7 +12,7 @@ use rheo_postgres::{
 };
 use rheo_tests::{servers::Postgres, wait::until};
 use serde_json::{Value, json};
-use sqlx::{Executor, PgPool, postgres::PgPoolOptions};
+use sqlx::{Executor, PgConnection, PgPool, postgres::PgPoolOptions};
 
 use super::{Db, G, S, commit_through, drain, event, events};
 use crate::parked;
@@ -17,12 +22,19 @@ const EVENTS: u32 = 30_000;
 /// The most pages that one step of a plan may touch. A walk of the smallest index takes 120.
 const PAGES: u64 = 70;
 
-/// A log with one connection, whose plans stay cached, on a server that never analyses.
+/// A log with a pool of one connection, whose plans stay cached, on a server that never analyses.
 struct Watched {
     server: Postgres,
     db: Db,
     pool: PgPool,
     log: PostgresLog,
+    /// The pool's hooks read this, so it also reaches the log's spare connections.
+    explaining: Arc<AtomicBool>,
+}
+
+async fn explain(connection: &mut PgConnection, on: bool) -> sqlx::Result<()> {
+    let set = "SELECT set_config('auto_explain.log_min_duration', $1, false)";
+    sqlx::query(set).bind(if on { "0" } else { "-1" }).execute(connection).await.map(drop)
 }
 
 impl Watched {
@@ -41,9 +53,17 @@ impl Watched {
         .await;
         let db = Db::at(&server.url());
         db.log(2).await;
-        let pool = PgPoolOptions::new().max_connections(1).connect(&server.url()).await.unwrap();
+        let explaining = Arc::new(AtomicBool::new(false));
+        let (new, idle) = (explaining.clone(), explaining.clone());
+        let pool = (PgPoolOptions::new().max_connections(1))
+            .after_connect(move |connection, _| Box::pin(explain(connection, new.load(Relaxed))))
+            .before_acquire(move |connection, _| {
+                let on = idle.load(Relaxed);
+                Box::pin(async move { explain(connection, on).await.map(|()| true) })
+            });
+        let pool = pool.connect(&server.url()).await.unwrap();
         let log = Options::new().schema(&db.schema).with_pool(pool.clone()).await.unwrap();
-        Self { server, db, pool, log }
+        Self { server, db, pool, log, explaining }
     }
 
     /// Every scan of `table` that `work` causes: its index, and the pages and rows that it touched.
@@ -52,10 +72,11 @@ impl Watched {
         table: &str,
         work: impl IntoFuture<Output = T>,
     ) -> Vec<(String, u64, f64)> {
+        until("the pool's connection is back", async || self.pool.num_idle() == 1).await;
         let before = self.server.log().len();
-        self.pool.execute("SET auto_explain.log_min_duration = 0").await.unwrap();
+        self.explaining.store(true, Relaxed);
         work.await;
-        self.pool.execute("RESET auto_explain.log_min_duration").await.unwrap();
+        self.explaining.store(false, Relaxed);
 
         let (log, mut scans) = (self.server.log(), Vec::new());
         let plan = |text| serde_json::Deserializer::from_str(text).into_iter::<Value>().next();
