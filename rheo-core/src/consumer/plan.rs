@@ -187,8 +187,8 @@ impl Claimer {
         now: Instant,
     ) -> Option<Instant> {
         // Verdicts that nobody awaits keep to the pause too, or a crowd would only beat each other.
-        let verdicts =
-            outstanding.posted.first().map(|it| (it.at + linger).max(self.paused_until()));
+        let first = outstanding.posted.first().filter(|_| !self.awaits_copy());
+        let verdicts = first.map(|it| (it.at + linger).max(self.paused_until()));
         let renewal = self.ledger.leasing().any(|id| id == member.holder).then_some(self.renew_at);
         let done = self.copied.is_some() || self.pages.has_result(&self.ledger);
         let at_once = (outstanding.urgent > 0 || done).then_some(now);

@@ -17,7 +17,7 @@ use crate::{
 /// How long a dying event is left to the consumer that failed it. After that, anybody copies it.
 const COPY_GRACE: Micros = 2_000_000;
 
-/// The longest that swaps are put off so as not to carry dying events again.
+/// The longest that swaps are put off so as not to carry dying events again, while more would fit.
 const COPY_WAIT: Duration = Duration::from_millis(250);
 
 impl Claimer {
@@ -64,6 +64,11 @@ impl Claimer {
     pub(super) fn copying_holds_until(&self) -> Option<Instant> {
         let much = |_: &Instant| self.ledger.dead_letter_backlog() > caps().dying_bytes / 128;
         Some(self.copying.filter(much)? + COPY_WAIT)
+    }
+
+    /// Whether the ledger has no room for more dying events until the copy that is under way ends.
+    pub(super) fn awaits_copy(&self) -> bool {
+        self.copying.is_some() && self.ledger.dead_letter_backlog() >= caps().dying_bytes
     }
 
     /// When each dying event becomes anybody's to copy.

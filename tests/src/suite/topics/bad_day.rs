@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use rheo_core::prelude::*;
 
 use crate::{
-    faulty::FaultyStore,
+    faulty::{Call, Fault, FaultyStore},
     suite::{Case, data::*, steps::*},
     wait::within,
 };
@@ -173,6 +173,8 @@ async fn different_reasons_cost_little_more_than_one(case: Case) {
     case.log_with(1, (0..events).map(event)).await;
     let cost = async |group, reasons: u64| {
         let mut worker = Worker::start(&case, group, Order::Any, Start::Beginning).await;
+        // Slow dead letters must not make the ledger carry their reasons again and again.
+        worker.store.on_next(6, Call::PutDead, Fault::Delay(Duration::from_millis(500)));
         let reject = |delivery: Delivery| {
             let reason = format!("{:>200}", number(&delivery) % reasons);
             delivery.reject(reason);
