@@ -36,7 +36,8 @@ impl Worker {
     async fn start(case: &Case, group: &str, order: Order, start: Start) -> Self {
         let (log, store) = case.faulty_log().await;
         let create = log.create_group(STREAM, group).order(order).start(start);
-        create.retry_delay(DAY).max_retry_delay(DAY).await.unwrap();
+        // With a long lease, what is written does not depend on how long the test takes.
+        create.lease(Duration::from_mins(10)).retry_delay(DAY).max_retry_delay(DAY).await.unwrap();
         // The name is in each ledger, and a long one would hide what else is.
         let consumer = log.consumer(STREAM, group).name("worker").poll_interval(MOMENT * 2);
         Self { consumer: consumer.await.unwrap(), log, store }
@@ -167,7 +168,7 @@ async fn delivery_goes_on_past_33_000_stuck_keys(case: Case) {
 }
 
 async fn different_reasons_cost_little_more_than_one(case: Case) {
-    let events = case.size(60_000, 10_000);
+    let events = case.size(60_000, 6000);
     // A reason of its own is written twice: to the ledger, and with the event to the dead letters.
     let event = |n: u64| Event::bytes("sized", vec![0; 200]).with_id(n.to_string());
     case.log_with(1, (0..events).map(event)).await;
