@@ -148,7 +148,7 @@ impl World {
     pub(super) fn put_dead(&self, stream: &StreamRef, id: GroupId, dead: &[DeadRow]) -> Result<()> {
         let state = self.state();
         let mut groups = state.groups.iter();
-        if let Some((group, _)) = groups.find(|(_, it)| it.stored.is_some_and(|it| it.0 == id)) {
+        if let Some((group, _)) = groups.find(|(_, it)| it.id == Some(id)) {
             let events = dead.iter().map(|dead| Seen::of(&dead.record)).collect();
             self.recorder.record(Fact::Dead { group: group.clone(), events, last: false });
         }

@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use rheo_core::{Event, Log, Order, Result};
+use rheo_core::{Event, HeldUp, Log, Order, Result};
 use tokio::time::{Instant, advance, sleep};
 
 use super::{
@@ -45,7 +45,7 @@ const HEALTHY: &[Budget] = &[
     budget(LargestLedger, 900, 0),
     budget(BytesWritten, 2000, 1500),
     budget(RowsRead, 20, 10),
-    // The last few events that got stuck may go to a page only now, and start some merges.
+    // A process that had no part in the last merge has yet to read its pages.
     budget(PagesRead, 100, 0),
 ];
 const FREEING_A_KEY: &[Budget] = &[budget(RowsRead, 20, 4)];
@@ -68,6 +68,11 @@ pub(super) async fn apply(world: &Arc<World>) -> Result<()> {
     let load = Load { world, log: &log, group, settings };
     load.until_quiet().await;
     advance(HOLDER_MEMORY).await;
+    // A crashed operator's pause can land after the faults have ended.
+    let admin = world.database.log();
+    if admin.lag(STREAM, &load.group).await?.held_up() == Some(&HeldUp::Paused) {
+        admin.resume_group(STREAM, &load.group).await?;
+    }
     let result = match world.scenario.workload {
         Workload::Light => Ok(()),
         Workload::Backlog => load.backlog().await,
@@ -92,6 +97,8 @@ impl Load<'_> {
         self.step(FAILING, self.append(vec![first], Vec::new())).await?;
         let parked = self.event(far, Behaviour::Succeed);
         self.step(FAILING, self.append(self.healthy(1), vec![parked])).await?;
+        // The last few events that got stuck go to a page only once they have cost as much as one.
+        self.step(FAILING, self.flow()).await?;
         self.step(HEALTHY, self.flow()).await?;
 
         // A new process has to learn from the pages which keys are blocked.
@@ -155,25 +162,37 @@ impl Load<'_> {
         let world = self.world;
         let slow = |count| (0..count).map(|_| self.event(None, Behaviour::Slow)).collect();
         world.recorder.append(self.log, slow(SLOW_EVENTS)).await?;
-        for _ in 0..pick(&[2, 2, 3]) {
+        let kills = pick(&[2, 2, 3]);
+        for _ in 0..kills {
             let deliveries = world.state().deliveries;
             self.until(BOUND, async || Ok(world.state().deliveries > deliveries)).await?;
             sleep(world.scenario.lease / 4).await;
             world.processes().iter().for_each(|process| process.crash());
         }
         self.step(&[], self.drain(BOUND)).await?;
+        // By the third kill an event can have a process to itself, and is then rightly blamed.
+        let alone = if kills > 2 { world.scenario.processes } else { 0 };
+        let blamed = self.blamed().await?;
+        if blamed.len() > alone {
+            world.recorder.broke(format_args!("{blamed:?} were blamed for {kills} kills"));
+        }
 
         let mut events: Vec<_> = slow(pick(&[0, 4, 20]));
         events.push(self.event(None, Behaviour::Kill));
         fastrand::shuffle(&mut events);
         world.recorder.append(self.log, events).await?;
         self.drain(BOUND * 4).await?;
-        for dead in self.log.dead_letters(STREAM, &self.group).await? {
-            if Behaviour::of(&dead) == Behaviour::Slow {
-                world.recorder.broke(format_args!("{:?} was blamed for a crash", dead.id()));
-            }
+        for id in self.blamed().await?.iter().filter(|id| !blamed.contains(id)) {
+            world.recorder.broke(format_args!("{id:?} was blamed for another event's crash"));
         }
         Ok(())
+    }
+
+    /// The ids of the harmless events among the dead letters.
+    async fn blamed(&self) -> Result<Vec<String>> {
+        let dead = self.log.dead_letters(STREAM, &self.group).await?.into_iter();
+        let harmless = dead.filter(|dead| Behaviour::of(dead) == Behaviour::Slow);
+        Ok(harmless.map(|dead| dead.id().to_owned()).collect())
     }
 
     /// Does `work`, lets the consumers finish, and records that time for the checker.
