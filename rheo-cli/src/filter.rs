@@ -5,17 +5,17 @@ use rheo_core::{Comparison, Filter, Result, Timestamp, parse};
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Filter")]
 pub(crate) struct FilterArgs {
-    /// Only events with exactly this key
+    /// Only events with exactly this key. Repeat it to take any of several
     #[arg(long, value_name = "K", allow_negative_numbers = true)]
-    key: Option<String>,
+    key: Vec<String>,
 
     /// Only keys that fit: `*` is one part between dots, and a final `>` is the rest
     #[arg(long, value_name = "PATTERN")]
     key_like: Option<String>,
 
-    /// Only events of exactly this type
+    /// Only events of exactly this type. Repeat it to take any of several
     #[arg(long = "type", value_name = "T")]
-    event_type: Option<String>,
+    event_type: Vec<String>,
 
     /// Only types that fit, as with --key-like
     #[arg(long, value_name = "PATTERN")]
@@ -51,9 +51,7 @@ impl FilterArgs {
     pub(crate) fn to_filter(&self) -> Result<Filter> {
         let given = self.clone();
         let single = [
-            ("key", given.key),
             ("key_like", given.key_like),
-            ("type", given.event_type),
             ("type_like", given.type_like),
             ("id", given.id),
             ("correlation", given.correlation),
@@ -62,6 +60,8 @@ impl FilterArgs {
         ];
         let single = single.into_iter().filter_map(|(name, value)| Some((name, value?)));
         let comparisons = given.comparisons.iter().map(|test| ("where", test.to_string()));
-        parse::filter(single.chain(comparisons))
+        let keys = given.key.into_iter().map(|key| ("key", key));
+        let types = given.event_type.into_iter().map(|event_type| ("type", event_type));
+        parse::filter(keys.chain(types).chain(single).chain(comparisons))
     }
 }

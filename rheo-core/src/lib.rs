@@ -80,7 +80,7 @@ pub use ledger::{listed_pages, root_page, scale_ledgers};
 pub use log::Log;
 pub use model::{Appended, Event, Format, Health, Position, Problem, Record, limits};
 pub use query::{Bookmark, Comparison, Field, Filter};
-pub use read::{Page, Query, Records};
+pub use read::{Latest, Page, Query, Records};
 pub use retention::Trimmed;
 pub use store::projection::MemoryModel;
 

@@ -38,6 +38,7 @@ mod error;
 mod handle;
 mod indexes;
 mod journal;
+mod key_scan;
 mod ledger;
 mod mirror;
 #[path = "store.rs"]

@@ -6,9 +6,9 @@ use mongodb::bson::rawdoc;
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
-        Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow,
-        Swap, Tag, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
+        Ledgers, Mark, Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store,
+        StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
     },
 };
 use tokio::{sync::OnceCell, time::timeout};
@@ -18,7 +18,7 @@ use crate::{
     connection::Connection,
     dead, deletion, erasure, indexes,
     journal::Journaled,
-    ledger, notify,
+    key_scan, ledger, notify,
     page::Pages,
     query,
     read::{self, Sizes},
@@ -130,6 +130,10 @@ impl Store for MongoStore {
 
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
         query::query(&self.db, &self.sizes, stream, select).await
+    }
+
+    async fn latest_by_key(&self, stream: &StreamRef, scan: &KeyScan) -> Result<LatestRows> {
+        key_scan::latest(&self.db, stream, scan).await
     }
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {

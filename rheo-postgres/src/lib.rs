@@ -25,6 +25,7 @@ mod error;
 mod field;
 mod handle;
 mod index_lock;
+mod key_scan;
 mod ledger;
 mod names;
 mod notify;

@@ -18,7 +18,7 @@ use crate::{
 pub(crate) const SORTABLE_ROWS: u64 = 20_000;
 
 /// Every column of `rheo.log`, in order.
-const LOG_COLUMNS: &str = "sequence, time, recorded_at, bytes_before, bytes, stream, partition, \
+pub(crate) const LOG_COLUMNS: &str = "sequence, time, recorded_at, bytes_before, bytes, stream, partition, \
     format, id, type, payload, key, correlation, causation, producer, schema, headers";
 
 /// `rheo._field` keeps numbers within this.

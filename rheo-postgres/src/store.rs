@@ -9,9 +9,9 @@ use std::{
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
-        Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow,
-        Swap, Tag, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
+        Ledgers, Mark, Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store,
+        StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
     },
 };
 use tokio::{
@@ -26,7 +26,7 @@ use crate::{
     catalog,
     commits::Commits,
     connection::Database,
-    dead, field, ledger, notify,
+    dead, field, key_scan, ledger, notify,
     page::Pages,
     query, read,
     retention::{self, Vacuum},
@@ -142,6 +142,10 @@ impl Store for PostgresStore {
 
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
         query::query(&self.db, &self.window, stream, select).await
+    }
+
+    async fn latest_by_key(&self, stream: &StreamRef, scan: &KeyScan) -> Result<LatestRows> {
+        key_scan::latest(&self.db, stream, scan).await
     }
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {

@@ -21,6 +21,7 @@ mod dead;
 mod error;
 mod field;
 mod handle;
+mod key_scan;
 mod ledger;
 mod notify;
 mod options;

@@ -5,16 +5,16 @@ use std::{fmt, ops::RangeInclusive, path::Path, sync::Arc, time::Duration};
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, PageKey,
-        PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch,
-        async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
+        Ledgers, Mark, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap,
+        Tag, Watch, async_trait,
     },
 };
 
 use crate::{
     append, catalog,
     connection::File,
-    dead, field, ledger,
+    dead, field, key_scan, ledger,
     notify::{self, Notifier, Unannounced},
     page::Pages,
     query, read,
@@ -136,6 +136,11 @@ impl Store for SqliteStore {
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
         let (stream, select) = (stream.clone(), select.clone());
         self.readers.search(move |db| query::query(db, &stream, &select)).await
+    }
+
+    async fn latest_by_key(&self, stream: &StreamRef, scan: &KeyScan) -> Result<LatestRows> {
+        let (stream, scan) = (stream.clone(), scan.clone());
+        self.readers.search(move |db| key_scan::latest(db, &stream, &scan)).await
     }
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {

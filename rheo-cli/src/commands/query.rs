@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use rheo_core::{Position, Timestamp, parse};
+use rheo_core::{Latest, Position, Timestamp, parse};
 
 use crate::{
     database::Database,
@@ -15,6 +15,7 @@ use crate::{
 #[command(after_help = "\
 Examples:
   rheo query fx --key Japan --as-of 2008-09-15
+  rheo query fx --per-key --as-of 2008-09-15
   rheo query fx --where 'rate<80' --from 2011-01-01 --desc --limit 10")]
 pub(crate) struct Query {
     /// The stream
@@ -24,6 +25,14 @@ pub(crate) struct Query {
     #[arg(long, value_name = "TIME", value_parser = parse::time, allow_negative_numbers = true)]
     #[arg(conflicts_with = "after")]
     as_of: Option<Timestamp>,
+
+    /// Only the latest match of every key, in the order of the keys
+    #[arg(long, conflicts_with_all = ["after", "desc", "by_position"])]
+    per_key: bool,
+
+    /// Sort by partition and sequence, and not by time. For one key, that is the order of appending
+    #[arg(long, conflicts_with = "as_of")]
+    by_position: bool,
 
     /// Go on from the event at this PARTITION:SEQUENCE, such as the last of the page before
     #[arg(long, value_name = "POSITION")]
@@ -54,18 +63,25 @@ impl Query {
         if self.desc {
             query = query.descending();
         }
+        if self.by_position {
+            query = query.by_position();
+        }
         let bar = progress(None).with_message("searching");
         let mut found = 0;
-        if let Some(time) = self.as_of {
+        let per_key =
+            |query: rheo_core::Query| self.as_of.into_iter().fold(query.per_key(), Latest::as_of);
+        if let Some(time) = self.as_of.filter(|_| !self.per_key) {
             let latest = query.as_of(time).await?.filter(|_| self.limit != Some(0));
             found = u64::from(latest.is_some());
             if let Some(record) = latest.filter(|_| !self.count) {
                 output.push(&record);
             }
         } else if self.count {
-            found = query.count().await?;
+            found =
+                if self.per_key { per_key(query).count().await? } else { query.count().await? };
         } else {
-            let mut records = query.into_stream();
+            let mut records =
+                if self.per_key { per_key(query).into_stream() } else { query.into_stream() };
             while let Some(record) = records.try_next().await? {
                 // Results are their own progress, and a bar would draw over a pager.
                 if found == 0 {

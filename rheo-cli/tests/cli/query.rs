@@ -35,6 +35,13 @@ fn flags_pick_and_order_the_history() {
         ("--key EUR --as-of 2026-03-01", &[0]),
         ("--key EUR --as-of '2026-02-28 23:59'", &[2]),
         ("--as-of 2020-01-01", &[]),
+        ("--key JPY --key EUR.*", &[1, 3]),
+        ("--type bond --type fx.swap --desc", &[3, 2]),
+        ("--by-position", &[0, 1, 2, 3]),
+        ("--by-position --key EUR --desc --after 0:3", &[0]),
+        ("--per-key", &[0, 3, 1]),
+        ("--per-key --as-of 2026-02-15", &[2, 1]),
+        ("--per-key --type fx.swap --type bond --limit 1", &[2]),
         ("--after 0:3", &[0, 3]),
         ("--after 0:3 --desc", &[1]),
     ] {

@@ -9,20 +9,31 @@ use super::{Catalog, Group, Order, Origin, Policy, Settings, Start};
 use crate::{
     Position, Result,
     model::{envelope, time::Micros},
-    query::FilterV1,
+    query::FilterV2,
     store::GroupId,
 };
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+
+/// Version 2 has the fields of version 1 first. Its filters may have several keys or types.
+#[derive(Serialize, Deserialize)]
+struct CatalogV2 {
+    base: CatalogV1<GroupV2>,
+}
 
 #[derive(Serialize, Deserialize)]
-struct CatalogV1 {
+struct GroupV2 {
+    base: GroupV1,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CatalogV1<G = GroupV1> {
     floors: Vec<u64>,
     max_age: Option<Micros>,
     max_events: Option<u64>,
     max_bytes: Option<u64>,
     holds_state: bool,
-    groups: Vec<GroupV1>,
+    groups: Vec<G>,
     deleted: Vec<GroupId>,
 }
 
@@ -40,7 +51,7 @@ struct GroupV1 {
     longest_hold: Micros,
     retry_delay: Micros,
     max_retry_delay: Micros,
-    filter: FilterV1,
+    filter: FilterV2,
     paused: bool,
 }
 
@@ -62,22 +73,36 @@ pub(crate) enum OrderV1 {
 pub(super) fn encode(catalog: &Catalog) -> Bytes {
     let Policy { max_age, max_events, max_bytes, holds_state } = catalog.policy;
     let (floors, deleted) = (catalog.floors.clone(), catalog.deleted.clone());
-    let groups = catalog.groups.iter().map(GroupV1::from).collect();
-    let stored = CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
-    envelope::seal(VERSION, &stored)
+    let groups = catalog.groups.iter().map(GroupV2::from).collect();
+    let base = CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
+    envelope::seal(VERSION, &CatalogV2 { base })
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Catalog> {
-    let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } =
-        envelope::parse(envelope::open(bytes, VERSION)?.1)?;
+    let CatalogV2 { base } = match envelope::open(bytes, VERSION)? {
+        (1, body) => envelope::parse::<CatalogV1>(body)?.into(),
+        (_, body) => envelope::parse(body)?,
+    };
+    let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } = base;
     let policy = Policy { max_age, max_events, max_bytes, holds_state };
     Ok(Catalog { floors, policy, groups: groups.into_iter().map(Group::from).collect(), deleted })
 }
 
-impl From<&Group> for GroupV1 {
+impl From<CatalogV1> for CatalogV2 {
+    fn from(old: CatalogV1) -> Self {
+        let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } =
+            old;
+        let groups = groups.into_iter().map(|base| GroupV2 { base }).collect();
+        let base =
+            CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
+        Self { base }
+    }
+}
+
+impl From<&Group> for GroupV2 {
     fn from(group: &Group) -> Self {
         let settings = &group.settings;
-        Self {
+        let base = GroupV1 {
             id: group.id,
             name: group.name.clone(),
             epoch: group.epoch,
@@ -98,12 +123,13 @@ impl From<&Group> for GroupV1 {
             max_retry_delay: settings.max_retry_delay,
             filter: (&settings.filter).into(),
             paused: group.paused,
-        }
+        };
+        Self { base }
     }
 }
 
-impl From<GroupV1> for Group {
-    fn from(stored: GroupV1) -> Self {
+impl From<GroupV2> for Group {
+    fn from(GroupV2 { base: stored }: GroupV2) -> Self {
         let origins = stored.origins.into_iter().map(|(skipped, epoch)| Origin { skipped, epoch });
         Self {
             id: stored.id,
@@ -149,5 +175,40 @@ impl From<OrderV1> for Order {
             OrderV1::PerKey => Self::PerKey,
             OrderV1::Strict => Self::Strict,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Filter, query::Test};
+
+    #[test]
+    fn two_types_mean_both_in_version_1_and_keep_that_meaning() {
+        let both = Filter::all_of(vec![Test::Type("a".into()), Test::Type("b".into())]);
+        let either = Filter::new().event_type("a").event_type("b").key("k").key("l");
+        let group = |filter| Group {
+            id: GroupId(1),
+            name: "g".into(),
+            epoch: 1,
+            start: Start::Beginning,
+            origins: vec![Origin { skipped: 0, epoch: 1 }],
+            settings: Settings { filter, ..Settings::default() },
+            paused: false,
+        };
+        let old = CatalogV1 {
+            floors: vec![0],
+            max_age: None,
+            max_events: None,
+            max_bytes: None,
+            holds_state: false,
+            groups: vec![GroupV2::from(&group(both.clone())).base],
+            deleted: Vec::new(),
+        };
+
+        let mut catalog = decode(&envelope::seal(1, &old)).unwrap();
+        assert_eq!(catalog.groups[0].settings.filter, both);
+        catalog.groups.push(group(either));
+        assert_eq!(decode(&encode(&catalog)).unwrap(), catalog);
     }
 }

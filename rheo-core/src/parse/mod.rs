@@ -66,7 +66,8 @@ pub fn seek_target(text: &str) -> Result<Start> {
     }
 }
 
-/// Reads a filter from names and values. A record must pass all of them.
+/// Reads a filter from names and values. A record must pass all of them, but for a repeated `key`
+/// or `type`, of which any will do.
 ///
 /// | Name | Value |
 /// |---|---|

@@ -1,6 +1,6 @@
 //! Which records are wanted.
 
-use std::{fmt, ops::RangeInclusive};
+use std::{collections::BTreeSet, fmt, ops::RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,20 +10,28 @@ use crate::{
     model::{limits, time},
 };
 
-/// Tests in one filter. A database takes only so many parameters, and a catalogue holds them all.
+/// Tests in one filter, each of several keys or types counting as one. A database takes only so many
+/// parameters, and a catalogue holds them all.
 const MAX_TESTS: usize = 64;
 
 /// A set of tests that a record must all pass. Queries, tails, groups and dead letters share it.
+///
+/// Several calls of [`key`](Self::key) make one test, which any of those keys passes. The same goes
+/// for [`event_type`](Self::event_type).
 ///
 /// ```
 /// # use rheo_core::{Field, Filter};
 /// let large_euro_trades =
 ///     Filter::new().type_like("trade.>").key("EUR").field(Field::new("amount").ge(1_000_000));
+/// let ended = Filter::new().event_type("paid").event_type("cancelled");
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Filter {
-    pub(super) tests: Vec<Test>,
+    tests: Vec<Test>,
+    /// How many of the first tests came from other filters. No later key or type widens those.
+    #[serde(skip)]
+    matched: usize,
 }
 
 /// One test of a [`Filter`]. Times are microseconds since 1970.
@@ -56,12 +64,16 @@ pub enum Test {
     Positions(RangeInclusive<Position>),
     /// A payload field passes this comparison.
     Field(Comparison),
+    /// The key is one of these. A store is never given this test.
+    Keys(BTreeSet<String>),
+    /// The type is one of these. A store is never given this test.
+    Types(BTreeSet<String>),
 }
 
 /// The builder methods of [`Filter`], for it and for each type that holds one at `self.$path`.
 macro_rules! filter_methods {
     ($($path:ident).*) => {
-        /// Only events with exactly this key.
+        /// Only events with exactly this key. Call it again to take any of several keys.
         pub fn key(self, key: impl Into<String>) -> Self {
             self.test($crate::query::Test::Key(key.into()))
         }
@@ -72,7 +84,7 @@ macro_rules! filter_methods {
             self.test($crate::query::Test::KeyLike($crate::query::Wildcard::new(pattern.into())))
         }
 
-        /// Only events of exactly this type.
+        /// Only events of exactly this type. Call it again to take any of several types.
         pub fn event_type(self, event_type: impl Into<String>) -> Self {
             self.test($crate::query::Test::Type(event_type.into()))
         }
@@ -133,9 +145,11 @@ macro_rules! filter_methods {
             self.test($crate::query::Test::Field(comparison))
         }
 
-        /// Only events that also pass `filter`.
-        pub fn matching(self, filter: $crate::Filter) -> Self {
-            filter.tests().iter().cloned().fold(self, Self::test)
+        /// Only events that also pass `filter`. Its keys and types are tests of their own, which no
+        /// other [`key`](Self::key) or [`event_type`](Self::event_type) widens.
+        pub fn matching(mut self, filter: $crate::Filter) -> Self {
+            self$(.$path)*.intersect(filter);
+            self
         }
 
         pub(crate) fn test(mut self, test: $crate::query::Test) -> Self {
@@ -164,8 +178,21 @@ impl Filter {
         self.tests.is_empty()
     }
 
+    /// A filter that wants every one of `tests` passed, even two of one sort.
+    pub(crate) fn all_of(tests: Vec<Test>) -> Self {
+        Self { tests, matched: 0 }
+    }
+
     pub(crate) fn push(&mut self, test: Test) {
-        self.tests.push(test);
+        if !self.tests[self.matched..].iter_mut().any(|own| own.widen(&test)) {
+            self.tests.push(test);
+        }
+    }
+
+    pub(crate) fn intersect(&mut self, other: Self) {
+        let end = self.matched;
+        self.matched += other.tests.len();
+        self.tests.splice(end..end, other.tests);
     }
 
     pub(crate) fn tests(&self) -> &[Test] {
@@ -179,12 +206,18 @@ impl Filter {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.tests.len() > MAX_TESTS {
-            let count = self.tests.len();
+        let count: usize = self.tests.iter().map(|test| test.alternatives().len()).sum();
+        if count > MAX_TESTS {
             let message = format!("the filter has {count} tests; the limit is {MAX_TESTS}");
             return Err(Error::invalid(message));
         }
-        self.tests.iter().try_for_each(Test::check)
+        self.tests.iter().flat_map(Test::alternatives).try_for_each(|test| test.check())
+    }
+}
+
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.tests == other.tests
     }
 }
 
@@ -204,7 +237,34 @@ impl Test {
             Self::To(time) => record.time().as_microsecond() < *time,
             Self::Positions(range) => range.contains(&record.position()),
             Self::Field(comparison) => comparison.matches(record),
+            Self::Keys(keys) => record.key().is_some_and(|key| keys.contains(key)),
+            Self::Types(types) => types.contains(record.event_type()),
         }
+    }
+
+    /// The plain tests of which a record must pass one.
+    pub(crate) fn alternatives(&self) -> Vec<Self> {
+        match self {
+            Self::Keys(keys) => keys.iter().cloned().map(Self::Key).collect(),
+            Self::Types(types) => types.iter().cloned().map(Self::Type).collect(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    /// Takes `other` as one more alternative, if both are on the key or both on the type.
+    fn widen(&mut self, other: &Self) -> bool {
+        let both = |first: &String, second: &String| [first.clone(), second.clone()].into();
+        match (&mut *self, other) {
+            (Self::Key(own), Self::Key(new)) | (Self::Type(own), Self::Type(new)) if own == new => {
+            }
+            (Self::Key(own), Self::Key(new)) => *self = Self::Keys(both(own, new)),
+            (Self::Type(own), Self::Type(new)) => *self = Self::Types(both(own, new)),
+            (Self::Keys(own), Self::Key(new)) | (Self::Types(own), Self::Type(new)) => {
+                own.insert(new.clone());
+            }
+            _ => return false,
+        }
+        true
     }
 
     /// The test's name and the text that it looks for, if it is a test of that sort.
@@ -219,7 +279,7 @@ impl Test {
             Self::Causation(text) => ("causation", text),
             Self::Producer(text) => ("producer", text),
             Self::Schema(text) => ("schema", text),
-            Self::From(_) | Self::To(_) | Self::Positions(_) | Self::Field(_) => return None,
+            _ => return None,
         })
     }
 
@@ -242,6 +302,8 @@ impl fmt::Display for Filter {
             (Test::To(to), _) => format!("to {}", time::timestamp(*to)),
             (Test::Positions(range), _) => format!("positions {range:?}"),
             (Test::Field(comparison), _) => comparison.to_string(),
+            (Test::Keys(keys), _) => format!("key in {keys:?}"),
+            (Test::Types(types), _) => format!("type in {types:?}"),
             (_, text) => text.map(|(name, text)| format!("{name} {text:?}")).unwrap_or_default(),
         });
         match self.is_empty() {

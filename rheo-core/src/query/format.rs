@@ -1,5 +1,7 @@
 //! A filter's stored form, which is part of a catalogue's. These types are frozen.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -9,11 +11,13 @@ use super::{
 };
 use crate::Position;
 
+/// This reads version 1 too, which lacks only the last two variants of a test. In both, a record
+/// must pass every test, even two on the key.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct FilterV1(Vec<TestV1>);
+pub(crate) struct FilterV2(Vec<TestV2>);
 
 #[derive(Serialize, Deserialize)]
-enum TestV1 {
+enum TestV2 {
     Key(String),
     KeyLike(String),
     Type(String),
@@ -27,6 +31,8 @@ enum TestV1 {
     To(i64),
     Positions((u32, u64), (u32, u64)),
     Field(Vec<String>, Option<(OperatorV1, String)>),
+    Keys(BTreeSet<String>),
+    Types(BTreeSet<String>),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -39,52 +45,56 @@ enum OperatorV1 {
     AtLeast,
 }
 
-impl From<&Filter> for FilterV1 {
+impl From<&Filter> for FilterV2 {
     fn from(filter: &Filter) -> Self {
         let pair = |at: &Position| (at.partition(), at.sequence());
-        let tests = filter.tests.iter().cloned().map(|test| match test {
-            Test::Key(text) => TestV1::Key(text),
-            Test::Type(text) => TestV1::Type(text),
-            Test::Id(text) => TestV1::Id(text),
-            Test::Correlation(text) => TestV1::Correlation(text),
-            Test::Causation(text) => TestV1::Causation(text),
-            Test::Producer(text) => TestV1::Producer(text),
-            Test::Schema(text) => TestV1::Schema(text),
-            Test::KeyLike(pattern) => TestV1::KeyLike(pattern.0),
-            Test::TypeLike(pattern) => TestV1::TypeLike(pattern.0),
-            Test::From(time) => TestV1::From(time),
-            Test::To(time) => TestV1::To(time),
-            Test::Positions(range) => TestV1::Positions(pair(range.start()), pair(range.end())),
+        let tests = filter.tests().iter().cloned().map(|test| match test {
+            Test::Key(text) => TestV2::Key(text),
+            Test::Type(text) => TestV2::Type(text),
+            Test::Id(text) => TestV2::Id(text),
+            Test::Correlation(text) => TestV2::Correlation(text),
+            Test::Causation(text) => TestV2::Causation(text),
+            Test::Producer(text) => TestV2::Producer(text),
+            Test::Schema(text) => TestV2::Schema(text),
+            Test::KeyLike(pattern) => TestV2::KeyLike(pattern.0),
+            Test::TypeLike(pattern) => TestV2::TypeLike(pattern.0),
+            Test::From(time) => TestV2::From(time),
+            Test::To(time) => TestV2::To(time),
+            Test::Positions(range) => TestV2::Positions(pair(range.start()), pair(range.end())),
             Test::Field(Comparison { field, against }) => {
-                TestV1::Field(field.0, against.map(|(operator, json)| (operator.into(), json)))
+                TestV2::Field(field.0, against.map(|(operator, json)| (operator.into(), json)))
             }
+            Test::Keys(keys) => TestV2::Keys(keys),
+            Test::Types(types) => TestV2::Types(types),
         });
         Self(tests.collect())
     }
 }
 
-impl From<FilterV1> for Filter {
-    fn from(stored: FilterV1) -> Self {
+impl From<FilterV2> for Filter {
+    fn from(stored: FilterV2) -> Self {
         let at = |(partition, sequence)| Position::new(partition, sequence);
         let tests = stored.0.into_iter().map(|test| match test {
-            TestV1::Key(text) => Test::Key(text),
-            TestV1::Type(text) => Test::Type(text),
-            TestV1::Id(text) => Test::Id(text),
-            TestV1::Correlation(text) => Test::Correlation(text),
-            TestV1::Causation(text) => Test::Causation(text),
-            TestV1::Producer(text) => Test::Producer(text),
-            TestV1::Schema(text) => Test::Schema(text),
-            TestV1::KeyLike(pattern) => Test::KeyLike(Wildcard(pattern)),
-            TestV1::TypeLike(pattern) => Test::TypeLike(Wildcard(pattern)),
-            TestV1::From(time) => Test::From(time),
-            TestV1::To(time) => Test::To(time),
-            TestV1::Positions(first, last) => Test::Positions(at(first)..=at(last)),
-            TestV1::Field(path, against) => Test::Field(Comparison {
+            TestV2::Key(text) => Test::Key(text),
+            TestV2::Type(text) => Test::Type(text),
+            TestV2::Id(text) => Test::Id(text),
+            TestV2::Correlation(text) => Test::Correlation(text),
+            TestV2::Causation(text) => Test::Causation(text),
+            TestV2::Producer(text) => Test::Producer(text),
+            TestV2::Schema(text) => Test::Schema(text),
+            TestV2::KeyLike(pattern) => Test::KeyLike(Wildcard(pattern)),
+            TestV2::TypeLike(pattern) => Test::TypeLike(Wildcard(pattern)),
+            TestV2::From(time) => Test::From(time),
+            TestV2::To(time) => Test::To(time),
+            TestV2::Positions(first, last) => Test::Positions(at(first)..=at(last)),
+            TestV2::Field(path, against) => Test::Field(Comparison {
                 field: Field(path),
                 against: against.map(|(operator, json)| (operator.into(), json)),
             }),
+            TestV2::Keys(keys) => Test::Keys(keys),
+            TestV2::Types(types) => Test::Types(types),
         });
-        Self { tests: tests.collect() }
+        Self::all_of(tests.collect())
     }
 }
 

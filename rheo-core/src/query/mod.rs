@@ -11,6 +11,6 @@ pub use bookmark::Bookmark;
 pub use field::{Comparison, Field};
 pub(crate) use filter::filter_methods;
 pub use filter::{Filter, Test};
-pub(crate) use format::FilterV1;
+pub(crate) use format::FilterV2;
 pub use json::Narrowing;
 pub use wildcard::Wildcard;

@@ -6,7 +6,7 @@ use futures::{Stream, TryFutureExt, TryStreamExt, future::BoxFuture, stream};
 use jiff::Timestamp;
 
 use super::{
-    Records,
+    Latest, Records,
     search::{After, Question, Search},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 /// Records come by (time, partition, sequence), oldest first, and the same on every backend. A
 /// query sees the events that were there when it began. Await it for a `Vec`, or finish it with
 /// [`into_stream`](Self::into_stream), [`page`](Self::page), [`first`](Self::first),
-/// [`count`](Self::count) or [`as_of`](Self::as_of).
+/// [`count`](Self::count), [`as_of`](Self::as_of) or [`per_key`](Self::per_key).
 ///
 /// ```
 /// # use rheo_core::prelude::*;
@@ -116,6 +116,18 @@ impl Query {
     pub async fn as_of(mut self, time: Timestamp) -> Result<Option<Record>> {
         (self.question.by_position, self.question.descending) = (false, true);
         self.test(Test::To(time::floor(time) + 1)).first().await
+    }
+
+    /// The latest match of every key, as [`as_of`](Self::as_of) gives that of one. Events with no key
+    /// are left out. It seeks from key to key, so its cost does not grow with their histories.
+    ///
+    /// ```
+    /// # async fn example(log: rheo_core::Log) -> Result<(), rheo_core::BoxError> {
+    /// let curve = log.query("rates").per_key().as_of("2026-03-02T13:04Z".parse()?).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn per_key(self) -> Latest {
+        Latest::new(self.link, self.question)
     }
 
     /// How many records match. With a filter, this reads them.

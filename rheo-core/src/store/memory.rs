@@ -12,9 +12,9 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Head, LedgerBlob, LedgerRow,
-    Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamId, StreamRef,
-    StreamRow, Swap, Tag, Watch, async_trait,
+    Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Head, KeyScan, LatestRows,
+    LedgerBlob, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store,
+    StreamId, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
 };
 use crate::{
     Appended, Bookmark, Event, Field, Format, Position, Problem, Record, Result, model::time,
@@ -248,6 +248,23 @@ impl Store for MemoryStore {
             let first = found.iter().take(select.limit).map(|&record| record.clone());
             let records: Vec<_> = first.take_while(budget(select.max_bytes)).collect();
             Rows { more: records.len() < found.len(), records }
+        })
+    }
+
+    async fn latest_by_key(&self, stream: &StreamRef, scan: &KeyScan) -> Result<LatestRows> {
+        self.with(stream, |stream| {
+            let mut latest = BTreeMap::new();
+            for (record, _) in stream.records.values() {
+                if let Some(key) = record.key().filter(|&key| *key >= *scan.from)
+                    && record.time().as_microsecond() < scan.before
+                {
+                    let last: &mut &Record = latest.entry(key).or_insert(record);
+                    *last = std::cmp::max_by_key(*last, record, |&it| Bookmark::from(it));
+                }
+            }
+            let first = latest.into_values().take(scan.limit).cloned();
+            let records: Vec<_> = first.take_while(budget(scan.max_bytes)).collect();
+            LatestRows { reached: records.last().and_then(|it| it.key()).map(Into::into), records }
         })
     }
 

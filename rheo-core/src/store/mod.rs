@@ -6,6 +6,7 @@
 
 mod batch;
 mod key_query;
+mod key_scan;
 mod ladder;
 mod memory;
 mod notifier;
@@ -22,6 +23,7 @@ pub use async_trait::async_trait;
 pub use batch::{Batch, Condition, Entry, Head, Pin, Plan, Slot};
 pub use bytes::Bytes;
 pub use key_query::KeyQuery;
+pub use key_scan::{KeyScan, LatestRows};
 pub use ladder::{Ladder, Level, Migrator, Step};
 pub use memory::MemoryStore;
 pub use notifier::{Channel, Notifier};
@@ -144,6 +146,9 @@ pub trait Store: Debug + Send + Sync + 'static {
 
     /// The next rows that may match `select`, in its order.
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows>;
+
+    /// The latest row of each of the next keys. It may stop after any key.
+    async fn latest_by_key(&self, stream: &StreamRef, scan: &KeyScan) -> Result<LatestRows>;
 
     /// A mark for each of `positions` that has a row, in any order, without reading payloads.
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>>;

@@ -15,7 +15,7 @@ use crate::{Bookmark, Comparison, Position, Record, model::time};
 #[derive(Clone, Debug, Default)]
 pub struct Select {
     /// What the rows must all pass. Times lie within the years 1 to 9999, partitions within the
-    /// stream, and no name in a field's path has a NUL.
+    /// stream, no name in a field's path has a NUL, and no test has several keys or types.
     pub tests: Vec<Test>,
     /// Whether rows sort by (partition, sequence), rather than by (time, partition, sequence).
     pub by_position: bool,
@@ -30,7 +30,7 @@ pub struct Select {
 }
 
 /// Payload bytes in one step.
-const STEP_BYTES: usize = 4 << 20;
+pub(super) const STEP_BYTES: usize = 4 << 20;
 
 impl Select {
     /// The first step of a query, with its tests cut to what every database can take. `None` if
@@ -57,6 +57,7 @@ impl Select {
                     Some(Test::Positions(storable(range.start())..=storable(range.end())))
                 }
                 Test::Field(it) if it.field().path().iter().any(|name| name.contains('\0')) => None,
+                Test::Keys(_) | Test::Types(_) => None,
                 _ => Some(test.clone()),
             });
         }

@@ -2,12 +2,12 @@
 
 use rheo_core::{
     Comparison, Event, Field, Filter, Position, Record, Timestamp,
-    store::{Batch, StreamId, Test},
+    store::{Batch, KeyScan, StreamId, Test},
 };
 use rusqlite::StatementStatus;
 
 use super::*;
-use crate::{append::append, field, schema};
+use crate::{append::append, field, key_scan, schema};
 
 struct Database {
     connection: Connection,
@@ -137,6 +137,24 @@ fn a_page_costs_the_same_in_a_stream_ten_times_as_long() {
             assert!(long <= 2 * short, "{short} steps grew to {long} for {select:?}");
         }
     }
+}
+
+#[test]
+fn the_latest_event_of_every_key_costs_the_same_however_many_events_a_key_has() {
+    let steps = |events: i64| {
+        let event = |n| {
+            let time = Timestamp::from_microsecond(n).unwrap();
+            Event::bytes("t", "").with_key(format!("k{}", n % 20)).with_time(time)
+        };
+        let Database { connection, stream } = &Database::with((0..events).map(event));
+        let scan = KeyScan::new(String::new(), events / 2, 100);
+        assert_eq!(key_scan::latest(connection, stream, &scan).unwrap().records.len(), 20);
+        [key_scan::NEXT_KEY, key_scan::LATEST]
+            .map(|sql| connection.prepare_cached(sql).unwrap().get_status(StatementStatus::VmStep))
+    };
+    let few = steps(100);
+    assert!(few[0] > 0 && few[1] > 0);
+    assert_eq!(steps(10_000), few);
 }
 
 #[test]

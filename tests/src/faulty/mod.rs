@@ -13,9 +13,9 @@ use jiff::SignedDuration;
 use rheo_core::{
     Appended, Error, ErrorKind, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark, PageKey,
-        PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Watch,
-        async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
+        Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef,
+        StreamRow, Swap, Tag, Watch, async_trait,
     },
 };
 use tokio::sync::watch;
@@ -36,6 +36,7 @@ pub enum Call {
     Append,
     Scan,
     Query,
+    LatestByKey,
     Marks,
     DeleteEvents,
     Erase,
@@ -295,6 +296,12 @@ impl Store for FaultyStore {
     async fn query(&self, stream: &StreamRef, select: &Select) -> Result<Rows> {
         self.state().seen.select = Some(select.clone());
         let rows = self.run(Call::Query, self.inner.query(stream, select)).await?;
+        self.state().traffic.rows_read += rows.records.len();
+        Ok(rows)
+    }
+
+    async fn latest_by_key(&self, stream: &StreamRef, scan: &KeyScan) -> Result<LatestRows> {
+        let rows = self.run(Call::LatestByKey, self.inner.latest_by_key(stream, scan)).await?;
         self.state().traffic.rows_read += rows.records.len();
         Ok(rows)
     }

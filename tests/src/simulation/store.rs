@@ -6,9 +6,9 @@ use bytes::Bytes;
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, LedgerRow, Ledgers, Mark,
-        PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef, StreamRow, Swap, Tag,
-        Watch, async_trait,
+        Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows,
+        LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store,
+        StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
     },
 };
 
@@ -137,6 +137,10 @@ impl Store for Network {
         self.world().state().usage.rows_read += rows.records.len();
         rows.more |= self.cut_short(&mut rows.records);
         Ok(rows)
+    }
+
+    async fn latest_by_key(&self, stream: &StreamRef, scan: &KeyScan) -> Result<LatestRows> {
+        self.read(self.store().latest_by_key(stream, scan)).await
     }
 
     async fn marks(&self, stream: &StreamRef, positions: &[Position]) -> Result<Vec<Mark>> {

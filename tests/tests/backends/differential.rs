@@ -122,6 +122,8 @@ fn narrow(filter: Filter, random: &mut Rng) -> Filter {
         10 => filter.to(time(random)),
         11 => filter.partition(random.u32(..=PARTITIONS)),
         12 => filter.positions(positions),
+        13 => filter.key(label).key(pick(random, LABELS)),
+        14 => filter.event_type(label).event_type(pick(random, LABELS)),
         _ => filter.field(comparison(random)),
     }
 }
@@ -150,7 +152,7 @@ impl Question {
         }
     }
 
-    async fn ask(&self, log: &Log) -> (Vec<Row>, Option<Row>) {
+    async fn ask(&self, log: &Log) -> (Vec<Row>, Option<Row>, Vec<Row>) {
         let row = |record: &Record| (record.position(), record.event().clone());
         let query = || log.query("s").matching(self.filter.clone());
         let (mut rows, mut after) = (Vec::new(), None);
@@ -165,7 +167,11 @@ impl Question {
                 break;
             }
         }
-        (rows, query().as_of(self.as_of).await.unwrap().as_ref().map(row))
+        // It is the slowest to ask, so only some questions do.
+        let limit = if self.page == 17 && self.by_position { usize::MAX } else { 0 };
+        let per_key = query().limit(limit).per_key().as_of(self.as_of).await.unwrap();
+        let as_of = query().as_of(self.as_of).await.unwrap();
+        (rows, as_of.as_ref().map(row), per_key.iter().map(row).collect())
     }
 }
 

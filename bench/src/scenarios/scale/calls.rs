@@ -29,6 +29,7 @@ pub(super) enum Call {
     Claim,
     Lag,
     Observe,
+    PerKey,
 }
 
 impl fmt::Display for Call {
@@ -39,6 +40,7 @@ impl fmt::Display for Call {
             Self::Claim => "A claim",
             Self::Lag => "`lag`",
             Self::Observe => "A refresh of `rheo observe`",
+            Self::PerKey => "`--per-key` over 1,000 keys",
         })
     }
 }
@@ -56,6 +58,7 @@ impl Call {
                 Self::Claim => claim(log, event).await?,
                 Self::Lag => timed(log.lag(STREAM, READER)).await?.1,
                 Self::Observe => timed(observe(log)).await?.1,
+                Self::PerKey => per_key(subject).await?,
             };
             millis.push(took.as_secs_f64() * 1000.0);
         }
@@ -74,6 +77,18 @@ async fn as_of(log: &Log, event: &Event) -> Result<Duration> {
     // Two events of a key may share a time, and then either is right.
     let is_right = |found: Record| found.key() == Some(key) && found.time() == event.time();
     ensure!(found.is_some_and(is_right), "`as_of` did not find event {}", event.id());
+    Ok(took)
+}
+
+/// The first thousand of the stream's keys, as of an event in its later half. By then even the small
+/// stream has nearly all its keys, so both sides give as many records.
+async fn per_key(subject: &Subject<'_>) -> Result<Duration> {
+    let time = subject.any_late_event().time();
+    let query = subject.log().query(STREAM).limit(1000).per_key().as_of(time);
+    let (found, took) = timed(query.into_future()).await?;
+    let is_right = found.is_sorted_by(|a, b| a.key() < b.key())
+        && found.iter().all(|record| record.time() <= time);
+    ensure!(is_right && !found.is_empty(), "`per_key` is wrong as of {time}");
     Ok(took)
 }
 

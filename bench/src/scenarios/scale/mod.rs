@@ -17,7 +17,7 @@ use crate::{
 
 /// The events in the small stream and in the large one, and what is measured there.
 const STOPS: [([usize; 2], &[Call]); 2] = [
-    ([50_000, 5_000_000], &[Call::Lag, Call::Observe]),
+    ([50_000, 5_000_000], &[Call::Lag, Call::Observe, Call::PerKey]),
     ([100_000, 10_000_000], &[Call::AsOf, Call::ById, Call::Claim, Call::Lag]),
 ];
 

@@ -49,6 +49,11 @@ impl<'a> Subject<'a> {
         &self.remembered[fastrand::usize(..self.remembered.len())]
     }
 
+    /// The same, from the later half of those that it remembers.
+    pub(super) fn any_late_event(&self) -> &Event {
+        &self.remembered[fastrand::usize(self.remembered.len() / 2..self.remembered.len())]
+    }
+
     pub(super) async fn grow_to(&mut self, count: usize) -> Result<()> {
         let (log, began) = (self.log(), Instant::now());
         let stride = (count - self.count).div_ceil(REMEMBERED);

@@ -1,8 +1,11 @@
 //! Queries and tails.
 
+use std::cmp::Reverse;
+
 use rheo_core::{Bookmark, Comparison, ErrorKind, prelude::*};
 
 use crate::{
+    faulty::{Call, Fault},
     suite::{Case, data::*, steps::*},
     wait::within,
 };
@@ -14,6 +17,11 @@ tests![
     random_queries_agree_with_cores_evaluator,
     pages_neither_skip_nor_repeat_while_events_arrive,
     as_of_gives_the_latest_match_at_or_before_a_time,
+    several_keys_or_types_are_merged_in_order_and_nothing_else_is_read,
+    a_group_and_a_tail_take_any_of_several_types_or_keys,
+    per_key_gives_every_key_as_it_stood,
+    per_key_sees_only_what_was_retained_when_it_began,
+    per_key_reads_one_event_of_each_key_in_few_calls,
     an_event_is_at_its_own_time_to_the_nanosecond,
     a_rare_match_is_found_behind_many_near_misses,
     a_broken_filter_is_refused,
@@ -34,7 +42,12 @@ async fn each_test_of_a_filter_picks_what_it_should(case: Case) {
     for (filter, expected) in [
         (all(), &[1, 2, 3, 0][..]),
         (all().key("a"), &[2, 0]),
-        (all().key("a").key("b"), &[]),
+        (all().key("a").key("b"), &[1, 2, 0]),
+        (all().key("a").key("a"), &[2, 0]),
+        (all().key("a").matching(all().key("b")), &[]),
+        (all().matching(all().key("a")).key("b").key("a"), &[2, 0]),
+        (all().event_type("other").event_type("numbered").event_type("none"), &[1, 2, 3, 0]),
+        (all().event_type("other").key("b").event_type("numbered").key("c"), &[1]),
         (all().event_type("other"), &[3]),
         (all().id("1"), &[1]),
         (all().correlation("c"), &[1, 0]),
@@ -201,10 +214,18 @@ async fn random_queries_agree_with_cores_evaluator(case: Case) {
             1 => filter.type_like(pick(random, &["a.*", "*.a.>", ">"])),
             2 => filter.from(at(random.i64(-9..3))).to(at(random.i64(-3..9))),
             3 => filter.positions(Position::new(0, 30)..=Position::new(2, 30)),
+            4 => filter.key(pick(random, KEYS)).key(pick(random, KEYS)),
+            5 => filter.event_type(pick(random, KEYS)).event_type(pick(random, KEYS)),
             _ => filter,
         };
         let mut query = log.query(STREAM).matching(filter.clone());
         let mut expected: Vec<_> = all.iter().filter(|it| filter.matches(it)).cloned().collect();
+        let mut latest = expected.clone();
+        latest.sort_by_key(|it| (it.key().map(String::from), Reverse(Bookmark::from(it))));
+        latest.dedup_by(|a, b| a.key() == b.key());
+        if round % 5 == 0 {
+            assert_eq!(query.clone().per_key().await.unwrap(), latest, "round {round}: {filter}");
+        }
         match random.bool() {
             true => query = query.by_position(),
             false => expected.sort_by_key(|record| Bookmark::from(record)),
@@ -254,6 +275,111 @@ async fn as_of_gives_the_latest_match_at_or_before_a_time(case: Case) {
         let tick = log.query(STREAM).key("eur").as_of(time).await.unwrap();
         assert_eq!(tick.map(|tick| number(&tick)), expected, "as of {time}");
     }
+}
+
+async fn several_keys_or_types_are_merged_in_order_and_nothing_else_is_read(case: Case) {
+    let event = |n: u64| {
+        let event = Event::bytes(format!("t{}", n % 20), "").with_key(format!("k{}", n % 20));
+        event.with_id(n.to_string()).with_time(at((n * 7 % 50).cast_signed()))
+    };
+    case.log_with(3, (0..4000).map(event)).await;
+    let (log, store) = case.faulty_log().await;
+    let all = records(&log).await;
+    let keys = Filter::new().key("k1").key("k2").key("k13");
+    let types = Filter::new().event_type("t1").event_type("t2").event_type("t13");
+
+    for filter in [keys, types] {
+        let query = || log.query(STREAM).matching(filter.clone());
+        let mut expected: Vec<_> = all.iter().filter(|it| filter.matches(it)).cloned().collect();
+        assert_eq!((expected.len(), found(query().by_position()).await), (600, expected.clone()));
+        expected.sort_by_key(|record| Reverse(Bookmark::from(record)));
+        let before = store.traffic().rows_read;
+        assert_eq!(found(query().descending()).await, expected);
+        assert!(store.traffic().rows_read - before <= 610, "{:?}", store.traffic());
+
+        let first = query().descending().page(250).await.unwrap();
+        let rest = found(query().descending().resume(first.next.unwrap())).await;
+        assert_eq!([first.records, rest].concat(), expected);
+    }
+}
+
+async fn a_group_and_a_tail_take_any_of_several_types_or_keys(case: Case) {
+    let event = |n: u64| Event::bytes(format!("t{}", n % 3), "").with_id(n.to_string());
+    let log = case.log_with(1, (0..12).map(|n| event(n).with_key(format!("k{}", n % 4)))).await;
+    let filter = |[a, b]: [&str; 2]| Filter::new().event_type(a).event_type(b).key("k0").key("k1");
+    log.create_group(STREAM, GROUP).filter(filter(["t0", "t2"])).await.unwrap();
+
+    let other = case.log().await;
+    other.create_group(STREAM, GROUP).filter(filter(["t2", "t0"])).await.unwrap();
+    assert_eq!(numbers(&drain(&other).await), [0, 5, 8, 9]);
+    let tail = log.tail(STREAM).start(Start::Beginning).key("k2").key("k3").await.unwrap();
+    let tail: Vec<_> = within("the tail", tail.take(4).try_collect()).await.unwrap();
+    assert_eq!(numbers(&tail), [2, 3, 6, 7]);
+
+    let too_many = (0..65).fold(Filter::new(), |filter, n| filter.key(n.to_string()));
+    assert_mentions(&fails(ErrorKind::Invalid, log.query(STREAM).matching(too_many).await), ["64"]);
+}
+
+async fn per_key_gives_every_key_as_it_stood(case: Case) {
+    let ticks = [("fx.é", 10), ("fx.é", 30), ("fx.z", 25), ("fx.é", 20), ("fx.é", 20), ("fx", 40)];
+    let tick = |(event, (key, time)): (Event, _)| event.with_key(key).with_time(at(time));
+    let others = [one(6).with_key("fx\u{1}").with_time(at(5)), one(7)];
+    let log = case.log_with(4, numbered(0..6).zip(ticks).map(tick).chain(others)).await;
+    log.create_stream("other").await.unwrap();
+    let others =
+        ["a", "fx.z", "zz"].map(|key| Event::bytes("t", "").with_key(key).with_time(at(26)));
+    log.append("other", others).await.unwrap();
+
+    let all = || log.query(STREAM);
+    for (latest, expected) in [
+        (all().per_key(), &[5, 6, 2, 1][..]),
+        (all().per_key().as_of(Timestamp::MAX), &[5, 6, 2, 1]),
+        (all().per_key().as_of(at(25)), &[6, 2, 4]),
+        (all().per_key().as_of(Timestamp::MIN), &[]),
+        (all().from(at(26)).per_key(), &[5, 1]),
+        (all().field(Field::new("n").lt(1)).per_key(), &[0]),
+        (all().key_like("fx.*").per_key().as_of(at(29)), &[2, 4]),
+        (all().key_like("fx").per_key(), &[5]),
+        (all().key("fx.é").key("none").key("fx").per_key(), &[5, 1]),
+        (all().limit(3).per_key(), &[5, 6, 2]),
+    ] {
+        assert_eq!(numbers(&latest.clone().await.unwrap()), expected);
+        assert_eq!(latest.count().await.unwrap(), expected.len() as u64);
+    }
+    fails(ErrorKind::Invalid, all().descending().per_key().await);
+}
+
+async fn per_key_sees_only_what_was_retained_when_it_began(case: Case) {
+    // Each is over a step's worth of bytes, so the next key is read only when it is asked for.
+    let large =
+        |n: u64, key| Event::bytes("t", vec![0; 4 << 20]).with_id(n.to_string()).with_key(key);
+    let trimmed = one(0).with_key("c").with_time(at(9));
+    let kept = one(3).with_key("c").with_time(at(1));
+    case.log_with(1, [trimmed, large(1, "a"), large(2, "b"), kept]).await;
+    let (log, store) = case.faulty_log().await;
+    store.on_every(Call::DeleteEvents, Fault::Fail(ErrorKind::Denied));
+    fails(ErrorKind::OutcomeUnknown, log.trim(STREAM).keep(3).await);
+
+    let mut latest = log.query(STREAM).per_key().into_stream();
+    assert_eq!(number(&latest.try_next().await.unwrap().unwrap()), 1);
+    assert_eq!(store.traffic().rows_read, 1);
+    log.append(STREAM, [one(4).with_key("b"), one(5).with_key("d")]).await.unwrap();
+    assert_eq!(numbers(&latest.try_collect::<Vec<_>>().await.unwrap()), [2, 3]);
+}
+
+async fn per_key_reads_one_event_of_each_key_in_few_calls(case: Case) {
+    let timed = |event: Event| {
+        let time = at(number(&event).cast_signed());
+        event.with_time(time)
+    };
+    case.log_with(2, dealt(300, 0..3000).map(timed)).await;
+    let (log, store) = case.faulty_log().await;
+
+    let latest = log.query(STREAM).per_key().as_of(at(1499)).await.unwrap();
+    assert!(latest.is_sorted_by(|a, b| a.key() < b.key()));
+    assert_eq!(sorted(numbers(&latest)), Vec::from_iter(1200..1500));
+    let calls = (store.calls(Call::LatestByKey), store.calls(Call::Query));
+    assert_eq!((store.traffic().rows_read, calls), (300, (3, 0)));
 }
 
 async fn an_event_is_at_its_own_time_to_the_nanosecond(case: Case) {

@@ -224,6 +224,32 @@ async fn a_keys_next_events_by_position_cost_little_however_many_or_far_apart_th
 }
 
 #[tokio::test]
+async fn the_latest_event_of_every_key_takes_a_few_seeks_for_each() {
+    let watched = Watched::start().await;
+    let log = &watched.log;
+    let tick = |n| event(n).with_key(format!("key-{}", n % 20)).with_time(time(n));
+    log.append(S, (0..EVENTS).map(tick)).await.unwrap();
+    // Another stream has the same keys, and others between them.
+    log.create_stream("other").await.unwrap();
+    let between = (100..1100).map(|n| event(n).with_key(format!("key-3-{n}")));
+    log.append("other", (0..100).map(tick).chain(between)).await.unwrap();
+
+    for upkeep in ["SELECT", "VACUUM ANALYZE"] {
+        watched.db.run(upkeep).await;
+        let query = async {
+            let latest = log.query(S).per_key().as_of(time(EVENTS / 2)).await.unwrap();
+            assert_eq!(latest.len(), 20);
+        };
+        let mut scans = watched.scans("log", query).await;
+        // The snapshot reads the heads.
+        scans.retain(|scan| scan.0 != "log_pkey" || scan.1 > PAGES);
+        let pages: u64 = scans.iter().map(|scan| scan.1).sum();
+        let by_key = scans.iter().all(|scan| scan.0 == "log_key" && scan.2 <= 128.0);
+        assert!(by_key && (1..=20 * 25).contains(&pages), "{upkeep}: {scans:?}");
+    }
+}
+
+#[tokio::test]
 async fn plans_made_for_a_tiny_table_stay_good_when_it_grows() {
     let watched = Watched::start().await;
     let stream = watched.log.store().load_stream(S).await.unwrap().unwrap().stream;
