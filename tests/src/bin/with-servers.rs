@@ -16,12 +16,15 @@ const USAGE: &str =
     "usage: with-servers [postgres|postgres-tls|pgbouncer] [mongo] -- COMMAND [ARGUMENT...]
        with-servers --installed postgres|mongo";
 
+/// The first that knows `sslrootcert=system` and `require_auth`.
+const OLDEST_PSQL: u32 = 16;
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let outcome = match arguments[..] {
-        ["--installed", "postgres"] => postgres_bin().map(|_| ExitCode::SUCCESS),
+        ["--installed", "postgres"] => check_postgres().await.map(|()| ExitCode::SUCCESS),
         ["--installed", "mongo"] => mongo_bin().map(|_| ExitCode::SUCCESS),
         _ => match arguments.iter().position(|&word| word == "--") {
             Some(split) => run(&arguments[..split], &arguments[split + 1..]).await,
@@ -32,6 +35,24 @@ async fn main() -> ExitCode {
         eprintln!("{why}");
         ExitCode::FAILURE
     })
+}
+
+/// A version that is named on purpose is taken as it is.
+async fn check_postgres() -> Result<(), String> {
+    let psql = postgres_bin()?.join("psql");
+    let printed = Command::new(&psql).arg("--version").output().await;
+    let printed = printed.map_err(|error| format!("cannot run {}: {error}", psql.display()))?;
+    let printed = String::from_utf8_lossy(&printed.stdout);
+    let major = printed.split(|it: char| !it.is_ascii_digit()).find_map(|it| it.parse().ok());
+    if major >= Some(OLDEST_PSQL) || given("RHEO_TEST_POSTGRES_BIN").is_some() {
+        return Ok(());
+    }
+    Err(format!(
+        "{} is older than version {OLDEST_PSQL}, which the tests of URLs compare with. Set \
+         RHEO_TEST_POSTGRES_BIN to the directory of a later Postgres, or install micromamba or \
+         conda and let tests/run fetch one",
+        psql.display()
+    ))
 }
 
 async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {

@@ -13,7 +13,7 @@ pub fn postgres_bin() -> Result<PathBuf, String> {
         "RHEO_TEST_POSTGRES_BIN",
         "initdb",
         debian,
-        "Postgres 13 or later (`apt-get install postgresql`, `brew install postgresql`)",
+        "Postgres 16 or later (`apt-get install postgresql`, `brew install postgresql`)",
     )
 }
 
