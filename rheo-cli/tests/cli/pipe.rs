@@ -25,12 +25,14 @@ fn consume_into(rheo: &Rheo, flags: &str, reader: &str) -> Vec<u64> {
 #[test]
 fn what_a_reader_had_not_finished_with_goes_back_at_no_cost() {
     let dies = r#"for n in 1 2 3; do read -r line; echo "$line"; done; read -r line; kill -9 $$"#;
+    let dies_later = dies.replace("1 2 3", "$(seq 50)");
     for (events, order, reader, used) in [
         (10, "any", "head -n 3", 3),
         (3000, "any", "head -n 1000", 1000),
         (10, "key", "head -n 3", 3),
         (10, "strict", "head -n 3", 3),
         (10, "any", dies, 3),
+        (100, "strict", &dies_later, 50),
         (10, "any", "sleep 0.3", 0),
     ] {
         let rheo = Rheo::with_events(events);

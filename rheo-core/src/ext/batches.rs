@@ -1,6 +1,7 @@
 //! Streams of batches: making them, and driving them.
 
 use std::{
+    future::poll_fn,
     mem,
     pin::Pin,
     task::{Context, Poll},
@@ -26,6 +27,16 @@ impl Consumer {
     pub fn in_batches(mut self, max: usize) -> impl Stream<Item = Batch> + Send + Unpin {
         check_size(max);
         stream::poll_fn(move |cx| self.poll_many(cx, max).map(|ready| ready.map(Batch)))
+    }
+
+    /// The next batch that [`in_batches`](Self::in_batches) would yield, for a caller whose `max`
+    /// changes. It is cancel-safe.
+    ///
+    /// # Panics
+    /// If `max` is 0.
+    pub async fn next_batch(&mut self, max: usize) -> Option<Batch> {
+        check_size(max);
+        poll_fn(|cx| self.poll_many(cx, max)).await.map(Batch)
     }
 }
 

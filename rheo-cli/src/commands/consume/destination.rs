@@ -19,6 +19,10 @@ const MOST_LINES: usize = 4096;
 const LAST_LINE: Duration = Duration::from_millis(200);
 /// The most that a slow reader is given instead.
 const LAST_LINE_AT_MOST: Duration = Duration::from_secs(5);
+/// The time for a reader that has just got through so many lines. In an ordered group each batch has
+/// a last line, and the full time would set the pace of a drain.
+const LAST_OF_MANY: Duration = Duration::from_millis(10);
+const MANY_LINES: usize = 2048;
 
 /// The pauses between looks at a pipe, which gives no signal when it is empty.
 const PAUSES: std::ops::Range<Duration> = Duration::from_micros(10)..Duration::from_millis(20);
@@ -68,16 +72,12 @@ pub(super) struct Pipe {
     lines_per_write: usize,
     /// How long the reader took over the latest write.
     latest: Duration,
-    /// The least time that it gets for a last line.
-    least: Duration,
-    /// When that time last ran out.
-    waited: Option<Instant>,
 }
 
 impl Pipe {
     #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix can tell what a pipe holds"))]
     fn new(end: Arc<File>) -> Self {
-        Self { end, lines_per_write: 1, latest: Duration::ZERO, least: LAST_LINE, waited: None }
+        Self { end, lines_per_write: 1, latest: Duration::ZERO }
     }
 
     pub(super) fn lines_per_write(&self) -> usize {
@@ -103,24 +103,12 @@ impl Pipe {
         Ok(())
     }
 
-    /// Gives the reader time for a line that no other follows. Nothing shows when it has finished
-    /// with that line, so it must still be there after this.
-    pub(super) async fn time_for_last_line(&mut self) {
+    /// Gives the reader time for the last of so many `lines`, which no other follows. Nothing shows
+    /// when it has finished with that line, so it must still be there after this.
+    pub(super) async fn time_for_last_line(&self, lines: usize) {
         let slow = if self.latest < PROMPT { Duration::ZERO } else { 2 * self.latest };
-        let time = slow.clamp(self.least, LAST_LINE_AT_MOST);
-        if time >= TIMER_TICK {
-            sleep(time).await;
-        }
-        self.waited = Some(Instant::now());
-    }
-
-    /// Notes that an event has come after a last line.
-    ///
-    /// In an ordered group every line can be a last line, since the next event waits for its ack.
-    /// So while events come straight after the acks, a prompt reader's wait shrinks to nothing.
-    pub(super) fn resume(&mut self) {
-        let was_held_up = self.waited.is_some_and(|waited| waited.elapsed() < LAST_LINE / 2);
-        self.least = if was_held_up { self.least / 2 } else { LAST_LINE };
+        let least = if lines >= MANY_LINES { LAST_OF_MANY } else { LAST_LINE };
+        sleep(slow.clamp(least, LAST_LINE_AT_MOST)).await;
     }
 }
 
