@@ -16,7 +16,7 @@ use crate::{
 
 /// A scan of so many sequences is streamed. Core asks for rows that exist, so the table is past the
 /// size at which a plan could go wrong. A far longer range may be an open one, and shows nothing.
-const STREAMED: RangeInclusive<u64> = 1024..=8192;
+const STREAMED: RangeInclusive<u64> = 1024..=16_384;
 
 /// Also says whether staged events were moved into the log.
 pub(crate) async fn snapshot(

@@ -103,6 +103,20 @@ BEGIN
     )
     INTO _stream, _bytes FROM rheo.streams s WHERE s.id = _id AND s.name IS NOT NULL;
 
+    -- A few retries lie far before the fresh events that they are read with.
+    IF _bytes >= _max_bytes AND cardinality(_firsts) > 1 THEN
+        SELECT sum((
+            SELECT bytes_before + octet_length(payload) FROM rheo.log
+            WHERE stream = _stream AND partition = _partition AND sequence BETWEEN r.low AND r.high
+            ORDER BY sequence DESC LIMIT 1
+        ) - (
+            SELECT bytes_before FROM rheo.log
+            WHERE stream = _stream AND partition = _partition AND sequence BETWEEN r.low AND r.high
+            ORDER BY sequence LIMIT 1
+        ))
+        INTO _bytes FROM unnest(_firsts, _lasts) r (low, high);
+    END IF;
+
     IF _bytes >= _max_bytes THEN
         _bytes := 0;
         FOR _row IN
