@@ -43,6 +43,7 @@ mod telemetry;
 
 mod link;
 
+mod companion;
 mod ledger_io;
 mod retention;
 
@@ -61,8 +62,9 @@ pub mod parse;
 pub mod json;
 
 pub use admin::{
-    DeadLetter, DeadLetters, EventState, Explanation, Export, GroupInfo, HeldUp, Lag, Manifest,
-    PartitionInfo, PartitionLag, Pending, PendingEvent, Redriven, Retention, Sought, StreamInfo,
+    DeadLetter, DeadLetters, Erased, EventState, Explanation, Export, GroupInfo, HeldUp, Lag,
+    Manifest, PartitionInfo, PartitionLag, Pending, PendingEvent, Redriven, Retention, Sought,
+    StreamInfo,
 };
 pub use append::{Appender, Totals};
 pub use catalog::{Order, Start};
@@ -88,8 +90,8 @@ pub use store::projection::MemoryModel;
 pub mod builders {
     pub use crate::{
         admin::{
-            CreateGroup, CreateStream, Erase, Explain, Reclaim, Reject, Retain, SeekGroup, Trim,
-            UpdateGroup,
+            CreateGroup, CreateStream, Erase, Explain, ExportStream, Reclaim, Reject, Retain,
+            SeekGroup, Trim, UpdateGroup,
         },
         append::Append,
         consumer::ConsumerBuilder,

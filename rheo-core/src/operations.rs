@@ -5,7 +5,7 @@ use futures::Stream;
 use crate::{
     Field, Log, Record, Result, Start, Totals,
     admin::{
-        self, Erase, Explain, Export, GroupInfo, Manifest, Pending, Reclaim, Reject, Retain,
+        self, Erase, Explain, ExportStream, GroupInfo, Manifest, Pending, Reclaim, Reject, Retain,
         SeekGroup, Trim, UpdateGroup,
     },
 };
@@ -50,11 +50,14 @@ impl Log {
         Trim::new(self.link.clone(), stream)
     }
 
-    /// Empties the payloads of a key's events for good: in the log, the outbox and the dead letters.
+    /// Removes a key's data for good: its events' payloads, headers and failure reasons, its
+    /// scheduled events, its workflows' state and its snapshots. Once this has returned, no call and no
+    /// view gives them back. On SQLite it also writes the file anew, so that their bytes are gone.
     ///
     /// The events keep their positions and every other field, and are still delivered, as
-    /// [`Erased`](crate::Format::Erased). A consumer that had already read one may yet hand it to
-    /// its handler. If the call fails, call it again.
+    /// [`Erased`](crate::Format::Erased). [`with_report`](Erase::with_report) says what is beyond
+    /// its reach. It waits for each consumer that holds one of the events to hear of the erasure,
+    /// which takes up to a lease if that consumer has died. If the call fails, call it again.
     pub fn erase(&self, stream: &str, key: &str) -> Erase {
         Erase::new(self.link.clone(), stream, key)
     }
@@ -97,8 +100,8 @@ impl Log {
         Reclaim::new(self.link.clone(), stream, group)
     }
 
-    /// Makes the event with this id a dead letter of one group, which frees its key. It may be in
-    /// flight, waiting, parked, or up to 16,384 events ahead of its turn.
+    /// Makes the event with this id a dead letter of one group, which frees its key unless the group
+    /// has [`block_on_dead`](UpdateGroup::block_on_dead). It may be in flight, waiting, parked, or up to 16,384 events ahead of its turn.
     ///
     /// # Errors
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such event, and
@@ -115,13 +118,17 @@ impl Log {
         Explain::new(self.link.clone(), stream, id)
     }
 
-    /// Reads a stream out, for [`import`](Self::import). Its groups and policy are not included.
-    pub async fn export(&self, stream: &str) -> Result<Export> {
-        self.link.run(|link| admin::export(link, stream.to_owned())).await
+    /// Reads a stream out, for [`import`](Self::import): its events, groups, dead letters, retention
+    /// policy, field indexes, workflow state and scheduled events.
+    pub fn export(&self, stream: &str) -> ExportStream {
+        ExportStream::new(self.link.clone(), stream)
     }
 
     /// Stores the records of an export, on any backend and under any name, with their ids, times,
     /// lineage, headers, positions and `recorded_at` unchanged. It creates the stream if need be.
+    ///
+    /// Each group goes on where it stood, and an event that was leased is waiting. A group that has
+    /// consumed in this stream already is left as it is, with a warning in the log.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> rheo_core::Result<()> {

@@ -3,14 +3,17 @@
 //! One that is removed is replaced by a tombstone: a document with that `_id` and nothing else, on
 //! which a late insert fails. Listings and counts go by an index that leaves tombstones out.
 
+use std::ops::RangeInclusive;
+
 use mongodb::bson::{RawDocumentBuf, rawdoc};
 use rheo_core::{
     Position, Result,
-    store::{DeadCount, DeadKey, DeadRow, DeathId, GroupId, StreamRef},
+    store::{DeadCount, DeadKey, DeadRow, DeadSource, DeathId, GroupId, StreamRef},
 };
 use serde::Deserialize;
 
 use crate::{
+    catalog,
     command::{aggregate, find, inserts},
     connection::Connection,
     document::{self, array, decode, int, long},
@@ -51,7 +54,10 @@ pub(crate) async fn put(
     stream: &StreamRef,
     group: GroupId,
     dead: &[DeadRow],
-) -> Result<()> {
+) -> Result<bool> {
+    if !have_sources(db, stream, group, dead).await? {
+        return Ok(false);
+    }
     let document = |row: &DeadRow| {
         let position = row.record.position();
         let death = rawdoc! {
@@ -71,7 +77,34 @@ pub(crate) async fn put(
         insert.append("ordered", false);
         db.write(insert).await?;
     }
-    Ok(())
+    Ok(true)
+}
+
+async fn have_sources(
+    db: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    dead: &[DeadRow],
+) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Found {
+        count: usize,
+    }
+
+    let floors = catalog::floors(db, stream).await?.ok_or_else(|| stream.gone())?;
+    let Some(needed) = DeadRow::needed_letters(dead, &floors) else { return Ok(false) };
+    for keys in needed.chunks(KEYS) {
+        let ids = array(keys.iter().map(|&key| id(stream, group, key)));
+        let stages = [
+            rawdoc! { "$match": letters_only(rawdoc! { "_id": { "$in": ids } }) },
+            rawdoc! { "$count": "count" },
+        ];
+        let found: Option<Found> = db.all(aggregate(&db.names.dead, stages)).await?.pop();
+        if found.is_none_or(|found| found.count < keys.len()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub(crate) async fn list(
@@ -107,7 +140,8 @@ pub(crate) async fn list(
         let Death { id, attempts, reason, died_at } = decode(document)?;
         let record = document::record(stream, document)?;
         budget.spend(&record);
-        rows.push(DeadRow { record, death: DeathId(id.death), attempts, reason, died_at });
+        let (death, source) = (DeathId(id.death), DeadSource::Listed);
+        rows.push(DeadRow { record, death, attempts, reason, died_at, source });
         if budget.is_spent() {
             break;
         }
@@ -131,6 +165,26 @@ pub(crate) async fn remove(
         while db.write(command.clone()).await?.collided() {}
     }
     Ok(())
+}
+
+pub(crate) async fn delete_tombstones(
+    db: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    partition: u32,
+    sequences: RangeInclusive<u64>,
+) -> Result<()> {
+    let bound = |sequence, death| {
+        id(
+            stream,
+            group,
+            DeadKey { position: Position::new(partition, sequence), death: DeathId(death) },
+        )
+    };
+    let (first, last) = (bound(*sequences.start(), i64::MIN), bound(*sequences.end(), i64::MAX));
+    let chosen =
+        rawdoc! { "_id": { "$gte": first, "$lte": last }, "attempts": { "$exists": false } };
+    db.delete(&db.names.dead, chosen).await.map(drop)
 }
 
 pub(crate) async fn count(db: &Connection, stream: &StreamRef) -> Result<Vec<DeadCount>> {

@@ -1,9 +1,9 @@
-//! Erases the payloads of a key.
+//! Erases the payloads, headers and failure reasons of a key.
 
 use mongodb::bson::{RawDocumentBuf, rawdoc};
 use rheo_core::{Result, store::StreamRef};
 
-use crate::{connection::Connection, dead, mirror::OPAQUE, staged};
+use crate::{connection::Connection, dead, document::array, mirror::OPAQUE, staged};
 
 pub(crate) async fn erase(db: &Connection, stream: &StreamRef, key: &str) -> Result<u64> {
     if db.is_replicated() {
@@ -14,6 +14,10 @@ pub(crate) async fn erase(db: &Connection, stream: &StreamRef, key: &str) -> Res
     }
     let erased = erase_in(db, &db.names.events(stream), key, rawdoc! {}).await?;
     erase_in(db, &db.names.dead, key, dead::within(stream, None)).await?;
+    let mut with_reason = dead::within(stream, None);
+    with_reason.append("key", key);
+    with_reason.append("reason", rawdoc! { "$ne": "" });
+    update_all(db, &db.names.dead, with_reason, rawdoc! { "$set": { "reason": "" } }).await?;
     Ok(erased)
 }
 
@@ -24,13 +28,24 @@ async fn erase_in(
     mut filter: RawDocumentBuf,
 ) -> Result<u64> {
     filter.append("key", key);
-    filter.append("payload", rawdoc! { "$exists": true });
-    let unset = rawdoc! { "$unset": { "payload": 1, "data": 1, OPAQUE: 1 } };
-    let update = rawdoc! { "q": filter, "u": unset, "multi": true };
+    let has = |field: &str| rawdoc! { field: { "$exists": true } };
+    filter.append("$or", array([has("payload"), has("headers")]));
+    let unset = rawdoc! { "$unset": { "payload": 1, "headers": 1, "data": 1, OPAQUE: 1 } };
+    update_all(db, collection, filter, unset).await
+}
+
+/// `change` must leave a document out of `filter`.
+async fn update_all(
+    db: &Connection,
+    collection: &str,
+    filter: RawDocumentBuf,
+    change: RawDocumentBuf,
+) -> Result<u64> {
+    let update = rawdoc! { "q": filter, "u": change, "multi": true };
     // An update of many documents can miss those that are moving between shards.
-    let mut erased = 0;
+    let mut changed = 0;
     while let count @ 1.. = db.update(collection, update.clone()).await?.n {
-        erased += count;
+        changed += count;
     }
-    Ok(erased)
+    Ok(changed)
 }

@@ -7,7 +7,7 @@
 use std::{sync::PoisonError, time::Duration};
 
 use mongodb::bson::rawdoc;
-use rheo_core::{Error, ErrorKind, Result, store::StreamRef};
+use rheo_core::{Error, ErrorKind, Field, Result, store::StreamRef};
 use serde::Deserialize;
 use tokio::time::Instant;
 
@@ -16,6 +16,7 @@ use crate::{
     connection::Connection,
     document::decode,
     error::{self, Effect, NAMESPACE_NOT_FOUND},
+    mirror,
     schema::{BY_ID, BY_POSITION},
 };
 
@@ -41,18 +42,27 @@ struct Index {
     unique: bool,
 }
 
+async fn list(db: &Connection, stream: &StreamRef) -> Result<Vec<Index>> {
+    let list = rawdoc! { "listIndexes": db.names.events(stream), "includeBuildUUIDs": true };
+    match db.send(list).await {
+        Ok(reply) => Ok(decode::<Listing>(&reply)?.cursor.first_batch),
+        Err(error) if error::has_code(&error, NAMESPACE_NOT_FOUND) => Ok(Vec::new()),
+        Err(error) => Err(error::from_driver(error, Effect::None)),
+    }
+}
+
+/// The payload fields that have an index, which is named for the field's path.
+pub(crate) async fn indexed_fields(db: &Connection, stream: &StreamRef) -> Result<Vec<Field>> {
+    Ok(list(db, stream).await?.iter().filter_map(|index| mirror::field_at(&index.name)).collect())
+}
+
 /// The name of a unique index that the stream lacks, or that is still being built.
 pub(crate) async fn missing(db: &Connection, stream: &StreamRef) -> Result<Option<&'static str>> {
     let last_seen = || db.indexes_seen.lock().unwrap_or_else(PoisonError::into_inner);
     if last_seen().get(&stream.id).is_some_and(|seen| seen.elapsed() < TRUST) {
         return Ok(None);
     }
-    let list = rawdoc! { "listIndexes": db.names.events(stream), "includeBuildUUIDs": true };
-    let indexes = match db.send(list).await {
-        Ok(reply) => decode::<Listing>(&reply)?.cursor.first_batch,
-        Err(error) if error::has_code(&error, NAMESPACE_NOT_FOUND) => Vec::new(),
-        Err(error) => return Err(error::from_driver(error, Effect::None)),
-    };
+    let indexes = list(db, stream).await?;
     let lacks = |name: &&str| !indexes.iter().any(|index| index.name == *name && index.unique);
     let lost = [BY_POSITION, BY_ID].into_iter().find(lacks);
     if lost.is_none() {

@@ -7,6 +7,7 @@
 use std::{borrow::Cow, fmt, fmt::Write, ops::Range};
 
 use mongodb::bson::{RawDocumentBuf, spec::ElementType};
+use percent_encoding::percent_decode_str;
 use rheo_core::Field;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
@@ -30,6 +31,13 @@ pub(crate) fn add(document: &mut RawDocumentBuf, json: &str) {
 /// Where `field` is in an event's document.
 pub(crate) fn path(field: &Field) -> String {
     field.path().iter().fold("data".to_owned(), |path, name| path + "." + &escaped(name))
+}
+
+/// The field that is at such a path.
+pub(crate) fn field_at(path: &str) -> Option<Field> {
+    let names = path.strip_prefix("data.")?.split('.');
+    let names = names.map(|name| percent_decode_str(if name == "%" { "" } else { name }));
+    Some(Field::nested(names.map(|name| name.decode_utf8_lossy())))
 }
 
 /// Percent-encodes what MongoDB would not take as a plain name: a dot, a NUL, a leading `$`, and

@@ -153,6 +153,14 @@ impl Store for MongoStore {
         erasure::erase(&self.db, stream, key).await
     }
 
+    async fn scrub(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn indexed_fields(&self, stream: &StreamRef) -> Result<Vec<Field>> {
+        indexes::indexed_fields(&self.db, stream).await
+    }
+
     async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
         query::index_field(&self.db, stream, field).await
     }
@@ -213,7 +221,7 @@ impl Store for MongoStore {
         deletion::group(&self.db, stream, Some(group)).await
     }
 
-    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<bool> {
         dead::put(&self.db, stream, group, dead).await
     }
 
@@ -235,6 +243,16 @@ impl Store for MongoStore {
         keys: &[DeadKey],
     ) -> Result<()> {
         dead::remove(&self.db, stream, group, keys).await
+    }
+
+    async fn delete_tombstones(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        sequences: RangeInclusive<u64>,
+    ) -> Result<()> {
+        dead::delete_tombstones(&self.db, stream, group, partition, sequences).await
     }
 
     async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>> {

@@ -1,26 +1,33 @@
 //! Dead letters.
 
+use std::ops::RangeInclusive;
+
 use rheo_core::{
     Result,
-    store::{DeadCount, DeadKey, DeadRow, DeathId, GroupId, StreamRef},
+    store::{DeadCount, DeadKey, DeadRow, DeadSource, DeathId, GroupId, StreamRef},
 };
 
 use crate::{
     call::Call,
     connection::Database,
+    retention::STEP_ROWS,
     row::{Columns, Time, batch_argument, bigint, bind_events, record_columns, smallint},
 };
+
+/// What `_copy_dead` takes for a source that is no dead letter. No death has a negative id.
+const FROM_EVENT: i64 = -1;
+const FROM_LISTING: i64 = -2;
 
 pub(crate) async fn put(
     db: &Database,
     stream: &StreamRef,
     group: GroupId,
     dead: &[DeadRow],
-) -> Result<()> {
+) -> Result<bool> {
     let call = Call::write(concat!(
-        "CALL rheo._put_dead(",
+        "CALL rheo._copy_dead(",
         batch_argument!(),
-        ", $13, $14, $15, $16, $17, $18, $19, $20)"
+        ", $13, $14, $15, $16, $17, $18, $19, $20, $21)"
     ));
     let events = dead.iter().map(|row| (row.record.position().partition(), row.record.event()));
     let call = bind_events(call, events)
@@ -31,8 +38,13 @@ pub(crate) async fn put(
         .bind_each(dead.iter().map(|row| row.death.0))
         .bind_each(dead.iter().map(|row| i64::from(row.attempts)))
         .bind_each(dead.iter().map(|row| row.reason.as_str()))
-        .bind_each(dead.iter().map(|row| Time(row.died_at)));
-    db.run(call).await
+        .bind_each(dead.iter().map(|row| Time(row.died_at)))
+        .bind_each(dead.iter().map(|row| match row.source {
+            DeadSource::Letter(death) => death.0,
+            DeadSource::Event => FROM_EVENT,
+            DeadSource::Listed => FROM_LISTING,
+        }));
+    db.one(call, |row| row.next()).await
 }
 
 pub(crate) async fn list(
@@ -63,6 +75,7 @@ pub(crate) async fn list(
             attempts: row.count()?.try_into().unwrap_or(u32::MAX),
             reason: row.next()?,
             died_at: row.time()?,
+            source: DeadSource::Listed,
         })
     };
     db.all(call, read).await
@@ -81,6 +94,27 @@ pub(crate) async fn remove(
         .bind_each(keys.iter().map(|key| bigint(key.position.sequence())))
         .bind_each(keys.iter().map(|key| key.death.0));
     db.run(call).await
+}
+
+pub(crate) async fn delete_tombstones(
+    db: &Database,
+    stream: &StreamRef,
+    group: GroupId,
+    partition: u32,
+    sequences: RangeInclusive<u64>,
+) -> Result<()> {
+    loop {
+        let call = Call::write("CALL rheo._delete_tombstones($1, $2, $3, $4, $5, $6)")
+            .bind(stream.id.0)
+            .bind(group.0)
+            .bind(smallint(partition))
+            .bind(bigint(*sequences.start()))
+            .bind(bigint(*sequences.end()))
+            .bind(STEP_ROWS);
+        if db.one(call, |row| row.count()).await? < STEP_ROWS as u64 {
+            return Ok(());
+        }
+    }
 }
 
 pub(crate) async fn count(db: &Database, stream: &StreamRef) -> Result<Vec<DeadCount>> {

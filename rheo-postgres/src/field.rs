@@ -70,6 +70,11 @@ pub(crate) async fn is_indexed(db: &Database, stream: &StreamRef, field: &Field)
     Ok(!db.all(call.bind(stream.id.0).bind(field.path()), |_| Ok(())).await?.is_empty())
 }
 
+pub(crate) async fn list(db: &Database, stream: &StreamRef) -> Result<Vec<Field>> {
+    let call = Call::read("SELECT rheo._indexed_fields($1)").bind(stream.id.0);
+    db.all(call, |row| Ok(Field::nested(row.array::<String>()?))).await
+}
+
 /// Drops a deleted stream's indexes. Only the table's owner can, and one left behind stays empty.
 pub(crate) async fn drop_indexes(db: &Database, number: i32) {
     let dropped: Result<()> = async {

@@ -169,6 +169,14 @@ impl Store for PostgresStore {
         retention::erase(&self.db, stream, key).await
     }
 
+    async fn scrub(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn indexed_fields(&self, stream: &StreamRef) -> Result<Vec<Field>> {
+        field::list(&self.db, stream).await
+    }
+
     async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
         let _turn = self.indexing.lock().await;
         field::index(&self.db, stream, field).await
@@ -230,7 +238,7 @@ impl Store for PostgresStore {
         ledger::delete_group(&self.db, stream, group).await
     }
 
-    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<bool> {
         dead::put(&self.db, stream, group, dead).await
     }
 
@@ -252,6 +260,16 @@ impl Store for PostgresStore {
         keys: &[DeadKey],
     ) -> Result<()> {
         dead::remove(&self.db, stream, group, keys).await
+    }
+
+    async fn delete_tombstones(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        sequences: RangeInclusive<u64>,
+    ) -> Result<()> {
+        dead::delete_tombstones(&self.db, stream, group, partition, sequences).await
     }
 
     async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>> {

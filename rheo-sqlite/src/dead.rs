@@ -2,7 +2,7 @@
 
 use rheo_core::{
     Position,
-    store::{DeadCount, DeadKey, DeadRow, DeathId, GroupId, StreamRef},
+    store::{DeadCount, DeadKey, DeadRow, DeadSource, DeathId, GroupId, StreamRef},
 };
 use rusqlite::Connection;
 
@@ -17,8 +17,11 @@ pub(crate) fn put(
     stream: &StreamRef,
     group: GroupId,
     dead: &[DeadRow],
-) -> Outcome<()> {
+) -> Outcome<bool> {
     let places = Places::of(connection, stream)?;
+    if !have_sources(connection, places, group, dead)? {
+        return Ok(false);
+    }
     let mut insert = connection.prepare_cached(concat!(
         "INSERT INTO rheo_dead (",
         columns!(),
@@ -43,7 +46,29 @@ pub(crate) fn put(
         insert.raw_bind_parameter(reason, &letter.reason)?;
         insert.raw_execute()?;
     }
-    Ok(())
+    Ok(true)
+}
+
+fn have_sources(
+    connection: &Connection,
+    places: Places,
+    group: GroupId,
+    dead: &[DeadRow],
+) -> Outcome<bool> {
+    let floors: Vec<_> = connection
+        .prepare_cached(
+            "SELECT floor FROM rheo_partitions WHERE number BETWEEN ? AND ? ORDER BY number",
+        )?
+        .query_map(places.numbers(), |row| row.get(0).map(i64::cast_unsigned))?
+        .collect::<Result<_, _>>()?;
+    let Some(needed) = DeadRow::needed_letters(dead, &floors) else { return Ok(false) };
+    let mut letter = connection.prepare_cached(
+        "SELECT 1 FROM rheo_dead
+         WHERE (stream, group_id, partition, sequence, death) = (?, ?, ?, ?, ?)",
+    )?;
+    needed
+        .into_iter()
+        .try_fold(true, |all, key| Ok(all && letter.exists(values(places, group, key))?))
 }
 
 pub(crate) fn list(
@@ -78,6 +103,7 @@ pub(crate) fn list(
             attempts: row.get(COLUMNS + 3)?,
             reason: row.get(COLUMNS + 4)?,
             died_at: row.get(COLUMNS + 5)?,
+            source: DeadSource::Listed,
         });
     }
     Ok(dead)

@@ -37,6 +37,14 @@ pub(crate) fn create_index(
     Ok(())
 }
 
+pub(crate) fn list(connection: &Connection, stream: &StreamRef) -> Outcome<Vec<Field>> {
+    let paths: Vec<String> = connection
+        .prepare("SELECT path FROM rheo_fields WHERE stream = ?")?
+        .query_map([Places::of(connection, stream)?.stream], |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
+    Ok(paths.iter().map(|path| path.parse()).collect::<rheo_core::Result<_>>()?)
+}
+
 pub(crate) fn drop_indexes(connection: &Connection, places: Places) -> Outcome<()> {
     let numbers: Vec<i64> = connection
         .prepare("DELETE FROM rheo_fields WHERE stream = ? RETURNING number")?

@@ -36,6 +36,7 @@ mod readers;
 mod retention;
 mod row;
 mod schema;
+mod scrub;
 mod sql;
 // Under its own name it would hide `rheo_core::store`, which is re-exported below.
 #[path = "store.rs"]

@@ -1,6 +1,8 @@
 //! Deleting and erasing. Whatever can be large goes in steps, each a short transaction, so that
 //! other writes get their turns in between and the WAL stays small.
 
+use std::ops::RangeInclusive;
+
 use rheo_core::{
     Position,
     store::{GroupId, StreamRef},
@@ -17,7 +19,7 @@ use crate::{
 /// Rows in one step. Each may dirty a page of the key index, so this is 8 MiB of WAL at worst.
 const STEP_ROWS: usize = 2000;
 
-/// Payload bytes in one step of an erasure, all of which are overwritten.
+/// Payload bytes in one step of an erasure.
 const STEP_BYTES: u64 = 16 << 20;
 
 pub(crate) fn delete_events(
@@ -48,6 +50,25 @@ fn delete_some(
 ) -> Outcome<bool> {
     let rows = format!("SELECT rowid FROM {table} WHERE {condition} LIMIT {STEP_ROWS}");
     Ok(connection.execute(&format!("DELETE FROM {table} WHERE rowid IN ({rows})"), values)? > 0)
+}
+
+/// One step in deleting tombstones. Says whether another is needed.
+pub(crate) fn delete_tombstones(
+    connection: &Connection,
+    stream: &StreamRef,
+    group: GroupId,
+    partition: u32,
+    sequences: &RangeInclusive<u64>,
+) -> Outcome<bool> {
+    let (stream, first, last) =
+        (Places::of(connection, stream)?.stream, *sequences.start(), *sequences.end());
+    let chosen = "(stream, group_id, partition) = (?, ?, ?) AND sequence BETWEEN ? AND ?";
+    delete_some(
+        connection,
+        "rheo_tombstones",
+        chosen,
+        (stream, group.0, partition, signed(first), signed(last)),
+    )
 }
 
 /// One step in removing a deleted group's rows. Says whether another is needed.
@@ -105,24 +126,17 @@ impl Erasure {
 
     /// Erases the next of the key's events or, once there are none, its dead letters.
     pub(crate) fn step(
-        self,
+        mut self,
         connection: &Connection,
         stream: &StreamRef,
         key: &str,
     ) -> Outcome<Self> {
         let places = Places::of(connection, stream)?;
-        // Overwrites what this frees. Copies that earlier page splits left stay until a `VACUUM`.
-        connection.pragma_update(None, "secure_delete", true)?;
-        let next = self.blank(connection, places, key);
-        connection.pragma_update(None, "secure_delete", false)?;
-        next
-    }
-
-    fn blank(mut self, connection: &Connection, places: Places, key: &str) -> Outcome<Self> {
         let mut select = connection.prepare_cached(
-            "SELECT place, time, octet_length(payload)
+            "SELECT place, time, coalesce(octet_length(payload), 0)
              FROM rheo_records INDEXED BY rheo_records_by_key
-             WHERE stream = ? AND key = ? AND time >= ? AND payload IS NOT NULL ORDER BY time",
+             WHERE stream = ? AND key = ? AND time >= ? AND (payload IS NOT NULL OR headers IS NOT NULL)
+             ORDER BY time",
         )?;
         let mut rows = select.query((places.stream, key, self.time))?;
         let (mut chosen, mut bytes) = (Vec::<i64>::new(), 0);
@@ -135,13 +149,15 @@ impl Erasure {
             bytes += unsigned(row, 2)?;
         }
         drop(rows);
-        let mut update =
-            connection.prepare_cached("UPDATE rheo_records SET payload = NULL WHERE place = ?")?;
+        let mut update = connection.prepare_cached(
+            "UPDATE rheo_records SET payload = NULL, headers = NULL WHERE place = ?",
+        )?;
         for &place in &chosen {
             self.events += update.execute([place])? as u64;
         }
         if chosen.is_empty() {
-            let sql = "UPDATE rheo_dead SET payload = NULL WHERE stream = ? AND key = ?";
+            let sql = "UPDATE rheo_dead SET payload = NULL, headers = NULL, reason = ''
+                       WHERE stream = ? AND key = ?";
             connection.execute(sql, (places.stream, key))?;
             self.done = true;
         }

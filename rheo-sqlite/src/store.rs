@@ -20,7 +20,7 @@ use crate::{
     query, read,
     readers::Readers,
     retention::{self, Erasure},
-    schema,
+    schema, scrub,
     writer::Writer,
 };
 
@@ -167,6 +167,15 @@ impl Store for SqliteStore {
         Ok(erasure.events)
     }
 
+    async fn scrub(&self) -> Result<bool> {
+        self.writer.alone(scrub::scrub).await.map(|()| true)
+    }
+
+    async fn indexed_fields(&self, stream: &StreamRef) -> Result<Vec<Field>> {
+        let stream = stream.clone();
+        self.readers.read(move |db| field::list(db, &stream)).await
+    }
+
     async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
         let (stream, field) = (stream.clone(), field.clone());
         self.writer.write(move |db| field::create_index(db, &stream, &field)).await
@@ -238,7 +247,7 @@ impl Store for SqliteStore {
         }
     }
 
-    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<bool> {
         let (stream, dead) = (stream.clone(), dead.to_vec());
         self.writer.write(move |db| dead::put(db, &stream, group, &dead)).await
     }
@@ -263,6 +272,24 @@ impl Store for SqliteStore {
     ) -> Result<()> {
         let (stream, keys) = (stream.clone(), keys.to_vec());
         self.writer.write(move |db| dead::remove(db, &stream, group, &keys)).await
+    }
+
+    async fn delete_tombstones(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        sequences: RangeInclusive<u64>,
+    ) -> Result<()> {
+        loop {
+            let (stream, sequences) = (stream.clone(), sequences.clone());
+            let step = move |db: &_| {
+                retention::delete_tombstones(db, &stream, group, partition, &sequences)
+            };
+            if !self.writer.write(step).await? {
+                return Ok(());
+            }
+        }
     }
 
     async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>> {

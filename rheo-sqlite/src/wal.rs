@@ -27,7 +27,7 @@ pub(crate) struct WalLimit {
 }
 
 /// How a try at emptying the WAL went.
-enum Checkpoint {
+pub(crate) enum Checkpoint {
     Done,
     /// Another connection is running a checkpoint.
     Elsewhere,
@@ -36,7 +36,7 @@ enum Checkpoint {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Frames {
+pub(crate) struct Frames {
     written: i64,
     copied: i64,
 }
@@ -82,7 +82,7 @@ impl WalLimit {
     }
 }
 
-fn empty(connection: &Connection) -> rusqlite::Result<Checkpoint> {
+pub(crate) fn empty(connection: &Connection) -> rusqlite::Result<Checkpoint> {
     connection.busy_timeout(READERS_WAIT)?;
     let outcome = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
         Ok(match (row.get(0)?, row.get(1)?) {

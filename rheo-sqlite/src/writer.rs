@@ -41,6 +41,8 @@ pub(crate) struct Writer {
 
 enum Message {
     Job(Box<dyn Job>, Instant),
+    /// Work that cannot be done in a transaction.
+    Alone(fn(&Connection, &File) -> Outcome<()>, oneshot::Sender<Result<()>>),
     Close,
 }
 
@@ -93,7 +95,7 @@ impl Writer {
             inbox,
             file,
             behind,
-            closing: false,
+            next: None,
             turn_began: now,
             last_held: now,
             wal: WalLimit::default(),
@@ -118,6 +120,13 @@ impl Writer {
         async { answer.await.unwrap_or_else(|_| Err(error::closed())) }
     }
 
+    /// Runs `work` on the writing connection, between two transactions.
+    pub(crate) async fn alone(&self, work: fn(&Connection, &File) -> Outcome<()>) -> Result<()> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.queue.send(Message::Alone(work, reply));
+        answer.await.unwrap_or_else(|_| Err(error::closed()))
+    }
+
     /// Finishes the jobs queued so far and closes the connection.
     pub(crate) async fn close(&self) {
         let _ = self.queue.send(Message::Close);
@@ -132,7 +141,8 @@ struct Thread {
     file: Arc<File>,
     /// Whether the tables may still lack a step, which comes before any other write.
     behind: bool,
-    closing: bool,
+    /// A message that ended the last transaction, and has yet to be served.
+    next: Option<Message>,
     turn_began: Instant,
     last_held: Instant,
     wal: WalLimit,
@@ -143,11 +153,19 @@ type Ran = (Box<dyn Job>, Result<()>);
 
 impl Thread {
     fn serve(mut self) {
-        while !self.closing
-            && let Some(Message::Job(job, queued)) = self.inbox.blocking_recv()
-        {
-            self.take_turns();
-            self.transact(job, queued, true);
+        while let Some(message) = self.next.take().or_else(|| self.inbox.blocking_recv()) {
+            match message {
+                Message::Job(job, queued) => {
+                    self.take_turns();
+                    self.transact(job, queued, true);
+                }
+                Message::Alone(work, reply) => {
+                    let done = work(&self.connection, &self.file);
+                    self.last_held = Instant::now();
+                    let _ = reply.send(done.map_err(|fault| fault.explain(&self.file.path)));
+                }
+                Message::Close => return,
+            }
             // Should this fail, the next write tries again.
             let _ = self.wal.enforce(&self.connection, &self.file);
         }
@@ -234,8 +252,8 @@ impl Thread {
             }
             match self.inbox.try_recv() {
                 Ok(Message::Job(next, _)) => job = next,
-                Ok(Message::Close) => {
-                    self.closing = true;
+                Ok(other) => {
+                    self.next = Some(other);
                     return Ok(());
                 }
                 Err(_) => return Ok(()),

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use mongodb::bson::Document;
+use futures::TryStreamExt;
+use mongodb::bson::{Document, RawDocumentBuf};
 use rheo_core::{
     Result,
     store::{MemoryStore, Store, async_trait},
 };
 use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, postgres::PgConnectOptions};
+use tokio::process::Command;
 
 use crate::{
     servers::{Scratch, shared, url},
@@ -42,14 +44,14 @@ impl Fixture for Memory {
 #[derive(Debug)]
 pub struct SqliteFile {
     path: String,
-    _home: Scratch,
+    home: Scratch,
 }
 
 #[async_trait(?Send)]
 impl Fixture for SqliteFile {
     async fn create() -> Self {
         let home = Scratch::new("sqlite");
-        Self { path: home.path().join("rheo.db").display().to_string(), _home: home }
+        Self { path: home.path().join("rheo.db").display().to_string(), home }
     }
 
     async fn open(&self) -> Result<Arc<dyn Store>> {
@@ -73,6 +75,18 @@ impl Fixture for SqliteFile {
         let file = rusqlite::Connection::open(&self.path).unwrap();
         let count = file.query_row("SELECT count(*) FROM rheo_pages", [], |row| row.get(0));
         Some(i64::cast_unsigned(count.unwrap()))
+    }
+
+    async fn search(&self, text: &str) -> Option<Vec<String>> {
+        // In a process of its own: closing a file here would drop SQLite's locks on it.
+        let grep = Command::new("grep")
+            .args(["-rlaF", text])
+            .arg(self.home.path())
+            .output()
+            .await
+            .unwrap();
+        assert!(grep.stderr.is_empty(), "{grep:?}");
+        Some(String::from_utf8(grep.stdout).unwrap().lines().map(str::to_owned).collect())
     }
 }
 
@@ -123,6 +137,23 @@ impl Fixture for PostgresSchema {
         let query = AssertSqlSafe(format!("SELECT count(*) FROM {}.pages", self.schema));
         let count = sqlx::query_scalar(query).fetch_one(&mut Self::connect().await).await;
         Some(i64::cast_unsigned(count.unwrap()))
+    }
+
+    async fn search(&self, text: &str) -> Option<Vec<String>> {
+        let (mut connection, mut found) = (Self::connect().await, Vec::new());
+        let tables = "SELECT oid::regclass::text FROM pg_class
+                      WHERE relnamespace = $1::regnamespace AND relkind IN ('r', 'v')";
+        let tables = sqlx::query_scalar::<_, String>(tables).bind(&self.schema);
+        for table in tables.fetch_all(&mut connection).await.unwrap() {
+            // As text, a `bytea` is in hexadecimal.
+            let has = format!(
+                "SELECT EXISTS (SELECT FROM {table} t WHERE strpos(t::text, $1) > 0
+                                OR strpos(t::text, encode(convert_to($1, 'UTF8'), 'hex')) > 0)"
+            );
+            let has = sqlx::query_scalar::<_, bool>(AssertSqlSafe(has)).bind(text);
+            found.extend(has.fetch_one(&mut connection).await.unwrap().then_some(table));
+        }
+        Some(found)
     }
 
     async fn destroy(&self) {
@@ -179,6 +210,22 @@ impl<const STANDALONE: bool> Fixture for MongoDatabase<STANDALONE> {
         drop(pages);
         client.shutdown().immediate(true).await;
         Some(count)
+    }
+
+    async fn search(&self, text: &str) -> Option<Vec<String>> {
+        let (client, mut found) =
+            (mongodb::Client::with_uri_str(&self.url).await.unwrap(), Vec::new());
+        let database = client.default_database().unwrap();
+        for name in database.list_collection_names().await.unwrap() {
+            let documents =
+                database.collection::<RawDocumentBuf>(&name).find(Document::new()).await;
+            let documents: Vec<_> = documents.unwrap().try_collect().await.unwrap();
+            let has = |it: &RawDocumentBuf| String::from_utf8_lossy(it.as_bytes()).contains(text);
+            found.extend(documents.iter().any(has).then_some(name));
+        }
+        drop(database);
+        client.shutdown().immediate(true).await;
+        Some(found)
     }
 
     async fn destroy(&self) {

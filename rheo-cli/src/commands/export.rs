@@ -9,7 +9,7 @@ use crate::{
     output::{Output, progress},
 };
 
-/// Print a whole stream, for `import` to store in another database
+/// Print a whole stream with its groups and settings, for `import` to store in another database
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -18,11 +18,16 @@ Examples:
 pub(crate) struct Export {
     /// The stream
     stream: String,
+
+    /// Leave out groups, dead letters, settings, workflow state and scheduled events
+    #[arg(long)]
+    events_only: bool,
 }
 
 impl Export {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
-        let mut export = database.open().await?.export(&self.stream).await?;
+        let export = database.open().await?.export(&self.stream);
+        let mut export = if self.events_only { export.events_only() } else { export }.await?;
         let manifest = export.manifest();
         output.push_line(|line| {
             serde_json::to_writer(line, &manifest).expect("a manifest can be written to memory");

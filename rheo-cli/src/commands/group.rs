@@ -95,6 +95,10 @@ struct Settings {
     /// Where that doubling stops [at first: 5m]
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     max_retry_delay: Option<Duration>,
+
+    /// Whether later events of a dead letter's key wait until it is redriven or discarded [at first: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    block_on_dead: Option<bool>,
 }
 
 /// Sets on a builder only what was given.
@@ -106,6 +110,7 @@ macro_rules! given {
         builder = given.lease.into_iter().fold(builder, <$kind>::lease);
         builder = given.longest_hold.into_iter().fold(builder, <$kind>::longest_hold);
         builder = given.retry_delay.into_iter().fold(builder, <$kind>::retry_delay);
+        builder = given.block_on_dead.into_iter().fold(builder, <$kind>::block_on_dead);
         given.max_retry_delay.into_iter().fold(builder, <$kind>::max_retry_delay)
     }};
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use rheo_core::{Retention, Trimmed, builders, parse};
+use rheo_core::{Erased, Retention, Trimmed, builders, parse};
 use serde_json::Value;
 
 use crate::{
@@ -165,8 +165,17 @@ impl Erase {
             .await?
         {
             let _spinner = progress(None).with_message("erasing");
-            let events = erase.await?;
-            output.done(format!("Erased {}.", what(events)), &row.with("erased", events));
+            let Erased { events, derived_in, in_journal, .. } = erase.with_report().await?;
+            let mut text = format!("Erased {}.", what(events));
+            if !derived_in.is_empty() {
+                text +=
+                    &format!(" Events that they caused are still in the streams {derived_in:?}.");
+            }
+            if in_journal {
+                text += " The server's journal and free space keep the old bytes for now.";
+            }
+            let row = row.with("erased", events).with("derived_in", derived_in);
+            output.done(text, &row.with("in_journal", in_journal));
         }
         Ok(())
     }

@@ -35,6 +35,21 @@ fn an_import_that_was_cut_short_is_finished_by_the_next() {
 }
 
 #[test]
+fn groups_move_with_their_stream_unless_only_events_are_asked_for() {
+    let (source, rheo) = (Rheo::with_events(10), Rheo::new());
+    source.run("group create s g --order key --block-on-dead");
+    source.run("consume s g --limit 4");
+    for (flags, name, groups) in [("", "whole", 1), ("--events-only", "plain", 0)] {
+        let export = source.run(&format!("export s {flags}")).stdout;
+        let totals = rheo.feed(&format!("import {name}"), export).line();
+        assert_eq!(totals, json!({ "appended": 10, "duplicates": 0 }));
+        assert_eq!(whole_lines(&rheo.run(&format!("group list {name}")).stdout).len(), groups);
+    }
+    assert_eq!(rheo.one("lag whole g")["lag"], 6);
+    assert_eq!(rheo.one("group show whole g")["block_on_dead"], true);
+}
+
+#[test]
 fn what_is_not_an_export_of_this_stream_is_refused() {
     let rheo = Rheo::with_events(1);
     rheo.feed("import s", EXPORT).fails(1, &["new stream"]);

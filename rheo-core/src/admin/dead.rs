@@ -86,8 +86,8 @@ impl DeadLetters {
         self.into_stream().try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
     }
 
-    /// Gives them back to this group, and to no other, with no attempts spent. They come out of
-    /// order, and [`Delivery::is_redriven`](crate::Delivery::is_redriven) says so. It works even for
+    /// Gives them back to this group, and to no other, with no attempts spent. Unless they were
+    /// blocking their keys, they come out of order. [`Delivery::is_redriven`](crate::Delivery::is_redriven) marks them. It works even for
     /// events that have been trimmed.
     ///
     /// # Errors

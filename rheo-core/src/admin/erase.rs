@@ -1,17 +1,22 @@
-//! Erasing a key's payloads.
+//! Erasing a key: from the log, from each group, from the stream's companions, and from the files.
 
-use std::{future::ready, sync::Arc};
+use std::{collections::BTreeSet, future::ready, sync::Arc};
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::awaitable;
 use crate::{
-    Event, Format, Query, Result,
+    ErrorKind, Event, Format, Query, Record, Result,
+    companion::{self, Companion, JOURNAL},
+    ledger::Sequences,
     ledger_io::Editor,
     link::Link,
     model::{limits, partition_of},
     store::{Ledgers, StreamRef},
 };
+
+/// Streams that are searched for derived events at once.
+const SEARCHES: usize = 4;
 
 /// An erasure about to be made, from [`Log::erase`](crate::Log::erase). Await it for the number of
 /// retained events that had a payload when it began.
@@ -23,6 +28,19 @@ pub struct Erase {
     key: String,
 }
 
+/// What an erasure did, and what is beyond its reach.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Erased {
+    /// The retained events that had a payload when it began.
+    pub events: u64,
+    /// The streams that still have the payload of an event that one of the key's events
+    /// [caused](crate::Event::causation), by name. Erase those there.
+    pub derived_in: Vec<String>,
+    /// Whether the database server keeps the old bytes for now, in its journal and its free space.
+    pub in_journal: bool,
+}
+
 impl Erase {
     pub(crate) fn new(link: Arc<Link>, stream: &str, key: &str) -> Self {
         Self { link, stream: stream.to_owned(), key: key.to_owned() }
@@ -31,37 +49,107 @@ impl Erase {
     /// Counts those events, and changes nothing.
     pub async fn dry_run(self) -> Result<u64> {
         limits::check_text("the key", &self.key, limits::KEY_BYTES)?;
-        let records = Query::new(self.link, &self.stream).key(self.key).into_stream();
+        let records = self.events().into_stream();
         records.try_fold(0, |n, it| ready(Ok(n + u64::from(it.format() != Format::Erased)))).await
     }
 
+    /// Erases, and then looks for what is left elsewhere. That takes a look-up in every stream for
+    /// each of the key's events.
+    pub async fn with_report(self) -> Result<Erased> {
+        let link = self.link.clone();
+        let work = |link: Arc<Link>| async move {
+            let erased = self.erase(&link).await?;
+            Ok(Erased { derived_in: self.derived_in(&link).await?, ..erased })
+        };
+        link.run(work).await
+    }
+
     async fn run(self, link: Arc<Link>) -> Result<u64> {
+        Ok(self.erase(&link).await?.events)
+    }
+
+    fn events(&self) -> Query {
+        Query::new(self.link.clone(), &self.stream).key(self.key.as_str())
+    }
+
+    async fn erase(&self, link: &Arc<Link>) -> Result<Erased> {
         let stream = link.stream(&self.stream).await?;
         // The store's own count falls short if a try is cut off halfway, or its reply is lost.
         let events = self.clone().dry_run().await?;
-        let erase = || link.store.erase(&stream, &self.key);
-        link.retry(erase).await?;
-        self.copy_dying(&link, &stream).await?;
-        link.retry(erase).await?;
-        Ok(events)
+        let companions = companion::of(link, &stream.name).await?;
+        let workflows = companions.iter().filter_map(|it| it.suffix.strip_suffix(JOURNAL));
+        let workflows = workflows.filter_map(|name| name.strip_prefix('.')).collect();
+        // The companions go first, so that none gives the old data back to the stream meanwhile, and
+        // again last, for what a workflow has stored from the events that it had in hand.
+        self.erase_companions(link, &companions).await?;
+        erase_key(link, &stream, &self.key, &workflows).await?;
+        self.erase_companions(link, &companions).await?;
+        let scrubbed = link.retry(|| link.store.scrub()).await?;
+        Ok(Erased { events, derived_in: Vec::new(), in_journal: !scrubbed })
     }
 
-    /// A consumer may have read a dying event before it was erased, and be about to store it as a
-    /// dead letter. So every dying event is copied here, blank. A copy that comes later is then
-    /// ignored, even if the dead letter has been removed by then, and one that came earlier is there
-    /// for the second erasure to find.
-    async fn copy_dying(&self, link: &Link, stream: &StreamRef) -> Result<()> {
-        let partition = partition_of(&Event::bytes("", "").with_key(&self.key), stream.partitions);
-        let view = link.view_of(stream, Ledgers::All).await?;
-        for group in &view.catalog.groups {
-            let mut editor = Editor::new(link, &view, group, partition)?;
-            let known: Vec<_> = editor.ledger.dying().map(|(standing, _)| standing.stage).collect();
-            while editor.ledger.dying().any(|(standing, _)| known.contains(&standing.stage)) {
-                editor.update_dead_letters(|_, _| true).await?;
-            }
+    async fn erase_companions(&self, link: &Arc<Link>, all: &[Companion]) -> Result<()> {
+        for companion in all {
+            erase_key(link, &companion.stream, &self.key, &BTreeSet::new()).await?;
         }
         Ok(())
+    }
+
+    async fn derived_in(&self, link: &Arc<Link>) -> Result<Vec<String>> {
+        let rows = link.retry(|| link.store.list_streams()).await?;
+        let mut others: BTreeSet<_> = rows.iter().map(|row| row.stream.name.to_string()).collect();
+        let (mut found, mut causes) = (Vec::new(), self.events().into_stream());
+        while let Some(cause) = causes.try_next().await? {
+            let searches = stream::iter(others.clone()).map(|stream| {
+                let (link, cause) = (link.clone(), cause.clone());
+                async move { Ok(has_effect(link, &stream, &cause).await?.then_some(stream)) }
+            });
+            // Collected whole before any error is looked at, since no call may be dropped halfway.
+            let answers: Vec<Result<_>> = searches.buffer_unordered(SEARCHES).collect().await;
+            for stream in answers.into_iter().filter_map(Result::transpose) {
+                found.extend(others.take(&stream?));
+            }
+        }
+        found.sort();
+        Ok(found)
     }
 }
 
 awaitable!(Erase => u64);
+
+/// It waits for the events that the groups of `workflows` have in hand.
+async fn erase_key(
+    link: &Arc<Link>,
+    stream: &StreamRef,
+    key: &str,
+    workflows: &BTreeSet<&str>,
+) -> Result<()> {
+    let erase = || link.store.erase(stream, key);
+    link.retry(erase).await?;
+    let mut events = Sequences::default();
+    let mut records = Query::new(link.clone(), &stream.name).key(key).into_stream();
+    while let Some(record) = records.try_next().await? {
+        events.insert(record.sequence());
+    }
+    let partition = partition_of(&Event::bytes("", "").with_key(key), stream.partitions);
+    let view = link.view_of(stream, Ledgers::All).await?;
+    // The log no longer says whose a trimmed event was.
+    events.add(&Sequences::range(0..=view.catalog.floor(partition)));
+    for group in &view.catalog.groups {
+        let mut editor = Editor::new(link, &view, group, partition)?;
+        match editor.erase(&events, workflows.contains(group.name.as_str())).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            erased => erased?,
+        }
+    }
+    link.retry(erase).await.map(drop)
+}
+
+/// Whether `stream` has the payload of an event that `cause` caused.
+async fn has_effect(link: Arc<Link>, stream: &str, cause: &Record) -> Result<bool> {
+    let effects = Query::new(link, stream).causation(cause.id()).into_stream();
+    match effects.try_any(|effect| ready(effect.format() != Format::Erased)).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        found => found,
+    }
+}

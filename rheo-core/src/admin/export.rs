@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    future::ready,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -13,16 +14,19 @@ use futures::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::{awaitable, export_state::State};
 use crate::{
-    Error, ErrorKind, Position, Record, Result,
+    Error, ErrorKind, Position, Record, Result, companion,
     ledger::Sequences,
     ledger_io::Fetch,
     link::{Link, View},
-    store::Ledgers,
+    store::{Ledgers, StreamId, StreamRef},
 };
 
-/// The version of [`Manifest`], and of the order and meaning of the records that follow it.
-pub(super) const VERSION: u32 = 1;
+/// The versions of [`Manifest`], and of the order and meaning of the records that follow it. An export
+/// that has nothing but events keeps to the first.
+pub(super) const EVENTS_ONLY: u32 = 1;
+pub(super) const WITH_STATE: u32 = 2;
 
 /// What one step reads.
 const STEP: u64 = 4096;
@@ -50,18 +54,39 @@ pub struct Manifest {
     pub(super) first_ids: Vec<Option<String>>,
     #[serde(default)]
     pub(super) max_payload: usize,
+    /// The stream's own id. With it, an import knows a stream that it has filled before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) source: Option<StreamId>,
+    /// One for each companion, whose `stream` is what follows the stream's name in its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) companions: Vec<Manifest>,
 }
 
 impl Manifest {
-    /// How many records the export has.
+    /// Itself and its companions, in the order of their events, and again of their state.
+    pub(super) fn sections(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.companions)
+    }
+
+    /// How many events the stream has in the export.
     pub fn events(&self) -> u64 {
         let partitions = self.heads.iter().zip(&self.floors);
         partitions.map(|(head, floor)| head.saturating_sub(*floor)).fold(0, u64::saturating_add)
     }
 }
 
-/// A [`Stream`] of every record that a stream held when [`Log::export`](crate::Log::export) was
-/// called, by position and in constant memory. An error is its last item.
+/// An export about to begin, from [`Log::export`](crate::Log::export). Await it.
+#[derive(Clone, Debug)]
+#[must_use = "nothing is read until this is awaited"]
+pub struct ExportStream {
+    link: Arc<Link>,
+    stream: String,
+    events_only: bool,
+}
+
+/// A [`Stream`] of every record that a stream held when the export began, by position. After those come
+/// the records that hold its groups and other state, unless it is
+/// [`events_only`](ExportStream::events_only). An error is its last item.
 #[must_use = "nothing is read until this is polled"]
 pub struct Export {
     manifest: Manifest,
@@ -89,8 +114,57 @@ impl fmt::Debug for Export {
     }
 }
 
-pub(crate) async fn export(link: Arc<Link>, stream: String) -> Result<Export> {
-    let view = link.view(&stream, Ledgers::None).await?;
+impl ExportStream {
+    pub(crate) fn new(link: Arc<Link>, stream: &str) -> Self {
+        Self { link, stream: stream.to_owned(), events_only: false }
+    }
+
+    /// Leaves out all but the stream's own events.
+    pub fn events_only(mut self) -> Self {
+        self.events_only = true;
+        self
+    }
+
+    async fn run(self, link: Arc<Link>) -> Result<Export> {
+        let stream = link.stream(&self.stream).await?;
+        if self.events_only {
+            return events(link, &stream).await;
+        }
+        // The groups are read before any head, so that all that an acked event led to is exported.
+        let companions = companion::of(&link, &stream.name).await?;
+        let mut states = vec![State::read(&link, &stream).await?];
+        for companion in &companions {
+            states.push(State::read(&link, &companion.stream).await?);
+        }
+        let mut others = Vec::new();
+        for companion in &companions {
+            let Export { manifest, records } = events(link.clone(), &companion.stream).await?;
+            let (stream, source) = (companion.suffix.clone(), Some(companion.stream.id));
+            others.push((Manifest { version: WITH_STATE, stream, source, ..manifest }, records));
+        }
+        let own = events(link.clone(), &stream).await?;
+        if companions.is_empty() && states[0].is_empty() {
+            return Ok(own);
+        }
+        let (companions, mut sections): (Vec<_>, Vec<_>) = others.into_iter().unzip();
+        let manifest =
+            Manifest { version: WITH_STATE, source: Some(stream.id), companions, ..own.manifest };
+        sections.insert(0, own.records);
+        for (state, Manifest { heads, .. }) in states.into_iter().zip(manifest.sections()) {
+            sections.push(state.into_records(link.clone(), heads.clone()));
+        }
+        let until_error = |failed: &mut bool, item: Result<Record>| {
+            ready((!std::mem::replace(failed, item.is_err())).then_some(item))
+        };
+        let records = stream::iter(sections).flatten().scan(false, until_error);
+        Ok(Export { manifest, records: records.fuse().boxed() })
+    }
+}
+
+awaitable!(ExportStream => Export);
+
+async fn events(link: Arc<Link>, stream: &StreamRef) -> Result<Export> {
+    let (view, stream) = (link.view_of(stream, Ledgers::None).await?, stream.name.to_string());
     // An export that silently lacked committed events could not be trusted to move a stream.
     if view.staged > 0 {
         let message = format!(
@@ -101,13 +175,15 @@ pub(crate) async fn export(link: Arc<Link>, stream: String) -> Result<Export> {
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     let manifest = Manifest {
-        version: VERSION,
+        version: EVENTS_ONLY,
         stream,
         partitions: view.stream.partitions,
         floors: view.catalog.floors.clone(),
         heads: view.heads.clone(),
         first_ids: ids_after(&link, &view, &view.catalog.floors).await?,
         max_payload: view.stream.max_payload,
+        source: None,
+        companions: Vec::new(),
     };
     let reading = Reading { next: Position::new(0, view.catalog.floor(0) + 1), link, view };
     let pages = try_unfold(reading, Reading::step).map_ok(|page| stream::iter(page).map(Ok));

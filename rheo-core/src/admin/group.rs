@@ -36,6 +36,8 @@ pub struct GroupInfo {
     pub max_retry_delay: Duration,
     /// Which events it gets.
     pub filter: Filter,
+    /// Whether a dead letter holds back the later events of its key.
+    pub block_on_dead: bool,
     /// Where it began when it was created.
     pub start: Start,
     /// Whether it is paused.
@@ -55,6 +57,7 @@ impl GroupInfo {
             retry_delay: time::duration(settings.retry_delay),
             max_retry_delay: time::duration(settings.max_retry_delay),
             filter: settings.filter.clone(),
+            block_on_dead: settings.block_on_dead,
             start: group.start.clone(),
             paused: group.paused,
         }

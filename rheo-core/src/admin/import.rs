@@ -6,7 +6,8 @@ use futures::{Stream, StreamExt, future::join};
 
 use super::{
     Manifest,
-    export::{VERSION, ids_after},
+    export::{EVENTS_ONLY, WITH_STATE, ids_after},
+    import_state::StateImport,
     stream::{check, find_or_create},
 };
 use crate::{
@@ -28,27 +29,51 @@ pub(crate) async fn import(
     manifest: Manifest,
     records: impl Stream<Item = Result<Record>>,
 ) -> Result<Totals> {
-    let (name, checked) = (name.to_owned(), manifest.clone());
-    let (stream, heads) = link.run(|link| prepare(link, name, checked)).await?;
-    let writer = writers.of(link, stream.clone());
-    let target = Target { link, stream: stream.clone(), heads, writer };
-    let reached = manifest.floors.iter().map(|&floor| (floor, *time::STORABLE.start())).collect();
-    let mut intake = Intake { stream, heads: manifest.heads, reached, end: None };
-
-    let (mut records, mut totals, mut batch) = (pin!(records), Totals::default(), Vec::new());
-    // What came before a fault in the input is stored, so that a second run has less to do.
-    while intake.end.is_none() {
-        let (written, next) =
-            join(target.write(batch, &mut totals), intake.batch(&mut records)).await;
-        written?;
-        batch = next;
+    if ![EVENTS_ONLY, WITH_STATE].contains(&manifest.version) {
+        let version = manifest.version;
+        let message = format!(
+            "the export has version {version} and this Rheo reads {WITH_STATE}; upgrade Rheo"
+        );
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
-    target.write(batch, &mut totals).await?;
-    intake.end.unwrap_or(Ok(())).map(|()| totals).map_err(|error| {
-        let stored = totals.appended + totals.duplicates;
-        let message = format!("{error} (events stored so far: {stored})");
-        error.reworded(error.kind(), message)
-    })
+    if manifest.companions.iter().any(|companion| !companion.stream.starts_with('.')) {
+        return Err(contradiction());
+    }
+    // Every stream is checked before any is written to.
+    let suffixes = [""].into_iter().chain(manifest.companions.iter().map(|it| it.stream.as_str()));
+    let mut targets = Vec::new();
+    for (section, suffix) in manifest.sections().zip(suffixes) {
+        let (name, checked) = (format!("{name}{suffix}"), section.clone());
+        let (stream, heads) = link.run(|link| prepare(link, name, checked)).await?;
+        let writer = writers.of(link, stream.clone());
+        targets.push((section, Target { link, stream, heads, writer }));
+    }
+
+    let (mut records, mut totals) = (pin!(records), Vec::new());
+    for (section, target) in &targets {
+        totals.push(target.copy(section, &mut records).await?);
+    }
+    for (section, Target { stream, .. }) in
+        targets.iter().filter(|_| manifest.version == WITH_STATE)
+    {
+        let mut state = StateImport { link, stream, records: &mut records };
+        let what = format!("the groups and settings of stream {:?}", stream.name);
+        state.run(section.source).await.map_err(|error| error.about(what))?;
+    }
+    match records.next().await.transpose()? {
+        Some(record) => {
+            Err(past_the_end().about(format_args!("the record at {}", record.position())))
+        }
+        None => Ok(totals[0]),
+    }
+}
+
+fn contradiction() -> Error {
+    Error::invalid("the export's header contradicts itself; export it again")
+}
+
+fn past_the_end() -> Error {
+    Error::invalid("it is past the end that the export's header gives")
 }
 
 /// Creates the stream, or checks that the one there holds nothing but a part of this export.
@@ -57,19 +82,14 @@ async fn prepare(
     name: String,
     manifest: Manifest,
 ) -> Result<(StreamRef, Vec<u64>)> {
-    let Manifest { version, partitions, floors, heads, first_ids, max_payload, .. } = manifest;
-    if version != VERSION {
-        let message =
-            format!("the export has version {version} and this Rheo reads {VERSION}; upgrade Rheo");
-        return Err(Error::new(ErrorKind::Unsupported, message));
-    }
+    let Manifest { partitions, floors, heads, first_ids, max_payload, source, .. } = manifest;
     let wanted = StreamRef { id: StreamId::random(), name: name.into(), partitions, max_payload };
     check(&wanted)?;
     let possible = |(floor, head): (&u64, &u64)| floor <= head && *head < Position::LAST_SEQUENCE;
     if [floors.len(), heads.len(), first_ids.len()] != [partitions as usize; 3]
         || !floors.iter().zip(&heads).all(possible)
     {
-        return Err(Error::invalid("the export's header contradicts itself; export it again"));
+        return Err(contradiction());
     }
 
     let stream = find_or_create(&link, &wanted, floors.clone()).await?;
@@ -85,13 +105,16 @@ async fn prepare(
     }
     let view = link.view_of(&stream, Ledgers::None).await?;
     let ids = ids_after(&link, &view, &floors).await?;
+    // The policy that came with an earlier import may have trimmed more here than at the source.
+    let is_copy = source.is_some() && source == view.catalog.imported_from;
     for (partition, at) in view.partitions().zip(0..) {
         let (floor, head) = (view.catalog.floor(partition), view.head(partition));
-        if head > heads[at] || ids[at].is_some() && ids[at] != first_ids[at] {
+        if head > heads[at] || floor <= floors[at] && ids[at].is_some() && ids[at] != first_ids[at]
+        {
             return refusal("holds other events".to_owned());
         }
         // Raising the floor to meet the export could hide an event that is being appended.
-        if !(floor..=head).contains(&floors[at]) {
+        if head < floors[at] || floor > floors[at] && !is_copy {
             let (here, there) = (if head < floors[at] { head } else { floor } + 1, floors[at] + 1);
             return refusal(format!(
                 "goes on from {partition}:{here} and the export from {partition}:{there}"
@@ -111,11 +134,41 @@ struct Target<'a> {
 }
 
 impl Target<'_> {
+    /// Stores the events that `manifest` promises, and takes no more from `records`.
+    async fn copy(
+        &self,
+        manifest: &Manifest,
+        records: &mut (impl Stream<Item = Result<Record>> + Unpin),
+    ) -> Result<Totals> {
+        let reached =
+            manifest.floors.iter().map(|&floor| (floor, *time::STORABLE.start())).collect();
+        let (stream, heads, left) =
+            (self.stream.clone(), manifest.heads.clone(), manifest.events());
+        let mut intake = Intake { stream, heads, reached, left, fault: None };
+        let (mut totals, mut batch) = (Totals::default(), Vec::new());
+        // What came before a fault in the input is stored, so that a second run has less to do.
+        while intake.has_more() {
+            let (written, next) = join(self.write(batch, &mut totals), intake.batch(records)).await;
+            written?;
+            batch = next;
+        }
+        self.write(batch, &mut totals).await?;
+        let Some(error) = intake.fault else { return Ok(totals) };
+        let message =
+            format!("{error} (events stored so far: {})", totals.appended + totals.duplicates);
+        Err(error.reworded(error.kind(), message))
+    }
+
     async fn write(&self, batch: Vec<Entry>, totals: &mut Totals) -> Result<()> {
+        let is_copy = |it: &Entry| {
+            it.pin.is_some_and(|pin| pin.sequence <= self.heads[it.partition as usize])
+        };
+        let (copies, batch): (Vec<_>, Vec<_>) = batch.into_iter().partition(is_copy);
+        self.check_copies(&copies).await?;
+        totals.duplicates += copies.len() as u64;
         if batch.is_empty() {
             return Ok(());
         }
-        self.check_copies(&batch).await?;
         let pins: Vec<_> = batch.iter().filter_map(|entry| entry.pin).collect();
         for (answer, pin) in self.writer.import(batch).await?.into_iter().zip(pins) {
             // An id that is repeated within the batch is dropped before the store sees its pin.
@@ -129,23 +182,23 @@ impl Target<'_> {
     }
 
     /// What the stream has at these positions must come from an earlier import of the same events.
-    /// Ids cannot show that: two unrelated streams may both count theirs from 1.
-    async fn check_copies(&self, batch: &[Entry]) -> Result<()> {
-        let times = batch.iter().filter_map(|entry| {
-            let pin =
-                entry.pin.filter(|pin| pin.sequence <= self.heads[entry.partition as usize])?;
-            let times = (pin.recorded_at, entry.event.time().as_microsecond());
-            Some((Position::new(entry.partition, pin.sequence), times))
+    /// Ids alone cannot show that: two unrelated streams may both count theirs from 1.
+    async fn check_copies(&self, copies: &[Entry]) -> Result<()> {
+        let traits = copies.iter().filter_map(|Entry { event, partition, pin }| {
+            let traits = (event.id(), (*pin)?.recorded_at, event.time().as_microsecond());
+            Some((Position::new(*partition, (*pin)?.sequence), traits))
         });
-        let times: BTreeMap<_, _> = times.collect();
-        if times.is_empty() {
+        let traits: BTreeMap<_, _> = traits.collect();
+        if traits.is_empty() {
             return Ok(());
         }
-        let (stream, positions) = (self.stream.clone(), times.keys().copied().collect::<Vec<_>>());
+        let (stream, positions) = (self.stream.clone(), traits.keys().copied().collect::<Vec<_>>());
         let read = |link: Arc<Link>| async move {
             link.retry(|| link.store.marks(&stream, &positions)).await
         };
-        let same = |mark: &Mark| times.get(&mark.position) == Some(&(mark.recorded_at, mark.time));
+        let same = |mark: &Mark| {
+            traits.get(&mark.position) == Some(&(&*mark.id, mark.recorded_at, mark.time))
+        };
         if self.link.run(read).await?.iter().all(same) { Ok(()) } else { Err(Pin::misplaced()) }
     }
 }
@@ -156,24 +209,36 @@ struct Intake {
     heads: Vec<u64>,
     /// The last sequence of each partition so far, and when it was recorded.
     reached: Vec<(u64, Micros)>,
-    /// How the input ended, once it has.
-    end: Option<Result<()>>,
+    /// How many are still to come.
+    left: u64,
+    fault: Option<Error>,
 }
 
 impl Intake {
+    fn has_more(&self) -> bool {
+        self.left > 0 && self.fault.is_none()
+    }
+
     async fn batch(
         &mut self,
         records: &mut (impl Stream<Item = Result<Record>> + Unpin),
     ) -> Vec<Entry> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
-        while batch.len() < BATCH_EVENTS && bytes < BATCH_BYTES && self.end.is_none() {
+        while batch.len() < BATCH_EVENTS && bytes < BATCH_BYTES && self.has_more() {
             match records.next().await.map(|record| self.admit(&record?)) {
                 Some(Ok(entry)) => {
                     bytes += entry.event.size();
+                    self.left -= 1;
                     batch.push(entry);
                 }
-                Some(Err(error)) => self.end = Some(Err(error)),
-                None => self.end = Some(self.check_complete()),
+                Some(Err(error)) => self.fault = Some(error),
+                None => {
+                    let left = self.left;
+                    let message = format!(
+                        "the export ends {left} events early; import the whole of it to finish"
+                    );
+                    self.fault = Some(Error::invalid(message));
+                }
             }
         }
         batch
@@ -185,26 +250,17 @@ impl Intake {
     }
 
     fn pin(&mut self, record: &Record) -> Result<Entry> {
-        match record.format() {
-            Format::Json => drop(Event::raw_json("", record.payload.clone())?),
-            Format::Erased if !record.payload().is_empty() => {
-                return Err(Error::invalid("it is marked as erased, but has a payload"));
-            }
-            Format::Erased | Format::Bytes => {}
-        }
-        let entry = Entry::new(&self.stream, record.event().clone())?;
+        let entry = check_record(&self.stream, record)?;
         let (partition, sequence) = (entry.partition, record.sequence());
         let (last, last_recorded) = self.reached[partition as usize];
         let recorded_at = time::floor(record.recorded_at());
-        let fault = if partition != record.position().partition() {
-            format!("its key or id belongs in partition {partition}")
-        } else if sequence != last + 1 {
+        let fault = if sequence != last + 1 {
             format!(
                 "{partition}:{} should come next; a record is missing or out of order",
                 last + 1
             )
         } else if sequence > self.heads[partition as usize] {
-            "it is past the end that the export's header gives".to_owned()
+            return Err(past_the_end());
         } else if recorded_at < last_recorded {
             "it was recorded earlier than the one before it".to_owned()
         } else {
@@ -213,19 +269,21 @@ impl Intake {
         };
         Err(Error::invalid(fault))
     }
+}
 
-    fn check_complete(&self) -> Result<()> {
-        match self
-            .heads
-            .iter()
-            .zip(&self.reached)
-            .map(|(head, (last, _))| head - last)
-            .fold(0, u64::saturating_add)
-        {
-            0 => Ok(()),
-            missing => Err(Error::invalid(format!(
-                "the export ends {missing} events early; import the whole of it to finish"
-            ))),
+/// Fails unless `stream` can hold the record's event in the partition that the record names.
+pub(super) fn check_record(stream: &StreamRef, record: &Record) -> Result<Entry> {
+    match record.format() {
+        Format::Json => drop(Event::raw_json("", record.payload.clone())?),
+        Format::Erased if !record.payload().is_empty() => {
+            return Err(Error::invalid("it is marked as erased, but has a payload"));
+        }
+        Format::Erased | Format::Bytes => {}
+    }
+    match Entry::new(stream, record.event().clone())? {
+        entry if entry.partition == record.position().partition() => Ok(entry),
+        Entry { partition, .. } => {
+            Err(Error::invalid(format!("its key or id belongs in partition {partition}")))
         }
     }
 }

@@ -48,8 +48,11 @@ pub struct PartitionLag {
     pub in_flight: u64,
     /// How many have been out and wait to go again, or wait behind an earlier event of their key.
     pub waiting: u64,
-    /// Dead letters. They count as settled.
+    /// Dead letters. They count as settled, but for those that are blocking.
     pub dead: u64,
+    /// Dead letters that hold back their keys until they are redriven or discarded. See
+    /// [`block_on_dead`](crate::builders::CreateGroup::block_on_dead).
+    pub blocking: u64,
     /// Events that a forced trim removed before the group had settled them.
     pub missed: u64,
     /// How long ago the first unsettled event was recorded.
@@ -66,6 +69,12 @@ pub enum HeldUp {
     Paused,
     /// So many events are unsettled that no new ones are handed out.
     Full,
+    /// Dead letters hold back their keys, or under strict order the partition.
+    #[non_exhaustive]
+    DeadLetters {
+        /// How many.
+        blocking: u64,
+    },
     /// The first unsettled event is waiting to be tried again.
     #[non_exhaustive]
     Retry {
@@ -111,6 +120,11 @@ impl Lag {
     /// [`PartitionLag::dead`], over all partitions.
     pub fn dead(&self) -> u64 {
         self.sum(|partition| partition.dead)
+    }
+
+    /// [`PartitionLag::blocking`], over all partitions.
+    pub fn blocking(&self) -> u64 {
+        self.sum(|partition| partition.blocking)
     }
 
     /// [`PartitionLag::missed`], over all partitions.
@@ -194,8 +208,9 @@ pub(crate) async fn lags(
                 frontier: ledger.frontier(),
                 lag,
                 in_flight,
-                waiting: ledger.unsettled() - in_flight - dying,
+                waiting: ledger.unsettled() - in_flight - dying - ledger.blocking(),
                 dead: stored_dead.saturating_sub(ledger.revised_dead_letters()),
+                blocking: ledger.blocking(),
                 missed: ledger.missed(),
                 age: recorded_at.map(|at| time::duration(now.earliest.saturating_sub(*at))),
                 held_up: match group.paused {
@@ -234,6 +249,9 @@ fn held_up(
     if ledger.is_full() && ledger.order() != Order::Strict {
         return Some(HeldUp::Full);
     }
+    if let blocking @ 1.. = ledger.blocking() {
+        return Some(HeldUp::DeadLetters { blocking });
+    }
     let position = Position::new(partition, ledger.first_unsettled());
     let standing = first?;
     match standing.stage {
@@ -263,6 +281,12 @@ impl fmt::Display for HeldUp {
         match self {
             Self::Paused => f.write_str("paused"),
             Self::Full => f.write_str("too many events are unsettled to hand out new ones"),
+            Self::DeadLetters { blocking: 1 } => {
+                f.write_str("a dead letter holds back later events; redrive or discard it")
+            }
+            Self::DeadLetters { blocking } => {
+                write!(f, "{blocking} dead letters hold back later events; redrive or discard them")
+            }
             Self::Retry { position, attempts: 0, due_in, .. } => {
                 write!(f, "{position} is snoozed for {due_in:.0?}")
             }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::dead::{DeadLetters, STEP, STEP_BYTES};
 use crate::{
     Position, Result,
-    ledger::{Bundle, KeyHash, Ledger, PageEntry, Refusal},
+    ledger::{Bundle, KeyHash, Ledger, PageEntry, Refusal, Slot},
     ledger_io::{Attempt, Change, Editor, PageResults},
     link::Link,
     store::{DeadKey, DeadRow, DeathId, StreamRef},
@@ -37,8 +37,13 @@ struct Revision<'a> {
     stream: &'a StreamRef,
     chosen: &'a DeadLetters,
     action: Action,
+    /// Whether the stream has been imported.
+    imported: bool,
     done: Redriven,
 }
+
+/// An event that is in a page, with the slot of its bundle if it is a blocking dead letter there.
+type InPage = (u64, Option<Slot>);
 
 pub(super) async fn revise(
     link: Arc<Link>,
@@ -49,8 +54,9 @@ pub(super) async fn revise(
     let (view, group) = link.group_view(&chosen.stream, &chosen.group).await?;
     let done = Redriven::default();
     let counts = link.retry(|| link.store.count_dead(&view.stream)).await?;
+    let imported = view.catalog.imported_from.is_some();
     let mut revision =
-        Revision { link: &link, stream: &view.stream, chosen: &chosen, action, done };
+        Revision { link: &link, stream: &view.stream, chosen: &chosen, action, imported, done };
     for partition in view.partitions() {
         if counts.iter().any(|count| (count.group, count.partition) == (group.id, partition)) {
             revision.partition(Editor::new(&link, &view, &group, partition)?, partition).await?;
@@ -108,21 +114,24 @@ impl Revision<'_> {
             if editor.ledger.revisions() != listed_at {
                 return Ok(false);
             }
-            let coming = paged.iter().flatten().copied().collect();
-            let revise = |change: &mut Change<'_>| {
+            let found = || paged.iter().flatten();
+            let coming = found().filter(|(_, slot)| slot.is_none()).map(|&(at, _)| at).collect();
+            let blocking: BTreeSet<_> = found().filter_map(|&(_, slot)| slot).collect();
+            let mut revise = |change: &mut Change<'_>| {
                 done = self.apply(&mut change.ledger, &rows, &coming);
                 (done.events > self.done.events).then_some(())
             };
-            if !matches!(editor.try_edit(revise).await?, Attempt::Collided) {
+            let attempt = match blocking.is_empty() {
+                true => editor.try_edit(revise).await?,
+                false => editor.try_edit_promoting(blocking, |change, _| revise(change)).await?,
+            };
+            if !matches!(attempt, Attempt::Collided) {
                 break;
             }
         }
         self.done = done;
-        let spent = |ledger: &Ledger| {
-            rows.iter().any(|row| ledger.spent().contains(&(row.record.sequence(), row.death)))
-        };
-        while self.action == Action::Discard && spent(&editor.ledger) {
-            editor.update_dead_letters(|_, _| false).await?;
+        if self.action == Action::Discard {
+            editor.remove_spent().await?;
         }
         editor.tidy().await;
         Ok(true)
@@ -132,7 +141,7 @@ impl Revision<'_> {
     async fn find_paged(
         &self,
         editor: &mut Editor<'_>,
-        results: &mut PageResults<Vec<u64>>,
+        results: &mut PageResults<Vec<InPage>>,
         rows: &[&DeadRow],
     ) -> Result<()> {
         let order = editor.ledger.order();
@@ -140,22 +149,24 @@ impl Revision<'_> {
             rows.iter().map(|it| (KeyHash::of(&it.record, order), it.record.sequence())).collect();
         let sequences = || rows.iter().map(|row| row.record.sequence());
         let (first, last) = (sequences().min().unwrap_or(0), sequences().max().unwrap_or(0));
-        // Only a seek or a redrive brings back an event that has a dead letter.
-        let sought = editor.group.origins[editor.partition as usize].epoch > 1;
-        let wanted = |it: &PageEntry| {
-            self.action == Action::Redrive
-                && (sought || it.summary.redriven > 0)
-                && it.summary.overlaps(first, last)
+        // Only a seek, an import or a redrive brings back an event that has a dead letter.
+        let moved = self.imported || editor.group.origins[editor.partition as usize].epoch > 1;
+        let wanted = |PageEntry { summary, .. }: &PageEntry| {
+            let coming = self.action == Action::Redrive && (moved || summary.redriven > 0);
+            (coming || summary.blocking > 0) && summary.overlaps(first, last)
         };
         let read = |bundles: &[Bundle]| {
             let found = bundles.iter().flat_map(|bundle| {
-                let waiting = bundle.waiting.iter().map(|it| (it.sequence, it.sequence));
-                let spans = waiting.chain(bundle.parked.map(|it| (it.first, it.last)));
-                spans.flat_map(|(first, last)| {
-                    events.range((bundle.key, first)..=(bundle.key, last))
+                let waiting = bundle.waiting.iter();
+                let waiting = waiting.map(|it| (it.sequence, it.sequence, it.is_blocking()));
+                let spans = waiting.chain(bundle.parked.map(|it| (it.first, it.last, false)));
+                let events = &events;
+                spans.flat_map(move |(first, last, blocking)| {
+                    let within = events.range((bundle.key, first)..=(bundle.key, last));
+                    within.map(move |&(_, sequence)| (sequence, blocking.then_some(bundle.slot)))
                 })
             });
-            found.map(|&(_, sequence)| sequence).collect()
+            found.collect()
         };
         editor.map_pages(self.link, results, wanted, read).await
     }

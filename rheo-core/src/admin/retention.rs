@@ -9,7 +9,8 @@ use crate::{
     link::Link,
     model::time,
     retention::{
-        Enforcers, TrimOptions, delete_trimmed, drop_from_pages, holds_state, raise_floors,
+        Enforcers, TrimOptions, delete_tombstones, delete_trimmed, drop_from_pages, holds_state,
+        raise_floors,
     },
     store::Ledgers,
 };
@@ -144,12 +145,13 @@ impl Trim {
     async fn run(self, link: Arc<Link>) -> Result<Trimmed> {
         let view = link.view(&self.stream, Ledgers::All).await?;
         let stream = view.stream.clone();
-        let (trimmed, floors) = raise_floors(&link, view, self.options).await?;
+        let (trimmed, floors) = raise_floors(&link, view.clone(), self.options).await?;
         if !self.options.dry_run {
             let finish = async {
                 if self.options.force {
                     drop_from_pages(&link, &stream).await?;
                 }
+                delete_tombstones(&link, &view, &vec![0; floors.len()], &floors).await?;
                 delete_trimmed(&link, &stream, &floors).await
             };
             finish.await.map_err(|error| {

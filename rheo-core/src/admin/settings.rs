@@ -16,6 +16,7 @@ pub(super) struct Given {
     pub(super) retry_delay: Option<Micros>,
     pub(super) max_retry_delay: Option<Micros>,
     pub(super) filter: Option<Filter>,
+    pub(super) block_on_dead: Option<bool>,
 }
 
 /// The builder methods for each type that holds a [`Given`] at `self.given`.
@@ -65,6 +66,14 @@ macro_rules! settings_methods {
             self.given.filter = Some(filter);
             self
         }
+
+        /// Whether the later events of a dead letter's key wait until it is redriven or discarded.
+        /// Under [`Order::Strict`] that is the rest of its partition, and under [`Order::Any`]
+        /// nothing waits. The default is `false`. Turning it off frees no key that is blocked.
+        pub fn block_on_dead(mut self, block: bool) -> Self {
+            self.given.block_on_dead = Some(block);
+            self
+        }
     };
 }
 pub(super) use settings_methods;
@@ -80,6 +89,7 @@ impl Given {
             retry_delay: self.retry_delay.unwrap_or(base.retry_delay),
             max_retry_delay: self.max_retry_delay.unwrap_or(base.max_retry_delay),
             filter: self.filter.as_ref().unwrap_or(&base.filter).clone(),
+            block_on_dead: self.block_on_dead.unwrap_or(base.block_on_dead),
         };
         settings.check().map(|()| settings)
     }
@@ -95,6 +105,7 @@ impl Given {
             ("longest_hold", length(is.longest_hold), length(asked.longest_hold)),
             ("retry_delay", length(is.retry_delay), length(asked.retry_delay)),
             ("max_retry_delay", length(is.max_retry_delay), length(asked.max_retry_delay)),
+            ("block_on_dead", is.block_on_dead.to_string(), asked.block_on_dead.to_string()),
         ];
         match pairs.into_iter().find(|(_, is, asked)| is != asked) {
             Some((setting, is, asked)) => Err(differs(what, setting, is, asked)),

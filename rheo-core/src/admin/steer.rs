@@ -58,6 +58,9 @@ impl SeekGroup {
     async fn run(self, link: Arc<Link>) -> Result<Sought> {
         loop {
             let (view, group) = link.group_view(&self.stream, &self.group).await?;
+            if !self.dry_run {
+                copy_dying(&link, &view, &group).await?;
+            }
             let targets = link.resolve(&view, &self.to).await?;
             let (mut sought, mut next) = (Sought::default(), group.clone());
             // After a restore a ledger can be ahead of the catalogue, and a seek is the remedy.
@@ -87,6 +90,18 @@ impl SeekGroup {
 }
 
 awaitable!(SeekGroup => Sought);
+
+/// Stores the dead letters that are on their way, since a seek gives up the others. A seek is also the
+/// remedy for events that are missing, so those do not stop it.
+async fn copy_dying(link: &Link, view: &View, group: &Group) -> Result<()> {
+    for partition in view.partitions() {
+        match Editor::new(link, view, group, partition)?.copy_dying().await {
+            Err(error) if error.kind() == ErrorKind::Diverged => {}
+            copied => copied?,
+        }
+    }
+    Ok(())
+}
 
 /// The most events up to `last` that can be unsettled. A seek is the remedy for a page that is
 /// missing or damaged, so then it goes by what the ledger itself says.
@@ -159,7 +174,7 @@ impl UpdateGroup {
 awaitable!(UpdateGroup => GroupInfo);
 
 /// Stores `group` in the catalogue that `view` saw, and says whether that won.
-async fn replace(link: &Link, view: &View, group: &Group) -> Result<bool> {
+pub(super) async fn replace(link: &Link, view: &View, group: &Group) -> Result<bool> {
     let mut next = view.catalog.clone();
     next.groups.iter_mut().filter(|it| it.id == group.id).for_each(|it| it.clone_from(group));
     let won = link.swap_catalog(view, &next).await?;

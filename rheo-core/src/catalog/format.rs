@@ -10,7 +10,7 @@ use crate::{
     Position, Result,
     model::{envelope, time::Micros},
     query::FilterV2,
-    store::GroupId,
+    store::{GroupId, StreamId},
 };
 
 const VERSION: u8 = 2;
@@ -19,11 +19,13 @@ const VERSION: u8 = 2;
 #[derive(Serialize, Deserialize)]
 struct CatalogV2 {
     base: CatalogV1<GroupV2>,
+    imported_from: Option<StreamId>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct GroupV2 {
     base: GroupV1,
+    block_on_dead: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,27 +77,34 @@ pub(super) fn encode(catalog: &Catalog) -> Bytes {
     let (floors, deleted) = (catalog.floors.clone(), catalog.deleted.clone());
     let groups = catalog.groups.iter().map(GroupV2::from).collect();
     let base = CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
-    envelope::seal(VERSION, &CatalogV2 { base })
+    envelope::seal(VERSION, &CatalogV2 { base, imported_from: catalog.imported_from })
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Catalog> {
-    let CatalogV2 { base } = match envelope::open(bytes, VERSION)? {
+    let CatalogV2 { base, imported_from } = match envelope::open(bytes, VERSION)? {
         (1, body) => envelope::parse::<CatalogV1>(body)?.into(),
         (_, body) => envelope::parse(body)?,
     };
     let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } = base;
     let policy = Policy { max_age, max_events, max_bytes, holds_state };
-    Ok(Catalog { floors, policy, groups: groups.into_iter().map(Group::from).collect(), deleted })
+    Ok(Catalog {
+        floors,
+        policy,
+        groups: groups.into_iter().map(Group::from).collect(),
+        deleted,
+        imported_from,
+    })
 }
 
 impl From<CatalogV1> for CatalogV2 {
     fn from(old: CatalogV1) -> Self {
         let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } =
             old;
-        let groups = groups.into_iter().map(|base| GroupV2 { base }).collect();
+        let groups =
+            groups.into_iter().map(|base| GroupV2 { base, block_on_dead: false }).collect();
         let base =
             CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
-        Self { base }
+        Self { base, imported_from: None }
     }
 }
 
@@ -124,12 +133,12 @@ impl From<&Group> for GroupV2 {
             filter: (&settings.filter).into(),
             paused: group.paused,
         };
-        Self { base }
+        Self { base, block_on_dead: settings.block_on_dead }
     }
 }
 
 impl From<GroupV2> for Group {
-    fn from(GroupV2 { base: stored }: GroupV2) -> Self {
+    fn from(GroupV2 { base: stored, block_on_dead }: GroupV2) -> Self {
         let origins = stored.origins.into_iter().map(|(skipped, epoch)| Origin { skipped, epoch });
         Self {
             id: stored.id,
@@ -152,6 +161,7 @@ impl From<GroupV2> for Group {
                 retry_delay: stored.retry_delay,
                 max_retry_delay: stored.max_retry_delay,
                 filter: stored.filter.into(),
+                block_on_dead,
             },
             paused: stored.paused,
         }

@@ -21,8 +21,9 @@ pub enum Order {
     /// Any of them. Consumers share a partition freely, and a retry does not hold up what follows.
     #[default]
     Any,
-    /// One event per key, in order, through retries and crashes. Other keys go on meanwhile, a dead
-    /// letter frees its key, and events with no key are unordered.
+    /// One event per key, in order, through retries and crashes. Other keys go on meanwhile, and
+    /// events with no key are unordered. A dead letter frees its key, unless the group has
+    /// [`block_on_dead`](crate::builders::CreateGroup::block_on_dead).
     PerKey,
     /// One event per partition, in order.
     Strict,
@@ -76,6 +77,7 @@ pub(crate) struct Settings {
     pub(crate) retry_delay: Micros,
     pub(crate) max_retry_delay: Micros,
     pub(crate) filter: Filter,
+    pub(crate) block_on_dead: bool,
 }
 
 /// A shorter lease would run out during one slow commit.
@@ -103,6 +105,7 @@ impl Default for Settings {
             retry_delay: time::micros(Duration::from_secs(1)),
             max_retry_delay: time::micros(Duration::from_mins(5)),
             filter: Filter::new(),
+            block_on_dead: false,
         }
     }
 }

@@ -12,7 +12,7 @@ pub use group::{Order, Start};
 use crate::{
     Error, ErrorKind, Position, Result,
     model::{envelope, time::Micros},
-    store::{Blob, CatalogRow, GroupId, GroupRow, StreamRef, Tag},
+    store::{Blob, CatalogRow, GroupId, GroupRow, StreamId, StreamRef, Tag},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub(crate) struct Catalog {
     pub(crate) groups: Vec<Group>,
     /// Deleted groups whose ledgers and dead letters may still be stored.
     pub(crate) deleted: Vec<GroupId>,
+    /// The stream, in any database, whose export was imported into this one.
+    pub(crate) imported_from: Option<StreamId>,
 }
 
 /// What a stream may lose without being asked each time.
@@ -46,7 +48,13 @@ impl Policy {
 
 impl Catalog {
     pub(crate) fn new(floors: Vec<u64>) -> Self {
-        Self { floors, policy: Policy::default(), groups: Vec::new(), deleted: Vec::new() }
+        Self {
+            floors,
+            policy: Policy::default(),
+            groups: Vec::new(),
+            deleted: Vec::new(),
+            imported_from: None,
+        }
     }
 
     pub(crate) fn decode(stream: &StreamRef, bytes: &[u8]) -> Result<Self> {

@@ -11,6 +11,7 @@ use super::{
     outstanding::Ticket,
     pages::PageWork,
     prefetch::MAX_WINDOW,
+    reads::ReadCall,
 };
 use crate::{
     ErrorKind, Record, Result,
@@ -80,6 +81,8 @@ pub(super) struct Claimer {
     pub(super) proposal: Option<Proposal>,
     pub(super) token: Token,
     pub(super) renew_at: Instant,
+    /// When its last swap was applied.
+    pub(super) swapped_at: Instant,
     /// The random numbers of the next swap, and their source.
     pub(super) draws: Draws,
     pub(super) rng: Rng,
@@ -88,15 +91,15 @@ pub(super) struct Claimer {
     /// What the next claim needs in the buffer, and whether it is worth reading now.
     pub(super) wanted: Wanted,
     pub(super) should_read: bool,
-    pub(super) reading: bool,
-    pub(super) searching: bool,
+    pub(super) read: ReadCall,
+    pub(super) search: ReadCall,
     /// How far to read ahead when events are being skipped, or taken by others.
     pub(super) reach: usize,
     /// The anchor that has been seen in the log since the last fault.
     pub(super) verified: Option<Anchor>,
 
-    /// Since when dead letters are being written, and what that did, until a swap has carried it.
-    pub(super) copying: Option<Instant>,
+    /// Whether dead letters are being written, and what that did, until a swap has carried it.
+    pub(super) copying: bool,
     pub(super) copied: Option<DeadLetterProgress>,
     pub(super) pages: PageWork,
 
@@ -162,15 +165,16 @@ impl Claimer {
             proposal: None,
             token: Token::default(),
             renew_at: now,
+            swapped_at: now,
             buffer: ReadBuffer::default(),
             wanted: Wanted::default(),
-            searching: false,
+            search: ReadCall::Idle,
             pages: PageWork::default(),
             should_read: false,
-            reading: false,
+            read: ReadCall::Idle,
             reach: 1,
             verified: None,
-            copying: None,
+            copying: false,
             copied: None,
             contention: None,
             pause: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).with_rng(rng.fork()),
@@ -267,6 +271,13 @@ impl Claimer {
         }
         if lost.values().any(|lost| !lost.is_empty()) {
             state.lose(self.partition, &lost, now);
+        }
+        if ledger.erasures() != self.ledger.erasures() {
+            self.forget_records();
+            state.outstanding(self.partition).retried.clear();
+            state.take_back_from(self.partition, now);
+            // The erasure waits for this holder's next swap.
+            self.renew_at = now;
         }
         // Whoever moved the cursor had seen the log reach that far.
         self.head = self.head.max(ledger.cursor() - 1);
@@ -387,7 +398,7 @@ impl Claimer {
         state.renew(self.partition, self.token, grants, made_at + lease, now);
         self.buffer.keep(&self.wanted.records, &self.ledger);
         // A third of the lease leaves time for two more tries.
-        self.renew_at = made_at + lease / 3;
+        (self.renew_at, self.swapped_at) = (made_at + lease / 3, now);
         self.pause.reset();
         Swapped {
             took: now - self.contention.take().map_or(made_at, |(since, _)| since),
@@ -408,7 +419,7 @@ impl Claimer {
 
     /// Stops counting a spell of collisions that ended without a swap.
     pub(super) fn rest(&mut self, now: Instant) {
-        if now >= self.claim_at && !self.reading && !self.should_read {
+        if now >= self.claim_at && !self.read.is_out() && !self.should_read {
             self.contention = None;
         }
     }

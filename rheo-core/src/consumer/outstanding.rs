@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
-    Result,
+    Record, Result,
     ledger::{Intents, KeyHash, Outcome, Token},
 };
 
@@ -30,12 +30,16 @@ pub(super) struct Outstanding {
     pub(super) posted: Vec<Posted>,
     /// How many of the first of those must not wait for others to share their swap.
     pub(super) urgent: usize,
+    /// The records of retries that have been posted, for the claimer to take.
+    pub(super) retried: Vec<Record>,
 }
 
 #[derive(Debug)]
 pub(super) struct Out {
     pub(super) key: Option<KeyHash>,
     pub(super) since: Instant,
+    /// Kept for a retry, if it is small. The handler may have let go of its own copy.
+    pub(super) record: Option<Record>,
     /// One of Rheo's own drivers holds the guard, so the verdict is sure to come.
     pub(super) tracked: bool,
 }
@@ -51,7 +55,7 @@ pub(super) struct Posted {
 
 impl Outstanding {
     pub(super) fn new(deadline: Instant) -> Self {
-        Self { deadline, out: BTreeMap::new(), posted: Vec::new(), urgent: 0 }
+        Self { deadline, out: BTreeMap::new(), posted: Vec::new(), urgent: 0, retried: Vec::new() }
     }
 
     /// How many of the first verdicts have different reasons of about `bytes` in all.

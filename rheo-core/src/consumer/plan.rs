@@ -12,14 +12,14 @@ use super::{
 };
 use crate::{
     Position, Result,
-    ledger::{Allowance, Anchor, Demand, Draws, Grant, Ledger, Token, Turn, caps},
+    ledger::{Allowance, Anchor, Demand, Draws, Grant, Ledger, PagedKeys, Token, Turn, caps},
     ledger_io::LedgerSwap,
     link::diverged,
     model::time::Micros,
 };
 
-/// How long a record that was read and not claimed stays in the buffer. An erased payload is not
-/// delivered for longer than this, and a consumer that is beaten to its events holds no memory.
+/// How long a record that was read and not claimed stays in the buffer, so that a consumer that is
+/// beaten to its events holds no memory.
 const BUFFER_LIFE: Micros = 1_000_000;
 
 /// What the session wants of a claimer at one step.
@@ -63,6 +63,14 @@ impl Claimer {
         Turn { timed_after: self.timed_after, partitions: member.stream.partitions, ..turn }
     }
 
+    /// Whether all that it was to deliver is settled, leased by it, or blocked by a dead letter.
+    pub(super) fn is_caught_up(&self, member: &Membership) -> bool {
+        self.target.is_some_and(|target| {
+            let paged = self.ledger.paged_keys(&self.pages.cache).unwrap_or(PagedKeys::NONE);
+            self.ledger.is_done_but_for(member.holder, target, paged)
+        })
+    }
+
     /// Whether a suspect is ready to go out alone.
     pub(super) fn has_lone_suspect(&self, member: &Membership, now: Instant) -> bool {
         let paged = self.ledger.paged_keys(&self.pages.cache);
@@ -84,8 +92,9 @@ impl Claimer {
             return Ok(resend.then(|| Op::Swap(proposal.swap.write())));
         }
         let due = self.due_at(member, outstanding, want.linger, now).is_some_and(|due| due <= now);
-        let has_work =
-            self.ledger.cursor() <= self.last() || self.ledger.has_work_for(member.holder);
+        let has_work = self.ledger.cursor() <= self.last() || self.ledger.has_work_for(member.holder)
+ // A retry that has just been posted.
+ || self.buffer.bytes() > 0;
         // A claim backs off after a collision, though it may ride on a swap that is due anyway.
         let seeking = want.ahead > 0 && (due || now >= self.paused_until()) && has_work;
         self.buffer.forget_before(member.clock.at(now).earliest.saturating_sub(BUFFER_LIFE));
@@ -94,7 +103,7 @@ impl Claimer {
         }
 
         let (turn, mut next) = (self.turn(member, now), self.ledger.clone());
-        self.copied.iter().for_each(|copied| copied.apply(&mut next));
+        self.copied.iter().for_each(|copied| copied.apply(&mut next, &turn));
         // Every swap carries the reasons of dying events, so only so many may die at a time.
         let room = caps().dying_bytes.saturating_sub(next.dead_letter_backlog());
         let verdicts = outstanding.verdicts_within(room.max(caps().dying_bytes / 64));
@@ -114,6 +123,7 @@ impl Claimer {
             return Ok(None);
         }
 
+        next.note_use();
         next.sign(&turn, &member.name, want.staying);
         (self.token, self.draws) = (turn.token, Draws::new(&mut self.rng));
         let whose = (&member.stream, &member.group, self.partition);

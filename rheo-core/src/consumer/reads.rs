@@ -9,7 +9,8 @@ use super::{
     op::Op,
 };
 use crate::{
-    ledger::{Stage, caps},
+    Record,
+    ledger::{ReadBuffer, Stage, caps},
     ledger_io::{DeadLetterStep, Fetch},
     model::time::Micros,
 };
@@ -17,58 +18,106 @@ use crate::{
 /// How long a dying event is left to the consumer that failed it. After that, anybody copies it.
 const COPY_GRACE: Micros = 2_000_000;
 
-/// The longest that swaps are put off so as not to carry dying events again, while more would fit.
-const COPY_WAIT: Duration = Duration::from_millis(250);
+/// While dying events are being copied, each swap carries them again. So swaps are spaced out, by this
+/// much for as many as a ledger takes: they then add 64 KB a second to what is written.
+const COPY_PAUSE: Duration = Duration::from_secs(4);
+
+/// A call for records, of which a claimer has one of each kind out at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ReadCall {
+    Idle,
+    Out,
+    /// It is out, and may have read payloads that have been erased since.
+    Outdated,
+}
+
+impl ReadCall {
+    pub(super) fn is_out(self) -> bool {
+        self != Self::Idle
+    }
+
+    /// Takes note of its answer, and says whether the records in that may be used.
+    pub(super) fn end(&mut self) -> bool {
+        std::mem::replace(self, Self::Idle) == Self::Out
+    }
+}
 
 impl Claimer {
     /// Reads what the next claim lacks.
-    pub(super) fn read(&mut self, member: &Membership) -> Option<Op> {
+    pub(super) fn next_read(&mut self, member: &Membership) -> Option<Op> {
         let wanted = &self.wanted.records;
-        if self.reading || !std::mem::take(&mut self.should_read) || wanted.is_empty() {
+        if self.read.is_out() || !std::mem::take(&mut self.should_read) || wanted.is_empty() {
             return None;
         }
         let lacking = wanted.without(&self.buffer.sequences());
         // Topping up a buffer that is mostly there would turn one large read into many small ones.
         let lacks_first = lacking.first() == wanted.first();
         let lacks_old = lacking.first().is_some_and(|first| first < self.ledger.cursor());
-        self.reading = lacks_first || lacks_old || lacking.len() * 2 >= wanted.len();
+        if !lacks_first && !lacks_old && lacking.len() * 2 < wanted.len() {
+            return None;
+        }
+        self.read = ReadCall::Out;
         let (redriven, floor) = (self.expected().unpaged().redriven(), self.floor(member));
         let fetch = Fetch::new(self.partition, lacking);
-        self.reading.then(|| Op::Read(fetch.with_copies(member.group.id, redriven, floor)))
+        Some(Op::Read(fetch.with_copies(member.group.id, redriven, floor)))
+    }
+
+    /// Buffers the records of events that have failed, so that a quick retry needs no read.
+    pub(super) fn keep_retried(
+        &mut self,
+        member: &Membership,
+        retried: &mut Vec<Record>,
+        now: Instant,
+    ) {
+        // A swap that is out would drop them as it lands, since their verdicts have yet to be seen.
+        if !retried.is_empty() && self.proposal.is_none() {
+            let unchanged = retried.drain(..).filter(|it| !self.ledger.is_erased(it.sequence()));
+            self.received(member, unchanged.collect(), now);
+        }
+    }
+
+    /// Drops what has been read, or is being read, since some of it has been erased.
+    pub(super) fn forget_records(&mut self) {
+        self.buffer = ReadBuffer::default();
+        for call in [&mut self.read, &mut self.search].into_iter().filter(|call| call.is_out()) {
+            *call = ReadCall::Outdated;
+        }
     }
 
     /// Looks for the parked events that are too far apart to be scanned for.
-    pub(super) fn search(&mut self) -> Option<Op> {
+    pub(super) fn next_search(&mut self) -> Option<Op> {
         let searches = std::mem::take(&mut self.wanted.searches);
-        if self.searching || searches.is_empty() {
+        if self.search.is_out() || searches.is_empty() {
             return None;
         }
-        self.searching = true;
+        self.search = ReadCall::Out;
         Some(Op::Search(self.partition, searches))
     }
 
     /// Copies dying events to the dead letters, and removes spent ones.
     pub(super) fn update_dead_letters(&mut self, member: &Membership, now: Instant) -> Option<Op> {
         let stale = self.is_behind(member) || self.is_superseded();
-        if self.copying.is_some() || self.copied.is_some() || stale {
+        if self.copying || self.copied.is_some() || stale {
             return None;
         }
         let overdue = member.clock.at(now).earliest.saturating_sub(COPY_GRACE);
         let (ours, floor) = (|by, at| by == member.holder || at <= overdue, self.floor(member));
         let step = DeadLetterStep::of(&self.ledger, member.group.id, self.partition, floor, ours)?;
-        self.copying = Some(now);
+        self.copying = true;
         Some(Op::DeadLetters(self.partition, step))
     }
 
     /// While much is being copied, until when swaps should wait for that to end.
     pub(super) fn copying_holds_until(&self) -> Option<Instant> {
-        let much = |_: &Instant| self.ledger.dead_letter_backlog() > caps().dying_bytes / 128;
-        Some(self.copying.filter(much)? + COPY_WAIT)
+        let (backlog, most) =
+            (self.copying.then(|| self.ledger.dead_letter_backlog())?, caps().dying_bytes);
+        let share = backlog.min(most) as f64 / most as f64;
+        (backlog > most / 128).then(|| self.swapped_at + COPY_PAUSE.mul_f64(share))
     }
 
     /// Whether the ledger has no room for more dying events until the copy that is under way ends.
     pub(super) fn awaits_copy(&self) -> bool {
-        self.copying.is_some() && self.ledger.dead_letter_backlog() >= caps().dying_bytes
+        self.copying && self.ledger.dead_letter_backlog() >= caps().dying_bytes
     }
 
     /// When each dying event becomes anybody's to copy.
@@ -82,7 +131,7 @@ impl Claimer {
     /// Whether it has yet to store a dead letter of its own making, or to note that it has.
     pub(super) fn owes_dead_letters(&self, member: &Membership) -> bool {
         let own = |stage| matches!(stage, Stage::Dying { by, .. } if by == member.holder);
-        self.copying.is_some()
+        self.copying
             || self.copied.is_some()
             || self.ledger.dying().any(|(standing, _)| own(standing.stage))
     }

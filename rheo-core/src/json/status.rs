@@ -47,6 +47,7 @@ impl Object<'_> {
             .seconds("longest_hold_seconds", group.longest_hold)
             .seconds("retry_delay_seconds", group.retry_delay)
             .seconds("max_retry_delay_seconds", group.max_retry_delay)
+            .put("block_on_dead", &group.block_on_dead)
     }
 
     /// Adds the members of a group's lag, as `rheo lag` prints them.
@@ -57,6 +58,7 @@ impl Object<'_> {
             .put("in_flight", &lag.in_flight())
             .put("waiting", &lag.waiting())
             .put("dead", &lag.dead())
+            .put("blocking", &lag.blocking())
             .put("staged", &lag.staged)
             .put("missed", &lag.missed())
             .seconds("age_seconds", lag.age())
@@ -79,6 +81,7 @@ impl Object<'_> {
             .put("in_flight", &lag.in_flight)
             .put("waiting", &lag.waiting)
             .put("dead", &lag.dead)
+            .put("blocking", &lag.blocking)
             .put("missed", &lag.missed)
             .seconds("age_seconds", lag.age)
             .put("held_up", &lag.held_up.as_ref().map(ToString::to_string))

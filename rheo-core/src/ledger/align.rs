@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{Ledger, Sequences, Standing};
+use super::{Ledger, Sequences, Stage, Standing};
 use crate::catalog::Group;
 
 impl Ledger {
@@ -11,6 +11,7 @@ impl Ledger {
     pub(crate) fn align(&mut self, group: &Group, partition: u32, floor: u64) {
         let origin = group.origins[partition as usize];
         if self.epoch < origin.epoch {
+            self.abandon_dying();
             // The holders stay, so that a swap that was in doubt can still be recognised.
             *self = Self {
                 version: self.version,
@@ -19,12 +20,23 @@ impl Ledger {
                 holders: mem::take(&mut self.holders),
                 spent: mem::take(&mut self.spent),
                 revisions: self.revisions,
+                erasures: self.erasures,
                 paging: self.paging.emptied(),
                 ..Self::default()
             };
         }
         self.epoch = self.epoch.max(group.epoch);
         self.overtake(floor);
+    }
+
+    /// Events that died while a seek was being made do not become dead letters. A copy of one may be
+    /// on its way, which only a tombstone can keep from arriving after an erasure.
+    fn abandon_dying(&mut self) {
+        for (standing, sequences) in self.take(|it| matches!(it.stage, Stage::Dying { .. }), None) {
+            let Stage::Dying { death, .. } = standing.stage else { continue };
+            self.spent.extend(sequences.iter().map(|sequence| (sequence, death)));
+            self.note_revision();
+        }
     }
 
     /// Gives up, and counts, what can no longer be read. What is in pages goes when it is promoted.
@@ -34,10 +46,11 @@ impl Ledger {
         self.anchor.take_if(|anchor| anchor.sequence <= floor);
 
         if self.open.values().any(|sequences| sequences.first() <= Some(floor)) {
-            // A holder has read its events, and a redriven one has its dead letter's copy.
+            // A holder has read its events, and a redriven or blocking one has its dead letter's copy.
             let gone =
                 Sequences::range(0..=floor).without(&self.redriven.keys().copied().collect());
-            let lost = self.take(|standing: &Standing| standing.holder().is_none(), Some(&gone));
+            let needs_row = |it: &Standing| it.holder().is_none() && !it.is_blocking();
+            let lost = self.take(needs_row, Some(&gone));
             missed += lost.iter().map(|(_, sequences)| sequences.len()).sum::<u64>();
             self.forget_settled();
         }

@@ -30,7 +30,7 @@ pub(crate) struct Caps {
     pub(super) merge_pages: usize,
     /// Unused pages that are worth the calls that delete them.
     pub(super) unused_pages: u32,
-    /// How long the upkeep of pages is left to the holder that has it. After that, anybody does it.
+    /// How long the upkeep of pages is left to a holder that has gone silent. After that, anybody does it.
     pub(super) upkeep_grace: Micros,
     /// Bytes of reasons and marks that may await the dead letters before claims are held back.
     pub(crate) dying_bytes: usize,

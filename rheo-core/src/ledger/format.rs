@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -41,7 +42,14 @@ struct Body<'a, P> {
 }
 
 type LedgerV1<'a> = Body<'a, ParkedV1>;
-type LedgerV2<'a> = (Body<'a, ParkedV2>, PagingV2);
+type LedgerV2<'a> = (Body<'a, ParkedV2>, PagingV2, MarksV2);
+
+#[derive(Serialize, Deserialize)]
+struct MarksV2 {
+    erasures: u64,
+    erased: Sequences,
+    imported: bool,
+}
 
 #[derive(Serialize, Deserialize)]
 struct HolderV1<'a> {
@@ -124,17 +132,23 @@ impl Ledger {
     /// Counts one more write, and gives what to store, under a new tag.
     pub(crate) fn next_row(&mut self, group: GroupId, partition: u32, draws: Draws) -> LedgerRow {
         self.version = self.version.saturating_add(1);
-        let stored: LedgerV2<'_> = (self.body(), (&self.paging).into());
         LedgerRow {
             group,
             partition,
-            blob: Blob { tag: draws.tag, bytes: envelope::seal(VERSION, &stored) },
+            blob: Blob { tag: draws.tag, bytes: self.encode() },
             epoch: self.epoch,
             cursor: self.cursor,
             frontier: self.frontier(),
             unsettled: self.unsettled(),
             in_flight: self.in_flight(),
         }
+    }
+
+    pub(crate) fn encode(&self) -> Bytes {
+        let Self { erasures, imported, .. } = *self;
+        let marks = MarksV2 { erasures, erased: self.erased.clone(), imported };
+        let stored: LedgerV2<'_> = (self.body(), (&self.paging).into(), marks);
+        envelope::seal(VERSION, &stored)
     }
 
     fn body(&self) -> Body<'_, ParkedV2> {
@@ -184,13 +198,14 @@ impl Ledger {
                 Self::from_body(body)
             }
             (_, bytes) => {
-                let (mut body, paging): LedgerV2<'_> = envelope::parse(bytes)?;
+                let (mut body, paging, marks): LedgerV2<'_> = envelope::parse(bytes)?;
                 let mut before = 0u64;
                 for (sequence, _) in &mut body.keys {
                     before = before.saturating_add(*sequence);
                     *sequence = before;
                 }
-                Self { paging: paging.into(), ..Self::from_body(body) }
+                let MarksV2 { erasures, erased, imported } = marks;
+                Self { erasures, erased, imported, paging: paging.into(), ..Self::from_body(body) }
             }
         };
         // A lease that was signed over a version yet to come could never be judged overdue.

@@ -61,6 +61,10 @@ impl Ledger {
         // An attempt counts only if one was under way.
         let attempts = standing.attempts.saturating_add(standing.holder().is_some().into());
         self.put(Standing { attempts, failure: Some(reason), ..standing }.dying(turn), &one);
+        if turn.settings.block_on_dead {
+            self.pull_back_behind(&one);
+        }
+        self.imported = false;
         true
     }
 
@@ -129,7 +133,7 @@ impl Ledger {
     /// swapped, nobody redrove and settled one in between.
     pub(crate) fn redrive(&mut self, dead: &DeadRow) -> Result<(), Refusal> {
         let (sequence, key) = (dead.record.sequence(), self.key_of(&dead.record));
-        self.note_listed(sequence, dead.death);
+        let was_open = self.note_listed(sequence, dead.death);
         let parked = key.and_then(|key| self.parked.get(&key));
         if sequence >= self.cursor
             || self.unpaged().standing(sequence).is_some()
@@ -138,10 +142,12 @@ impl Ledger {
             return Err(Refusal::AlreadyDue);
         }
         let keyed = self.order == Order::PerKey;
-        if self.count(|_| true) >= self.open_cap()
-            || self.pages_are_full()
-            || keyed && self.revised_dead_letters() >= caps().keyed_redriven
-        {
+        let has_no_room = || {
+            self.count(|_| true) >= self.open_cap()
+                || self.pages_are_full()
+                || keyed && self.revised_dead_letters() >= caps().keyed_redriven
+        };
+        if !was_open && has_no_room() {
             return Err(Refusal::NoRoom);
         }
         self.put(
@@ -149,7 +155,7 @@ impl Ledger {
             &Sequences::range(sequence..=sequence),
         );
         self.redriven.insert(sequence, dead.death);
-        self.revisions = self.revisions.wrapping_add(1);
+        self.note_revision();
         if let Some(key) = key.filter(|_| keyed) {
             self.keys.insert(self.keys.partition_point(|&(at, _)| at < sequence), (sequence, key));
         }
@@ -161,13 +167,19 @@ impl Ledger {
     pub(crate) fn discard(&mut self, sequence: u64, death: DeathId) {
         self.note_listed(sequence, death);
         self.spent.insert((sequence, death));
-        self.revisions = self.revisions.wrapping_add(1);
+        self.note_revision();
+    }
+
+    pub(super) fn note_revision(&mut self) {
+        (self.revisions, self.imported) = (self.revisions.wrapping_add(1), false);
     }
 
     /// A dead letter that is listed has been copied, whether or not its consumer lived to say so.
-    fn note_listed(&mut self, sequence: u64, death: DeathId) {
+    /// It is about to be redriven or discarded, so it stops blocking its key. Says whether it did.
+    fn note_listed(&mut self, sequence: u64, death: DeathId) -> bool {
         if self.dying().any(|(_, sequences)| sequences.contains(sequence)) {
-            self.copied(&BTreeMap::from([(death, Sequences::range(sequence..=sequence))]));
+            self.copied(&BTreeMap::from([(death, Sequences::range(sequence..=sequence))]), true);
         }
+        self.unblock(sequence)
     }
 }

@@ -58,6 +58,11 @@ impl<'a> Keys<'a> {
                 state.last = state.last.max(sequence);
             }
         }
+        for (_, sequences) in ledger.dying().filter(|_| turn.settings.block_on_dead) {
+            for key in sequences.iter().filter_map(|sequence| ledger.key_at(sequence)) {
+                states.entry(key).or_default().blocked = true;
+            }
+        }
         Self { states, paged, depth, per_key }
     }
 

@@ -7,10 +7,12 @@
 //! I/O. A change takes effect when its caller wins the compare-and-swap that stores the result.
 
 mod align;
+mod blocking;
 #[cfg(test)]
 mod bounds;
 mod caps;
 mod claim;
+mod erasure;
 mod format;
 mod intervene;
 mod keys;
@@ -23,6 +25,7 @@ mod sequences;
 mod settle;
 mod summary;
 mod suspects;
+mod transfer;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -39,8 +42,8 @@ use paging::Paging;
 #[cfg(feature = "test-hooks")]
 pub use paging::test_hooks::{listed_pages, root_page};
 pub(crate) use paging::{
-    Bundle, Loaded, Merge, NewPages, PageCache, PageEntry, PagedKeys, Slot, Spill, Summary, Sweep,
-    Upkeep, UpkeepDone, decode_page,
+    Bundle, ImportedPages, Loaded, Merge, NewPages, PageCache, PageEntry, PagedKeys, Slot, Spill,
+    Summary, Sweep, Upkeep, UpkeepDone, decode_page, encode_bundles,
 };
 pub(crate) use parked::{Found, KeySearch, Parked};
 pub(crate) use read_buffer::ReadBuffer;
@@ -95,6 +98,12 @@ pub(crate) struct Ledger {
     /// How many dead letters have been redriven or discarded. While it stays the same, a listing
     /// that was made after reading it still holds.
     revisions: u64,
+    /// How many erasures have reached it. Records that were read before the last are not handed out.
+    erasures: u64,
+    /// Leased events that have been erased since they went out. Their reasons are not kept.
+    erased: Sequences,
+    /// It is as an import left it: the group has done nothing here since.
+    imported: bool,
     paging: Paging,
 }
 
@@ -116,13 +125,17 @@ pub(crate) struct Standing {
 pub(crate) enum Stage {
     /// `solo` marks a suspect that went out alone.
     Leased { holder: HolderId, token: Token, since: Micros, solo: bool },
-    /// `until` is [`AT_ONCE`] for an event that was handed back, not put off.
+    /// `until` is [`AT_ONCE`] for an event that was handed back, not put off, and [`NEVER`] for a
+    /// dead letter that blocks its key.
     Waiting { until: Micros },
     /// On its way to the dead letters, where `by` is copying it.
     Dying { death: DeathId, by: HolderId, at: Micros },
 }
 
 pub(crate) const AT_ONCE: Micros = 0;
+
+/// No delay comes to this, since none is longer than a century.
+const NEVER: Micros = Micros::MAX;
 
 /// The number of one of a holder's swaps. With the holder's id, it fences what that swap leased.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -260,6 +273,7 @@ impl Ledger {
         let forget_before = turn.now.earliest.saturating_sub(HOLDER_MEMORY);
         self.holders.retain(|id, holder| holder.seen >= forget_before || leasing.contains(id));
         self.limit_failures();
+        self.forget_erased();
     }
 
     fn limit_failures(&mut self) {

@@ -70,10 +70,6 @@ impl Sequences {
         }
     }
 
-    pub(crate) fn remove(&mut self, other: &Self) {
-        self.take(other);
-    }
-
     /// Removes and returns those that are also in `other`.
     pub(crate) fn take(&mut self, other: &Self) -> Self {
         let taken = self.shared(other);

@@ -40,8 +40,8 @@ impl Outcome {
     }
 
     /// Whether the next event of its key may go ahead.
-    pub(crate) fn frees_key(&self) -> bool {
-        matches!(self, Self::Ack | Self::Reject(_))
+    pub(crate) fn frees_key(&self, block_on_dead: bool) -> bool {
+        matches!(self, Self::Ack) || matches!(self, Self::Reject(_)) && !block_on_dead
     }
 }
 
@@ -90,16 +90,20 @@ impl Ledger {
             .any(|holder| holder.deadline < turn.now.earliest && holder.over >= turn.timed_after)
     }
 
-    /// Removes events that are now safe in the dead letters.
-    pub(crate) fn copied(&mut self, copies: &BTreeMap<DeathId, Sequences>) {
+    /// Removes events that are now safe in the dead letters. With `block`, their keys stay blocked.
+    pub(crate) fn copied(&mut self, copies: &BTreeMap<DeathId, Sequences>, block: bool) {
+        let mut dead = Sequences::default();
         self.open.retain(|standing, sequences| {
             if let Stage::Dying { death, .. } = standing.stage
                 && let Some(copied) = copies.get(&death)
             {
-                sequences.remove(copied);
+                dead.add(&sequences.take(copied));
             }
             !sequences.is_empty()
         });
+        if block {
+            self.block(&dead);
+        }
         self.forget_settled();
     }
 
@@ -135,11 +139,16 @@ impl Ledger {
         };
         let (everybody, suspects) = (crowd(0), crowd(SUSPECT));
         let mut returned = Sequences::default();
-        for (standing, sequences, outcome) in ended {
+        for (standing, mut sequences, outcome) in ended {
             let crowd = if standing.expiries >= SUSPECT { suspects } else { everybody };
             let Some(next) = standing.after(outcome, turn, crowd) else { continue };
-            if matches!(next.stage, Stage::Waiting { .. }) {
+            if matches!(next.stage, Stage::Waiting { .. }) || turn.settings.block_on_dead {
                 returned.add(&sequences);
+            }
+            if !self.erased.is_empty() {
+                // Its handler saw the payload, and the reason may quote it.
+                let erased = sequences.take(&self.erased);
+                self.put(Standing { failure: None, ..next.clone() }, &erased);
             }
             self.put(next, &sequences);
         }
@@ -151,7 +160,7 @@ impl Ledger {
 
     /// An event that goes back to wait takes the later leased events of its key with it, so that
     /// the key resumes in order.
-    fn pull_back_behind(&mut self, returned: &Sequences) {
+    pub(super) fn pull_back_behind(&mut self, returned: &Sequences) {
         if self.order == Order::Any {
             return;
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Anchor, Holder, KeyHash, Ledger, Now, Parked, Sequences, Stage, Standing, Summary, Token,
+    Anchor, Holder, KeyHash, Ledger, NEVER, Now, Parked, Sequences, Stage, Standing, Summary, Token,
 };
 use crate::{
     Order,
@@ -48,10 +48,11 @@ impl Ledger {
         &self.holders
     }
 
-    /// The highest sequence with everything up to it settled. A redriven event has been settled
-    /// once, and does not move it back.
+    /// The highest sequence with everything up to it settled. An event that has been a dead letter
+    /// does not hold it back, whether it is redriven or blocks its key.
     pub(crate) fn frontier(&self) -> u64 {
-        let open = self.open.values().filter_map(|sequences| {
+        let open = self.open.iter().filter(|(standing, _)| !standing.is_blocking());
+        let open = open.filter_map(|(_, sequences)| {
             sequences.iter().find(|sequence| !self.redriven.contains_key(sequence))
         });
         let parked = self.parked.values().map(|parked| parked.first);
@@ -59,10 +60,11 @@ impl Ledger {
         open.chain(parked).chain(paged).fold(self.cursor, u64::min) - 1
     }
 
-    /// The lowest sequence that is not settled, redriven ones included. It may be past the head.
+    /// The lowest sequence that is not settled, dead letters included. It may be past the head.
     pub(crate) fn first_unsettled(&self) -> u64 {
         let redriven = self.redriven.keys().copied().take(1);
-        redriven.chain(self.paging.summary().lowest).fold(self.frontier() + 1, u64::min)
+        let dead = redriven.chain(self.unpaged_blocking().and_then(Sequences::first));
+        dead.chain(self.paging.summary().lowest).fold(self.frontier() + 1, u64::min)
     }
 
     /// How many open events outside the pages are at a stage that `counts`.
@@ -149,15 +151,6 @@ impl Ledger {
         !self.parked.is_empty()
     }
 
-    /// Whether everything up to `last` is settled, or leased by `holder`.
-    pub(crate) fn is_done_but_for(&self, holder: HolderId, last: u64) -> bool {
-        let mut others = self.open.iter().filter(|(standing, _)| standing.holder() != Some(holder));
-        self.cursor > last
-            && others.all(|(_, sequences)| sequences.first() > Some(last))
-            && self.parked.values().all(|parked| parked.first > last)
-            && self.paging.summary().lowest.is_none_or(|lowest| lowest > last)
-    }
-
     /// Whether every open event waits until after `now`.
     pub(crate) fn is_all_put_off(&self, now: Micros) -> bool {
         self.open.keys().all(|it| matches!(it.stage, Stage::Waiting { until } if until > now))
@@ -174,7 +167,7 @@ impl Ledger {
             Stage::Dying { .. } => None,
         });
         let paged = self.paging.paged.as_ref().map(|paged| paged.due);
-        times.chain(paged).filter(|&time| time > now).min()
+        times.chain(paged).filter(|&time| time > now && time < NEVER).min()
     }
 
     pub(crate) fn paged(&self) -> Summary {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::fetch::Fetch;
 use crate::{
     Position, Result,
-    ledger::{Ledger, Sequences, Stage, Standing},
+    ledger::{Ledger, Sequences, Stage, Standing, Turn},
+    link::diverged,
     model::{ids::HolderId, time::Micros},
-    store::{DeadKey, DeadRow, DeathId, GroupId, Store, StreamRef},
+    store::{DeadKey, DeadRow, DeadSource, DeathId, GroupId, Store, StreamRef},
 };
 
 /// Dead letters that one step deals with: all that two claims can make. The ledger carries them in
@@ -20,7 +21,8 @@ const CALL_BYTES: usize = 4 << 20;
 const CALLS: usize = STEP / CALL;
 
 /// One bounded step of work on the dead letters. Doing it twice does no harm, however late: a
-/// dead letter that has been removed since leaves a tombstone, which refuses the copy.
+/// dead letter that has been removed since leaves a tombstone, which refuses the copy. Once the event
+/// is trimmed, the floor refuses it.
 #[derive(Debug)]
 pub(crate) struct DeadLetterStep {
     group: GroupId,
@@ -85,23 +87,32 @@ impl DeadLetterStep {
                 next = record.sequence() + 1;
                 progress.copied.entry(death).or_default().insert(record.sequence());
                 let reason = standing.failure.as_deref().unwrap_or_default().to_owned();
+                let earlier = self.redriven.get(&record.sequence()).copied();
+                let source = earlier.map_or(DeadSource::Event, DeadSource::Letter);
                 rows.push(DeadRow {
                     record,
                     death,
                     attempts: standing.attempts,
                     reason,
                     died_at: at,
+                    source,
                 });
             }
-            if rows.is_empty() {
-                break;
+            let Some(first) = rows.first() else { break };
+            if !store.put_dead(stream, self.group, &rows).await? {
+                let first = first.record.position();
+                return Err(diverged(stream, format_args!("the event at {first} is missing")));
             }
-            store.put_dead(stream, self.group, &rows).await?;
         }
         for spent in self.spent.chunks(CALL) {
             let key = |&(at, death)| DeadKey { position: Position::new(self.partition, at), death };
             let keys: Vec<_> = spent.iter().map(key).collect();
             store.remove_dead(stream, self.group, &keys).await?;
+            // A trim has passed these already, and will not come back for their tombstones.
+            let trimmed = spent[0].0..=self.floor.min(spent[spent.len() - 1].0);
+            if !trimmed.is_empty() {
+                store.delete_tombstones(stream, self.group, self.partition, trimmed).await?;
+            }
         }
         Ok(progress)
     }
@@ -113,8 +124,8 @@ impl DeadLetterProgress {
         self.copied.values().map(Sequences::len).sum()
     }
 
-    pub(crate) fn apply(&self, ledger: &mut Ledger) {
-        ledger.copied(&self.copied);
+    pub(crate) fn apply(&self, ledger: &mut Ledger, turn: &Turn<'_>) {
+        ledger.copied(&self.copied, turn.settings.block_on_dead);
         ledger.swept(&self.removed);
     }
 }

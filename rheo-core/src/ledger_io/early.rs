@@ -12,8 +12,8 @@ use crate::{
     store::PageKey,
 };
 
-/// About the most pages that one swap rewrites to take trimmed events out of them.
-const REWRITES: usize = 32;
+/// About the most pages that one swap rewrites to take something out of them.
+pub(super) const REWRITES: usize = 32;
 
 /// What an early promotion takes, and the pages that it must look in.
 #[derive(Debug, Default)]
@@ -31,6 +31,15 @@ impl Editor<'_> {
     ) -> Result<Attempt<T>> {
         let link = self.link;
         let slots = self.slots_of(link, record).await?;
+        self.try_edit_promoting(slots, change).await
+    }
+
+    /// The same, for the bundles in `slots`, which were found in the ledger as it now stands.
+    pub(crate) async fn try_edit_promoting<T>(
+        &mut self,
+        slots: BTreeSet<Slot>,
+        change: impl FnOnce(&mut Change<'_>, PagedKeys<'_>) -> Option<T>,
+    ) -> Result<Attempt<T>> {
         let tag = self.tag;
         let pages = self.ledger.pages(&self.cache).filter(|(entry, _)| entry.spans(&slots));
         let early = Early { pages: pages.map(|(entry, _)| entry.key).collect(), slots };

@@ -50,7 +50,7 @@ pub(crate) struct Change<'a> {
     pub(crate) turn: Turn<'a>,
     pub(super) cache: &'a PageCache,
     /// The pages that it adds, once it has made a new root.
-    pub(super) pages: Option<NewPages>,
+    pub(crate) pages: Option<NewPages>,
 }
 
 /// How one try at a change ended.
@@ -149,7 +149,26 @@ impl<'a> Editor<'a> {
         while self.stored_epoch < epoch {
             self.try_edit(|_| Some(())).await?;
         }
+        self.remove_spent().await?;
         self.tidy().await;
+        Ok(())
+    }
+
+    /// Stores the dead letters of the events that are dying now.
+    pub(crate) async fn copy_dying(&mut self) -> Result<()> {
+        let known: Vec<_> = self.ledger.dying().map(|(standing, _)| standing.stage).collect();
+        while self.ledger.dying().any(|(standing, _)| known.contains(&standing.stage)) {
+            self.update_dead_letters(|_, _| true).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes the dead letters that are spent now.
+    pub(crate) async fn remove_spent(&mut self) -> Result<()> {
+        let known = self.ledger.spent().clone();
+        while !self.ledger.spent().is_disjoint(&known) {
+            self.update_dead_letters(|_, _| false).await?;
+        }
         Ok(())
     }
 
@@ -168,7 +187,7 @@ impl<'a> Editor<'a> {
         let progress = link.retry(|| step.run(&*link.store, stream)).await;
         if let Some(progress) = self.unless_stale(link, progress).await? {
             let note = |change: &mut Change<'_>| {
-                progress.apply(&mut change.ledger);
+                progress.apply(&mut change.ledger, &change.turn);
                 Some(())
             };
             self.edit(note).await?;

@@ -29,6 +29,13 @@ pub(crate) struct Revised {
     spent: BTreeSet<(u64, DeathId)>,
 }
 
+impl Unsettled {
+    /// `None` for an event that is only open to block its key, since that is a dead letter.
+    fn open(standing: Standing, redriven: Option<DeathId>) -> Option<Self> {
+        (!standing.is_blocking()).then_some(Self::Open(standing, redriven))
+    }
+}
+
 impl Revised {
     pub(crate) fn is_dead(&self, sequence: u64, death: DeathId) -> bool {
         self.redriven.get(&sequence) != Some(&death) && !self.spent.contains(&(sequence, death))
@@ -36,18 +43,18 @@ impl Revised {
 }
 
 impl LedgerReader {
-    /// Where the event stands, unless it is settled or past the cursor. An event that fails the
+    /// Where the event stands, unless it is settled, dead or past the cursor. An event that fails the
     /// group's filter may be given as parked.
     pub(crate) async fn find(&mut self, link: &Link, record: &Record) -> Result<Option<Unsettled>> {
         let bundles = self.bundles_of(link, record).await?;
         let (sequence, unpaged) = (record.sequence(), self.ledger.unpaged());
         if let Some(standing) = unpaged.standing(sequence) {
             let redriven = unpaged.redriven().get(&sequence).copied();
-            return Ok(Some(Unsettled::Open(standing.clone(), redriven)));
+            return Ok(Unsettled::open(standing.clone(), redriven));
         }
         let mut waiting = bundles.iter().flat_map(|bundle| &bundle.waiting);
         if let Some(waiting) = waiting.find(|it| it.sequence == sequence) {
-            return Ok(Some(Unsettled::Open(waiting.standing(), waiting.redriven)));
+            return Ok(Unsettled::open(waiting.standing(), waiting.redriven));
         }
         let parked = self.parked(record, &bundles);
         let parked = parked.filter(|it| it.first <= sequence && sequence < self.ledger.cursor());
@@ -140,22 +147,26 @@ impl LedgerReader {
         Ok(Revised { redriven, spent: self.ledger.spent().clone() })
     }
 
-    /// The most events up to `last` that can be unsettled, handed out or not. Redriven ones have
-    /// their copies, and are left out.
+    /// The most events up to `last` that can be unsettled, handed out or not. Those that a dead
+    /// letter has a copy of are left out.
     pub(crate) async fn unsettled_through(&mut self, link: &Link, last: u64) -> Result<u64> {
         let count = |bundles: &[Bundle]| {
             let waiting = bundles.iter().flat_map(|bundle| &bundle.waiting);
-            let waiting = waiting.filter(|it| it.sequence <= last && it.redriven.is_none()).count();
+            let waiting = waiting.filter(|it| it.sequence <= last && !it.has_copy()).count();
             let parked = bundles.iter().filter_map(|it| Some(it.parked?.count_through(last)));
             parked.fold(waiting as u64, u64::saturating_add)
         };
         let (mut counts, cut) = (PageResults::new(), self.ledger.paged().highest > last);
         self.map_pages(link, &mut counts, |it| cut && it.summary.overlaps(0, last), count).await?;
         let (paged, unpaged) = (self.ledger.paged(), self.ledger.unpaged());
-        let whole =
-            if cut { 0 } else { (paged.waiting - paged.redriven).saturating_add(paged.parked) };
-        let open: u64 = unpaged.open().values().map(|set| set.len_through(last)).sum();
-        let open = open - unpaged.redriven().range(..=last).count() as u64;
+        let whole = if cut {
+            0
+        } else {
+            (paged.waiting - paged.redriven - paged.blocking).saturating_add(paged.parked)
+        };
+        let open = unpaged.open().iter().filter(|(standing, _)| !standing.is_blocking());
+        let open: u64 = open.map(|(_, set)| set.len_through(last)).sum();
+        let open = open.saturating_sub(unpaged.redriven().range(..=last).count() as u64);
         let parked = unpaged.parked().values().map(|parked| parked.count_through(last));
         let fresh = (last + 1).saturating_sub(self.ledger.cursor());
         Ok(parked.chain(counts.into_values()).chain([whole, open]).fold(fresh, u64::saturating_add))
@@ -204,7 +215,10 @@ impl LedgerReader {
                 .extend(sequences.iter().filter(|at| within.contains(at)).map(|at| (at, open(at))));
         }
         events.extend(parked.values().map(|it| (it.last, Unsettled::Parked(it.count))));
-        events.retain(|sequence, _| within.contains(sequence));
+        events.retain(|sequence, event| {
+            within.contains(sequence)
+                && !matches!(event, Unsettled::Open(it, _) if it.is_blocking())
+        });
         Ok((events, within.end().checked_add(1)))
     }
 }

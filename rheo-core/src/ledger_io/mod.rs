@@ -4,6 +4,7 @@
 mod dead_letters;
 mod early;
 mod editor;
+mod erasure;
 mod fetch;
 mod inspect;
 mod pages;

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Pages that are read in one call.
-const BATCH: usize = 8;
+pub(super) const BATCH: usize = 8;
 
 /// One group's ledger for one partition, as it was last seen.
 ///

@@ -17,7 +17,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::trim::{TrimOptions, delete_trimmed, raise_floors};
+use super::{
+    delete_tombstones,
+    trim::{TrimOptions, delete_trimmed, raise_floors},
+};
 use crate::{
     ErrorKind, Result,
     backoff::Backoff,
@@ -256,7 +259,11 @@ impl EnforcerTask {
         if !limited {
             return Ok(false);
         }
-        let (trimmed, floors) = raise_floors(&link, view, TrimOptions::default()).await?;
+        let (trimmed, floors) = raise_floors(&link, view.clone(), TrimOptions::default()).await?;
+        // A first pass also deletes those that an interrupted trim has left.
+        let since =
+            if self.floors.is_empty() { &vec![0; floors.len()] } else { &view.catalog.floors };
+        delete_tombstones(&link, &view, since, &floors).await?;
         // Floors that others are moving are theirs to delete under. Once those stand still, whoever moved
         // them has finished or died. A first pass cannot tell, and may be the only one.
         let others_at_work = !self.floors.is_empty() && floors != self.floors;

@@ -12,12 +12,13 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Head, KeyScan, LatestRows,
-    LedgerBlob, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store,
-    StreamId, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+    Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, DeadSource, GroupId, Head, KeyScan,
+    LatestRows, LedgerBlob, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals,
+    Snapshot, Store, StreamId, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
 };
 use crate::{
-    Appended, Bookmark, Event, Field, Format, Position, Problem, Record, Result, model::time,
+    Appended, Bookmark, Event, Field, Format, Position, Problem, Record, Result,
+    model::{Extras, time},
     sync::lock,
 };
 
@@ -47,6 +48,8 @@ struct Stream {
     pages: BTreeMap<(GroupId, u32), BTreeMap<PageKey, Bytes>>,
     dead: BTreeMap<GroupId, BTreeMap<DeadKey, DeadRow>>,
     tombstones: BTreeSet<(GroupId, DeadKey)>,
+    /// Only remembered, for an export.
+    fields: Vec<Field>,
 }
 
 impl Default for MemoryStore {
@@ -132,9 +135,13 @@ fn budget(max_bytes: usize) -> impl FnMut(&Record) -> bool {
 
 /// Erases `record` if it has `key`, and says whether that changed it.
 fn erase(record: &mut Record, key: &str) -> bool {
-    let changes = record.key() == Some(key) && record.format() != Format::Erased;
+    let is_blank = record.format() == Format::Erased && record.headers().next().is_none();
+    let changes = record.key() == Some(key) && !is_blank;
     if changes {
-        let event = Event { format: Format::Erased, payload: Bytes::new(), ..(**record).clone() };
+        let mut event =
+            Event { format: Format::Erased, payload: Bytes::new(), ..(**record).clone() };
+        event.extras.iter_mut().for_each(|extras| extras.headers.clear());
+        event.extras.take_if(|extras| **extras == Extras::default());
         *record =
             Record::new(event, record.stream().into(), record.position(), record.recorded_at());
     }
@@ -166,6 +173,7 @@ impl Store for MemoryStore {
             pages: BTreeMap::new(),
             dead: BTreeMap::new(),
             tombstones: BTreeSet::new(),
+            fields: Vec::new(),
         });
         created.set_catalog(catalog);
         Ok(created.row.clone())
@@ -307,13 +315,27 @@ impl Store for MemoryStore {
         self.with(stream, |stream| {
             for dead in stream.dead.values_mut().flat_map(BTreeMap::values_mut) {
                 erase(&mut dead.record, key);
+                if dead.record.key() == Some(key) {
+                    dead.reason.clear();
+                }
             }
             stream.records.values_mut().map(|row| u64::from(erase(&mut row.0, key))).sum()
         })
     }
 
-    async fn index_field(&self, stream: &StreamRef, _: &Field) -> Result<()> {
-        self.with(stream, |_| ())
+    async fn scrub(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn indexed_fields(&self, stream: &StreamRef) -> Result<Vec<Field>> {
+        self.with(stream, |stream| stream.fields.clone())
+    }
+
+    async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
+        self.with(stream, |stream| {
+            stream.fields.retain(|other| other != field);
+            stream.fields.push(field.clone());
+        })
     }
 
     async fn swap_ledger(
@@ -398,12 +420,18 @@ impl Store for MemoryStore {
         })
     }
 
-    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<bool> {
         self.with(stream, |stream| {
             let stored = stream.dead.entry(group).or_default();
-            for row in dead.iter().filter(|row| !stream.tombstones.contains(&(group, row.key()))) {
-                stored.entry(row.key()).or_insert_with(|| row.clone());
+            let sources = DeadRow::needed_letters(dead, &stream.floors);
+            if !sources.is_some_and(|keys| keys.iter().all(|key| stored.contains_key(key))) {
+                return false;
             }
+            for row in dead.iter().filter(|row| !stream.tombstones.contains(&(group, row.key()))) {
+                let listed = || DeadRow { source: DeadSource::Listed, ..row.clone() };
+                stored.entry(row.key()).or_insert_with(listed);
+            }
+            true
         })
     }
 
@@ -436,6 +464,21 @@ impl Store for MemoryStore {
                 stored.remove(key);
                 stream.tombstones.insert((group, *key));
             }
+        })
+    }
+
+    async fn delete_tombstones(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        sequences: RangeInclusive<u64>,
+    ) -> Result<()> {
+        self.with(stream, |stream| {
+            stream.tombstones.retain(|(owner, DeadKey { position, .. })| {
+                (*owner, position.partition()) != (group, partition)
+                    || !sequences.contains(&position.sequence())
+            });
         })
     }
 

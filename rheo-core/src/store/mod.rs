@@ -29,7 +29,7 @@ pub use memory::MemoryStore;
 pub use notifier::{Channel, Notifier};
 pub use page::{PageKey, PageRow};
 pub use projection::{CheckpointLock, InboxRow, ReadModel, Work};
-pub use row::{DeadCount, DeadKey, DeadRow, Mark, Row, headers_json};
+pub use row::{DeadCount, DeadKey, DeadRow, DeadSource, Mark, Row, headers_json};
 pub use select::{Rows, Select, narrowing};
 pub use signals::{Signals, Watch};
 pub use state::{
@@ -162,12 +162,20 @@ pub trait Store: Debug + Send + Sync + 'static {
         limit: usize,
     ) -> Result<u64>;
 
-    /// Empties the payloads of `key` and marks them [`Erased`](crate::Format::Erased): in staged
-    /// events, then in the log, then in dead letters. Returns how many events of the log changed.
+    /// Empties the payloads and headers of `key` and marks them [`Erased`](crate::Format::Erased):
+    /// in staged events, then in the log, then in dead letters, whose reasons it empties too.
+    /// Returns how many events of the log changed.
     async fn erase(&self, stream: &StreamRef, key: &str) -> Result<u64>;
+
+    /// Removes what has been erased or deleted from the database's own files: its journal and its
+    /// free space. Says whether it could. A store whose files are a server's does nothing.
+    async fn scrub(&self) -> Result<bool>;
 
     /// Gives a payload field an index for `query` to use, unless it has one.
     async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()>;
+
+    /// The payload fields that have an index, in any order.
+    async fn indexed_fields(&self, stream: &StreamRef) -> Result<Vec<Field>>;
 
     /// Replaces a ledger if its tag is `expected`, or creates it if `expected` is `None` and there
     /// is none.
@@ -219,7 +227,11 @@ pub trait Store: Debug + Send + Sync + 'static {
 
     /// Stores dead letters, but for those whose [`DeadKey`] has a dead letter or a tombstone in
     /// this group already.
-    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()>;
+    ///
+    /// It stores none, and answers `false`, if one of them is at or below the floor and its
+    /// [source](DeadRow::source) is gone: that is the event, or a dead letter that the group no
+    /// longer has. So a trimmed event needs no tombstone.
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<bool>;
 
     /// Up to `limit` of a group's dead letters that sort after `after`, in key order. It may stop
     /// short, as `scan` does; only an empty answer means that there are no more.
@@ -236,10 +248,20 @@ pub trait Store: Debug + Send + Sync + 'static {
     /// step. A `put_dead` can arrive any time after it was sent, and would otherwise bring back an
     /// event that has been redriven and acked.
     ///
-    /// A tombstone holds nothing but its key, and lasts as long as its group. It is not listed or
-    /// counted, and should slow neither down.
+    /// A tombstone holds nothing but its key. It is not listed or counted, and should slow neither
+    /// down.
     async fn remove_dead(&self, stream: &StreamRef, group: GroupId, keys: &[DeadKey])
     -> Result<()>;
+
+    /// Deletes a group's tombstones for `sequences`, which are at or below the floor. It need not be
+    /// atomic.
+    async fn delete_tombstones(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        sequences: RangeInclusive<u64>,
+    ) -> Result<()>;
 
     /// How many dead letters each group has in each partition, leaving out zeros.
     async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>>;

@@ -119,12 +119,42 @@ pub struct DeadRow {
     pub reason: String,
     /// When, by the database's clock.
     pub died_at: i64,
+    /// What it is a copy of. It is not stored.
+    pub source: DeadSource,
+}
+
+/// What a dead letter that is being stored was copied from. See
+/// [`Store::put_dead`](super::Store::put_dead).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadSource {
+    /// The event in the log.
+    Event,
+    /// The event's earlier dead letter, which was redriven.
+    Letter(DeathId),
+    /// A listing of dead letters, as in an import. A store gives this for each row that it lists.
+    Listed,
 }
 
 impl DeadRow {
     /// Its key within the group.
     pub fn key(&self) -> DeadKey {
         DeadKey { position: self.record.position(), death: self.death }
+    }
+
+    /// The dead letters that a group must have for `rows` to be stored, in a stream with these
+    /// floors. `None` if they cannot be stored at all.
+    pub fn needed_letters(rows: &[Self], floors: &[u64]) -> Option<Vec<DeadKey>> {
+        let mut needed = Vec::new();
+        for Self { record, source, .. } in rows {
+            let position = record.position();
+            match *source {
+                _ if floors.get(position.partition() as usize) < Some(&position.sequence()) => {}
+                DeadSource::Event => return None,
+                DeadSource::Letter(death) => needed.push(DeadKey { position, death }),
+                DeadSource::Listed => {}
+            }
+        }
+        Some(needed)
     }
 }
 

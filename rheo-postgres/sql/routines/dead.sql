@@ -38,6 +38,37 @@ BEGIN
     CALL rheo._commit();
 END $$;
 
+-- The same, unless one of them is trimmed and its source is gone. A source is the death of an earlier
+-- dead letter, -1 for the event itself, or -2 for one that need not be there.
+CREATE OR REPLACE PROCEDURE rheo._copy_dead(
+    _events rheo._batch, _id bigint, _group bigint, _sequences bigint[], _recorded timestamptz[],
+    _deaths bigint[], _attempts bigint[], _reasons text[], _died timestamptz[], _sources bigint[],
+    INOUT _stored boolean DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+DECLARE
+    _stream integer;
+BEGIN
+    CALL rheo._begin();
+    SELECT number INTO _stream FROM rheo.streams WHERE id = _id AND name IS NOT NULL FOR KEY SHARE;
+    PERFORM pg_advisory_xact_lock_shared(_group);
+    _stored := NOT EXISTS (
+        SELECT FROM unnest(_events.partitions, _sequences, _sources) letter (partition, sequence, source)
+        WHERE letter.source <> -2 AND letter.sequence <= (
+            SELECT floor FROM rheo.partitions WHERE stream = _stream AND partition = letter.partition
+        ) AND NOT EXISTS (
+            SELECT FROM rheo.dead d
+            WHERE d.stream = _stream AND d.group_id = _group AND d.partition = letter.partition
+              AND d.sequence = letter.sequence AND d.death = letter.source
+            OFFSET 0
+        )
+    );
+    IF _stored THEN
+        CALL rheo._put_dead(
+            _events, _id, _group, _sequences, _recorded, _deaths, _attempts, _reasons, _died
+        );
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION rheo._list_dead(
     _id bigint, _group bigint, _partition smallint, _sequence bigint, _death bigint,
     _limit bigint, _max_bytes bigint
@@ -79,5 +110,26 @@ BEGIN
         SELECT _stream, _group, unnest(_partitions), unnest(_sequences), unnest(_deaths)
         ON CONFLICT DO NOTHING;
     END IF;
+    CALL rheo._commit();
+END $$;
+
+CREATE OR REPLACE PROCEDURE rheo._delete_tombstones(
+    _id bigint, _group bigint, _partition smallint, _first bigint, _last bigint, _limit integer,
+    INOUT _count bigint DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+DECLARE
+    _stream integer;
+BEGIN
+    CALL rheo._begin();
+    SELECT number INTO _stream FROM rheo.streams WHERE id = _id AND name IS NOT NULL FOR KEY SHARE;
+    -- A copy that saw the floor before it rose must still meet its tombstone.
+    PERFORM pg_advisory_xact_lock(_group);
+    DELETE FROM rheo.tombstones WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM rheo.tombstones
+        WHERE stream = _stream AND group_id = _group AND partition = _partition
+          AND sequence BETWEEN _first AND _last
+        ORDER BY sequence LIMIT _limit
+    ));
+    GET DIAGNOSTICS _count = ROW_COUNT;
     CALL rheo._commit();
 END $$;

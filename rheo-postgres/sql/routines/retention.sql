@@ -44,14 +44,14 @@ BEGIN
     SELECT number INTO _stream FROM rheo.streams WHERE id = _id;
     -- No staged row can now slip into the log between the two updates.
     PERFORM rheo._lock_heads(_stream);
-    UPDATE rheo.staged SET format = 2, payload = ''
-    WHERE stream = _stream AND key = _key AND format <> 2;
+    UPDATE rheo.staged SET format = 2, payload = '', headers = NULL
+    WHERE stream = _stream AND key = _key AND (format <> 2 OR headers IS NOT NULL);
 
     WITH erased AS (
-        UPDATE rheo.log SET format = 2, payload = '' WHERE ctid = ANY (ARRAY(
+        UPDATE rheo.log SET format = 2, payload = '', headers = NULL WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM rheo.log
             WHERE key = _key AND stream = _stream AND time >= coalesce(_from, '-infinity')
-              AND format <> 2
+              AND (format <> 2 OR headers IS NOT NULL)
             ORDER BY time, sequence LIMIT _limit
         ))
         RETURNING time
@@ -61,8 +61,9 @@ BEGIN
 
     IF _count < _limit THEN
         CALL rheo._begin();
-        UPDATE rheo.dead SET format = 2, payload = ''
-        WHERE stream = _stream AND key = _key AND format <> 2;
+        UPDATE rheo.dead SET format = 2, payload = '', headers = NULL, reason = ''
+        WHERE stream = _stream AND key = _key
+          AND (format <> 2 OR headers IS NOT NULL OR reason <> '');
         CALL rheo._commit();
     END IF;
 END $$;

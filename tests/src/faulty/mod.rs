@@ -40,7 +40,9 @@ pub enum Call {
     Marks,
     DeleteEvents,
     Erase,
+    Scrub,
     IndexField,
+    IndexedFields,
     SwapLedger,
     PutPages,
     LoadPages,
@@ -50,6 +52,7 @@ pub enum Call {
     PutDead,
     ListDead,
     RemoveDead,
+    DeleteTombstones,
     CountDead,
 }
 
@@ -323,6 +326,14 @@ impl Store for FaultyStore {
         self.run(Call::Erase, self.inner.erase(stream, key)).await
     }
 
+    async fn scrub(&self) -> Result<bool> {
+        self.run(Call::Scrub, self.inner.scrub()).await
+    }
+
+    async fn indexed_fields(&self, stream: &StreamRef) -> Result<Vec<Field>> {
+        self.run(Call::IndexedFields, self.inner.indexed_fields(stream)).await
+    }
+
     async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
         self.run(Call::IndexField, self.inner.index_field(stream, field)).await
     }
@@ -382,7 +393,7 @@ impl Store for FaultyStore {
         self.run(Call::DeleteGroup, self.inner.delete_group(stream, group)).await
     }
 
-    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<bool> {
         self.state().traffic.add_dead(dead);
         self.run(Call::PutDead, self.inner.put_dead(stream, group, dead)).await
     }
@@ -405,6 +416,17 @@ impl Store for FaultyStore {
         keys: &[DeadKey],
     ) -> Result<()> {
         self.run(Call::RemoveDead, self.inner.remove_dead(stream, group, keys)).await
+    }
+
+    async fn delete_tombstones(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        sequences: RangeInclusive<u64>,
+    ) -> Result<()> {
+        let delete = self.inner.delete_tombstones(stream, group, partition, sequences);
+        self.run(Call::DeleteTombstones, delete).await
     }
 
     async fn count_dead(&self, stream: &StreamRef) -> Result<Vec<DeadCount>> {

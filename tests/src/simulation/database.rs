@@ -145,14 +145,19 @@ impl World {
         }
     }
 
-    pub(super) fn put_dead(&self, stream: &StreamRef, id: GroupId, dead: &[DeadRow]) -> Result<()> {
-        let state = self.state();
-        let mut groups = state.groups.iter();
-        if let Some((group, _)) = groups.find(|(_, it)| it.id == Some(id)) {
+    pub(super) fn put_dead(
+        &self,
+        stream: &StreamRef,
+        id: GroupId,
+        dead: &[DeadRow],
+    ) -> Result<bool> {
+        let (stored, state) =
+            (at_once(self.database.store.put_dead(stream, id, dead))?, self.state());
+        if let Some((group, _)) = state.groups.iter().find(|(_, it)| stored && it.id == Some(id)) {
             let events = dead.iter().map(|dead| Seen::of(&dead.record)).collect();
             self.recorder.record(Fact::Dead { group: group.clone(), events, last: false });
         }
-        at_once(self.database.store.put_dead(stream, id, dead))
+        Ok(stored)
     }
 
     pub(super) fn delete_events(

@@ -159,6 +159,14 @@ impl Store for Network {
             .await
     }
 
+    async fn scrub(&self) -> Result<bool> {
+        self.read(self.store().scrub()).await
+    }
+
+    async fn indexed_fields(&self, stream: &StreamRef) -> Result<Vec<Field>> {
+        self.read(self.store().indexed_fields(stream)).await
+    }
+
     async fn index_field(&self, stream: &StreamRef, field: &Field) -> Result<()> {
         self.read(self.store().index_field(stream, field)).await
     }
@@ -240,7 +248,7 @@ impl Store for Network {
         self.write(stream, move |world, stream| world.delete_group(stream, group)).await
     }
 
-    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<()> {
+    async fn put_dead(&self, stream: &StreamRef, group: GroupId, dead: &[DeadRow]) -> Result<bool> {
         let dead = dead.to_vec();
         self.write(stream, move |world, stream| world.put_dead(stream, group, &dead)).await
     }
@@ -268,6 +276,24 @@ impl Store for Network {
         let keys = keys.to_vec();
         self.write(stream, move |world, stream| {
             at_once(world.database.store.remove_dead(stream, group, &keys))
+        })
+        .await
+    }
+
+    async fn delete_tombstones(
+        &self,
+        stream: &StreamRef,
+        group: GroupId,
+        partition: u32,
+        sequences: RangeInclusive<u64>,
+    ) -> Result<()> {
+        self.write(stream, move |world, stream| {
+            at_once(world.database.store.delete_tombstones(
+                stream,
+                group,
+                partition,
+                sequences.clone(),
+            ))
         })
         .await
     }

@@ -49,6 +49,11 @@ pub trait Fixture: Debug + Send + Sync + 'static {
         None
     }
 
+    /// The tables, collections or files in which `text` stands, as far as can be seen without a store.
+    async fn search(&self, _text: &str) -> Option<Vec<String>> {
+        None
+    }
+
     /// Removes the database. It is called after a failed test too.
     async fn destroy(&self) {}
 }

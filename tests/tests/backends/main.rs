@@ -8,6 +8,7 @@ mod differential;
 mod harness;
 mod memory;
 mod mongo;
+mod moving;
 mod parked;
 mod postgres;
 mod projection;

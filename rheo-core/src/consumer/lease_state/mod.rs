@@ -23,6 +23,9 @@ use crate::{
     ledger::{Grant, KeyHash, Outcome, Sequences, Token},
 };
 
+/// The largest payload that is kept while its event is out. A full window of them is 32 MiB.
+const KEPT_PAYLOAD_BYTES: usize = 4 << 10;
+
 /// A consumer's leased events, from the claim that granted them to the swap that settles them.
 ///
 /// Three parties call it, under the [`Mailbox`](super::mailbox::Mailbox)'s lock. The session adds
@@ -54,6 +57,8 @@ pub(super) struct LeaseState {
     /// Events that forced trims took from the group.
     pub(super) missed: u64,
     pub(super) fault: Option<Error>,
+    /// The group's setting of that name.
+    pub(super) block_on_dead: bool,
     /// Set for a [`Probe`](super::Probe), which has no session to store its verdicts.
     pub(super) confirms_at_once: bool,
     pub(super) wakes: Wakes,
@@ -97,6 +102,7 @@ impl LeaseState {
             void: 0,
             missed: 0,
             fault: None,
+            block_on_dead: false,
             confirms_at_once: false,
             wakes: Wakes::default(),
         }
@@ -145,7 +151,9 @@ impl LeaseState {
     }
 
     fn hand_out(&mut self, item: Item, now: Instant) -> Item {
-        let out = Out { key: item.grant.key, since: now, tracked: false };
+        let Grant { key, ref record, .. } = item.grant;
+        let record = (record.payload().len() <= KEPT_PAYLOAD_BYTES).then(|| record.clone());
+        let out = Out { key, since: now, record, tracked: false };
         self.outstanding(item.partition).out.insert((item.token, item.sequence()), out);
         self.meter.pulled();
         self.wakes.session |= self.queue.len() == self.low_water;
@@ -211,11 +219,16 @@ impl LeaseState {
         confirm: &mut Option<Confirm>,
         now: Instant,
     ) -> bool {
-        let Some(Out { key, tracked, .. }) = self.outstanding(partition).out.remove(&ticket) else {
+        let Some(Out { key, record, tracked, .. }) =
+            self.outstanding(partition).out.remove(&ticket)
+        else {
             return false;
         };
         self.tracked -= usize::from(tracked);
-        let frees_key = outcome.frees_key();
+        if let Outcome::Retry(..) = outcome {
+            self.outstanding(partition).retried.extend(record);
+        }
+        let frees_key = outcome.frees_key(self.block_on_dead);
         self.file(partition, Posted { ticket, key, outcome, at: now, confirm: confirm.take() });
         if let Some(key) = key {
             if !frees_key {
@@ -278,7 +291,7 @@ impl LeaseState {
         }
     }
 
-    fn take_back_from(&mut self, partition: u32, now: Instant) {
+    pub(super) fn take_back_from(&mut self, partition: u32, now: Instant) {
         let items = self.queue.clear(partition, now);
         self.give_back(items, now);
     }
@@ -331,10 +344,11 @@ impl LeaseState {
         now: Instant,
     ) {
         self.lapse(partition, now);
-        let outstanding = self.outstanding(partition);
+        let (block_on_dead, outstanding) = (self.block_on_dead, self.outstanding(partition));
         outstanding.deadline = outstanding.deadline.max(deadline);
         // An earlier event of the key may have started on its way back while the swap was out.
-        let going_back = outstanding.posted.iter().filter(|posted| !posted.outcome.frees_key());
+        let going_back =
+            outstanding.posted.iter().filter(|it| !it.outcome.frees_key(block_on_dead));
         let going_back: HashSet<_> = going_back.filter_map(|posted| posted.key).collect();
         let usable = now < outstanding.deadline && self.is_open();
         for grant in grants {

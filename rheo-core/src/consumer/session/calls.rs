@@ -110,7 +110,7 @@ impl Session {
                 want.count -= claimed;
                 self.first = if claimed > 0 { (index + 1) % count } else { self.first };
             }
-            step.ops.extend(claimer.search());
+            step.ops.extend(claimer.next_search());
             if !claimer.is_behind(member) && !claimer.is_superseded() {
                 let (turn, Claimer { partition, ledger, pages, rng, .. }) =
                     (claimer.turn(member, now), claimer);
@@ -122,13 +122,13 @@ impl Session {
         }
         let bytes = state.queue.bytes()
             + self.claimers.iter().map(|claimer| claimer.buffer.bytes()).sum::<usize>();
-        let mut reads = self.claimers.iter().filter(|claimer| claimer.reading).count();
+        let mut reads = self.claimers.iter().filter(|claimer| claimer.read.is_out()).count();
         let starving = state.waiting.is_some() && want.count > 0;
         let most = if bytes < BUFFER_BYTES { READS } else { usize::from(starving) };
         for index in rotation(self.first) {
             let claimer = &mut self.claimers[index];
             if reads < most
-                && let Some(read) = claimer.read(member)
+                && let Some(read) = claimer.next_read(member)
             {
                 step.ops.push(read);
                 reads += 1;
@@ -157,7 +157,7 @@ impl Session {
         }
         let member = &self.member;
         let busy = |claimer: &Claimer| {
-            claimer.reading
+            claimer.read.is_out()
                 || claimer.ledger.cursor() <= claimer.last() && claimer.proposal.is_some()
         };
         let eager = want.count > 0 && !self.claimers.iter().any(busy);

@@ -158,16 +158,22 @@ impl Session {
                 }),
             Answer::Read(partition, records) => {
                 let claimer = &mut self.claimers[partition as usize];
-                claimer.reading = false;
+                let is_current = claimer.read.end();
                 self.prefetch.read(now - sent);
-                records.map(|records| claimer.received(member, records, now))
+                records.map(|records| {
+                    if is_current {
+                        claimer.received(member, records, now);
+                    }
+                })
             }
             Answer::Search(partition, searched) => {
                 let claimer = &mut self.claimers[partition as usize];
-                claimer.searching = false;
+                let is_current = claimer.search.end();
                 searched.map(|searched| {
                     claimer.buffer.add_found(searched.found);
-                    claimer.received(member, searched.records, now);
+                    if is_current {
+                        claimer.received(member, searched.records, now);
+                    }
                 })
             }
             Answer::LoadPages(partition, loaded) => {
@@ -183,7 +189,7 @@ impl Session {
             }
             Answer::DeadLetters(partition, copied) => {
                 let claimer = &mut self.claimers[partition as usize];
-                claimer.copying = None;
+                claimer.copying = false;
                 copied.map(|copied| {
                     member.metrics.copied(copied.copies());
                     claimer.copied = Some(copied);
@@ -274,7 +280,11 @@ impl Session {
         if matches!(state.phase, Phase::Ended(_)) {
             return step;
         }
+        state.block_on_dead = self.member.group.settings.block_on_dead;
         self.take_back_overdue(state, &mut step, now);
+        for (claimer, outstanding) in self.claimers.iter_mut().zip(&mut state.partitions) {
+            claimer.keep_retried(&self.member, &mut outstanding.retried, now);
+        }
         let want = self.want(state, &mut step, now);
         if now < self.faults.rest_until {
             step.wake(self.faults.rest_until);
@@ -336,13 +346,8 @@ impl Session {
         }
     }
 
-    /// Whether everything that was there at the start is settled, or leased by this consumer.
     fn is_caught_up(&self) -> bool {
-        self.claimers.iter().all(|claimer| {
-            claimer
-                .target
-                .is_some_and(|target| claimer.ledger.is_done_but_for(self.member.holder, target))
-        })
+        self.claimers.iter().all(|claimer| claimer.is_caught_up(&self.member))
     }
 
     /// Tells a lingering batch to go, if no fresh event is to come or the next ones wait for it.

@@ -317,7 +317,7 @@ impl World {
             let standing = self.ledger.unpaged().standing(at).unwrap();
             let Stage::Dying { death, .. } = standing.stage else { panic!("{at} is not dying") };
             assert!(standing.failure.is_some(), "{at} dies with no reason");
-            self.ledger.copied(&BTreeMap::from([(death, Sequences::range(at..=at))]));
+            self.ledger.copied(&BTreeMap::from([(death, Sequences::range(at..=at))]), false);
             row.place = Place::Dead(death);
         }
     }
@@ -326,7 +326,14 @@ impl World {
         for row in &mut self.rows {
             let Place::Dead(death) = row.place else { continue };
             let record = row.record.clone();
-            let dead = DeadRow { record, death, attempts: 1, reason: String::new(), died_at: 0 };
+            let dead = DeadRow {
+                record,
+                death,
+                attempts: 1,
+                reason: String::new(),
+                died_at: 0,
+                source: crate::store::DeadSource::Listed,
+            };
             assert_eq!(self.ledger.redrive(&dead), Ok(()));
             assert_eq!(self.ledger.redrive(&dead), Err(Refusal::AlreadyDue));
             self.ledger.spent.clear();

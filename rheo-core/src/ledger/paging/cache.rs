@@ -7,7 +7,7 @@ use std::{
 
 use super::{Page, PageEntry, Paged, Slot};
 use crate::{
-    ledger::{KeyHash, Ledger, Now, caps},
+    ledger::{KeyHash, Ledger, NEVER, Now, caps},
     model::time::Micros,
     store::{PageId, PageKey},
 };
@@ -74,6 +74,11 @@ impl PagedKeys<'_> {
     /// The slot of the key's earliest event in the pages. Its later events must wait for that one.
     pub(in crate::ledger) fn first(&self, key: KeyHash) -> Option<Slot> {
         self.slots(key).min_by_key(|slot| slot.sequence)
+    }
+
+    /// The same, if that event is a dead letter that blocks the key.
+    pub(in crate::ledger) fn first_blocking(&self, key: KeyHash) -> Option<u64> {
+        self.first(key).filter(|slot| slot.due == NEVER).map(|slot| slot.sequence)
     }
 
     pub(in crate::ledger) fn first_sequence(&self, key: KeyHash) -> Option<u64> {

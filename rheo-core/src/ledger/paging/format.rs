@@ -83,6 +83,7 @@ struct SummaryV1 {
     behind: u64,
     parked: u64,
     redriven: u64,
+    blocking: u64,
     keys: u64,
     lowest: u64,
     highest: u64,
@@ -94,6 +95,11 @@ struct KeyV1(u64, PageId);
 
 #[derive(Serialize, Deserialize)]
 struct SlotV1(Micros, u64);
+
+/// Some of a page's bundles, as a page of their own.
+pub(crate) fn encode_bundles(bundles: &[Bundle]) -> Bytes {
+    encode(&Loaded::Page(Arc::new(Page::new(bundles.to_vec()))))
+}
 
 pub(super) fn encode(page: &Loaded) -> Bytes {
     let page = match page {
@@ -193,7 +199,7 @@ impl Summary {
         self.lowest.is_some_and(possible)
             && self.lowest_unsettled.is_none_or(possible)
             && self.highest < Position::LAST_SEQUENCE
-            && self.behind.max(self.redriven) <= self.waiting
+            && self.behind.max(self.redriven.saturating_add(self.blocking)) <= self.waiting
     }
 }
 
@@ -255,20 +261,57 @@ impl From<PageEntryV1> for PageEntry {
 
 impl From<Summary> for SummaryV1 {
     fn from(summary: Summary) -> Self {
-        let Summary { waiting, behind, parked, redriven, keys, highest, lowest_unsettled, .. } =
-            summary;
+        let Summary {
+            waiting,
+            behind,
+            parked,
+            redriven,
+            blocking,
+            keys,
+            highest,
+            lowest_unsettled,
+            ..
+        } = summary;
         let lowest = summary.lowest.unwrap_or(0);
-        Self { waiting, behind, parked, redriven, keys, lowest, highest, lowest_unsettled }
+        Self {
+            waiting,
+            behind,
+            parked,
+            redriven,
+            blocking,
+            keys,
+            lowest,
+            highest,
+            lowest_unsettled,
+        }
     }
 }
 
 impl From<SummaryV1> for Summary {
     fn from(stored: SummaryV1) -> Self {
         let SummaryV1 {
-            waiting, behind, parked, redriven, keys, highest, lowest_unsettled, ..
+            waiting,
+            behind,
+            parked,
+            redriven,
+            blocking,
+            keys,
+            highest,
+            lowest_unsettled,
+            ..
         } = stored;
         let lowest = Some(stored.lowest);
-        Self { waiting, behind, parked, redriven, keys, lowest, highest, lowest_unsettled }
+        Self {
+            waiting,
+            behind,
+            parked,
+            redriven,
+            blocking,
+            keys,
+            lowest,
+            highest,
+            lowest_unsettled,
+        }
     }
 }
 

@@ -91,14 +91,18 @@ impl Merge {
 }
 
 impl Merged {
-    /// Puts the outputs in the place of the inputs, unless it is too late for that.
-    pub(super) fn apply(&self, edit: &mut RootEdit, generation: u64) {
-        let listed = |key: &PageKey| edit.entries.iter().any(|entry| entry.key == *key);
-        let current = self.outputs.0.iter().all(|(key, _)| key.generation == generation);
-        if !current || !self.inputs.iter().all(listed) {
-            edit.dropped += self.outputs.len();
-            return;
-        }
+    /// Whether a ledger of this generation, with these pages in use, can take it in.
+    pub(super) fn fits<'a>(
+        &self,
+        live: impl Iterator<Item = &'a PageEntry>,
+        generation: u64,
+    ) -> bool {
+        live.filter(|entry| self.inputs.contains(&entry.key)).count() == self.inputs.len()
+            && self.outputs.0.iter().all(|(key, _)| key.generation == generation)
+    }
+
+    /// Puts the outputs in the place of the inputs. It must [fit](Self::fits).
+    pub(super) fn apply(&self, edit: &mut RootEdit) {
         // What has been promoted since the merge began lies before all that is left of any input.
         let firsts = self.inputs.iter().filter_map(|&key| edit.remove(key)).map(|it| it.first);
         let Some(first) = firsts.min() else { return };

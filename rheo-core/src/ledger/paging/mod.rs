@@ -14,6 +14,7 @@
 //! page that the ledger does not name never will be named, and can be deleted.
 
 mod cache;
+mod erasure;
 mod format;
 mod merge;
 mod page;
@@ -22,16 +23,18 @@ mod root;
 mod spill;
 #[cfg(feature = "test-hooks")]
 pub(super) mod test_hooks;
+mod transfer;
 mod upkeep;
 
 pub(crate) use cache::{Loaded, PageCache, PagedKeys};
 pub(super) use format::PagingV2;
-pub(crate) use format::decode as decode_page;
+pub(crate) use format::{decode as decode_page, encode_bundles};
 pub(crate) use merge::Merge;
 pub(crate) use page::{Bundle, Page, PageEntry, Slot, Summary};
 pub(super) use promote::MOST_OPEN;
 pub(crate) use root::NewPages;
 pub(crate) use spill::Spill;
+pub(crate) use transfer::ImportedPages;
 pub(crate) use upkeep::{Sweep, Upkeep, UpkeepDone};
 
 use crate::{
@@ -74,6 +77,12 @@ pub(super) struct Paged {
 impl Paging {
     pub(super) fn summary(&self) -> Summary {
         self.paged.as_ref().map_or_else(Summary::default, |paged| paged.summary)
+    }
+
+    /// Raises the generation, so that every page that is out of use can be deleted.
+    fn begin_sweep(&mut self) {
+        self.generation = self.generation.saturating_add(1);
+        (self.unused, self.sweeping) = (0, true);
     }
 
     /// The same, once every page has fallen out of use.

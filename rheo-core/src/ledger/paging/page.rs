@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
-    ledger::{KeyHash, Parked, Stage, Standing},
+    ledger::{KeyHash, NEVER, Parked, Stage, Standing},
     model::time::Micros,
     store::{DeathId, PageKey},
 };
@@ -52,9 +52,11 @@ pub(crate) struct Summary {
     pub(crate) behind: u64,
     pub(crate) parked: u64,
     pub(crate) redriven: u64,
+    /// Waiting events that are dead letters, and block their keys.
+    pub(crate) blocking: u64,
     /// Bundles that block a key.
     pub(crate) keys: u64,
-    /// The lowest and the highest sequence, and the lowest that is not redriven.
+    /// The lowest and the highest sequence, and the lowest that has no dead letter.
     pub(crate) lowest: Option<u64>,
     pub(crate) highest: u64,
     pub(crate) lowest_unsettled: Option<u64>,
@@ -81,6 +83,15 @@ pub(crate) struct PageEntry {
 }
 
 impl Waiting {
+    pub(crate) fn is_blocking(&self) -> bool {
+        self.until == NEVER
+    }
+
+    /// Whether a dead letter has a copy of it, so that a trim need not wait for it.
+    pub(crate) fn has_copy(&self) -> bool {
+        self.redriven.is_some() || self.is_blocking()
+    }
+
     pub(crate) fn standing(&self) -> Standing {
         let Self { until, attempts, expiries, interruptions, .. } = *self;
         Standing {
@@ -122,13 +133,14 @@ impl Bundle {
 
     pub(crate) fn summary(&self) -> Summary {
         let (waiting, leads) = (self.waiting.len() as u64, self.leads());
-        let unsettled = self.waiting.iter().find(|it| it.redriven.is_none());
+        let unsettled = self.waiting.iter().find(|it| !it.has_copy());
         let last = self.waiting.last().map_or(0, |it| it.sequence);
         Summary {
             waiting,
             behind: waiting.saturating_sub(leads.into()),
             parked: self.parked.map_or(0, |parked| parked.count),
             redriven: self.waiting.iter().filter(|it| it.redriven.is_some()).count() as u64,
+            blocking: self.waiting.iter().filter(|it| it.is_blocking()).count() as u64,
             keys: (leads && self.key.is_some()).into(),
             lowest: self.lowest(),
             highest: self.parked.map_or(last, |parked| parked.last.max(last)),
@@ -145,6 +157,7 @@ impl Summary {
             behind: self.behind.saturating_add(other.behind),
             parked: self.parked.saturating_add(other.parked),
             redriven: self.redriven.saturating_add(other.redriven),
+            blocking: self.blocking.saturating_add(other.blocking),
             keys: self.keys.saturating_add(other.keys),
             lowest: min(self.lowest, other.lowest),
             highest: self.highest.max(other.highest),

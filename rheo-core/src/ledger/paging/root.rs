@@ -105,6 +105,11 @@ fn limit_reasons(bundles: &mut [Bundle]) {
 }
 
 impl RootEdit {
+    pub(super) fn new(ledger: &Ledger, turn: &Turn<'_>, entries: Vec<PageEntry>) -> Self {
+        let writer = PageWriter::new(ledger.paging.generation, turn.draws.page_seed);
+        Self { entries, dropped: 0, writer }
+    }
+
     pub(super) fn add(&mut self, bundles: Vec<Bundle>, level: u8) {
         self.entries.extend(self.writer.write(bundles, level));
     }
@@ -120,8 +125,7 @@ impl RootEdit {
 impl Ledger {
     /// The root's entries, less what has been promoted. `None` if `cache` lacks a page for that.
     pub(super) fn edit_root(&self, turn: &Turn<'_>, cache: &PageCache) -> Option<RootEdit> {
-        let writer = PageWriter::new(self.paging.generation, turn.draws.page_seed);
-        let mut edit = RootEdit { entries: Vec::new(), dropped: 0, writer };
+        let mut edit = RootEdit::new(self, turn, Vec::new());
         if let Some(paged) = &self.paging.paged {
             let root = cache.root(paged)?;
             for entry in paged.live(root) {

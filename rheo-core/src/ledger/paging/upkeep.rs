@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Merge, NewPages, PageCache, PageEntry, Spill,
+    Merge, NewPages, PageCache, PageEntry, Paging, Spill,
     merge::{Merged, candidates},
 };
 use crate::{
@@ -71,24 +71,40 @@ impl Ledger {
             None => &[],
         };
         let merged = if let Some(UpkeepDone::Merged(merged)) = done { Some(merged) } else { None };
+        let in_time = done.is_some_and(|done| self.is_in_time(done, root));
+        let (merged, late) = if in_time { (merged, None) } else { (None, merged) };
         let rewrites = chosen.is_some() || merged.is_some() || self.lists_used_up(root);
         let edit = if rewrites { Some(self.edit_root(turn, cache)?) } else { None };
-        if matches!(done, Some(&UpkeepDone::Swept(swept)) if swept == self.paging.generation) {
+        self.note_unused_pages(late.map_or(0, |late| late.outputs.len()));
+        if in_time && matches!(done, Some(UpkeepDone::Swept(_))) {
             self.paging.sweeping = false;
         }
         let Some(mut edit) = edit else {
-            self.plan_upkeep(turn, root, done.is_some());
+            self.plan_upkeep(turn, root, in_time);
             return Some(NewPages::default());
         };
         if let Some(merged) = merged {
-            merged.apply(&mut edit, self.paging.generation);
+            merged.apply(&mut edit);
         }
         if let Some(chosen) = chosen {
             edit.add(self.take_bundles(chosen), 0);
         }
         let (written, root) = self.set_root(edit);
-        self.plan_upkeep(turn, &root, done.is_some());
+        self.plan_upkeep(turn, &root, in_time);
         Some(written)
+    }
+
+    /// Whether a step is still of use. One that is not must change no plan: if it raised the generation,
+    /// consumers that all make slow steps would spoil each other's for ever.
+    fn is_in_time(&self, done: &UpkeepDone, root: &[PageEntry]) -> bool {
+        let Paging { paged, generation, sweeping, .. } = &self.paging;
+        match done {
+            UpkeepDone::Merged(merged) => {
+                paged.as_ref().is_some_and(|paged| merged.fits(paged.live(root), *generation))
+            }
+            UpkeepDone::Swept(swept) => *sweeping && swept == generation,
+            UpkeepDone::Reviewed => true,
+        }
     }
 
     /// Whether enough of the pages in `root` are used up to write it again without them.
@@ -110,8 +126,7 @@ impl Ledger {
         let merging = mergeable >= caps.merge_pages;
         let enough = if paging.paged.is_some() { caps.unused_pages } else { 1 };
         if !paging.sweeping && paging.unused >= enough && (between_steps || !merging) {
-            paging.generation = paging.generation.saturating_add(1);
-            (paging.unused, paging.sweeping) = (0, true);
+            paging.begin_sweep();
         }
         let owner = paging.upkeep.filter(|_| !between_steps);
         paging.upkeep = (merging || used_up || paging.sweeping)
@@ -130,6 +145,8 @@ impl Ledger {
     /// When the holder of `turn` should next make a step of upkeep, if there is one to make.
     pub(crate) fn upkeep_at(&self, turn: &Turn<'_>) -> Option<Micros> {
         let ((owner, since), grace) = (self.paging.upkeep?, caps().upkeep_grace);
+        // An owner that goes on writing is still at it.
+        let since = self.holders.get(&owner).map_or(since, |owner| owner.seen.max(since));
         // A time that is yet to come shows that the clock has been set back.
         let ours = owner == turn.holder || since > turn.now.latest.saturating_add(grace);
         Some(if ours { Micros::MIN } else { since.saturating_add(grace) })

@@ -186,9 +186,7 @@ async fn different_reasons_cost_little_more_than_one(case: Case) {
         worker.store.traffic().bytes_written
     };
     let (shared, different) = (cost("shared", 1).await, cost(GROUP, events).await);
-    // A few more swaps carry the reasons during a slow copy. At the smaller size, every copy is slow.
-    let most = case.size(2, 4) * shared;
-    assert!(different <= most, "{different} bytes against {shared}");
+    assert!(different <= 2 * shared, "{different} bytes against {shared}");
     for (number, _, reason) in deaths(&case.log().await).await {
         assert_eq!(reason.trim_start(), number.to_string());
     }

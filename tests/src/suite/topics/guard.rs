@@ -12,6 +12,7 @@ use crate::{
 };
 
 tests![
+    a_retry_with_no_delay_reads_nothing_again,
     a_confirmed_ack_is_durable,
     an_ack_that_cannot_be_confirmed_says_unknown,
     a_guard_can_settle_from_another_thread,
@@ -204,4 +205,19 @@ async fn a_payload_that_does_not_decode_troubles_no_other(case: Case) {
     assert_eq!(flowed, Vec::from_iter((0..50).chain(51..100)));
     let [(50, 1, reason)] = &deaths(&log).await[..] else { panic!("not one dead letter") };
     assert!(reason.contains("expected u64"), "{reason}");
+}
+
+async fn a_retry_with_no_delay_reads_nothing_again(case: Case) {
+    case.log_with(1, numbered(0..1)).await.create_group(STREAM, GROUP).await.unwrap();
+    let (log, store) = case.faulty_log().await;
+    let mut consumer = consumer(&log).await;
+    let mut delivery = next(&mut consumer).await;
+    let before = store.traffic().rows_read;
+    for attempt in 2..=9 {
+        delivery.retry_after(Duration::ZERO, "again");
+        delivery = next(&mut consumer).await;
+        assert_eq!(delivery.attempt(), attempt);
+    }
+    // A record is kept for a second, which a busy machine can overrun.
+    assert!(store.traffic().rows_read - before <= 2);
 }

@@ -116,7 +116,7 @@ async fn a_stream_has_up_to_256_partitions(case: Case) {
 }
 
 /// A catalogue with room for one more group. Creating each would rewrite it a thousand times, so one
-/// group's bytes are repeated. They start with its id, follow a count, and leave only an empty list.
+/// group's bytes are repeated. They start with its id, follow a count, and leave only empty fields.
 async fn nearly_full_catalog() -> CatalogRow {
     let store = FaultyStore::new(Arc::new(MemoryStore::default()));
     let log = Log::new(store.clone());
@@ -126,16 +126,16 @@ async fn nearly_full_catalog() -> CatalogRow {
     let (group, one) = (row.groups.remove(0), &row.blob.bytes);
     let at = one.windows(8).position(|bytes| bytes == group.id.0.to_le_bytes()).unwrap();
 
-    let count = limits::GROUPS - 1;
+    let (empty, count) = ([0; 2], limits::GROUPS - 1);
     let mut bytes = [&one[..at - 1], &[count as u8 | 0x80, (count >> 7) as u8]].concat();
     for n in 0..count {
         let mut copy = group.clone();
         (copy.id, copy.name) = (GroupId(n as i64), format!("{n:03}"));
-        let rest = &one[at + 12..one.len() - 5];
+        let rest = &one[at + 12..one.len() - 4 - empty.len()];
         bytes.extend([&copy.id.0.to_le_bytes(), &[3][..], copy.name.as_bytes(), rest].concat());
         row.groups.push(copy);
     }
-    bytes.push(0);
+    bytes.extend(empty);
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     row.blob.bytes = bytes.into();
     row

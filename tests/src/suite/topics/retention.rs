@@ -164,7 +164,7 @@ async fn erasing_outruns_a_burial_that_has_read_the_payload(case: Case) {
     store.heal();
     log.close().await.unwrap();
     let [dead] = &dead_letters(&admin).await[..] else { panic!("it should have died once") };
-    assert_eq!((dead.format(), dead.payload(), &*dead.reason), (Format::Erased, &[][..], "no"));
+    assert_eq!((dead.format(), dead.payload(), &*dead.reason), (Format::Erased, &[][..], ""));
 }
 
 async fn erasing_counts_right_when_a_reply_is_lost(case: Case) {

@@ -2,7 +2,7 @@
 
 use rheo_core::{
     Bookmark, Event, Format, Position, Record, Timestamp,
-    store::{DeadCount, DeadRow, DeathId, GroupId, Select, Store, StreamRef, Test},
+    store::{DeadCount, DeadRow, DeadSource, DeathId, GroupId, Select, Store, StreamRef, Test},
 };
 
 use crate::suite::{
@@ -33,7 +33,14 @@ fn sized(bytes: usize) -> Event {
 
 fn dead(record: &Record, death: i64) -> DeadRow {
     let (record, death, reason) = (record.clone(), DeathId(death), "$it's \"bad\" \\ é".into());
-    DeadRow { record, death, attempts: u32::MAX, reason, died_at: 1_700_000_000_123_456 }
+    DeadRow {
+        record,
+        death,
+        attempts: u32::MAX,
+        reason,
+        died_at: 1_700_000_000_123_456,
+        source: DeadSource::Listed,
+    }
 }
 
 /// Every dead letter of a group, read `limit` at a time.
@@ -192,7 +199,10 @@ async fn erasing_blanks_a_key_in_the_log_and_in_dead_letters(case: Case) {
         assert_eq!((is.position(), is.id(), is.key()), (was.position(), was.id(), was.key()));
     }
     let letters = listed(&*store, &s, GroupId(1), 10).await;
-    assert_eq!(letters, [dead(&after[0], 1), dead(&after[1], 1)]);
+    assert_eq!(
+        letters,
+        [DeadRow { reason: String::new(), ..dead(&after[0], 1) }, dead(&after[1], 1)]
+    );
 }
 
 async fn dead_letters_are_kept_once_and_listed_in_key_order(case: Case) {

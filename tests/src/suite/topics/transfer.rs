@@ -98,7 +98,7 @@ async fn an_import_refuses_a_stream_that_holds_other_events(case: Case) {
 async fn an_import_refuses_missing_records_and_a_newer_version(case: Case) {
     let (manifest, mut all) = exported(&in_memory(1, numbered(0..5)).await).await;
     let log = case.log().await;
-    let newer = serde_json::from_str(r#"{"version":2,"shape":"other"}"#).unwrap();
+    let newer = serde_json::from_str(r#"{"version":3,"shape":"other"}"#).unwrap();
     assert_mentions(&fails(ErrorKind::Unsupported, import(&log, &newer, &all).await), ["upgrade"]);
     assert_eq!(log.streams().await.unwrap(), []);
 

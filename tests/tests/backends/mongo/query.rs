@@ -7,7 +7,7 @@ use mongodb::{
 use rheo_mongo::{
     MongoLog,
     prelude::*,
-    store::{DeadRow, DeathId, GroupId, Ledgers},
+    store::{DeadRow, DeadSource, DeathId, GroupId, Ledgers},
 };
 
 use super::{
@@ -184,8 +184,14 @@ async fn events_can_be_read_and_searched_with_plain_commands() {
 async fn dead_letters_are_listed_and_counted_without_reading_tombstones() {
     let (spy, log) = filled().await;
     let (store, stream, group) = (log.store(), stream(&log).await, GroupId(1));
-    let dead =
-        |record| DeadRow { record, death: DeathId(1), attempts: 0, reason: "".into(), died_at: 0 };
+    let dead = |record| DeadRow {
+        record,
+        death: DeathId(1),
+        attempts: 0,
+        reason: "".into(),
+        died_at: 0,
+        source: DeadSource::Listed,
+    };
     let letters: Vec<_> =
         log.query("s").by_position().await.unwrap().into_iter().map(dead).collect();
     store.put_dead(&stream, group, &letters).await.unwrap();

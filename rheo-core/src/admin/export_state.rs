@@ -1,0 +1,114 @@
+//! Reads out a stream's catalogue, field indexes, ledgers and dead letters.
+
+use std::sync::Arc;
+
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream, try_unfold},
+};
+
+use super::{
+    dead::{STEP, STEP_BYTES},
+    export_parts::{Death, Part},
+};
+use crate::{
+    Field, Position, Record, Result,
+    catalog::Catalog,
+    ledger::encode_bundles,
+    ledger_io::{LedgerReader, PageResults},
+    link::Link,
+    store::{DeadKey, DeadRow, DeathId, GroupId, Ledgers, StreamRef},
+};
+
+/// One stream's state as the export began. Consumers delete the pages that they have done with, so it
+/// holds those in memory, at about a dozen bytes for each waiting event.
+pub(super) struct State {
+    stream: StreamRef,
+    catalog: Catalog,
+    fields: Vec<Field>,
+    ledgers: Vec<LedgerParts>,
+}
+
+struct LedgerParts {
+    group: GroupId,
+    partition: u32,
+    parts: Vec<Part>,
+}
+
+impl State {
+    pub(super) async fn read(link: &Link, stream: &StreamRef) -> Result<Self> {
+        let view = link.view_of(stream, Ledgers::All).await?;
+        let mut ledgers = Vec::new();
+        for group in &view.catalog.groups {
+            for partition in view.partitions() {
+                let (mut reader, mut pages) =
+                    (LedgerReader::new(&view, group, partition)?, PageResults::new());
+                reader.map_pages(link, &mut pages, |_| true, encode_bundles).await?;
+                let ledger = Part::Ledger(reader.ledger.exported().encode());
+                let parts = pages.into_values().map(Part::Page).chain([ledger]).collect();
+                ledgers.push(LedgerParts { group: group.id, partition, parts });
+            }
+        }
+        let mut fields = link.retry(|| link.store.indexed_fields(stream)).await?;
+        fields.sort_by(|a, b| a.path().cmp(b.path()));
+        Ok(Self { stream: view.stream, catalog: view.catalog, fields, ledgers })
+    }
+
+    /// Whether a new stream would have the same.
+    pub(super) fn is_empty(&self) -> bool {
+        let Catalog { floors, imported_from, .. } = self.catalog.clone();
+        self.fields.is_empty() && self.catalog == Catalog { imported_from, ..Catalog::new(floors) }
+    }
+
+    /// Dead letters are read as they are reached, and those past `heads` are left out.
+    pub(super) fn into_records(
+        self,
+        link: Arc<Link>,
+        heads: Vec<u64>,
+    ) -> BoxStream<'static, Result<Record>> {
+        let Self { stream, catalog, fields, ledgers } = self;
+        let records = |parts: Vec<Part>, name: Arc<str>| {
+            stream::iter(parts).map(move |part| part.into_record(&name))
+        };
+        let first = vec![Part::Catalog(catalog.row().blob.bytes), Part::Fields(fields)];
+        let first = records(first, stream.name.clone());
+        let each = move |LedgerParts { group, partition, parts }| {
+            let after = DeadKey { position: Position::new(partition, 0), death: DeathId(0) };
+            let last = Position::new(partition, heads[partition as usize]);
+            let listing =
+                Listing { link: link.clone(), stream: stream.clone(), group, after, last };
+            let dead = try_unfold(listing, Listing::step).map_ok(|it| stream::iter(it).map(Ok));
+            dead.try_flatten().chain(records(parts, stream.name.clone()))
+        };
+        first.chain(stream::iter(ledgers).flat_map(each)).boxed()
+    }
+}
+
+/// One ledger's dead letters.
+struct Listing {
+    link: Arc<Link>,
+    stream: StreamRef,
+    group: GroupId,
+    after: DeadKey,
+    last: Position,
+}
+
+impl Listing {
+    async fn step(mut self) -> Result<Option<(Vec<Record>, Self)>> {
+        let link = self.link.clone();
+        let work = |link: Arc<Link>| async move {
+            let list = || {
+                link.store.list_dead(&self.stream, self.group, Some(self.after), STEP, STEP_BYTES)
+            };
+            let mut rows = link.retry(list).await?;
+            rows.retain(|row| row.record.position() <= self.last);
+            let Some(last) = rows.last().map(DeadRow::key) else { return Ok(None) };
+            let deaths = Part::DeadLetters(rows.iter().map(Death::of).collect());
+            let mut records = vec![deaths.into_record(&self.stream.name)?];
+            records.extend(rows.into_iter().map(|row| row.record));
+            self.after = last;
+            Ok(Some((records, self)))
+        };
+        link.run(work).await
+    }
+}

@@ -1,0 +1,315 @@
+//! Stores the state that follows an export's events: groups, dead letters, the policy and indexes.
+//!
+//! A new group enters the catalogue last, so that no consumer sees it half made. A group that is there
+//! already has each ledger replaced by a swap that holds only while the group has done nothing here.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{Stream, StreamExt};
+
+use super::{
+    dead::{STEP, STEP_BYTES},
+    export_parts::{Death, Part, out_of_place},
+    import::check_record,
+    steer::replace,
+    stream::index_field,
+};
+use crate::{
+    Error, ErrorKind, Position, Record, Result,
+    catalog::{Catalog, Group},
+    ledger::{ImportedPages, Ledger, decode_page},
+    ledger_io::{Change, Editor},
+    link::{Link, View},
+    model::{ids, limits},
+    store::{Bytes, DeadKey, DeadRow, DeathId, GroupId, Ledgers, StreamId, StreamRef},
+};
+
+/// Imports one stream's state from `records`.
+pub(super) struct StateImport<'a, R> {
+    pub(super) link: &'a Arc<Link>,
+    pub(super) stream: &'a StreamRef,
+    pub(super) records: &'a mut R,
+}
+
+/// One ledger that is being imported.
+struct LedgerImport {
+    view: View,
+    group: Group,
+    partition: u32,
+    /// The dead letters that an earlier import stored, and this one has not had.
+    stale: BTreeSet<DeadKey>,
+    /// The dead letters of trimmed events that this one has had.
+    copies: BTreeSet<(u64, DeathId)>,
+    pages: ImportedPages,
+}
+
+impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
+    /// `source` is the id of the stream that was exported.
+    pub(super) async fn run(&mut self, source: Option<StreamId>) -> Result<()> {
+        let (Part::Catalog(catalog), Part::Fields(fields)) =
+            (self.part().await?, self.part().await?)
+        else {
+            return Err(out_of_place());
+        };
+        let (mut catalog, mut in_use) = (Catalog::decode(self.stream, &catalog)?, false);
+        for group in std::mem::take(&mut catalog.groups) {
+            if !self.group(&group).await? {
+                let (stream, group) = (&*self.stream.name, group.name);
+                tracing::warn!(
+                    stream,
+                    group,
+                    "the group has consumed here already, so the import leaves it as it is"
+                );
+                in_use = true;
+            }
+        }
+        let keeps_policy = in_use || !catalog.policy.has_limits() && !catalog.policy.holds_state;
+        let merge = move |here: &mut Catalog| {
+            here.policy = if keeps_policy { here.policy } else { catalog.policy };
+            here.imported_from = source;
+            Ok(())
+        };
+        self.update_catalog(merge).await?;
+        for field in fields {
+            self.link.run(|link| index_field(link, self.stream.name.to_string(), field)).await?;
+        }
+        Ok(())
+    }
+
+    async fn record(&mut self) -> Result<Record> {
+        let cut_short =
+            || Error::invalid("the export ends early; import the whole of it to finish");
+        self.records.next().await.ok_or_else(cut_short)?
+    }
+
+    async fn part(&mut self) -> Result<Part> {
+        Part::of(&self.record().await?)
+    }
+
+    /// Says whether the group was taken, in every partition.
+    async fn group(&mut self, source: &Group) -> Result<bool> {
+        limits::check_name("the group's name", &source.name)?;
+        let (stream, wanted) = (self.stream.clone(), source.clone());
+        let found =
+            self.link.run(|link| async move { prepare(&link, &stream, wanted).await }).await?;
+        let Some((view, group)) = found else {
+            for _ in 0..self.stream.partitions {
+                self.skip_ledger().await?;
+            }
+            return Ok(false);
+        };
+        let mut taken = true;
+        for partition in view.partitions() {
+            taken &= self.ledger(&view, &group, partition).await?;
+        }
+        let source = source.clone();
+        self.update_catalog(move |catalog| enter(catalog, &group, &source)).await?;
+        Ok(taken)
+    }
+
+    async fn skip_ledger(&mut self) -> Result<()> {
+        loop {
+            match self.part().await? {
+                Part::DeadLetters(deaths) => drop(self.dead_letters(deaths).await?),
+                Part::Ledger(_) => return Ok(()),
+                _ => {}
+            }
+        }
+    }
+
+    async fn dead_letters(&mut self, deaths: Vec<Death>) -> Result<Vec<DeadRow>> {
+        let mut rows = Vec::new();
+        for death in deaths {
+            let record = self.record().await?;
+            check_record(self.stream, &record)?;
+            rows.push(death.with(record)?);
+        }
+        Ok(rows)
+    }
+
+    /// Says whether the ledger was replaced.
+    async fn ledger(&mut self, view: &View, group: &Group, partition: u32) -> Result<bool> {
+        let (link, view, group) = (self.link, view.clone(), group.clone());
+        let mut import = link.run(|link| LedgerImport::begin(link, view, group, partition)).await?;
+        loop {
+            import = match self.part().await? {
+                Part::DeadLetters(deaths) => {
+                    let rows = self.dead_letters(deaths).await?;
+                    link.run(|link| import.put_dead(link, rows)).await?
+                }
+                Part::Page(page) => link.run(|link| import.put_page(link, page)).await?,
+                Part::Ledger(ledger) => return link.run(|link| import.finish(link, ledger)).await,
+                Part::Catalog(_) | Part::Fields(_) => return Err(out_of_place()),
+            }
+        }
+    }
+
+    async fn update_catalog(
+        &self,
+        change: impl Fn(&mut Catalog) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let stream = self.stream.clone();
+        let update = |link: Arc<Link>| async move {
+            loop {
+                let view = link.view_of(&stream, Ledgers::None).await?;
+                let mut next = view.catalog.clone();
+                change(&mut next)?;
+                if next == view.catalog || link.swap_catalog(&view, &next).await? {
+                    return Ok(());
+                }
+            }
+        };
+        self.link.run(update).await
+    }
+}
+
+/// The group to import into, with the settings of `source`, and a view of its ledgers. `None` if a
+/// group of that name has consumed here.
+async fn prepare(link: &Link, stream: &StreamRef, source: Group) -> Result<Option<(View, Group)>> {
+    loop {
+        let view = link.view_of(stream, Ledgers::All).await?;
+        let Ok(here) = view.group(&source.name) else {
+            // The same id each time, so that an interrupted import leaves no rows without an owner.
+            let id = Some(GroupId((source.id.0 ^ stream.id.0) & i64::MAX));
+            let id = id.filter(|id| !view.catalog.deleted.contains(id));
+            let mut group = Group { id: id.unwrap_or_else(GroupId::random), ..source };
+            for partition in view.partitions() {
+                group.epoch = group.epoch.max(view.ledger(&group, partition)?.1.epoch());
+            }
+            return Ok(Some((view, group)));
+        };
+        for (partition, &origin) in view.partitions().zip(&here.origins) {
+            if !view.ledger(here, partition)?.1.is_unused(origin) {
+                return Ok(None);
+            }
+        }
+        let Group { start, settings, paused, .. } = source.clone();
+        let mut next = Group { start, settings, paused, ..here.clone() };
+        if next == *here {
+            return Ok(Some((view, next)));
+        }
+        next.begin_epoch(&stream.name)?;
+        replace(link, &view, &next).await?;
+    }
+}
+
+/// Adds `group` to the catalogue unless it is there, and gives it the starts of `source`.
+fn enter(catalog: &mut Catalog, group: &Group, source: &Group) -> Result<()> {
+    let is_full = catalog.groups.len() >= limits::GROUPS;
+    let why = match catalog.groups.iter_mut().find(|it| it.name == group.name) {
+        Some(here) if here.id == group.id => {
+            let origins = here.origins.iter_mut().zip(&group.origins).zip(&source.origins);
+            // One that has changed meanwhile is a seek's.
+            for ((here, _), source) in origins.filter(|((here, before), _)| *here == *before) {
+                here.skipped = source.skipped;
+            }
+            return Ok(());
+        }
+        Some(_) => "it was created here meanwhile; import again",
+        None if is_full => "the stream has as many groups as it can",
+        None => {
+            catalog.groups.push(group.clone());
+            return Ok(());
+        }
+    };
+    Err(Error::new(
+        ErrorKind::Conflict,
+        format!("group {:?} cannot be imported: {why}", group.name),
+    ))
+}
+
+impl LedgerImport {
+    async fn begin(link: Arc<Link>, view: View, group: Group, partition: u32) -> Result<Self> {
+        let pages = ImportedPages::for_ledger(&view.ledger(&group, partition)?.1);
+        let mut stale = BTreeSet::new();
+        loop {
+            let first = DeadKey { position: Position::new(partition, 0), death: DeathId(0) };
+            let after = Some(stale.last().copied().unwrap_or(first));
+            let list = || link.store.list_dead(&view.stream, group.id, after, STEP, STEP_BYTES);
+            let (rows, known) = (link.retry(list).await?, stale.len());
+            stale.extend(
+                rows.iter().map(DeadRow::key).filter(|it| it.position.partition() == partition),
+            );
+            if stale.len() == known {
+                return Ok(Self { view, group, partition, stale, copies: BTreeSet::new(), pages });
+            }
+        }
+    }
+
+    fn floor(&self) -> u64 {
+        self.view.catalog.floor(self.partition)
+    }
+
+    /// Whether a redriven event has neither its row nor its dead letter. Its consumer settled it while
+    /// the export was being read.
+    fn is_lost(&self, sequence: u64, death: DeathId) -> bool {
+        sequence <= self.floor() && !self.copies.contains(&(sequence, death))
+    }
+
+    async fn put_dead(mut self, link: Arc<Link>, rows: Vec<DeadRow>) -> Result<Self> {
+        let places = Position::new(self.partition, 1)
+            ..=Position::new(self.partition, self.view.head(self.partition));
+        for DeadKey { position, death } in rows.iter().map(DeadRow::key) {
+            if !places.contains(&position) {
+                return Err(out_of_place());
+            }
+            self.stale.remove(&DeadKey { position, death });
+            self.copies.extend(
+                (position.sequence() <= self.floor()).then_some((position.sequence(), death)),
+            );
+        }
+        if !rows.is_empty() {
+            link.retry(|| link.store.put_dead(&self.view.stream, self.group.id, &rows)).await?;
+        }
+        Ok(self)
+    }
+
+    async fn put_page(mut self, link: Arc<Link>, page: Bytes) -> Result<Self> {
+        let page = decode_page(&page).map_err(|error| error.about("a page of the export"))?;
+        let mut bundles = page.into_page().ok_or_else(out_of_place)?.bundles().to_vec();
+        for waiting in bundles.iter_mut().flat_map(|bundle| &mut bundle.waiting) {
+            waiting.redriven.take_if(|death| self.is_lost(waiting.sequence, *death));
+        }
+        let rows = self.pages.add(bundles, ids::rng().u64(..)).rows();
+        if !rows.is_empty() {
+            let (stream, group) = (&self.view.stream, self.group.id);
+            link.retry(|| link.store.put_pages(stream, group, self.partition, &rows)).await?;
+        }
+        Ok(self)
+    }
+
+    async fn finish(self, link: Arc<Link>, ledger: Bytes) -> Result<bool> {
+        let Self { view, group, partition, .. } = &self;
+        let mut source =
+            Ledger::decode(&ledger).map_err(|it| it.about("a ledger of the export"))?;
+        if source.cursor() - 1 > view.head(*partition) {
+            return Err(Error::invalid(format!(
+                "group {:?} has read past the export's events",
+                group.name
+            )));
+        }
+        source.unmark_redriven(|sequence, death| self.is_lost(sequence, death));
+        let (is_new, origin) =
+            (view.group(&group.name).is_err(), group.origins[*partition as usize]);
+        let is_unused = |ledger: &Ledger| is_new || ledger.is_unused(origin);
+        let import = |change: &mut Change<'_>| {
+            let (ledger, turn) = (&mut change.ledger, &change.turn);
+            (is_unused(ledger) && ledger.epoch() == group.epoch && self.pages.fit(ledger))
+                .then(|| change.pages = Some(ledger.import(turn, &source, &self.pages)))
+        };
+        let mut editor = Editor::new(&link, view, group, *partition)?;
+        if editor.edit(import).await?.is_none() {
+            let message = format!("group {:?} changed during the import; import again", group.name);
+            return if is_unused(&editor.ledger) {
+                Err(Error::new(ErrorKind::Conflict, message))
+            } else {
+                Ok(false)
+            };
+        }
+        for keys in Vec::from_iter(self.stale.iter().copied()).chunks(STEP) {
+            link.retry(|| link.store.remove_dead(&view.stream, group.id, keys)).await?;
+        }
+        editor.tidy().await;
+        Ok(true)
+    }
+}

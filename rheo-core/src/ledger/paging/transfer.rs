@@ -1,0 +1,46 @@
+//! Gives a ledger the pages of an import.
+
+use super::{
+    Bundle, NewPages, PageEntry,
+    root::{PageWriter, RootEdit},
+};
+use crate::ledger::{Ledger, Turn};
+
+/// The pages that an import has stored for one ledger, which has yet to name them.
+#[derive(Debug)]
+pub(crate) struct ImportedPages {
+    generation: u64,
+    entries: Vec<PageEntry>,
+}
+
+impl ImportedPages {
+    pub(crate) fn for_ledger(ledger: &Ledger) -> Self {
+        Self { generation: ledger.paging.generation, entries: Vec::new() }
+    }
+
+    /// Returns the pages to store for `bundles`. `seed` names them.
+    pub(crate) fn add(&mut self, bundles: Vec<Bundle>, seed: u64) -> NewPages {
+        let mut writer = PageWriter::new(self.generation, seed);
+        self.entries.extend(writer.write(bundles, 0));
+        writer.written
+    }
+
+    /// Whether `ledger` can still name them. If not, a sweep may have deleted them.
+    pub(crate) fn fit(&self, ledger: &Ledger) -> bool {
+        self.generation == ledger.paging.generation
+    }
+}
+
+impl Ledger {
+    /// Takes all its pages out of use, and names `pages` instead. Returns the root to store.
+    pub(in crate::ledger) fn replace_pages(
+        &mut self,
+        turn: &Turn<'_>,
+        pages: &ImportedPages,
+    ) -> NewPages {
+        self.paging = self.paging.emptied();
+        let (written, root) = self.set_root(RootEdit::new(self, turn, pages.entries.clone()));
+        self.plan_upkeep(turn, &root, true);
+        written
+    }
+}

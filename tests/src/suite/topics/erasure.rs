@@ -1,0 +1,166 @@
+//! After an erasure, nothing that Rheo stores or holds has the key's data.
+
+use rheo_core::{Format, prelude::*};
+
+use crate::{
+    faulty::{Call, Fault},
+    suite::{Case, data::*, paged, steps::*},
+    wait::{until, within},
+};
+
+tests![
+    a_handler_can_erase_the_key_of_its_own_event,
+    what_a_consumer_had_prefetched_or_read_comes_out_erased,
+    a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure,
+    an_erasure_names_the_streams_that_have_derived_events,
+];
+tests![with pages of 8: a_marker_is_nowhere_once_its_key_is_erased];
+
+const MARKER: &str = "MARKER-7f3a";
+const KEY: &str = "ann";
+
+/// An event of [`KEY`]. Some are too large for a page of the database.
+fn marked(n: u64) -> Event {
+    let filler = "x".repeat([10, 500, 9000][n as usize % 3]);
+    let event = Event::json("marked", &serde_json::json!({ "filler": filler, "name": MARKER }));
+    event.unwrap().with_id(n.to_string()).with_key(KEY).with_header("from", MARKER)
+}
+
+/// A reason that quotes the payload's end, as serde's do.
+fn quoting(record: &Record) -> String {
+    let payload = String::from_utf8_lossy(record.payload());
+    format!("cannot use {}", &payload[payload.len().saturating_sub(30)..])
+}
+
+/// All that the log's calls give.
+async fn shown(log: &Log) -> String {
+    let mut shown = String::new();
+    for stream in log.streams().await.unwrap() {
+        let export: Vec<_> = log.export(&stream.name).await.unwrap().try_collect().await.unwrap();
+        for record in export {
+            let headers = Vec::from_iter(record.headers());
+            shown += &format!("{} {headers:?}", String::from_utf8_lossy(record.payload()));
+        }
+        for group in &stream.groups {
+            shown += &format!("{:?}", log.pending(&stream.name, group).await.unwrap());
+            shown += &format!("{:?}", log.dead_letters(&stream.name, group).await.unwrap());
+            shown += &format!("{:?}", log.lag(&stream.name, group).await.unwrap());
+        }
+    }
+    shown
+}
+
+async fn assert_nowhere(case: &Case, log: &Log) {
+    assert!(!shown(log).await.contains(MARKER), "a call gives it");
+    assert_eq!(case.fixture().search(MARKER).await.unwrap_or_default(), [""; 0]);
+}
+
+async fn a_marker_is_nowhere_once_its_key_is_erased(case: Case) {
+    let event = |n| if n % 2 == 0 { marked(n) } else { one(n).with_key("bob") };
+    let log = case.log_with(1, (0..200).map(event)).await;
+    log.index_field(STREAM, Field::new("name")).await.unwrap();
+    let group = log.create_group(STREAM, GROUP).retry_delay(HOUR).max_retry_delay(HOUR);
+    group.await.unwrap();
+    let settle = |delivery: Delivery| {
+        let reason = quoting(&delivery);
+        match number(&delivery) {
+            ..10 => delivery.ack(),
+            10..40 => delivery.reject(reason),
+            _ => delivery.retry(reason),
+        }
+    };
+    paged::handle(&case, 200, settle).await;
+    // Trimmed events, dead letters that outlive them, and some that are redriven or discarded.
+    assert_eq!(log.trim(STREAM).keep(180).await.unwrap().events, 20);
+    log.dead_letters(STREAM, GROUP).limit(2).discard().await.unwrap();
+    log.dead_letters(STREAM, GROUP).limit(4).redrive().await.unwrap();
+    paged::handle(&case, 4, |it| {
+        let reason = quoting(&it);
+        it.retry(reason)
+    })
+    .await;
+    paged::Pages::of(&case).await.assert_in_use().await;
+    //COMPANIONS
+    // Handlers that have the payload, and fail only later.
+    log.append(STREAM, [marked(200), marked(202)]).await.unwrap();
+    let mut consumer = eager(&log).await;
+    let [retried, rejected] = hold_next(&mut consumer).await;
+    assert!(shown(&log).await.contains(MARKER));
+    assert_ne!(case.fixture().search(MARKER).await, Some(Vec::new()));
+
+    log.erase(STREAM, KEY).await.unwrap();
+    assert_nowhere(&case, &log).await;
+    retried.retry(MARKER);
+    rejected.reject(MARKER);
+    paged::close(consumer).await;
+    assert_nowhere(&case, &log).await;
+
+    // The other key has lost nothing, and every event is still owed.
+    let shown = shown(&log).await;
+    assert!((21..200).step_by(2).all(|n| shown.contains(&format!(r#"cannot use {{\"n\":{n}}}"#))));
+    let left = paged::drain_later(&case, false).await;
+    assert_eq!(numbers(&left), Vec::from_iter((12..16).chain(40..=200)));
+    assert!(left.iter().all(|it| (it.format() == Format::Erased) == (it.key() == Some(KEY))));
+}
+
+async fn a_handler_can_erase_the_key_of_its_own_event(case: Case) {
+    let log = case.log_with(1, [marked(0)]).await;
+    log.create_group(STREAM, GROUP).await.unwrap();
+    let mut consumer = eager(&log).await;
+    let delivery = next(&mut consumer).await;
+    assert_eq!(within("the erasure", log.erase(STREAM, KEY).into_future()).await.unwrap(), 1);
+    delivery.ack_confirmed().await.unwrap();
+    assert_eq!(lag(&log).await.lag, 0);
+}
+
+async fn what_a_consumer_had_prefetched_or_read_comes_out_erased(case: Case) {
+    let admin = case.log_with(1, (0..300).map(marked)).await;
+    admin.create_group(STREAM, GROUP).await.unwrap();
+    let (log, store) = case.faulty_log().await;
+    let mut consumer = eager(&log).await;
+    let before = ack_until_prefetching(&mut consumer).await.len();
+    store.on_every(Call::Scan, Fault::FreezeReply);
+    admin.erase(STREAM, KEY).await.unwrap();
+    store.heal();
+    for _ in before..300 {
+        assert_eq!(acked(next(&mut consumer).await).format(), Format::Erased);
+    }
+}
+
+async fn a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure(case: Case) {
+    let admin = case.log_with(1, [marked(0)]).await;
+    admin.create_group(STREAM, GROUP).await.unwrap();
+    // The event dies while the seek is under way.
+    let (operator, seeking) = case.faulty_log().await;
+    seeking.on_next(1, Call::SwapCatalog, Fault::Freeze);
+    let seek = tokio::spawn(operator.seek_group(STREAM, GROUP, Start::End).into_future());
+    until("the seek to freeze", async || seeking.frozen() == 1).await;
+    let (log, store) = case.faulty_log().await;
+    store.on_next(1, Call::PutDead, Fault::Freeze);
+    let mut consumer = consumer(&log).await;
+    next(&mut consumer).await.reject(MARKER);
+    until("the copy to freeze", async || store.frozen() == 1).await;
+    seeking.heal();
+    seek.await.unwrap().unwrap();
+
+    admin.erase(STREAM, KEY).await.unwrap();
+    store.heal();
+    paged::close(consumer).await;
+    assert_nowhere(&case, &admin).await;
+}
+
+async fn an_erasure_names_the_streams_that_have_derived_events(case: Case) {
+    let own_effect = marked(1).with_causation("0");
+    let log = case.log_with(2, [marked(0), own_effect, one(2).with_key("bob")]).await;
+    for (stream, cause) in [("invoices", "0"), ("audit", "1"), ("other", "2")] {
+        log.create_stream(stream).await.unwrap();
+        log.append(stream, [one(9).with_key("x").with_causation(cause)]).await.unwrap();
+    }
+    let erased = log.erase(STREAM, KEY).with_report().await.unwrap();
+    assert_eq!((erased.events, erased.derived_in), (2, vec!["audit".into(), "invoices".into()]));
+    let has_server = case.fixture().url().is_some_and(|url| url.contains("://"));
+    assert_eq!(erased.in_journal, has_server);
+
+    log.erase("audit", "x").await.unwrap();
+    assert_eq!(log.erase(STREAM, KEY).with_report().await.unwrap().derived_in, ["invoices"]);
+}
