@@ -9,10 +9,11 @@
 //!   names the stream that it goes to.
 
 use crate::{
-    Result,
+    Error, Result,
     catalog::Catalog,
     link::Link,
-    store::{StreamRef, StreamRow},
+    model::limits,
+    store::{StreamId, StreamRef, StreamRow},
 };
 
 /// The suffix of the stream in which scheduled events wait.
@@ -30,6 +31,18 @@ pub(crate) struct Companion {
     pub(crate) stream: StreamRef,
     /// What follows the parent's name.
     pub(crate) suffix: String,
+}
+
+/// The settings of a new companion.
+pub(crate) fn wanted(parent: &str, suffix: &str) -> Result<StreamRef> {
+    let longest = limits::NAME_BYTES - suffix.len();
+    if parent.len() > longest {
+        return Err(Error::invalid(format!(
+            "the name of stream {parent:?} leaves no room for {suffix:?}; the limit is {longest} bytes"
+        )));
+    }
+    let (id, name) = (StreamId::random(), format!("{parent}{suffix}").into());
+    Ok(StreamRef { id, name, partitions: 1, max_payload: limits::PAYLOAD_BYTES })
 }
 
 /// The companions of the stream called `parent`, in order of suffix.
@@ -55,4 +68,20 @@ fn is_of_a_workflow(rows: &[StreamRow], parent: &str, suffix: &str) -> Result<bo
         Some(row) => Ok(Catalog::decode(&row.stream, &row.catalog.bytes)?.policy.holds_state),
         None => Ok(false),
     }
+}
+
+/// Deletes the companions that have outlived `parent`, unless a stream has that name. This comes
+/// after a deletion and, since that can be cut short, again before the name is used anew.
+pub(crate) async fn remove_orphans(link: &Link, parent: &str) -> Result<()> {
+    // Listed first. With no parent afterwards, none of them can belong to a new stream.
+    let companions = of(link, parent).await?;
+    if companions.is_empty() || link.retry(|| link.store.load_stream(parent)).await?.is_some() {
+        return Ok(());
+    }
+    // Backwards, so that a journal outlasts the timers that are recognised by it.
+    for Companion { stream, .. } in companions.iter().rev() {
+        link.retry(|| link.store.delete_stream(stream)).await?;
+        link.store.signal(stream);
+    }
+    Ok(())
 }

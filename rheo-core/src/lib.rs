@@ -56,6 +56,8 @@ mod admin;
 mod log;
 mod operations;
 
+mod schedule;
+
 mod ext;
 pub mod parse;
 
@@ -84,6 +86,7 @@ pub use model::{Appended, Event, Format, Health, Position, Problem, Record, limi
 pub use query::{Bookmark, Comparison, Field, Filter};
 pub use read::{Latest, Page, Query, Records};
 pub use retention::Trimmed;
+pub use schedule::{Due, ScheduledEvent};
 pub use store::projection::MemoryModel;
 
 /// The builders that [`Log`]'s methods return. Programs await them, and seldom name them.

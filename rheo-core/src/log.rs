@@ -21,6 +21,7 @@ use crate::{
     model::time,
     read::{Query, Tail},
     retention::Enforcers,
+    schedule::Senders,
     store::{MemoryStore, Store},
     sync::lock,
 };
@@ -62,7 +63,8 @@ impl Log {
         Self::over(Link::new(store, Arc::new(Semaphore::new(1))))
     }
 
-    fn over(link: Link) -> Self {
+    pub(crate) fn over(mut link: Link) -> Self {
+        link.scheduler = Some(Box::<Senders>::default());
         let enforcers = Arc::<Enforcers>::default();
         let writers = Arc::new(Writers::new(enforcers.clone()));
         Self { link: Arc::new(link), writers, enforcers, closed: Arc::default() }
@@ -123,8 +125,9 @@ impl Log {
         self.link.run(admin::streams).await
     }
 
-    /// Deletes a stream with its events, groups and dead letters. Its consumers, appenders and tails
-    /// fail with [`NotFound`](crate::ErrorKind::NotFound), even if the name is used again.
+    /// Deletes a stream with its events, groups and dead letters, and its scheduled events,
+    /// snapshots and workflows' state. Its consumers, appenders and tails fail
+    /// with [`NotFound`](crate::ErrorKind::NotFound), even if the name is used again.
     pub async fn delete_stream(&self, name: &str) -> Result<()> {
         self.link.run(|link| admin::delete_stream(link, name.to_owned())).await
     }
@@ -234,11 +237,7 @@ impl Log {
 }
 
 async fn shut(link: &Link) -> Result<()> {
-    link.consumers.close();
-    link.consumers.wait().await;
-    link.closed.cancel();
-    link.tasks.close();
-    link.tasks.wait().await;
+    link.finish_tasks().await;
     let closed = link.store.close().await;
     let failure = link.failure.borrow().clone();
     failure.or_else(|| lock(&link.untold).values().next().cloned()).map_or(closed, Err)

@@ -6,8 +6,8 @@ use mongodb::{
     options::CollectionOptions,
 };
 use rheo_core::{
-    Event, Result,
-    store::{Batch, StreamRef},
+    Due, Event, Result,
+    store::{Batch, Scheduling, StreamRef},
 };
 
 use crate::{
@@ -59,6 +59,27 @@ impl MongoLog {
         events: impl IntoIterator<Item = Event>,
     ) -> Result<Vec<String>> {
         stage(&self.store.db, session, stream, events.into_iter().collect()).await
+    }
+
+    /// [Schedules](rheo_core::Log::schedule) `events` if, and only if, the transaction that `session`
+    /// is in commits, as [`append_in`](Self::append_in) appends them. A delay counts from this call.
+    ///
+    /// # Errors
+    /// As for `append_in`.
+    ///
+    /// # Cancel safety
+    /// As for `append_in`.
+    pub async fn schedule_in(
+        &self,
+        session: &mut ClientSession,
+        stream: &str,
+        due: impl Into<Due>,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Result<()> {
+        self.store.db.check_replicated("schedule_in")?;
+        let rows = Scheduling::rows_now(self, stream, due.into(), Vec::from_iter(events)).await?;
+        Scheduling::enable(self, stream).await?;
+        self.append_in(session, &Scheduling::name(stream)?, rows).await.map(drop)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Appending inside the application's own transaction.
 
 use rheo_core::{
-    Error, ErrorKind, Event, Result,
-    store::{Batch, StreamRef},
+    Due, Error, ErrorKind, Event, Result,
+    store::{Batch, Scheduling, StreamRef},
 };
 use sqlx::{Connection, PgConnection};
 
@@ -69,6 +69,48 @@ impl PostgresLog {
             self.store.commits.signal_after(xid, stream.id);
         }
         Ok(ids)
+    }
+
+    /// [Schedules](rheo_core::Log::schedule) `events` inside the caller's transaction, as
+    /// [`append_in`](Self::append_in) appends them. A delay counts from this call.
+    ///
+    /// The first use on a stream readies it, through the log's own connections. A transaction above
+    /// READ COMMITTED cannot see that, and a role that may only append cannot do it: for those, create
+    /// the stream with [`scheduled_events`](rheo_core::builders::CreateStream::scheduled_events).
+    ///
+    /// # Errors
+    /// As for `append_in`.
+    ///
+    /// # Cancel safety
+    /// As for `append_in`.
+    pub async fn schedule_in(
+        &self,
+        transaction: &mut PgConnection,
+        stream: &str,
+        due: impl Into<Due>,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Result<()> {
+        check_transaction(transaction, "schedule_in")?;
+        let (due, events, schedule) =
+            (due.into(), Vec::from_iter(events), Scheduling::name(stream)?);
+        let name = Some(stream).filter(|name| !name.contains('\0'));
+        let call = Call::read(
+            "SELECT id, partitions, max_payload, clock_timestamp(),
+                    EXISTS (SELECT FROM rheo.streams WHERE name = $2)
+             FROM rheo.streams WHERE name = $1",
+        );
+        let call = call.bind(name).bind(name.map(|_| &*schedule));
+        let found = self.store.db.all_on(transaction, call, |row| {
+            Ok((catalog::read_ref(stream, row)?, row.time()?, row.next::<bool>()?))
+        });
+        let Some((Some(parent), now, is_ready)) = found.await?.pop() else {
+            return Err(StreamRef::missing(stream));
+        };
+        let rows = Scheduling::rows(&parent, due, now, events)?;
+        if !is_ready {
+            Scheduling::enable(self, stream).await?;
+        }
+        self.append_in(transaction, &schedule, rows).await.map(drop)
     }
 }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use rheo_core::{
-    Appended, ErrorKind, Event, Result,
-    store::{Batch, StreamRef},
+    Appended, Due, ErrorKind, Event, Result,
+    store::{Batch, Scheduling, StreamRef, StreamRow},
 };
 use rusqlite::{Connection, Transaction};
 
 use crate::{
     SqliteLog, append, catalog,
-    connection::run,
+    connection::{now, run},
     error::{Outcome, about},
 };
 
@@ -47,14 +47,44 @@ impl SqliteLog {
         stream: &str,
         events: impl IntoIterator<Item = Event>,
     ) -> Result<Vec<Appended>> {
+        self.write_in(transaction, stream, |row| append_all(transaction, &row.stream, events))
+    }
+
+    /// [Schedules](rheo_core::Log::schedule) `events` inside your own transaction, as
+    /// [`append_in`](Self::append_in) appends them. A delay counts from this call.
+    ///
+    /// # Errors
+    /// As for `append_in`.
+    pub fn schedule_in(
+        &self,
+        transaction: &Transaction<'_>,
+        stream: &str,
+        due: impl Into<Due>,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Result<()> {
+        self.write_in(transaction, stream, |parent| {
+            let setup = Scheduling::new(parent)?;
+            if let Some(marked) = &setup.parent_catalog {
+                catalog::swap(transaction, &parent.stream, parent.catalog.tag, marked)?;
+            }
+            let schedule = catalog::create(transaction, &setup.stream, &setup.catalog)?.stream;
+            let rows = Scheduling::rows(&parent.stream, due.into(), now(), events)?;
+            append_all(transaction, &schedule, rows).map(drop)
+        })
+    }
+
+    /// Does all of `work` on the stream of that name, or none of it.
+    fn write_in<T>(
+        &self,
+        transaction: &Transaction<'_>,
+        stream: &str,
+        work: impl FnOnce(&StreamRow) -> Outcome<T>,
+    ) -> Result<T> {
         self.check_transaction(transaction)?;
         let appended = all_or_nothing(transaction, || {
             // A write comes first. SQLite waits for the lock only if nothing has been read yet.
             run(transaction, "UPDATE rheo_format SET version = version WHERE false")?;
-            let found = catalog::load(transaction, stream)?;
-            let stream = found.ok_or_else(|| StreamRef::missing(stream))?.stream;
-            let batch = Batch::new(&stream, events)?;
-            Ok(batch.answers(append::append(transaction, &stream, &batch)?))
+            work(&catalog::load(transaction, stream)?.ok_or_else(|| StreamRef::missing(stream))?)
         });
         self.store.notifier.expect_news();
         appended.map_err(|fault| match fault.explain(self.path()) {
@@ -83,6 +113,15 @@ impl SqliteLog {
         };
         Err(about(self.path(), ErrorKind::Invalid, &text))
     }
+}
+
+fn append_all(
+    connection: &Connection,
+    stream: &StreamRef,
+    events: impl IntoIterator<Item = Event>,
+) -> Outcome<Vec<Appended>> {
+    let batch = Batch::new(stream, events)?;
+    Ok(batch.answers(append::append(connection, stream, &batch)?))
 }
 
 /// Runs `work` under a savepoint, so that a failure halfway leaves nothing for the caller to commit.

@@ -16,6 +16,7 @@ mod migrate;
 mod pending;
 mod query;
 mod retention;
+mod scheduled;
 mod seek;
 mod stream;
 mod tail;
@@ -39,6 +40,8 @@ pub(crate) enum Command {
     Group(group::Group),
     #[command(subcommand)]
     Dead(dead::Dead),
+    #[command(subcommand)]
+    Scheduled(scheduled::Scheduled),
     #[cfg(feature = "postgres")]
     #[command(subcommand)]
     Capture(capture::Capture),
@@ -65,6 +68,7 @@ impl Command {
             Self::Stream(command) => command.run(database, output).await,
             Self::Group(command) => command.run(database, output).await,
             Self::Dead(command) => command.run(database, output).await,
+            Self::Scheduled(command) => command.run(database, output).await,
             #[cfg(feature = "postgres")]
             Self::Capture(command) => command.run(database, output).await,
             Self::Pending(command) => command.run(database, output).await,

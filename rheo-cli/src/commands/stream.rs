@@ -54,6 +54,10 @@ pub(crate) struct Create {
     /// The largest payload that it takes, up to 12MiB [default: 4MiB]
     #[arg(long, value_name = "B", value_parser = size::parse)]
     max_payload: Option<u64>,
+
+    /// Ready it for scheduled events from SQL, or from a role that may only append
+    #[arg(long)]
+    scheduled_events: bool,
 }
 
 impl Create {
@@ -64,6 +68,9 @@ impl Create {
         }
         if let Some(bytes) = self.max_payload {
             create = create.max_payload(bytes.try_into()?);
+        }
+        if self.scheduled_events {
+            create = create.scheduled_events();
         }
         output.details(&details(&create.await?));
         Ok(())

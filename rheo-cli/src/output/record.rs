@@ -1,6 +1,6 @@
 //! Records and deliveries as results.
 
-use rheo_core::{Delivery, Format, Record, json::Object};
+use rheo_core::{Delivery, Event, Format, Record, ScheduledEvent, json::Object};
 
 use super::Printable;
 
@@ -24,6 +24,22 @@ impl Printable for Delivery {
     }
 }
 
+impl Printable for ScheduledEvent {
+    fn write_json(&self, line: &mut Vec<u8>) {
+        Object::new(line).scheduled_event(self).end();
+    }
+
+    fn cells(&self) -> Vec<(&'static str, String)> {
+        vec![
+            ("due", format!("{:.0}", self.due)),
+            ("id", self.event.id().into()),
+            ("type", self.event.event_type().into()),
+            ("key", self.event.key().unwrap_or("-").into()),
+            ("payload", payload(&self.event)),
+        ]
+    }
+}
+
 fn cells(record: &Record, attempt: Option<u32>) -> Vec<(&'static str, String)> {
     let mut cells = vec![
         ("position", record.position().to_string()),
@@ -36,7 +52,7 @@ fn cells(record: &Record, attempt: Option<u32>) -> Vec<(&'static str, String)> {
     cells
 }
 
-fn payload(record: &Record) -> String {
+fn payload(record: &Event) -> String {
     match record.format() {
         Format::Json => {
             let json = String::from_utf8_lossy(record.payload());

@@ -12,5 +12,6 @@ mod observe;
 mod operations;
 mod pipe;
 mod query;
+mod scheduled;
 mod transfer;
 mod usage;

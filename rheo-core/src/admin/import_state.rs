@@ -65,7 +65,9 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
         }
         let keeps_policy = in_use || !catalog.policy.has_limits() && !catalog.policy.holds_state;
         let merge = move |here: &mut Catalog| {
+            let has_scheduled = here.policy.has_scheduled || catalog.policy.has_scheduled;
             here.policy = if keeps_policy { here.policy } else { catalog.policy };
+            here.policy.has_scheduled = has_scheduled;
             here.imported_from = source;
             Ok(())
         };

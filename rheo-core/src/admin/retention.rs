@@ -93,7 +93,8 @@ impl Retain {
     async fn run(self, link: Arc<Link>) -> Result<Retention> {
         let mut view = link.view(&self.stream, Ledgers::None).await?;
         loop {
-            let policy = Policy { holds_state: view.catalog.policy.holds_state, ..self.limits };
+            let Policy { max_age, max_events, max_bytes, .. } = self.limits;
+            let policy = Policy { max_age, max_events, max_bytes, ..view.catalog.policy };
             if policy.holds_state && self.limits.has_limits() {
                 return Err(holds_state(&view.stream));
             }

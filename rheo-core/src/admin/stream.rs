@@ -6,8 +6,10 @@ use super::{Retention, awaitable, differs};
 use crate::{
     Error, ErrorKind, Field, Filter, Result,
     catalog::Catalog,
+    companion,
     link::{Link, View},
     model::limits,
+    schedule,
     store::{Ledgers, StreamId, StreamRef},
 };
 
@@ -65,11 +67,18 @@ pub struct CreateStream {
     name: String,
     partitions: Option<u32>,
     max_payload: Option<usize>,
+    scheduled_events: bool,
 }
 
 impl CreateStream {
     pub(crate) fn new(link: Arc<Link>, name: &str) -> Self {
-        Self { link, name: name.to_owned(), partitions: None, max_payload: None }
+        Self {
+            link,
+            name: name.to_owned(),
+            partitions: None,
+            max_payload: None,
+            scheduled_events: false,
+        }
     }
 
     /// How many partitions it has, for good. The default is 1, which any number of consumers can
@@ -82,6 +91,13 @@ impl CreateStream {
     /// The most bytes that a payload may have, for good. The default is 4 MiB, and the most 12 MiB.
     pub fn max_payload(mut self, bytes: usize) -> Self {
         self.max_payload = Some(bytes);
+        self
+    }
+
+    /// Readies it for scheduled events now, which the first [`schedule`](crate::Log::schedule) would
+    /// do otherwise. SQL, and a role that may only append, cannot do that for themselves.
+    pub fn scheduled_events(mut self) -> Self {
+        self.scheduled_events = true;
         self
     }
 
@@ -101,6 +117,9 @@ impl CreateStream {
         if let Some(asked) = self.max_payload.filter(|&asked| asked != stream.max_payload) {
             return Err(differs(&what, "max_payload", stream.max_payload, asked));
         }
+        if self.scheduled_events {
+            schedule::enable(&link, &stream.name).await?;
+        }
         Ok(StreamInfo::of(&link.view_of(&stream, Ledgers::None).await?))
     }
 }
@@ -115,6 +134,7 @@ pub(super) async fn find_or_create(
     if let Some(row) = link.retry(|| link.store.load_stream(&wanted.name)).await? {
         return Ok(row.stream);
     }
+    companion::remove_orphans(link, &wanted.name).await?;
     let catalog = Catalog::new(floors).row();
     Ok(link.retry(|| link.store.create_stream(wanted, &catalog)).await?.stream)
 }
@@ -154,7 +174,7 @@ pub(crate) async fn delete_stream(link: Arc<Link>, name: String) -> Result<()> {
     let stream = link.stream(&name).await?;
     link.retry(|| link.store.delete_stream(&stream)).await?;
     link.store.signal(&stream);
-    Ok(())
+    companion::remove_orphans(&link, &name).await
 }
 
 pub(crate) async fn index_field(link: Arc<Link>, name: String, field: Field) -> Result<()> {

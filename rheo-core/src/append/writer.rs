@@ -155,9 +155,26 @@ impl Writer {
         entries: Vec<Entry>,
         condition: Option<Condition>,
     ) -> Result<Vec<Appended>, Refused> {
+        let atomic = entries.len() > 1 || condition.is_some();
+        self.request(entries, atomic, condition).await
+    }
+
+    /// Appends events in order to this very stream, whatever has its name now. A failure may leave
+    /// a prefix.
+    pub(crate) async fn append_each(self: &Arc<Self>, events: Vec<Event>) -> Result<Vec<Appended>> {
+        let entries = Entry::all(&self.stream, events)?;
+        self.request(entries, false, None).await.map_err(|refused| refused.error)
+    }
+
+    async fn request(
+        self: &Arc<Self>,
+        entries: Vec<Entry>,
+        atomic: bool,
+        condition: Option<Condition>,
+    ) -> Result<Vec<Appended>, Refused> {
         std::future::poll_fn(|cx| self.poll_room(cx)).await;
         let (sender, answer) = oneshot::channel();
-        let (load, atomic) = (Load::of(&entries), entries.len() > 1 || condition.is_some());
+        let load = Load::of(&entries);
         let (queued, reply) = (Instant::now(), Reply::Caller(sender));
         let request = Request { entries, load, atomic, condition, queued, reply };
         self.enqueue(&Handle::current(), load, |requests| requests.push_back(request))?;

@@ -20,6 +20,7 @@ const VERSION: u8 = 2;
 struct CatalogV2 {
     base: CatalogV1<GroupV2>,
     imported_from: Option<StreamId>,
+    has_scheduled: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,20 +74,23 @@ pub(crate) enum OrderV1 {
 }
 
 pub(super) fn encode(catalog: &Catalog) -> Bytes {
-    let Policy { max_age, max_events, max_bytes, holds_state } = catalog.policy;
+    let Policy { max_age, max_events, max_bytes, holds_state, has_scheduled } = catalog.policy;
     let (floors, deleted) = (catalog.floors.clone(), catalog.deleted.clone());
     let groups = catalog.groups.iter().map(GroupV2::from).collect();
     let base = CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
-    envelope::seal(VERSION, &CatalogV2 { base, imported_from: catalog.imported_from })
+    envelope::seal(
+        VERSION,
+        &CatalogV2 { base, imported_from: catalog.imported_from, has_scheduled },
+    )
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Catalog> {
-    let CatalogV2 { base, imported_from } = match envelope::open(bytes, VERSION)? {
+    let CatalogV2 { base, imported_from, has_scheduled } = match envelope::open(bytes, VERSION)? {
         (1, body) => envelope::parse::<CatalogV1>(body)?.into(),
         (_, body) => envelope::parse(body)?,
     };
     let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } = base;
-    let policy = Policy { max_age, max_events, max_bytes, holds_state };
+    let policy = Policy { max_age, max_events, max_bytes, holds_state, has_scheduled };
     Ok(Catalog {
         floors,
         policy,
@@ -104,7 +108,7 @@ impl From<CatalogV1> for CatalogV2 {
             groups.into_iter().map(|base| GroupV2 { base, block_on_dead: false }).collect();
         let base =
             CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
-        Self { base, imported_from: None }
+        Self { base, imported_from: None, has_scheduled: false }
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Catalog {
     pub(crate) imported_from: Option<StreamId>,
 }
 
-/// What a stream may lose without being asked each time.
+/// What is done to a stream without being asked each time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Policy {
     pub(crate) max_age: Option<Micros>,
@@ -35,6 +35,8 @@ pub(crate) struct Policy {
     pub(crate) max_bytes: Option<u64>,
     /// A workflow rebuilds its state from this stream, so only a forced trim may touch it.
     pub(crate) holds_state: bool,
+    /// It has had a scheduled event, so whoever consumes it sends those that are due.
+    pub(crate) has_scheduled: bool,
 }
 
 impl Policy {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    link::{Link, POLL_INTERVAL, check_poll_interval},
+    link::{Link, POLL_INTERVAL, View, check_poll_interval},
     model::{ids, limits},
     retention::Enforcers,
 };
@@ -60,7 +60,7 @@ impl ConsumerBuilder {
 
     /// Ends the stream once every event that is there at the start has been acked or is dead.
     ///
-    /// That includes committed outbox events, and dead letters that have been redriven.
+    /// That includes committed outbox events, scheduled events that are due, and redriven dead letters.
     /// It waits for retries and for other consumers' leases, but not for guards in your own hands,
     /// or `collect` would hang. A retry posted after the end stays in the group. Under an
     /// [`Order`](crate::Order) other than `Any`, a key's next event does wait for its guard.
@@ -81,8 +81,15 @@ impl ConsumerBuilder {
         let name = self.name.unwrap_or_else(default_name);
         limits::check_name("the consumer's name", &name)?;
         let poll_interval = check_poll_interval(self.poll_interval)?;
-        let (view, group) =
-            link.run(|link| async move { link.group_view(&stream, &group).await }).await?;
+        let load = |link: Arc<Link>| async move {
+            let loaded = link.group_view(&stream, &group).await?;
+            let View { stream: found, catalog, .. } = &loaded.0;
+            match until_caught_up && link.send_due(found, catalog.policy).await? {
+                true => link.group_view(&stream, &group).await,
+                false => Ok(loaded),
+            }
+        };
+        let (view, group) = link.run(load).await?;
 
         let stream = view.stream.clone();
         let span =

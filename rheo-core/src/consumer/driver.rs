@@ -29,6 +29,7 @@ impl Driver {
         let Self { link, enforcers, stream, mailbox, session } = &mut self;
         let (link, stream) = (&*link, &*stream);
         let mut enforcing: Option<(Policy, EnforcerGuard)> = None;
+        let mut sending = None;
         let mut hints = link.store.watch(stream);
         let mut closing = link.closing.subscribe();
         closing.mark_changed();
@@ -52,10 +53,11 @@ impl Driver {
             if std::mem::take(&mut session.released) {
                 link.store.signal(stream);
             }
-            if let Some(policy) = session.policy.take()
-                && enforcing.as_ref().is_none_or(|(known, _)| *known != policy)
-            {
-                enforcing = policy.has_limits().then(|| (policy, enforcers.hold(link, stream)));
+            if let Some(policy) = session.policy.take() {
+                if enforcing.as_ref().is_none_or(|(known, _)| *known != policy) {
+                    enforcing = policy.has_limits().then(|| (policy, enforcers.hold(link, stream)));
+                }
+                sending = sending.or_else(|| link.keep_sending(stream, policy));
             }
             if let Some(result) = ended {
                 break result;

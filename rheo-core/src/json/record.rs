@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::Object;
-use crate::{DeadLetter, Delivery, Explanation, Format, Record};
+use crate::{DeadLetter, Delivery, Event, Explanation, Format, Record, ScheduledEvent};
 
 impl Object<'_> {
     /// Adds the members of a record, as `rheo query` prints them.
@@ -49,6 +49,20 @@ impl Object<'_> {
             })
     }
 
+    /// Adds the members of an event that is yet to be sent, as `rheo scheduled list` prints them:
+    /// those of a record but for its position and `recorded_at`, and `due`.
+    pub fn scheduled_event(self, scheduled: &ScheduledEvent) -> Self {
+        let ScheduledEvent { event, stream, due } = scheduled;
+        self.put("id", event.id())
+            .put("stream", stream)
+            .time("due", *due)
+            .put("type", event.event_type())
+            .put("key", &event.key())
+            .time("time", event.time())
+            .payload(event)
+            .extras(event)
+    }
+
     fn envelope(self, record: &Record) -> Self {
         self.put("id", record.id())
             .put("stream", record.stream())
@@ -59,7 +73,7 @@ impl Object<'_> {
             .time("recorded_at", record.recorded_at())
     }
 
-    fn payload(mut self, record: &Record) -> Self {
+    fn payload(mut self, record: &Event) -> Self {
         match record.format() {
             Format::Json => {
                 self.name("payload");
@@ -71,12 +85,12 @@ impl Object<'_> {
         }
     }
 
-    fn payload_base64(self, record: &Record) -> Self {
+    fn payload_base64(self, record: &Event) -> Self {
         self.put("payload_base64", &BASE64_STANDARD.encode(record.payload()))
     }
 
     /// The members that appear only where they are set.
-    fn extras(mut self, record: &Record) -> Self {
+    fn extras(mut self, record: &Event) -> Self {
         for (name, text) in [
             ("correlation", record.correlation()),
             ("causation", record.causation()),
@@ -112,7 +126,7 @@ fn on_one_line(line: &mut Vec<u8>, mut json: &[u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Event, Timestamp, json::read_record};
+    use crate::{Timestamp, json::read_record};
 
     #[test]
     fn a_record_is_one_line_and_an_exported_one_keeps_every_byte() {

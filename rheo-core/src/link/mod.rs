@@ -3,6 +3,7 @@
 
 mod clock;
 mod divergence;
+mod scheduler;
 mod start;
 mod view;
 
@@ -15,6 +16,7 @@ use std::{
 
 pub(crate) use clock::Clock;
 pub(crate) use divergence::{SIGHTINGS, diverged, outran, went_backwards};
+pub(crate) use scheduler::Scheduler;
 use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, sleep},
@@ -61,6 +63,8 @@ pub(crate) struct Link {
     pub(crate) failure: watch::Sender<Option<Error>>,
     /// Failed writes that no caller has been told of, by the sink that they went through.
     pub(crate) untold: Mutex<BTreeMap<u64, Error>>,
+    /// Absent from a link that serves no consumer.
+    pub(crate) scheduler: Option<Box<dyn Scheduler>>,
     patience: Mutex<Duration>,
     /// Streams by name, as last seen. A stale one is found out by its id.
     streams: Mutex<BTreeMap<Arc<str>, KnownStream>>,
@@ -84,6 +88,7 @@ impl Link {
             closed: CancellationToken::new(),
             failure: watch::Sender::new(None),
             untold: Mutex::default(),
+            scheduler: None,
             patience: Mutex::new(DEFAULT_PATIENCE),
             streams: Mutex::default(),
         }
@@ -106,6 +111,15 @@ impl Link {
 
     pub(crate) fn check_open(&self) -> Result<()> {
         if self.closed.is_cancelled() { Err(Error::closed()) } else { Ok(()) }
+    }
+
+    /// Waits for the consumers, and then takes no new work and waits for every other task.
+    pub(crate) async fn finish_tasks(&self) {
+        self.consumers.close();
+        self.consumers.wait().await;
+        self.closed.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 
     /// Reports a fault that ended a background task.

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{future::BoxFuture, stream};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::DropGuard;
 
 use super::Records;
 use crate::{
@@ -63,7 +64,8 @@ impl Tail {
         let view = link.view_of(&stream, Ledgers::None).await?;
         let skipped = link.resolve(&view, &self.start).await?.into_iter().zip(&view.catalog.floors);
         let places = skipped.map(|(skipped, &floor)| (skipped.unwrap_or(floor), None)).collect();
-        Ok(Follower { link, view, hints, poll_interval, filter: self.filter, places, turn: 0 })
+        let (filter, sending) = (self.filter, link.keep_sending(&stream, view.catalog.policy));
+        Ok(Follower { link, view, hints, poll_interval, filter, places, turn: 0, sending })
     }
 }
 
@@ -94,6 +96,7 @@ struct Follower {
     places: Vec<(u64, Option<Anchor>)>,
     /// The next partition to read. The heads are read afresh after the last.
     turn: u32,
+    sending: Option<Arc<DropGuard>>,
 }
 
 impl Follower {
@@ -143,6 +146,9 @@ impl Follower {
         let stream = self.view.stream.clone();
         let view = self.link.run(|link| async move { link.view_of(&stream, Ledgers::None).await });
         self.view = view.await?;
+        if self.sending.is_none() {
+            self.sending = self.link.keep_sending(&self.view.stream, self.view.catalog.policy);
+        }
         for (partition, place) in self.view.partitions().zip(&mut self.places) {
             let (floor, stream) = (self.view.catalog.floor(partition), &self.view.stream);
             if self.view.head(partition) < place.0 {

@@ -196,7 +196,7 @@ mod tests {
                 max_age: random.bool().then(|| random.i64(0..25)),
                 max_events: random.bool().then(|| random.u64(..600)),
                 max_bytes: random.bool().then(|| random.u64(..150_000)),
-                holds_state: false,
+                ..Policy::default()
             };
 
             let mut in_order: Vec<_> = marks.values().collect();

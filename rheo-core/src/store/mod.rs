@@ -44,6 +44,7 @@ use crate::{Appended, Field, Position, Problem, Record, Result};
 pub use crate::{
     model::ids::{DeathId, GroupId, PageId, StreamId, Tag},
     query::{Narrowing, Test, Wildcard},
+    schedule::Scheduling,
 };
 
 /// Storage for streams: their events, catalogue, ledgers, pages and dead letters.

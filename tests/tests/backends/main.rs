@@ -12,6 +12,7 @@ mod moving;
 mod parked;
 mod postgres;
 mod projection;
+mod scheduling;
 mod sqlite_file;
 mod sqlite_outbox;
 mod sqlite_tables;

@@ -56,6 +56,11 @@ impl Fields {
         !self.id_field.is_empty()
     }
 
+    /// Whether the input gives the times.
+    pub(super) fn has_times(&self) -> bool {
+        !self.time_field.is_empty()
+    }
+
     /// Call it for the values of one input, in order.
     pub(super) fn event(&mut self, json: &str) -> Result<Event> {
         let event_type = match &self.event_type {

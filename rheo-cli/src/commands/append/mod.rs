@@ -1,13 +1,14 @@
 //! `rheo append`.
 
+mod destination;
 mod fields;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, anyhow};
+use destination::Destination;
 use fields::Fields;
-use futures::SinkExt;
-use rheo_core::{Appender, ErrorKind, Event};
+use rheo_core::{Due, ErrorKind, Event, Timestamp, parse};
 use tokio::sync::mpsc::Receiver;
 
 use crate::{
@@ -42,6 +43,14 @@ pub(crate) struct Append {
     /// What an array at the top of the input stands for
     #[arg(long, default_value = "auto")]
     arrays: Arrays,
+
+    /// Schedule the events: they enter the stream after this long
+    #[arg(long, value_name = "D", value_parser = parse::duration, conflicts_with = "deliver_at")]
+    delay: Option<Duration>,
+
+    /// Schedule the events: they enter the stream at this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time, allow_negative_numbers = true)]
+    deliver_at: Option<Timestamp>,
 }
 
 /// Events, each with the line that it came from.
@@ -49,11 +58,13 @@ type Events = Receiver<Result<Chunk<(u64, Event)>>>;
 
 impl Append {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
-        let Self { stream, file, mut fields, arrays } = self;
+        let Self { stream, file, mut fields, arrays, delay, deliver_at } = self;
         let input = Input::open(file.as_deref())?;
         let log = database.open_or_create_within(PATIENCE).await?;
         let limit = log.create_stream(&stream).await?.max_payload;
-        let mut appender = log.appender(&stream).await?;
+        let due = delay.map(Due::from).or(deliver_at.map(Due::from));
+        let due = due.map(|due| if fields.has_times() { due.keep_times() } else { due });
+        let mut appender = Destination::open(log, &stream, due).await?;
 
         // An array has no fields, so under a field flag it can only be a list of events.
         let is_list = arrays == Arrays::Auto && fields.looks_inside();
@@ -84,7 +95,7 @@ impl Append {
 /// Feeds the appender until the input ends, something fails, or a signal comes.
 async fn send(
     mut events: Events,
-    appender: &mut Appender,
+    appender: &mut Destination,
     name: &str,
     length: Option<u64>,
 ) -> Result<()> {
@@ -110,13 +121,8 @@ async fn send(
             }
         };
         let Some(Chunk { items, bytes }) = chunk.transpose()? else { break };
-        for (line, event) in items {
-            is_flushed = false;
-            appender.feed(event).await.map_err(|error| match error.kind() {
-                ErrorKind::Invalid => anyhow!(error).context(input::place(name, line)),
-                _ => error.into(),
-            })?;
-        }
+        is_flushed &= items.is_empty();
+        appender.feed(items, name).await?;
         if let Some(bar) = &bar {
             bar.inc(bytes as u64);
             bar.set_message(format!("{} stored", text::count(appender.totals().appended, "event")));

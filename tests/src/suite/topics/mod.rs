@@ -46,6 +46,7 @@ mod pipelines;
 mod query;
 mod redrive;
 mod retention;
+mod scheduling;
 mod shutdown;
 mod steering;
 mod store_rows;

@@ -171,3 +171,30 @@ async fn an_export_that_would_lack_staged_events_is_refused() {
     assert_eq!(reader.export(S).await.unwrap().count().await, 1);
     role.finish(db).await;
 }
+
+#[tokio::test]
+async fn an_append_only_role_schedules_in_sql_once_the_stream_is_ready() {
+    const SCHEDULE: &str = r#"SELECT rheo.schedule('orders', 'placed', ' [1.10] ',
+        due => '2020-01-01Z', id => 'é', key => 'k', headers => '{"h":"v"}', causation => 'c')"#;
+    let db = Db::shared().await;
+    let owner = db.log(2).await;
+    let (role, log) = Role::with_access(&db, "append").await;
+    let unready = role.pool.execute(db.sql(SCHEDULE)).await.unwrap_err();
+    assert!(unready.to_string().contains("--scheduled-events"), "{unready}");
+
+    owner.create_stream(S).scheduled_events().await.unwrap();
+    assert!(role.may(&db, SCHEDULE).await);
+    let bytes = r#"SELECT rheo.schedule('orders', 'raw', '\x0aff'::bytea, now() + '1h',
+        "time" => '2021-01-01Z')"#;
+    assert!(role.may(&db, bytes).await);
+    let due: Timestamp = "2020-01-01T00:00Z".parse().unwrap();
+    let same = Event::raw_json("placed", " [1.10] ").unwrap().with_id("é").with_key("k");
+    let same = same.with_header("h", "v").with_causation("c").with_time(due);
+    assert_eq!(log.schedule(S, due, [same.clone()]).await.unwrap().duplicates, 1);
+
+    assert_eq!(drain(&owner).await, 1);
+    assert_eq!(owner.query(S).first().await.unwrap().unwrap().event(), &same);
+    let left = owner.scheduled(S).try_next().await.unwrap().unwrap().event;
+    assert_eq!((left.payload(), left.time().as_second()), (&[10, 255][..], 1_609_459_200));
+    role.finish(db).await;
+}

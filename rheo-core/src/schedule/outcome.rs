@@ -1,0 +1,65 @@
+//! Deciding, once, what becomes of waiting rows.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    Event, Log, Record, Result,
+    ledger::Sequences,
+    ledger_io::Fetch,
+    link::Link,
+    store::{Ledgers, StreamRef},
+};
+
+/// What one read of outcomes returns.
+const READ_BYTES: usize = 4 << 20;
+
+/// What a waiting row turned out to have.
+#[derive(Debug)]
+pub(super) enum Outcome {
+    /// The outcome that was proposed.
+    Own,
+    /// One that was there already. After a lost reply, that can be the one proposed.
+    Other(Record),
+    /// The row has been trimmed, so it was settled long ago, and its real outcome may be gone.
+    Trimmed,
+}
+
+/// Proposes an outcome for each of `rows`, and says which each has.
+pub(super) async fn decide(
+    log: &Log,
+    schedule: &StreamRef,
+    rows: &[Record],
+    propose: impl Fn(&Record) -> Event,
+) -> Result<Vec<Outcome>> {
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
+    let writer = log.writers.of(&log.link, schedule.clone());
+    let answers = writer.append_each(rows.iter().map(propose).collect()).await?;
+    let earlier = answers.iter().filter(|answer| answer.is_duplicate());
+    let mut unread: Sequences = earlier.map(|answer| answer.position().sequence()).collect();
+
+    let schedule = schedule.clone();
+    let read = |link: Arc<Link>| async move {
+        let floor = link.view_of(&schedule, Ledgers::None).await?.catalog.floor(0);
+        unread.take(&Sequences::range(0..=floor));
+        let mut earlier = BTreeMap::new();
+        while !unread.is_empty() {
+            let fetch = Fetch::new(0, unread.clone());
+            let read = link.retry(|| fetch.run(&*link.store, &schedule, READ_BYTES)).await?;
+            unread.take(&read.iter().map(Record::sequence).collect());
+            earlier.extend(read.into_iter().map(|row| (row.sequence(), row)));
+        }
+        Ok((floor, earlier))
+    };
+    let (floor, mut earlier) = log.link.run(read).await?;
+    let outcomes = rows.iter().zip(answers).map(|(row, answer)| {
+        // An outcome comes after its row, so it is retained if the row is.
+        match earlier.remove(&answer.position().sequence()) {
+            _ if row.sequence() <= floor => Outcome::Trimmed,
+            Some(other) => Outcome::Other(other),
+            None => Outcome::Own,
+        }
+    });
+    Ok(outcomes.collect())
+}
