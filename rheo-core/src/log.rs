@@ -157,8 +157,7 @@ impl Log {
     /// Appends `events`, all or none, and answers for each once the database has committed them.
     ///
     /// An id that its partition already has is not stored again; its answer is the first position,
-    /// marked as a duplicate. A standalone MongoDB server has no transactions, and can be left with
-    /// a prefix of each partition's events.
+    /// marked as a duplicate.
     ///
     /// # Errors
     /// After [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) the batch may be stored; after

@@ -6,8 +6,8 @@ use rheo_core::{
 };
 
 use crate::{
-    connection::Connection, contention::Contention, error, snapshot, staged, transaction,
-    writer::Writer,
+    connection::Connection, contention::Contention, error, key_lock::KeyLock, open_batch, snapshot,
+    staged, transaction, writer::Writer,
 };
 
 /// Appends `batch`, after any events that wait in the outbox.
@@ -17,13 +17,16 @@ pub(crate) async fn append(
     batch: &Batch,
 ) -> Result<Vec<Appended>> {
     transaction::kill_abandoned(db).await?;
-    let mut writer = Writer::new(db, stream, batch, batch.is_atomic()).await;
-    let mut contention = Contention::new(db, stream);
-    let finished = finish(db, stream, &mut writer, &mut contention).await;
+    let mut writer = Writer::new(db, stream, batch).await;
+    let (mut contention, mut lock) = (Contention::new(db, stream), None);
+    let finished = finish(&mut writer, &mut contention, &mut lock).await;
     contention.leave().await;
+    if let Some(lock) = lock {
+        lock.release(db).await;
+    }
     match finished {
         Ok(()) => Ok(writer.outcomes.into_iter().flatten().collect()),
-        // Whatever stopped it, part of the batch is in the log.
+        // Whatever stopped it, part of the batch is in the log, or somebody else may yet store it.
         Err(error) if writer.wrote && error.kind() != ErrorKind::NotFound => {
             Err(error::as_kind(ErrorKind::OutcomeUnknown, error))
         }
@@ -32,29 +35,44 @@ pub(crate) async fn append(
 }
 
 async fn finish(
-    db: &Connection,
-    stream: &StreamRef,
     writer: &mut Writer<'_>,
     contention: &mut Contention<'_>,
+    lock: &mut Option<KeyLock>,
 ) -> Result<()> {
+    let Writer { db, stream, batch, .. } = *writer;
+    // An import goes on from a prefix by itself.
+    let opens =
+        batch.is_atomic() && matches!(batch.entries(), [first, _, ..] if first.pin.is_none());
+    contention.wants_batch_number(opens);
     let mut first = true;
     loop {
-        let pending = writer.pending();
-        let left: usize = pending.values().map(Vec::len).sum();
-        let partitions: Vec<u32> = pending.into_keys().collect();
+        let (left, partitions) = (writer.left(), Vec::from_iter(writer.pending().into_keys()));
         let ends = snapshot::ends(db, stream, &partitions).await?;
-        // Only what was staged before the append began must come before it.
-        if std::mem::take(&mut first) && ends.staged.is_some() {
+        if let Some(condition) = batch.condition()
+            && ends.key_locks_since.is_some()
+            && lock.is_none()
+        {
+            (*lock, first) = (Some(KeyLock::take(db, stream, &condition.key).await?), true);
+            contention.gained();
+        // Only what was staged before the append began, or got its key, must come before it.
+        } else if std::mem::take(&mut first) && ends.staged.is_some() {
             staged::promote(db, stream).await?;
             contention.gained();
-        } else if contention.gives_way(&ends, &partitions).await? {
-            continue;
-        } else if writer.round(&ends).await? {
-            return Ok(());
-        } else if writer.outcomes.iter().filter(|outcome| outcome.is_none()).count() < left {
-            contention.gained();
-        } else {
-            contention.lost(&ends, &partitions).await?;
+        } else if ends.batches.block(&partitions) || opens && ends.batches.open.is_some() {
+            open_batch::wait(db, stream, &ends, &partitions, contention).await?;
+        } else if !contention.gives_way(&ends, &partitions).await? {
+            let round = writer.plan(&ends).await?;
+            let is_stored = match opens && round.slots.len() > 1 {
+                true => open_batch::store(writer, &ends, round, contention).await?,
+                false => writer.store(&ends, round).await?,
+            };
+            if is_stored {
+                return Ok(());
+            } else if writer.left() < left {
+                contention.gained();
+            } else {
+                contention.lost(&ends, &partitions).await?;
+            }
         }
     }
 }

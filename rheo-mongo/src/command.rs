@@ -1,6 +1,6 @@
 //! The commands that several modules send.
 
-use mongodb::bson::{RawDocumentBuf, rawdoc};
+use mongodb::bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 
 use crate::document;
 
@@ -22,7 +22,13 @@ pub(crate) fn aggregate(
     stages: impl IntoIterator<Item = RawDocumentBuf>,
 ) -> RawDocumentBuf {
     let pipeline = document::array(stages);
-    rawdoc! { "aggregate": collection, "pipeline": pipeline, "cursor": { "batchSize": i32::MAX } }
+    rawdoc! {
+        "aggregate": collection,
+        "pipeline": pipeline,
+        "cursor": { "batchSize": i32::MAX },
+        // For a sort whose index is missing. Before MongoDB 6.0 it is off by default.
+        "allowDiskUse": true,
+    }
 }
 
 /// The `insert` commands that hold `documents`, in order.
@@ -30,6 +36,13 @@ pub(crate) fn inserts(
     collection: &str,
     documents: impl Iterator<Item = RawDocumentBuf>,
 ) -> impl Iterator<Item = RawDocumentBuf> {
+    chunks(documents).map(move |documents| rawdoc! { "insert": collection, "documents": documents })
+}
+
+/// Cuts `documents` into arrays that each fit a command.
+pub(crate) fn chunks(
+    documents: impl Iterator<Item = RawDocumentBuf>,
+) -> impl Iterator<Item = RawArrayBuf> {
     let mut documents = documents.peekable();
     std::iter::from_fn(move || {
         let first = documents.next()?;
@@ -41,6 +54,18 @@ pub(crate) fn inserts(
             })
         });
         let documents = std::iter::once(first).chain(fitting).take(COMMAND_DOCUMENTS);
-        Some(rawdoc! { "insert": collection, "documents": document::array(documents) })
+        Some(document::array(documents))
     })
+}
+
+/// A `find` or an `aggregate` without its hint, which may then have to sort.
+pub(crate) fn unhinted(command: &RawDocumentBuf) -> RawDocumentBuf {
+    let mut plain = RawDocumentBuf::new();
+    for (name, value) in command.iter().flatten() {
+        if !["hint", "allowDiskUse"].contains(&name) {
+            plain.append_ref(name, value);
+        }
+    }
+    plain.append("allowDiskUse", true);
+    plain
 }

@@ -7,7 +7,7 @@ use std::{
     collections::HashMap,
     fmt,
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -15,10 +15,10 @@ use std::{
 
 use futures::StreamExt;
 use mongodb::{
-    ClientSession, Database,
+    ClientSession, Database, ServerType,
     bson::{RawDocument, RawDocumentBuf, Timestamp, rawdoc},
     error::{ErrorKind as DriverKind, Result as DriverResult},
-    options::CursorType,
+    options::{CursorType, ReadPreference, SelectionCriteria},
     raw_batch_cursor::RawBatchCursor,
 };
 use rheo_core::{Error, ErrorKind, Result, store::StreamId};
@@ -26,7 +26,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
 use crate::{
-    command::find,
+    command::{find, unhinted},
     document::decode,
     error::{self, DUPLICATE_KEY, Effect, MAX_TIME_EXPIRED},
     names::Names,
@@ -58,8 +58,10 @@ pub(crate) struct Connection {
     pub(crate) names: Names,
     pub(crate) deployment: Deployment,
     pub(crate) timeout: Duration,
-    /// Sessions whose transactions may still be open on the server, where they would hold their
-    /// positions against every writer for a minute. They stay out of the driver's pool until they
+    /// Whether the client may be tied to one server, whatever that server's part in its set.
+    may_be_direct: bool,
+    /// Sessions whose transactions may still be open on the server, where they would hold a key or a
+    /// checkpoint for a minute. They stay out of the driver's pool until they
     /// have been killed, or the kill could hit somebody else's work.
     pub(crate) abandoned: tokio::sync::Mutex<Vec<ClientSession>>,
     /// When each stream's unique indexes were last seen.
@@ -75,6 +77,7 @@ impl Connection {
     pub(crate) async fn open(
         database: Database,
         owner: Owner,
+        may_be_direct: bool,
         names: Names,
         timeout: Duration,
     ) -> Result<Self> {
@@ -84,17 +87,32 @@ impl Connection {
             msg: Option<String>,
             set_name: Option<String>,
             max_wire_version: i32,
+            is_writable_primary: bool,
         }
 
         let (deployment, (abandoned, indexes_seen, seen)) =
             (Deployment::Standalone, Default::default());
-        let mut db =
-            Self { database, owner, names, deployment, timeout, abandoned, indexes_seen, seen };
+        let mut db = Self {
+            database,
+            owner,
+            names,
+            deployment,
+            timeout,
+            may_be_direct,
+            abandoned,
+            indexes_seen,
+            seen,
+        };
         let reply = db.send(rawdoc! { "hello": 1 }).await;
         let hello: Hello = decode(&reply.map_err(|e| error::from_driver(e, Effect::None))?)?;
         if hello.max_wire_version < OLDEST_WIRE_VERSION {
             let message = "this MongoDB server is too old; Rheo needs version 5.0 or later";
             return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        if !hello.is_writable_primary {
+            let message = "this MongoDB server is not the primary, and may be behind it; connect \
+                           to the primary, or remove directConnection from the URL";
+            return Err(Error::new(ErrorKind::Unavailable, message));
         }
         db.deployment = match (hello.msg.as_deref(), hello.set_name) {
             (Some("isdbgrid"), _) => Deployment::Sharded,
@@ -269,15 +287,29 @@ impl Connection {
         }
         command.append("readConcern", concern);
         command.append("maxTimeMS", self.timeout_ms());
-        let open = |command| self.database.run_raw_cursor_command(command).batch();
+        let open = |command| {
+            self.database.run_raw_cursor_command(command).selection_criteria(self.primary()).batch()
+        };
         let opened = self.in_time(async {
             match open(command.clone()).await {
                 // A pooled connection may have died long ago. Its failure renews the whole pool.
                 Err(error) if matches!(*error.kind, DriverKind::Io(_)) => open(command).await,
+                // Reading is slower without an index, but goes on.
+                Err(error) if error::is_bad_hint(&error) => open(unhinted(&command)).await,
                 opened => opened,
             }
         });
         opened.await
+    }
+
+    /// Where reads go. Over a direct connection the driver takes "primary" to allow a secondary, but
+    /// it does apply a test of our own.
+    fn primary(&self) -> SelectionCriteria {
+        if self.may_be_direct && self.deployment == Deployment::ReplicaSet {
+            SelectionCriteria::Predicate(Arc::new(|it| it.server_type() == ServerType::RsPrimary))
+        } else {
+            ReadPreference::Primary.into()
+        }
     }
 
     /// The next reply of a cursor whose last one was [`cut`](Reply::cut).

@@ -1,7 +1,7 @@
 //! Paces writers that want the same positions, and sees that none starves.
 //!
-//! A transaction loses if any of its partitions moves between its read and its insert, which beside
-//! a steady writer is every time. So a writer that keeps being overtaken notes in the stream's
+//! A writer loses if a partition moves between its read and its insert, which for a slow writer
+//! beside a steady one is every time. So a writer that keeps being overtaken notes in the stream's
 //! document that it is its turn, and younger appends to those partitions wait. The note is only
 //! advice, and lapses: the unique index alone decides who has a position.
 
@@ -38,9 +38,11 @@ pub(crate) struct Contention<'a> {
     deadline: Instant,
     round_began: Instant,
     losses: u32,
-    /// The sum of the heads at the last loss.
+    /// The sum of the heads and the count of batches at the last loss.
     heads: Option<u64>,
     asked: bool,
+    /// Whether it must open a batch, and so competes with writers of any partition.
+    opens: bool,
 }
 
 impl<'a> Contention<'a> {
@@ -56,7 +58,12 @@ impl<'a> Contention<'a> {
             losses: 0,
             heads: None,
             asked: false,
+            opens: false,
         }
+    }
+
+    pub(crate) fn wants_batch_number(&mut self, opens: bool) {
+        self.opens = opens;
     }
 
     /// Pauses if it is an older append's turn at one of `partitions`, and says whether it did.
@@ -65,7 +72,8 @@ impl<'a> Contention<'a> {
         let theirs = ends.turn.as_ref().is_some_and(|turn| {
             // A turn that ends further off than any can is from before the clock was set back.
             let current = (ends.now..ends.now + 2 * LONGEST_TURN).contains(&turn.until);
-            current && turn.since < since && turn.partitions.iter().any(|p| partitions.contains(p))
+            let competes = self.opens || turn.partitions.iter().any(|p| partitions.contains(p));
+            current && turn.since < since && competes
         });
         if theirs {
             self.pause(SPREAD).await?;
@@ -82,8 +90,8 @@ impl<'a> Contention<'a> {
     /// Readies the next round, after one from `ends` that stored nothing.
     pub(crate) async fn lost(&mut self, ends: &Ends, partitions: &[u32]) -> Result<()> {
         let heads = partitions.iter().map(|&partition| ends.heads[partition as usize].sequence);
-        let heads = Some(heads.fold(0, u64::wrapping_add));
-        // Heads that stand still mean an open transaction, which a turn would not move.
+        let heads = Some(heads.fold(ends.batches.last.cast_unsigned(), u64::wrapping_add));
+        // Heads that stand still mean a batch whose owner is slow, which a turn would not move.
         let overtaken = std::mem::replace(&mut self.heads, heads) != heads;
         self.losses += 1;
         if overtaken && self.losses >= PATIENCE {

@@ -7,7 +7,9 @@ use rheo_core::{
 };
 use serde::Deserialize;
 
-use crate::{catalog, command::find, connection::Connection, dead, document::array, ledger, page};
+use crate::{
+    catalog, command::find, connection::Connection, dead, document::array, ledger, open_batch, page,
+};
 
 /// Documents in one step.
 const STEP: usize = 5000;
@@ -42,6 +44,7 @@ async fn purge(db: &Connection, stream: &StreamRef) -> Result<()> {
     catalog::drop_events(db, stream).await?;
     group(db, stream, None).await?;
     in_steps(db, &names.outbox, rawdoc! { "stream": id }).await?;
+    db.delete(&names.batches, open_batch::chunks_through(stream, i64::MAX)).await?;
     db.delete(&names.signals, rawdoc! { "_id": id }).await?;
     db.delete(&names.meta, rawdoc! { "_id": id }).await?;
     Ok(())

@@ -7,11 +7,13 @@ use mongodb::error::{
 };
 use rheo_core::{Error, ErrorKind};
 
+const BAD_VALUE: i32 = 2;
 pub(crate) const DUPLICATE_KEY: i32 = 11000;
 pub(crate) const NAMESPACE_NOT_FOUND: i32 = 26;
 pub(crate) const NAMESPACE_EXISTS: i32 = 48;
 pub(crate) const MAX_TIME_EXPIRED: i32 = 50;
 pub(crate) const WRITE_CONFLICT: i32 = 112;
+pub(crate) const API_STRICT: i32 = 323;
 
 /// Server codes for what passes by itself, from MongoDB's `error_codes.yml`.
 #[rustfmt::skip]
@@ -63,8 +65,8 @@ pub(crate) fn from_driver(error: DriverError, effect: Effect) -> Error {
         (_, Some((code, message))) => from_code(code, message, effect),
         (DriverKind::ServerSelection { .. } | DriverKind::DnsResolve { .. }, _) => Error::new(
             ErrorKind::Unavailable,
-            "no MongoDB primary answers; check the URL's hosts and replicaSet, and that the \
-             server is running",
+            "no MongoDB primary answers; check the URL's hosts, replicaSet and directConnection, \
+             and that the server is running",
         ),
         (
             DriverKind::Io(_)
@@ -99,6 +101,16 @@ pub(crate) fn from_driver(error: DriverError, effect: Effect) -> Error {
 pub(crate) fn from_code(code: i32, message: &str, effect: Effect) -> Error {
     let (kind, remedy) = match code {
         _ if PASSING.contains(&code) => return effect.interrupted(message),
+        // Atlas has one code for all that it refuses by itself.
+        8000 if message.contains("space quota") => {
+            (ErrorKind::Full, "raise the cluster's quota, or delete some data")
+        }
+        // UserWritesBlocked, which is how a managed server guards a disk that is nearly full.
+        371 => (ErrorKind::Full, "free some space, or have the server's write block lifted"),
+        // CannotCreateIndex. A collection takes 64, and Rheo needs nine.
+        67 if message.contains("too many indexes") => {
+            (ErrorKind::Invalid, "a stream takes indexes on at most 55 payload fields")
+        }
         // Unauthorized, AuthenticationFailed, and Atlas's own code for both.
         13 | 18 | 8000 => {
             (ErrorKind::Denied, "check the credentials, and give the user the readWrite role")
@@ -133,6 +145,17 @@ pub(crate) fn has_code(error: &DriverError, code: i32) -> bool {
     server_error(error).is_some_and(|(found, _)| found == code)
 }
 
+/// Whether a command named an index that the collection lacks, or that is still being built.
+pub(crate) fn is_bad_hint(error: &DriverError) -> bool {
+    server_error(error)
+        .is_some_and(|(code, text)| code == BAD_VALUE && text.contains("hint provided"))
+}
+
+/// Whether no answer came in time.
+pub(crate) fn is_silence(error: &DriverError) -> bool {
+    matches!(&*error.kind, DriverKind::Io(error) if error.kind() == io::ErrorKind::TimedOut)
+}
+
 /// The error for a write that a majority has not confirmed. It may yet, or it may be rolled back.
 pub(crate) fn unconfirmed(message: &str) -> Error {
     Effect::Write.interrupted(message)
@@ -157,17 +180,20 @@ pub(crate) fn damaged(cause: impl Display) -> Error {
     Error::new(ErrorKind::Corrupt, message)
 }
 
-/// The error for a URL that cannot be used.
-pub(crate) fn bad_url(url: &str, error: DriverError) -> Error {
-    if matches!(*error.kind, DriverKind::DnsResolve { .. }) {
-        return from_driver(error, Effect::None);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn atlas_has_one_code_for_a_full_quota_and_a_missing_right() {
+        for (message, kind) in [
+            ("you are over your space quota, using 513 MB of 512 MB", ErrorKind::Full),
+            (
+                "user is not allowed to do action [insert] on [quota.rheo_streams]",
+                ErrorKind::Denied,
+            ),
+        ] {
+            assert_eq!(from_code(8000, message, Effect::Write).kind(), kind, "{message}");
+        }
     }
-    // The driver quotes the part that it cannot read, and that can be a piece of the password.
-    let secret = url.contains('@') || url.to_ascii_lowercase().contains("password");
-    let cause = if secret { String::new() } else { format!(" ({})", error.kind) };
-    let message = format!(
-        "the MongoDB URL is not valid{cause}; write mongodb://USER:PASSWORD@HOST:PORT/DATABASE, \
-         with any of : / ? # [ ] @ % in the password percent-encoded"
-    );
-    Error::new(ErrorKind::Invalid, message)
 }

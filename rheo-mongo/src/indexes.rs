@@ -6,7 +6,10 @@
 
 use std::{sync::PoisonError, time::Duration};
 
-use mongodb::bson::rawdoc;
+use mongodb::{
+    bson::{self, RawDocumentBuf, rawdoc},
+    error::Result as DriverResult,
+};
 use rheo_core::{Error, ErrorKind, Field, Result, store::StreamRef};
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -14,8 +17,7 @@ use tokio::time::Instant;
 use crate::{
     catalog,
     connection::Connection,
-    document::decode,
-    error::{self, Effect, NAMESPACE_NOT_FOUND},
+    error::{self, API_STRICT, Effect, NAMESPACE_NOT_FOUND},
     mirror,
     schema::{BY_ID, BY_POSITION},
 };
@@ -42,18 +44,11 @@ struct Index {
     unique: bool,
 }
 
-async fn list(db: &Connection, stream: &StreamRef) -> Result<Vec<Index>> {
-    let list = rawdoc! { "listIndexes": db.names.events(stream), "includeBuildUUIDs": true };
-    match db.send(list).await {
-        Ok(reply) => Ok(decode::<Listing>(&reply)?.cursor.first_batch),
-        Err(error) if error::has_code(&error, NAMESPACE_NOT_FOUND) => Ok(Vec::new()),
-        Err(error) => Err(error::from_driver(error, Effect::None)),
-    }
-}
-
 /// The payload fields that have an index, which is named for the field's path.
 pub(crate) async fn indexed_fields(db: &Connection, stream: &StreamRef) -> Result<Vec<Field>> {
-    Ok(list(db, stream).await?.iter().filter_map(|index| mirror::field_at(&index.name)).collect())
+    let indexes = finished(db, &db.names.events(stream)).await;
+    let indexes = indexes.map_err(|error| error::from_driver(error, Effect::None))?;
+    Ok(indexes.iter().filter_map(|index| mirror::field_at(&index.name)).collect())
 }
 
 /// The name of a unique index that the stream lacks, or that is still being built.
@@ -62,7 +57,8 @@ pub(crate) async fn missing(db: &Connection, stream: &StreamRef) -> Result<Optio
     if last_seen().get(&stream.id).is_some_and(|seen| seen.elapsed() < TRUST) {
         return Ok(None);
     }
-    let indexes = list(db, stream).await?;
+    let indexes = finished(db, &db.names.events(stream)).await;
+    let indexes = indexes.map_err(|error| error::from_driver(error, Effect::None))?;
     let lacks = |name: &&str| !indexes.iter().any(|index| index.name == *name && index.unique);
     let lost = [BY_POSITION, BY_ID].into_iter().find(lacks);
     if lost.is_none() {
@@ -71,6 +67,40 @@ pub(crate) async fn missing(db: &Connection, stream: &StreamRef) -> Result<Optio
         last_seen.insert(stream.id, Instant::now());
     }
     Ok(lost)
+}
+
+/// The indexes of `events`, of which a unique one is unique only once it is built.
+async fn finished(db: &Connection, events: &str) -> DriverResult<Vec<Index>> {
+    match list(db, rawdoc! { "listIndexes": events, "includeBuildUUIDs": true }).await {
+        Err(error) if error::has_code(&error, API_STRICT) => {}
+        listed => return listed,
+    }
+    // The Stable API lists an index that is being built like any other, but no read can use it.
+    let mut indexes = list(db, rawdoc! { "listIndexes": events }).await?;
+    for index in indexes.iter_mut().filter(|index| index.unique) {
+        let read = rawdoc! {
+            "find": events, "hint": index.name.as_str(), "projection": { "_id": 1 }, "limit": 1,
+            "singleBatch": true,
+        };
+        match db.send(read).await {
+            Err(error) if error::is_bad_hint(&error) => index.unique = false,
+            read => drop(read?),
+        }
+    }
+    Ok(indexes)
+}
+
+async fn list(db: &Connection, command: RawDocumentBuf) -> DriverResult<Vec<Index>> {
+    match db.send(command).await {
+        Err(error) if error::has_code(&error, NAMESPACE_NOT_FOUND) => Ok(Vec::new()),
+        reply => Ok(bson::from_slice::<Listing>(reply?.as_bytes())?.cursor.first_batch),
+    }
+}
+
+/// Whether the server answers, and has an index of this name or is building one.
+pub(crate) async fn is_listed(db: &Connection, stream: &StreamRef, name: &str) -> bool {
+    let listed = list(db, rawdoc! { "listIndexes": db.names.events(stream) }).await;
+    listed.is_ok_and(|indexes| indexes.iter().any(|index| index.name == name))
 }
 
 /// Fails unless the stream's unique indexes have been seen just now.

@@ -14,7 +14,6 @@
 //!
 //! It has no transactions and no change streams, and so promises less:
 //!
-//! - A batch is stored as an ordered prefix of each partition's events, not all or nothing.
 //! - [`MongoLog::append_in`], [`MongoLog::first_time`] and projectors are refused.
 //! - Consumers in other processes learn of new events by polling.
 //! - A user who may not write can see an event just before it reaches the journal.
@@ -38,6 +37,7 @@ mod error;
 mod handle;
 mod indexes;
 mod journal;
+mod key_lock;
 mod key_scan;
 mod ledger;
 mod mirror;
@@ -45,6 +45,7 @@ mod mirror;
 mod mongo_store;
 mod names;
 mod notify;
+mod open_batch;
 mod options;
 mod outbox;
 mod page;
@@ -57,6 +58,7 @@ mod schema;
 mod snapshot;
 mod staged;
 mod transaction;
+mod url;
 mod writer;
 
 pub use handle::MongoLog;

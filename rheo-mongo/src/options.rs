@@ -8,10 +8,9 @@ use rheo_core::{Error, ErrorKind, Result, store::Migrator};
 use crate::{
     MongoLog,
     connection::{Connection, Owner},
-    error,
     mongo_store::MongoStore,
     names::Names,
-    schema,
+    schema, url,
 };
 
 /// The database of a URL that names none.
@@ -116,15 +115,16 @@ impl Options {
     pub async fn connect(&self, url: impl AsRef<str>) -> Result<MongoLog> {
         let (settings, url) = self.clone().parse(url.as_ref())?;
         let url = url.as_str();
-        let mut options = ClientOptions::parse(url).await.map_err(|e| error::bad_url(url, e))?;
+        let mut options = ClientOptions::parse(url).await.map_err(|e| url::refusal(url, e))?;
         options.app_name.get_or_insert_with(|| "rheo".into());
         options.server_selection_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION));
         options.connect_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION * 2));
         // A change stream would leave such a pool with nothing for the work itself.
         let listen = settings.listen && options.max_pool_size != Some(1);
         let name = options.default_database.clone().unwrap_or_else(|| DEFAULT_DATABASE.into());
-        let client = Client::with_options(options).map_err(|e| error::bad_url(url, e))?;
-        settings.listen(listen).open(client.database(&name), Owner::Rheo).await
+        let is_direct = options.direct_connection == Some(true);
+        let client = Client::with_options(options).map_err(|e| url::refusal(url, e))?;
+        settings.listen(listen).open(client.database(&name), Owner::Rheo, is_direct).await
     }
 
     /// Opens the log in a database of the application's own client, which closing the log leaves
@@ -135,16 +135,21 @@ impl Options {
     /// if it refuses the user, and [`Unsupported`](ErrorKind::Unsupported) if it is older than
     /// MongoDB 5.0 or a newer Rheo wrote the log.
     pub async fn with_database(&self, database: Database) -> Result<MongoLog> {
-        self.open(database, Owner::Caller).await
+        self.open(database, Owner::Caller, true).await
     }
 
-    async fn open(&self, database: Database, owner: Owner) -> Result<MongoLog> {
+    async fn open(
+        &self,
+        database: Database,
+        owner: Owner,
+        may_be_direct: bool,
+    ) -> Result<MongoLog> {
         let names = Names::new(&self.prefix)?;
         if !TIMEOUTS.contains(&self.timeout) {
             let message = format!("the timeout is {:?}; it takes 1 ms to 24 days", self.timeout);
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let db = Connection::open(database, owner, names, self.timeout).await?;
+        let db = Connection::open(database, owner, may_be_direct, names, self.timeout).await?;
         Migrator::open(&db, self.create).await?;
         Ok(MongoLog::new(MongoStore::new(db, self.listen)))
     }

@@ -12,6 +12,7 @@ use crate::{
     connection::Connection,
     document::{self, array, int, long},
     error::{self, Effect},
+    indexes,
     mirror::{self, OPAQUE},
     read::{Budget, Sizes},
     reply::Reply,
@@ -62,7 +63,7 @@ async fn run(
     let limit = select.limit.min(sizes.count(stream, &Budget::new(select.max_bytes))).max(1);
     let search = Search { db, sizes, stream, select, limit };
     let tests: Vec<_> = select.tests.iter().filter_map(|test| narrow(stream, test)).collect();
-    match db.read_in_time(search.find(&tests, select.after, index, limit)).await? {
+    match db.read_in_time(search.find(&tests, (select.after, None), index, limit)).await? {
         Some(reply) => search.rows(&reply),
         None => search.in_stretches(&tests).await,
     }
@@ -83,32 +84,16 @@ impl Search<'_> {
     async fn in_stretches(&self, tests: &[RawDocumentBuf]) -> Result<Rows> {
         let (mut after, index) = (self.select.after, Some(in_order(self.select)));
         loop {
-            let mut find = self.find(&[], after, index, 1);
+            let mut find = self.find(&[], (after, None), index, 1);
             find.append("skip", STRETCH);
             let end = self.rows(&self.db.read(find).await?)?.records.first().map(Bookmark::from);
-
-            // These bound the walk along the index, where a filter would only hide its rows. The
-            // lower is inclusive and the upper is not.
-            let mut find = self.find(tests, after, index, self.limit);
-            let (low, high) = match self.select.descending {
-                false => (after, end.map(|end| self.key(end, 1))),
-                true => (end, after.map(|after| self.key(after, 0))),
-            };
-            low.into_iter().for_each(|low| find.append("min", self.key(low, 0)));
-            high.into_iter().for_each(|high| find.append("max", high));
+            let find = self.find(tests, (after, end), index, self.limit);
             let rows = self.rows(&self.db.read(find).await?)?;
             if end.is_none() || !rows.records.is_empty() {
                 return Ok(Rows { more: rows.more || end.is_some(), ..rows });
             }
             after = end;
         }
-    }
-
-    /// The index key that lies `further` sequences past `bookmark`.
-    fn key(&self, bookmark: Bookmark, further: u64) -> RawDocumentBuf {
-        let position = bookmark.position();
-        let sequence = long(position.sequence().saturating_add(further));
-        self.sorted_by(bookmark.time().as_microsecond(), int(position.partition()), sequence)
     }
 
     /// A value for each field that the rows are sorted by.
@@ -122,23 +107,26 @@ impl Search<'_> {
     fn find(
         &self,
         tests: &[RawDocumentBuf],
-        after: Option<Bookmark>,
+        (after, through): (Option<Bookmark>, Option<Bookmark>),
         index: Option<&str>,
         limit: usize,
     ) -> RawDocumentBuf {
         // What a trim leaves at the floor has no time.
         let is_event = rawdoc! { "time": { "$gte": i64::MIN } };
-        let all = |step: Option<RawDocumentBuf>| {
-            rawdoc! { "$and": array(tests.iter().chain([&is_event]).cloned().chain(step)) }
-        };
+        let (forward, back) = if self.select.descending { ("$lt", "$gt") } else { ("$gt", "$lt") };
+        let starts = after.map(|at| beyond(at, self.select, forward, forward));
+        let ends = through.map(|at| beyond(at, self.select, back, &format!("{back}e")));
         // With every test in each branch, a branch is one run of an index, and the server merges
         // them in order. Otherwise each page would walk again through all events of one time.
-        let filter = match after {
-            Some(at) => {
-                rawdoc! { "$or": array(beyond(at, self.select).into_iter().map(Some).map(all)) }
-            }
-            None => all(None),
-        };
+        let mut branches = vec![[tests, &[is_event]].concat()];
+        for ways in [starts, ends].into_iter().flatten() {
+            let each = |branch: &Vec<_>| -> Vec<_> {
+                ways.iter().map(|way| [branch, std::slice::from_ref(way)].concat()).collect()
+            };
+            branches = branches.iter().flat_map(each).collect();
+        }
+        let branches = branches.into_iter().map(|branch| rawdoc! { "$and": array(branch) });
+        let filter = rawdoc! { "$or": array(branches) };
         let mut find = find(&self.db.names.events(self.stream), filter, limit);
         let way = if self.select.descending { -1 } else { 1 };
         find.append("sort", self.sorted_by(way.into(), way, way.into()));
@@ -182,13 +170,13 @@ fn index(select: &Select) -> Option<&'static str> {
     ranked.min().map_or(Some(in_order(select)), |(_, index)| index)
 }
 
-/// The ways in which a row can come after `bookmark`.
-fn beyond(bookmark: Bookmark, select: &Select) -> Vec<RawDocumentBuf> {
-    let past = if select.descending { "$lt" } else { "$gt" };
+/// The ways in which a row can lie `past` the bookmark. `last` is the test on the sequence, which
+/// decides about the bookmark's own row.
+fn beyond(bookmark: Bookmark, select: &Select, past: &str, last: &str) -> Vec<RawDocumentBuf> {
     let (time, position) = (bookmark.time().as_microsecond(), bookmark.position());
     let (partition, sequence) = (int(position.partition()), long(position.sequence()));
     let mut steps = vec![
-        rawdoc! { "partition": partition, "sequence": { past: sequence } },
+        rawdoc! { "partition": partition, "sequence": { last: sequence } },
         rawdoc! { "partition": { past: partition } },
     ];
     if !select.by_position {
@@ -258,7 +246,8 @@ fn field(comparison: &Comparison) -> RawDocumentBuf {
 
 pub(crate) async fn index_field(db: &Connection, stream: &StreamRef, field: &Field) -> Result<()> {
     // An `$or` uses an index only if each of its branches has one.
-    let indexes = [mirror::path(field).as_str(), OPAQUE].map(|path| lookup_index(path, false));
+    let path = mirror::path(field);
+    let indexes = [path.as_str(), OPAQUE].map(|path| lookup_index(path, false));
     let mut create = rawdoc! {
         "createIndexes": db.names.events(stream),
         "indexes": array(indexes),
@@ -269,7 +258,13 @@ pub(crate) async fn index_field(db: &Connection, stream: &StreamRef, field: &Fie
         create.append("commitQuorum", "majority");
     }
     // No `maxTimeMS`: a long build goes on after the call times out, and the next call joins it.
-    db.confirm(&db.send(create).await.map_err(|error| error::from_driver(error, Effect::Write))?)?;
+    let reply = loop {
+        match db.send(create.clone()).await {
+            Err(e) if error::is_silence(&e) && indexes::is_listed(db, stream, &path).await => {}
+            reply => break reply.map_err(|error| error::from_driver(error, Effect::Write))?,
+        }
+    };
+    db.confirm(&reply)?;
     if catalog::floors(db, stream).await?.is_none() {
         catalog::drop_events(db, stream).await?;
         return Err(stream.gone());

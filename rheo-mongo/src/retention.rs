@@ -8,6 +8,7 @@ use crate::{
     command::aggregate,
     connection::Connection,
     document::{array, int, long},
+    indexes,
     schema::BY_POSITION,
 };
 
@@ -38,6 +39,7 @@ pub(crate) async fn blank(db: &Connection, stream: &StreamRef, rows: &[Position]
         "partition": 1, "sequence": 1, "recorded_at": 1, "offset": 1, "bytes": 1, "id": "$sequence",
     };
     for rows in rows.chunks(BLANKED_AT_ONCE) {
+        indexes::check(db, stream).await?;
         let strip = rawdoc! { "$project": kept.clone() };
         let update = rawdoc! { "q": at(rows), "u": [strip], "multi": true, "hint": BY_POSITION };
         db.update(&db.names.events(stream), update).await?;

@@ -5,6 +5,8 @@
 //! catalogue, ledgers, heads. The outbox comes before the heads, so that an event on its way from
 //! one to the other is seen in at least one.
 
+use std::collections::BTreeMap;
+
 use mongodb::bson::{Binary, RawDocumentBuf, Timestamp, rawdoc};
 use rheo_core::{
     Result,
@@ -19,6 +21,7 @@ use crate::{
     document::{array, int},
     error::damaged,
     ledger,
+    open_batch::{Batches, Member, OpenBatch},
 };
 
 /// Where a stream ends, as a writer needs to know it.
@@ -32,6 +35,9 @@ pub(crate) struct Ends {
     /// When the newest event in the outbox was staged, if it has any.
     pub(crate) staged: Option<Timestamp>,
     pub(crate) turn: Option<Turn>,
+    pub(crate) batches: Batches,
+    /// Since when conditional appends must [lock their keys](crate::key_lock), if they must.
+    pub(crate) key_locks_since: Option<i64>,
 }
 
 /// A writer's request to go next. Times are by the database's clock.
@@ -57,6 +63,10 @@ struct Stream {
     now_ms: i64,
     floors: Vec<u64>,
     turn: Option<Turn>,
+    #[serde(default)]
+    batches: i64,
+    open_batch: Option<OpenBatch>,
+    key_locks_since: Option<i64>,
     tag: i64,
     bytes: Option<Binary>,
 }
@@ -76,6 +86,7 @@ struct Last {
     sequence: u64,
     recorded_at: i64,
     offset: u64,
+    batch: Option<Member>,
 }
 
 /// Reads the ends of `partitions`.
@@ -84,13 +95,14 @@ pub(crate) async fn ends(db: &Connection, stream: &StreamRef, partitions: &[u32]
     Ok(assemble(stream, parts)?.0)
 }
 
-/// Reads a snapshot, and whether the outbox has events that it does not count.
+/// Reads a snapshot, which counts no staged event and shows no part of an open batch. The ends say
+/// whether there are any.
 pub(crate) async fn snapshot(
     db: &Connection,
     stream: &StreamRef,
     wanted: Ledgers,
     known: &[Tag],
-) -> Result<(Snapshot, bool)> {
+) -> Result<(Snapshot, Ends)> {
     let partitions: Vec<u32> = (0..stream.partitions).collect();
     let once = || read(db, stream, Some((wanted, known)), &partitions);
     let (mut ends, mut found, mut ledgers) = assemble(stream, once().await?)?;
@@ -102,6 +114,17 @@ pub(crate) async fn snapshot(
     if db.deployment == Deployment::Sharded && ledgers.iter().any(ahead) {
         (ends, found, ledgers) = assemble(stream, once().await?)?;
     }
+    let shown = |(partition, head): (u32, &Head)| {
+        // A ledger is read after the stream's document, and can show that the batch has closed since.
+        let mut cursors = ledgers.iter().filter(|it| it.partition == partition).map(|it| it.cursor);
+        match ends.batches.unfinished(partition) {
+            Some(Member { first, .. }) if cursors.all(|cursor| cursor <= first) => {
+                first.saturating_sub(1).max(ends.floors[partition as usize])
+            }
+            _ => head.sequence,
+        }
+    };
+    let heads = (0..).zip(&ends.heads).map(shown).collect();
     let ledgers = ledgers.into_iter().map(|Ledger { group, partition, tag, bytes, .. }| {
         LedgerBlob { group: GroupId(group), partition, blob: blob(tag, bytes) }
     });
@@ -109,10 +132,10 @@ pub(crate) async fn snapshot(
         now: ends.now,
         catalog: blob(found.tag, found.bytes),
         ledgers: ledgers.collect(),
-        heads: ends.heads.iter().map(|head| head.sequence).collect(),
+        heads,
         staged: 0,
     };
-    Ok((snapshot, ends.staged.is_some()))
+    Ok((snapshot, ends))
 }
 
 /// `values` says which ledgers to read, and which values to leave out. Without it none is read.
@@ -131,6 +154,7 @@ async fn read(
     };
     let own = rawdoc! {
         "now_ms": { "$toLong": "$$NOW" }, "floors": "$floors", "turn": "$turn", "tag": "$tag",
+        "batches": "$batches", "open_batch": "$open_batch", "key_locks_since": "$key_locks_since",
     };
     let mut stages = vec![
         rawdoc! { "$match": catalog::this(stream) },
@@ -158,18 +182,39 @@ async fn read(
             { "$project": { "_id": 0, "staged": 1 } },
         ] } });
     }
-    // The server answers a sort and a group of this shape with one seek for each partition.
-    stages.push(rawdoc! { "$unionWith": { "coll": db.names.events(stream), "pipeline": [
-        { "$match": { "partition": { "$in": array(partitions.iter().copied().map(int)) } } },
-        { "$sort": { "partition": -1, "sequence": -1 } },
-        { "$group": { "_id": "$partition", "head": { "$first": {
-            "partition": "$partition",
-            "sequence": "$sequence",
-            "recorded_at": "$recorded_at",
-            "offset": { "$add": ["$offset", "$bytes"] },
-        } } } },
-    ] } });
+    stages.extend(heads(db, stream, partitions));
     db.all(aggregate(&db.names.streams, stages)).await
+}
+
+/// The stages that add the last row of each of `partitions`.
+fn heads(db: &Connection, stream: &StreamRef, partitions: &[u32]) -> Vec<RawDocumentBuf> {
+    let events = db.names.events(stream);
+    let head = rawdoc! {
+        "partition": "$partition",
+        "sequence": "$sequence",
+        "recorded_at": "$recorded_at",
+        "offset": { "$add": ["$offset", "$bytes"] },
+        "batch": "$batch",
+    };
+    let partitions = partitions.iter().copied().map(int);
+    if db.deployment != Deployment::Sharded {
+        // The server answers a sort and a group of this shape with one seek for each partition.
+        return vec![rawdoc! { "$unionWith": { "coll": events, "pipeline": [
+            { "$match": { "partition": { "$in": array(partitions) } } },
+            { "$sort": { "partition": -1, "sequence": -1 } },
+            { "$group": { "_id": "$partition", "head": { "$first": head } } },
+        ] } }];
+    }
+    // Before MongoDB 8.3, that group reads the whole of a sharded collection.
+    let apart = |partition| {
+        rawdoc! { "$unionWith": { "coll": events.as_str(), "pipeline": [
+            { "$match": { "partition": partition } },
+            { "$sort": { "sequence": -1 } },
+            { "$limit": 1 },
+            { "$replaceWith": { "head": head.clone() } },
+        ] } }
+    };
+    partitions.map(apart).collect()
 }
 
 fn assemble(stream: &StreamRef, parts: Vec<Part>) -> Result<(Ends, Stream, Vec<Ledger>)> {
@@ -178,15 +223,27 @@ fn assemble(stream: &StreamRef, parts: Vec<Part>) -> Result<(Ends, Stream, Vec<L
     let mut floors = std::mem::take(&mut found.floors);
     floors.resize(stream.partitions as usize, 0);
     let heads = floors.iter().map(|&sequence| Head { sequence, ..Head::default() }).collect();
-    let mut ends =
-        Ends { now: found.now_ms * 1000, floors, heads, staged: None, turn: found.turn.take() };
+    let mut ends = Ends {
+        now: found.now_ms * 1000,
+        floors,
+        heads,
+        staged: None,
+        turn: found.turn.take(),
+        batches: Batches {
+            last: found.batches,
+            open: found.open_batch.take(),
+            heads: BTreeMap::new(),
+        },
+        key_locks_since: found.key_locks_since,
+    };
     let mut ledgers = Vec::new();
     for part in parts {
         ledgers.extend(part.ledger);
         ends.staged = ends.staged.or(part.staged);
-        if let Some(Last { partition, sequence, recorded_at, offset }) = part.head {
+        if let Some(Last { partition, sequence, recorded_at, offset, batch }) = part.head {
             let head = ends.heads.get_mut(partition).ok_or_else(|| damaged("no such partition"))?;
             *head = Head { sequence: sequence.max(head.sequence), recorded_at, offset };
+            ends.batches.heads.extend(batch.map(|member| (partition as u32, member)));
         }
     }
     Ok((ends, found, ledgers))

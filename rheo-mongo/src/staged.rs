@@ -16,7 +16,7 @@ use crate::{
     connection::Connection,
     contention::Contention,
     document::{self, array, decode},
-    error, snapshot,
+    error, open_batch, snapshot,
     writer::Writer,
 };
 
@@ -61,7 +61,10 @@ async fn move_all(
         let ends = snapshot::ends(db, stream, &partitions).await?;
         let Some(newest) = ends.staged else { return Ok(()) };
         let goal = *goal.get_or_insert(newest);
-        if contention.gives_way(&ends, &partitions).await? {
+        if ends.batches.block(&partitions) {
+            open_batch::wait(db, stream, &ends, &partitions, contention).await?;
+            continue;
+        } else if contention.gives_way(&ends, &partitions).await? {
             continue;
         }
         let filter = rawdoc! { "stream": stream.id.0, "staged": { "$lte": goal } };
@@ -79,7 +82,7 @@ async fn move_all(
         let Some(last) = places.last().map(|place| place.staged) else { return Ok(()) };
 
         let batch = Batch::new(stream, events)?;
-        if !Writer::new(db, stream, &batch, false).await.checking_ids().round(&ends).await? {
+        if !Writer::new(db, stream, &batch).await.checking_ids().round(&ends).await? {
             contention.lost(&ends, &partitions).await?;
             continue;
         }

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use mongodb::bson::rawdoc;
 use rheo_core::{
-    Appended, Field, Position, Problem, Record, Result,
+    Appended, ErrorKind, Field, Position, Problem, Record, Result,
     store::{
         Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
         Ledgers, Mark, Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store,
@@ -18,7 +18,7 @@ use crate::{
     connection::Connection,
     dead, deletion, erasure, indexes,
     journal::Journaled,
-    key_scan, ledger, notify,
+    key_scan, ledger, notify, open_batch,
     page::Pages,
     query,
     read::{self, Sizes},
@@ -98,20 +98,28 @@ impl Store for MongoStore {
         ledgers: Ledgers,
         known: &[Tag],
     ) -> Result<Snapshot> {
-        let (first, staged) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
-        if !staged {
-            self.journaled.wait_for(&self.db, &first).await?;
-            return Ok(first);
-        }
+        let (mut snapshot, mut ends) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
+        let is_overdue = ends.batches.is_overdue(ends.now);
         // Reading is safe without the indexes, and goes on.
-        if indexes::missing(&self.db, stream).await?.is_none() {
-            staged::promote(&self.db, stream).await?;
+        if (is_overdue || ends.staged.is_some())
+            && indexes::missing(&self.db, stream).await?.is_none()
+        {
+            if is_overdue
+                && let Err(error) = open_batch::finish(&self.db, stream, &ends.batches).await
+                && !matches!(error.kind(), ErrorKind::Denied | ErrorKind::Full)
+            {
+                return Err(error);
+            }
+            if ends.staged.is_some() {
+                staged::promote(&self.db, stream).await?;
+            }
+            (snapshot, ends) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
         }
-        let (mut second, staged) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
-        if staged {
-            second.staged = staged::count(&self.db, stream).await?;
+        if ends.staged.is_some() {
+            snapshot.staged = staged::count(&self.db, stream).await?;
         }
-        Ok(second)
+        self.journaled.wait_for(&self.db, &snapshot).await?;
+        Ok(snapshot)
     }
 
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
@@ -150,6 +158,7 @@ impl Store for MongoStore {
     }
 
     async fn erase(&self, stream: &StreamRef, key: &str) -> Result<u64> {
+        open_batch::clear(&self.db, stream).await?;
         erasure::erase(&self.db, stream, key).await
     }
 

@@ -1,17 +1,15 @@
-//! Inserts all of a batch or none of it.
+//! What the transactions of the outbox and of projectors share.
 
 use mongodb::{
     ClientSession,
-    bson::{RawDocumentBuf, doc},
-    options::{Acknowledgment, ReadConcern, ReadPreference, WriteConcern},
+    bson::doc,
+    options::{Acknowledgment, WriteConcern},
 };
-use rheo_core::Result;
+use rheo_core::{Error, ErrorKind, Result};
 
 use crate::{
     connection::Connection,
-    document::decode,
-    error::{self, DUPLICATE_KEY, Effect, WRITE_CONFLICT},
-    reply::Written,
+    error::{self, Effect},
 };
 
 /// [`Connection::durable`] on a replicated deployment, for the driver's own commands.
@@ -19,59 +17,15 @@ pub(crate) fn durable() -> WriteConcern {
     WriteConcern::builder().w(Acknowledgment::Majority).journal(true).build()
 }
 
-/// Runs `inserts` in one transaction. Returns whether it committed, rather than lost to another
-/// writer.
-pub(crate) async fn insert(
-    db: &Connection,
-    inserts: impl Iterator<Item = RawDocumentBuf>,
-) -> Result<bool> {
-    let unsent = |error| error::from_driver(error, Effect::None);
-    let mut session = db.in_time(db.database().client().start_session()).await.map_err(unsent)?;
-    let start = (session.start_transaction())
-        .read_concern(ReadConcern::majority())
-        .write_concern(durable())
-        .selection_criteria(ReadPreference::Primary.into())
-        .max_commit_time(db.timeout);
-    db.in_time(start).await.map_err(unsent)?;
-
-    let outcome = run(db, &mut session, inserts).await;
-    if outcome.as_ref().is_err_and(|error| error.is_transient()) {
-        db.abandoned.lock().await.push(session);
-        // If this fails too, the next append tries again.
-        let _ = kill_abandoned(db).await;
-    } else if !matches!(outcome, Ok(true)) {
-        // The shard that refused has aborted already. This tells any others.
-        let _ = db.in_time(session.abort_transaction()).await;
+/// Refuses `call` on a session that is in no transaction, where its writes would commit at once.
+pub(crate) async fn check_open(session: &mut ClientSession, call: &str) -> Result<()> {
+    // The driver tells only by refusing to start another. Neither step reaches the server.
+    if session.start_transaction().write_concern(durable()).await.is_err() {
+        return Ok(());
     }
-    outcome
-}
-
-async fn run(
-    db: &Connection,
-    session: &mut ClientSession,
-    inserts: impl Iterator<Item = RawDocumentBuf>,
-) -> Result<bool> {
-    const COLLISIONS: [i32; 2] = [DUPLICATE_KEY, WRITE_CONFLICT];
-    for mut insert in inserts {
-        insert.append("maxTimeMS", db.timeout_ms());
-        let sent = db.database().run_raw_command(insert).session(&mut *session).as_raw();
-        let written: Written = match db.in_time(sent).await {
-            Ok(reply) => decode(&reply)?,
-            Err(e) if COLLISIONS.iter().any(|&code| error::has_code(&e, code)) => return Ok(false),
-            Err(e) => return Err(error::from_driver(e, Effect::None)),
-        };
-        written.check(&COLLISIONS, Effect::None)?;
-        if written.collided() {
-            return Ok(false);
-        }
-    }
-    // The driver resends a commit whose answer is lost. If that fails too, the events' ids tell
-    // the next try what happened.
-    match db.in_time(session.commit_transaction()).await {
-        Ok(()) => db.observe(session.operation_time()),
-        Err(error) => return Err(error::unconfirmed(&error.kind.to_string())),
-    }
-    Ok(true)
+    let _ = session.abort_transaction().await;
+    let message = format!("{call} would commit without your own writes; start a transaction first");
+    Err(Error::new(ErrorKind::Invalid, message))
 }
 
 /// Ends the transactions that this process lost touch with.

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use mongodb::bson::{RawDocumentBuf, oid::ObjectId, rawdoc};
 use rheo_core::{
-    Appended, Error, Position, Result,
+    Appended, Position, Result,
     store::{Batch, Condition, Slot, StreamRef},
 };
 use serde::Deserialize;
@@ -19,10 +19,11 @@ use crate::{
     command::{find, inserts},
     connection::Connection,
     document::{self, array, int, long},
-    indexes, journal, mirror, retention,
+    indexes, journal, mirror,
+    open_batch::Member,
+    retention,
     schema::{BY_ID, BY_POSITION},
     snapshot::Ends,
-    transaction,
 };
 
 /// Ids in one look-up. At 512 bytes each they fill a third of a command.
@@ -30,28 +31,42 @@ const LOOKUP_IDS: usize = 10_000;
 
 /// One batch on its way into the log.
 pub(crate) struct Writer<'a> {
-    db: &'a Connection,
-    stream: &'a StreamRef,
+    pub(crate) db: &'a Connection,
+    pub(crate) stream: &'a StreamRef,
     collection: String,
-    batch: &'a Batch,
-    atomic: bool,
+    pub(crate) batch: &'a Batch,
+    /// The number of the last [open batch](crate::open_batch) that this was, which marks its events.
+    number: Option<i64>,
+    /// Whether it still is. The condition has then been decided.
+    is_open: bool,
     /// Each entry's document but for its place, made once for all rounds.
     bodies: Vec<RawDocumentBuf>,
     /// The answer for each entry that is known to be in the log.
     pub(crate) outcomes: Vec<Option<Appended>>,
     /// Whether to look for the ids before inserting. Most are new, and the index refuses the rest.
     checks_ids: bool,
-    /// Whether any of the batch has been inserted.
+    /// Whether any of the batch may have been inserted, or may yet be by somebody else.
     pub(crate) wrote: bool,
 }
 
+/// What one try would do.
+pub(crate) struct Round {
+    found: Vec<Reached>,
+    /// The rows to insert, by position.
+    pub(crate) slots: Vec<Slot>,
+}
+
+/// An entry that has a row.
+#[derive(Clone, Copy)]
+struct Reached {
+    entry: usize,
+    answer: Appended,
+    /// Whether this round inserted it.
+    is_new: bool,
+}
+
 impl<'a> Writer<'a> {
-    pub(crate) async fn new(
-        db: &'a Connection,
-        stream: &'a StreamRef,
-        batch: &'a Batch,
-        atomic: bool,
-    ) -> Self {
+    pub(crate) async fn new(db: &'a Connection, stream: &'a StreamRef, batch: &'a Batch) -> Self {
         let entries = batch.entries();
         let mut bodies = Vec::with_capacity(entries.len());
         for entry in entries {
@@ -67,7 +82,8 @@ impl<'a> Writer<'a> {
             stream,
             collection: db.names.events(stream),
             batch,
-            atomic,
+            number: None,
+            is_open: false,
             bodies,
             outcomes: vec![None; entries.len()],
             // These can fail on what the log holds, before the index has its say.
@@ -93,43 +109,76 @@ impl<'a> Writer<'a> {
         pending
     }
 
+    /// How many those are.
+    pub(crate) fn left(&self) -> usize {
+        self.outcomes.iter().filter(|outcome| outcome.is_none()).count()
+    }
+
+    /// From now on it inserts the events of the open batch `number`.
+    pub(crate) fn join(&mut self, number: i64) {
+        (self.number, self.is_open, self.wrote) = (Some(number), true, true);
+    }
+
+    /// That batch is over. Somebody else may have stored the rest of it.
+    pub(crate) fn leave(&mut self) {
+        (self.is_open, self.checks_ids) = (false, true);
+    }
+
     /// Tries to put what is left right after `ends`. Returns whether the whole batch is now stored.
     pub(crate) async fn round(&mut self, ends: &Ends) -> Result<bool> {
+        let round = self.plan(ends).await?;
+        self.store(ends, round).await
+    }
+
+    /// Checks the condition and numbers what is left, as things stood at `ends`.
+    pub(crate) async fn plan(&self, ends: &Ends) -> Result<Round> {
         indexes::check(self.db, self.stream).await?;
-        let mut stored = if self.checks_ids { self.look_up(ends).await? } else { HashMap::new() };
-        let mut reached: Vec<_> = stored.iter().map(|(&index, &at)| (index, at, true)).collect();
-        for (index, outcome) in self.outcomes.iter().enumerate() {
-            stored.extend(outcome.map(|outcome| (index, outcome.position())));
-        }
+        let found = if self.checks_ids { self.look_up(ends).await? } else { Vec::new() };
+        let mut stored = self.outcomes.clone();
+        found.iter().for_each(|found| stored[found.entry] = Some(found.answer));
         let key_last = match self.batch.condition() {
+            Some(condition) if self.is_open => condition.last,
             Some(condition) => self.key_last(condition, ends).await?,
             None => None,
         };
-        let sequence = |index| stored.get(&index).map(|at| at.sequence());
-        let plan = self.batch.plan(ends.now, &mut ends.heads.clone(), sequence, key_last);
-        let mut slots = plan.map_err(|error| self.refused(error, stored.len()))?.inserts;
+        let sequence = |index: usize| Some(stored[index]?.position().sequence());
+        let mut slots =
+            self.batch.plan(ends.now, &mut ends.heads.clone(), sequence, key_last)?.inserts;
         // A router sends each run of one shard's documents as one command.
         slots.sort_by_key(|slot| slot.position);
-        let inserted = self.insert(&slots).await?;
-        reached.extend(slots[..inserted].iter().map(|slot| (slot.entry, slot.position, false)));
+        Ok(Round { found, slots })
+    }
+
+    /// Carries out a round that was planned at `ends`. Returns whether the whole batch is now stored.
+    pub(crate) async fn store(&mut self, ends: &Ends, round: Round) -> Result<bool> {
+        let Round { found: mut reached, slots } = round;
+        let inserted = self.insert(ends, &slots).await?;
+        reached.extend(slots[..inserted].iter().map(|slot| Reached {
+            entry: slot.entry,
+            answer: Appended::new(slot.position, false),
+            is_new: true,
+        }));
         if !reached.is_empty() {
             self.settle(&reached).await?;
         }
-        Ok(self.outcomes.iter().all(Option::is_some))
+        Ok(self.left() == 0)
     }
 
     /// Finds the pending entries whose ids the log had at `ends`.
-    async fn look_up(&self, ends: &Ends) -> Result<HashMap<usize, Position>> {
+    async fn look_up(&self, ends: &Ends) -> Result<Vec<Reached>> {
         #[derive(Deserialize)]
         struct Found {
             partition: u32,
             sequence: u64,
             id: String,
+            key: Option<String>,
+            batch: Option<Member>,
         }
 
         let entries = self.batch.entries();
         let pending: Vec<usize> = self.pending().into_values().flatten().collect();
-        let (mut stored, mut trimmed) = (HashMap::new(), Vec::new());
+        let (mut stored, mut trimmed) = (Vec::new(), Vec::new());
+        let condition = self.batch.condition().filter(|_| !self.is_open);
         for chunk in pending.chunks(LOOKUP_IDS) {
             let id = |&index: &usize| entries[index].event.id();
             let wanted: HashMap<_, _> = chunk
@@ -142,9 +191,10 @@ impl<'a> Writer<'a> {
                 rawdoc! { "partition": partition, "id": { "$in": array(run.iter().map(id)) } }
             });
             let mut find = find(&self.collection, rawdoc! { "$or": array(each) }, chunk.len());
-            find.append("projection", rawdoc! { "_id": 0, "partition": 1, "sequence": 1, "id": 1 });
+            let fields = rawdoc! { "partition": 1, "sequence": 1, "id": 1, "key": 1, "batch": 1 };
+            find.append("projection", fields);
             find.append("hint", BY_ID);
-            for Found { partition, sequence, id } in self.db.all(find).await? {
+            for Found { partition, sequence, id, key, batch } in self.db.all(find).await? {
                 let Some(&index) = wanted.get(&(partition, &id)) else { continue };
                 let position = Position::new(partition, sequence);
                 if sequence <= ends.floors[partition as usize] {
@@ -152,7 +202,12 @@ impl<'a> Writer<'a> {
                 // A later row is left for the next round, so that this answer and the key's last
                 // event describe one moment. It has taken a position that this round wants.
                 } else if sequence <= ends.heads[partition as usize].sequence {
-                    stored.insert(index, position);
+                    if let Some(condition) = condition.filter(|it| key.as_ref() != Some(&it.key)) {
+                        return Err(condition.id_taken(&id));
+                    }
+                    let is_own = batch.is_some_and(|it| Some(it.number) == self.number);
+                    let answer = Appended::new(position, !is_own);
+                    stored.push(Reached { entry: index, answer, is_new: false });
                 }
             }
         }
@@ -181,24 +236,13 @@ impl<'a> Writer<'a> {
         Ok(self.db.all(find).await?.pop().map(|Last { sequence }| sequence))
     }
 
-    /// Says so if a refused batch is partly in the log, as it can be without transactions.
-    fn refused(&self, error: Error, stored: usize) -> Error {
-        if stored == 0 || self.db.is_replicated() || self.batch.condition().is_none() {
-            return error;
-        }
-        let message = format!(
-            "{error}; {stored} of the batch's events are stored, as a standalone MongoDB server \
-             cannot take back part of a batch"
-        );
-        Error::new(error.kind(), message)
-    }
-
     /// Inserts `slots` in order until one is refused, and returns how many went in.
-    async fn insert(&mut self, slots: &[Slot]) -> Result<usize> {
+    async fn insert(&mut self, ends: &Ends, slots: &[Slot]) -> Result<usize> {
         let (db, entries, bodies) = (self.db, self.batch.entries(), &self.bodies);
+        let number = self.number.filter(|_| self.is_open);
         let documents = (0..slots.len()).map(|index| {
             let slot = slots[index];
-            let place = rawdoc! {
+            let mut place = rawdoc! {
                 "_id": ObjectId::new(),
                 "partition": int(slot.position.partition()),
                 "sequence": long(slot.position.sequence()),
@@ -206,17 +250,19 @@ impl<'a> Writer<'a> {
                 "offset": long(slot.offset),
                 "bytes": entries[slot.entry].event.payload().len() as i32,
             };
+            if let Some(number) = number {
+                let partition = slot.position.partition();
+                let begun = ends.batches.heads.get(&partition).filter(|it| it.number == number);
+                let first =
+                    begun.map_or(ends.heads[partition as usize].sequence + 1, |it| it.first);
+                place.append("batch", rawdoc! { "number": number, "first": long(first) });
+            }
             document::joined(place, &bodies[slot.entry])
         });
         let commands = inserts(&self.collection, documents);
         if slots.is_empty() {
             // The answer will vouch for the rows that were found.
             journal::flush(db).await?;
-        } else if slots.len() > 1 && self.atomic && db.is_replicated() {
-            let committed = transaction::insert(db, commands).await?;
-            (self.wrote, self.checks_ids) =
-                (self.wrote || committed, self.checks_ids || !committed);
-            return Ok(if committed { slots.len() } else { 0 });
         }
         let mut inserted = 0;
         for command in commands {
@@ -231,14 +277,14 @@ impl<'a> Writer<'a> {
         Ok(inserted)
     }
 
-    /// Takes as answers the rows that a round found (marked `true`) or inserted, unless a trim has
+    /// Takes as answers the rows that a round found or inserted, unless a trim has
     /// passed them meanwhile.
     ///
     /// A writer that stalls after reading a head can wake to find its positions used, trimmed and
     /// free again, and insert where nobody will ever read. It cannot get past the row that a trim
     /// leaves at the floor. So a run of inserts that reaches the floor is sound, and one that ends
     /// below it is appended again, at the price of a second delivery if it was sound after all.
-    async fn settle(&mut self, reached: &[(usize, Position, bool)]) -> Result<()> {
+    async fn settle(&mut self, reached: &[Reached]) -> Result<()> {
         let Some(floors) = catalog::floors(self.db, self.stream).await? else {
             // An insert makes the collection again if it has just been dropped.
             catalog::drop_events(self.db, self.stream).await?;
@@ -247,15 +293,16 @@ impl<'a> Writer<'a> {
         // The look before the insert may be long past.
         indexes::check(self.db, self.stream).await?;
         let mut lasts = vec![0; floors.len()];
-        for (_, position, _) in reached.iter().filter(|(.., found)| !found) {
+        for position in reached.iter().filter(|it| it.is_new).map(|it| it.answer.position()) {
             lasts[position.partition() as usize] = position.sequence();
         }
         let mut trimmed = Vec::new();
-        for &(index, position, found) in reached {
+        for &Reached { entry, answer, is_new } in reached {
+            let position = answer.position();
             let partition = position.partition() as usize;
-            let end = if found { position.sequence() } else { lasts[partition] };
+            let end = if is_new { lasts[partition] } else { position.sequence() };
             if end >= floors[partition] {
-                self.outcomes[index] = Some(Appended::new(position, found));
+                self.outcomes[entry] = Some(answer);
             } else {
                 trimmed.push(position);
             }

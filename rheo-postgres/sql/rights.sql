@@ -1,7 +1,8 @@
 -- Rights. The routines that run as their owner are closed to all until they are granted; every
 -- other routine can do no more than its caller's rights on the tables allow.
 REVOKE ALL ON FUNCTION
-    rheo._move_and_write, rheo._stage, rheo._check_and_stage, rheo._capture, rheo._touch
+    rheo._move_and_write, rheo._stage, rheo._check_and_stage, rheo._check_key, rheo._capture,
+    rheo._touch
 FROM PUBLIC;
 
 -- What a step adds gets the grants of an older object that grant_access treats alike. So a role
@@ -16,7 +17,7 @@ BEGIN
             CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END
         )
         FROM (VALUES
-            (2, 'FUNCTION rheo._touch',
+            (2, 'FUNCTION rheo._check_key, rheo._touch',
                 (SELECT proacl FROM pg_proc WHERE oid = 'rheo._stage'::regproc)),
             (2, 'TABLE rheo.captures, rheo.capture_gaps',
                 (SELECT relacl FROM pg_class WHERE oid = 'rheo.streams'::regclass)),

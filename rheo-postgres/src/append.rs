@@ -76,6 +76,12 @@ impl Written {
     }
 
     fn outcomes(self, stream: &StreamRef, batch: &Batch) -> Result<Vec<Appended>> {
+        if let (Some(condition), Some(place), "taken") =
+            (batch.condition(), self.key_last, self.outcome.as_str())
+            && let Some(entry) = batch.entries().get((place as usize).wrapping_sub(1))
+        {
+            return Err(condition.id_taken(entry.event.id()));
+        }
         let mut heads = vec![Head::default(); stream.partitions as usize];
         for (head, sequence) in heads.iter_mut().zip(self.heads) {
             head.sequence = sequence.cast_unsigned();

@@ -1,8 +1,8 @@
 //! Appending inside the application's own transaction.
 
 use rheo_core::{
-    Due, Error, ErrorKind, Event, Result,
-    store::{Batch, Scheduling, StreamRef},
+    Due, Error, ErrorKind, Event, Position, Result,
+    store::{Batch, Condition, Scheduling, StreamRef},
 };
 use sqlx::{Connection, PgConnection};
 
@@ -10,7 +10,8 @@ use crate::{
     PostgresLog,
     call::Call,
     catalog,
-    row::{batch_argument, bind_events},
+    connection::Database,
+    row::{Columns, batch_argument, bigint, bind_events, smallint},
 };
 
 impl PostgresLog {
@@ -47,8 +48,41 @@ impl PostgresLog {
         stream: &str,
         events: impl IntoIterator<Item = Event>,
     ) -> Result<Vec<String>> {
+        self.stage(transaction, stream, events.into_iter().collect(), None).await
+    }
+
+    /// As [`append_in`](Self::append_in), but only if the last retained event of `key` is at `last`
+    /// or, given `None`, if the key has no event. Every event must have that key.
+    ///
+    /// It locks the key until the transaction ends, and other conditional appends to that key wait.
+    /// An append with no condition does not, and if it commits first, its events come first. Above
+    /// `READ COMMITTED`, the key is also read on one of the log's own connections.
+    ///
+    /// # Errors
+    /// [`Conflict`](ErrorKind::Conflict) if the key has moved on, which includes an event that this
+    /// transaction has staged. That does not harm the transaction. Otherwise as for `append_in`.
+    ///
+    /// # Cancel safety
+    /// As for `append_in`. The key may stay locked.
+    pub async fn append_in_if(
+        &self,
+        transaction: &mut PgConnection,
+        stream: &str,
+        events: impl IntoIterator<Item = Event>,
+        key: &str,
+        last: Option<Position>,
+    ) -> Result<Vec<String>> {
+        self.stage(transaction, stream, events.into_iter().collect(), Some((key, last))).await
+    }
+
+    async fn stage(
+        &self,
+        transaction: &mut PgConnection,
+        stream: &str,
+        events: Vec<Event>,
+        expected: Option<(&str, Option<Position>)>,
+    ) -> Result<Vec<String>> {
         check_transaction(transaction, "append_in")?;
-        let events: Vec<Event> = events.into_iter().collect();
         let ids = events.iter().map(|event| event.id().to_owned()).collect();
         let db = &self.store.db;
 
@@ -59,7 +93,15 @@ impl PostgresLog {
         let found = db.all_on(transaction, call.bind(name), |row| catalog::read_ref(stream, row));
         let stream = found.await?.pop().flatten().ok_or_else(|| StreamRef::missing(stream))?;
 
-        let batch = Batch::new(&stream, events)?;
+        let batch = match expected {
+            Some((key, last)) => Batch::conditional(&stream, events, key, last)?,
+            None => Batch::new(&stream, events)?,
+        };
+        if let Some(condition) = batch.condition()
+            && !check_condition(db, transaction, &stream, &batch, condition).await?
+        {
+            return Ok(ids);
+        }
         if !batch.entries().is_empty() {
             let call = Call::write(concat!("SELECT rheo._stage(", batch_argument!(), ", $13)"));
             let routed = batch.entries().iter().map(|entry| (entry.partition, &entry.event));
@@ -111,6 +153,44 @@ impl PostgresLog {
             Scheduling::enable(self, stream).await?;
         }
         self.append_in(transaction, &schedule, rows).await.map(drop)
+    }
+}
+
+/// Locks the condition's key, and fails unless the condition holds. Says whether any event is new:
+/// a copy would only be dropped, and until then it would look like a later event of the key.
+async fn check_condition(
+    db: &Database,
+    transaction: &mut PgConnection,
+    stream: &StreamRef,
+    batch: &Batch,
+    condition: &Condition,
+) -> Result<bool> {
+    let call = |lock: bool| {
+        Call::read("SELECT * FROM rheo._check_key($1, $2, $3, $4, $5, $6)")
+            .bind(stream.id.0)
+            .bind(smallint(condition.partition))
+            .bind(&condition.key)
+            .bind(condition.last.map(bigint))
+            .bind_each(batch.entries().iter().map(|entry| entry.event.id()))
+            .bind(lock)
+    };
+    // Gives whether any event is new, and whether all that has committed was seen.
+    let judge = |row: &mut Columns<'_>| {
+        let (taken, is_resent, is_staged): (Option<&str>, bool, bool) =
+            (row.next()?, row.next()?, row.next()?);
+        let last = row.next::<Option<i64>>()?.map(i64::cast_unsigned);
+        match taken {
+            Some(id) => Err(condition.id_taken(id)),
+            None if is_resent => Ok((false, true)),
+            None if is_staged => Err(condition.staged()),
+            None if last != condition.last => Err(condition.failed(last)),
+            None => Ok((true, row.next()?)),
+        }
+    };
+    match db.all_on(transaction, call(true), judge).await?[..] {
+        [(is_new, true)] => Ok(is_new),
+        // A transaction with a snapshot of its own cannot see what the lock's last holder committed.
+        _ => Ok(db.one(call(false), judge).await?.0),
     }
 }
 

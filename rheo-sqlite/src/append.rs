@@ -28,6 +28,7 @@ pub(crate) fn append(
     let stored = duplicates(connection, places, batch, &floors)?;
     let key_last = match batch.condition() {
         Some(condition) => {
+            check_copies(connection, places, condition, &stored)?;
             let partition = condition.partition as usize;
             last_of_key(connection, places, condition, floors[partition], before[partition])?
         }
@@ -122,6 +123,26 @@ fn duplicates(
         Ok(place.map(|place| places.position(place).sequence()))
     });
     found.collect()
+}
+
+/// Refuses a conditional batch if one of its ids is `stored` under another key.
+fn check_copies(
+    connection: &Connection,
+    places: Places,
+    condition: &Condition,
+    stored: &[Option<u64>],
+) -> Outcome<()> {
+    for &sequence in stored.iter().flatten() {
+        let place = places.at(condition.partition, sequence);
+        let taken: Option<String> = connection
+            .prepare_cached("SELECT id FROM rheo_records WHERE place = ? AND key IS NOT ?")?
+            .query_row((place, &condition.key), |row| row.get(0))
+            .optional()?;
+        if let Some(id) = taken {
+            return Err(condition.id_taken(&id).into());
+        }
+    }
+    Ok(())
 }
 
 /// The last retained sequence of the condition's key.

@@ -8,9 +8,12 @@ use std::{
 };
 
 use rheo_core::{ErrorKind, Result, Timestamp};
-use rusqlite::{Connection, OpenFlags, config::DbConfig};
+use rusqlite::{Connection, MAIN_DB, OpenFlags, config::DbConfig};
 
-use crate::error::{self, Outcome, about};
+use crate::{
+    error::{self, Outcome, about},
+    read_only,
+};
 
 /// The longest sleep between tries for a lock. SQLite's own grow to 100 ms, in which a process
 /// that is swapping ledgers takes the lock hundreds of times.
@@ -28,6 +31,8 @@ pub(crate) struct File {
     /// Absolute, so that a connection made after a change of directory finds the same file.
     pub(crate) path: PathBuf,
     pub(crate) timeout: Duration,
+    /// Whether this user could only read it when it was opened.
+    pub(crate) is_read_only: bool,
     identity: u64,
 }
 
@@ -64,12 +69,20 @@ impl File {
         if !metadata.is_file() || metadata.len() == 1 {
             return Err(about(path, ErrorKind::Invalid, error::NOT_A_DATABASE));
         }
-        Ok(Self { path: path.canonicalize().map_err(failed)?, timeout, identity: inode(&metadata) })
+        let path = path.canonicalize().map_err(failed)?;
+        // Until it reads, a connection makes no file.
+        let is_read_only = (Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE))
+            .and_then(|connection| connection.is_readonly(MAIN_DB))
+            .map_err(|error| error::Fault::from(error).explain(&path))?;
+        Ok(Self { path, timeout, is_read_only, identity: inode(&metadata) })
     }
 
     /// Makes a connection whose page cache holds at most `cache_kib`.
     pub(crate) fn connect(&self, cache_kib: u32) -> Outcome<Connection> {
         self.check_present()?;
+        if self.is_read_only {
+            return read_only::join(self);
+        }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(&self.path, flags)?;
         connection.busy_timeout(self.timeout)?;
@@ -98,9 +111,7 @@ impl File {
 
     /// The size of the write-ahead log.
     pub(crate) fn wal_bytes(&self) -> u64 {
-        let mut wal = self.path.clone().into_os_string();
-        wal.push("-wal");
-        fs::metadata(wal).map_or(0, |metadata| metadata.len())
+        fs::metadata(beside(&self.path, "-wal")).map_or(0, |metadata| metadata.len())
     }
 
     /// Repeats `attempt` for as long as it finds the database locked, until the timeout has passed
@@ -120,6 +131,13 @@ impl File {
             }
         }
     }
+}
+
+/// One of the files that SQLite keeps beside the database at `path`.
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 #[cfg(unix)]

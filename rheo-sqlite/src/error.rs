@@ -5,6 +5,8 @@ use std::path::Path;
 use rheo_core::{Error, ErrorKind};
 use rusqlite::{ErrorCode, ffi, types::FromSqlError};
 
+use crate::read_only;
+
 /// The result of some work on a connection.
 pub(crate) type Outcome<T> = Result<T, Fault>;
 
@@ -43,7 +45,10 @@ impl Fault {
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        matches!(self, Self::Sqlite(error) if is_busy(error))
+        match self {
+            Self::Refused(error) => error.kind() == ErrorKind::Unavailable,
+            Self::Sqlite(error) => is_busy(error),
+        }
     }
 
     /// The error for work on the file at `path` that did not happen.
@@ -51,7 +56,15 @@ impl Fault {
         match self {
             Self::Refused(error) => error,
             Self::Sqlite(error) => {
-                let (kind, text) = diagnose(&error);
+                let (kind, mut text) = diagnose(&error);
+                if kind == ErrorKind::Denied
+                    && let Some(suffix) = read_only::obstacle(path)
+                {
+                    text = format!(
+                        "cannot be written, because its {suffix} file is read-only or another \
+                         user's; give its -wal and -shm files the database's owner and mode"
+                    );
+                }
                 about(path, kind, &text).with_source(error)
             }
         }
@@ -84,6 +97,9 @@ pub(crate) fn subject(path: &Path) -> String {
 pub(crate) fn closed() -> Error {
     Error::new(ErrorKind::Closed, "the log is closed")
 }
+
+pub(crate) const READ_ONLY: &str =
+    "is read-only; give this user the right to write to the file and to its folder";
 
 pub(crate) const NOT_A_DATABASE: &str =
     "is not a SQLite file, or is encrypted; check the path, or give a new one";
@@ -126,10 +142,9 @@ fn diagnose(error: &rusqlite::Error) -> (ErrorKind, String) {
             ErrorKind::Corrupt,
             "is damaged; restore a backup, or salvage it with the sqlite3 shell's .recover",
         ),
-        (Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied), _) => (
-            ErrorKind::Denied,
-            "is read-only; give this user the right to write to the file and to its folder",
-        ),
+        (Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied), _) => {
+            (ErrorKind::Denied, READ_ONLY)
+        }
         (Some(ErrorCode::CannotOpen), _) => (
             ErrorKind::Denied,
             "cannot be opened; check that this user may read it and write to its folder, and \

@@ -32,6 +32,7 @@ mod plan;
 mod projection;
 mod query;
 mod read;
+mod read_only;
 mod readers;
 mod retention;
 mod row;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rheo_core::{
-    Appended, Due, ErrorKind, Event, Result,
+    Appended, Due, ErrorKind, Event, Position, Result,
     store::{Batch, Scheduling, StreamRef, StreamRow},
 };
 use rusqlite::{Connection, Transaction};
@@ -48,6 +48,25 @@ impl SqliteLog {
         events: impl IntoIterator<Item = Event>,
     ) -> Result<Vec<Appended>> {
         self.write_in(transaction, stream, |row| append_all(transaction, &row.stream, events))
+    }
+
+    /// As [`append_in`](Self::append_in), but only if the last retained event of `key` is at `last`
+    /// or, given `None`, if the key has no event. Every event must have that key.
+    ///
+    /// # Errors
+    /// [`Conflict`](ErrorKind::Conflict) if the key has moved on, and otherwise as for `append_in`.
+    pub fn append_in_if(
+        &self,
+        transaction: &Transaction<'_>,
+        stream: &str,
+        events: impl IntoIterator<Item = Event>,
+        key: &str,
+        last: Option<Position>,
+    ) -> Result<Vec<Appended>> {
+        self.write_in(transaction, stream, |StreamRow { stream, .. }| {
+            let batch = Batch::conditional(stream, events, key, last)?;
+            Ok(batch.answers(append::append(transaction, stream, &batch)?))
+        })
     }
 
     /// [Schedules](rheo_core::Log::schedule) `events` inside your own transaction, as

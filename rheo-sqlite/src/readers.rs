@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 use crate::{
     connection::{File, off_runtime, roll_back, run},
     error::{self, Outcome},
+    read_only,
 };
 
 /// Reads at once. Connections are made as they are needed, and most programs need one or two.
@@ -47,14 +48,21 @@ impl Readers {
         let permit = self.permits.clone().acquire_owned().await.map_err(|_| error::closed())?;
         let (file, idle) = (self.file.clone(), self.idle.clone());
         let read = move |file: &File| {
+            let _permit = permit;
+            let in_transaction = |connection: &Connection| {
+                run(connection, "BEGIN")?;
+                let outcome = work(connection);
+                roll_back(connection);
+                outcome
+            };
+            if file.is_read_only {
+                return read_only::read(file, in_transaction);
+            }
             let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
             let spare = idle().pop();
             let connection = spare.map_or_else(|| file.connect(CACHE_KIB), Ok)?;
-            run(&connection, "BEGIN")?;
-            let outcome = work(&connection);
-            roll_back(&connection);
+            let outcome = in_transaction(&connection);
             idle().push(connection);
-            drop(permit);
             outcome
         };
         off_runtime(move || read(&file).map_err(|fault| fault.explain(&file.path))).await

@@ -6,14 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rheo_core::{ErrorKind, Result};
+use rheo_core::{Error, ErrorKind, Result};
 use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     connection::{self, File, LOCK_POLL, roll_back, run},
     error::{self, Fault, Outcome},
-    schema,
+    read_only, schema,
     wal::{WAL_BYTES, WalLimit},
 };
 
@@ -37,6 +37,8 @@ const REST: Duration = LOCK_POLL.saturating_mul(2);
 pub(crate) struct Writer {
     /// Unbounded, since each sender waits for its answer, and core bounds the senders.
     queue: mpsc::UnboundedSender<Message>,
+    /// The answer to a write while there is no thread.
+    refusal: Error,
 }
 
 enum Message {
@@ -78,6 +80,13 @@ impl<T: Send, F: Fn(&Connection) -> Outcome<T> + Send> Job for Call<T, F> {
 impl Writer {
     /// Connects, sets the database up and starts the thread. It blocks.
     pub(crate) fn start(file: Arc<File>, create: bool) -> Result<Self> {
+        let (queue, inbox) = mpsc::unbounded_channel();
+        if file.is_read_only {
+            let check = || read_only::read(&file, |db| schema::prepare(db, &file, create));
+            file.wait_for(Instant::now(), check).map_err(|fault| fault.explain(&file.path))?;
+            let refusal = error::about(&file.path, ErrorKind::Denied, error::READ_ONLY);
+            return Ok(Self { queue, refusal });
+        }
         let connect = || -> Outcome<_> {
             let connection = file.wait_for(Instant::now(), || file.connect(CACHE_KIB))?;
             // From here on `File::wait_for` does the waiting.
@@ -88,7 +97,6 @@ impl Writer {
             Ok((connection, behind))
         };
         let (connection, behind) = connect().map_err(|fault| fault.explain(&file.path))?;
-        let (queue, inbox) = mpsc::unbounded_channel();
         let now = Instant::now();
         let thread = Thread {
             connection,
@@ -101,7 +109,7 @@ impl Writer {
             wal: WalLimit::default(),
         };
         connection::spawn("rheo-writer", move || thread.serve())?;
-        Ok(Self { queue })
+        Ok(Self { queue, refusal: error::closed() })
     }
 
     /// Queues `work` at once, to run in a write transaction. The future gives its answer after the
@@ -117,7 +125,8 @@ impl Writer {
         // If the thread has ended, the job is dropped, and with it `reply`.
         let job = Box::new(Call { work, answer: None, reply });
         let _ = self.queue.send(Message::Job(job, Instant::now()));
-        async { answer.await.unwrap_or_else(|_| Err(error::closed())) }
+        let refusal = self.refusal.clone();
+        async { answer.await.unwrap_or(Err(refusal)) }
     }
 
     /// Runs `work` on the writing connection, between two transactions.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use mongodb::bson::{Document, RawDocumentBuf};
+use mongodb::bson::{Document, RawDocumentBuf, doc};
 use rheo_core::{
     Result,
     store::{MemoryStore, Store, async_trait},
@@ -195,10 +195,6 @@ impl<const STANDALONE: bool> Fixture for MongoDatabase<STANDALONE> {
         Some(&self.url)
     }
 
-    fn has_transactions(&self) -> bool {
-        !STANDALONE
-    }
-
     fn has_notifications(&self) -> bool {
         !STANDALONE
     }
@@ -228,10 +224,35 @@ impl<const STANDALONE: bool> Fixture for MongoDatabase<STANDALONE> {
         Some(found)
     }
 
+    async fn rows_examined(&self) -> Option<u64> {
+        documents_examined(&self.url).await
+    }
+
     async fn destroy(&self) {
         let client = mongodb::Client::with_uri_str(&self.url).await.unwrap();
         client.default_database().unwrap().drop().await.unwrap();
         // A client that is only dropped goes on in a task, which can panic as its runtime ends.
         client.shutdown().immediate(true).await;
     }
+}
+
+/// Turns on the profiler of the MongoDB database at `url`, and adds up what it has noted: of each
+/// command, the documents or the index entries that it looked at. A router has no profiler.
+pub async fn documents_examined(url: &str) -> Option<u64> {
+    let client = mongodb::Client::with_uri_str(url).await.unwrap();
+    let database = client.default_database().unwrap();
+    let mut total = None;
+    if database.run_command(doc! { "profile": 2 }).await.is_ok() {
+        let examined = doc! { "$toLong": { "$max": ["$keysExamined", "$docsExamined", 0] } };
+        let stages = [
+            doc! { "$match": { "ns": { "$regex": r"\.rheo_" } } },
+            doc! { "$group": { "_id": null, "sum": { "$sum": examined } } },
+        ];
+        let profile = database.collection::<Document>("system.profile");
+        let sum = profile.aggregate(stages).await.unwrap().try_next().await.unwrap();
+        total = Some(sum.map_or(0, |sum| sum.get_i64("sum").unwrap().cast_unsigned()));
+    }
+    drop(database);
+    client.shutdown().immediate(true).await;
+    total
 }

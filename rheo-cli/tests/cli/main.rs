@@ -12,6 +12,7 @@ mod observe;
 mod operations;
 mod pipe;
 mod query;
+mod read_only;
 mod scheduled;
 mod transfer;
 mod usage;

@@ -14,7 +14,7 @@ use crate::{
     Error, ErrorKind, Event, Format, Position, Record, Result, Totals,
     append::{Writer, Writers},
     link::Link,
-    model::time::{self, Micros},
+    model::time,
     store::{Entry, Ledgers, Mark, Pin, StreamId, StreamRef},
 };
 
@@ -140,8 +140,7 @@ impl Target<'_> {
         manifest: &Manifest,
         records: &mut (impl Stream<Item = Result<Record>> + Unpin),
     ) -> Result<Totals> {
-        let reached =
-            manifest.floors.iter().map(|&floor| (floor, *time::STORABLE.start())).collect();
+        let reached = manifest.floors.clone();
         let (stream, heads, left) =
             (self.stream.clone(), manifest.heads.clone(), manifest.events());
         let mut intake = Intake { stream, heads, reached, left, fault: None };
@@ -207,8 +206,8 @@ impl Target<'_> {
 struct Intake {
     stream: StreamRef,
     heads: Vec<u64>,
-    /// The last sequence of each partition so far, and when it was recorded.
-    reached: Vec<(u64, Micros)>,
+    /// The last sequence of each partition so far.
+    reached: Vec<u64>,
     /// How many are still to come.
     left: u64,
     fault: Option<Error>,
@@ -252,7 +251,7 @@ impl Intake {
     fn pin(&mut self, record: &Record) -> Result<Entry> {
         let entry = check_record(&self.stream, record)?;
         let (partition, sequence) = (entry.partition, record.sequence());
-        let (last, last_recorded) = self.reached[partition as usize];
+        let last = self.reached[partition as usize];
         let recorded_at = time::floor(record.recorded_at());
         let fault = if sequence != last + 1 {
             format!(
@@ -261,10 +260,8 @@ impl Intake {
             )
         } else if sequence > self.heads[partition as usize] {
             return Err(past_the_end());
-        } else if recorded_at < last_recorded {
-            "it was recorded earlier than the one before it".to_owned()
         } else {
-            self.reached[partition as usize] = (sequence, recorded_at);
+            self.reached[partition as usize] = sequence;
             return Ok(Entry { pin: Some(Pin { sequence, recorded_at }), ..entry });
         };
         Err(Error::invalid(fault))

@@ -9,7 +9,7 @@ use super::{
     writer::{Refused, Writer},
 };
 use crate::{
-    Appended, Error, Event, Position, Result,
+    Appended, Event, Position, Result,
     link::Link,
     model::limits,
     store::{Condition, Entry},
@@ -45,7 +45,8 @@ impl Append {
     /// Appends only if the last retained event of `key` is at `position`, and otherwise fails with
     /// [`Conflict`](crate::ErrorKind::Conflict). Every event of the batch must have that key.
     ///
-    /// Sending a batch again after it was stored is no conflict: it answers with duplicates.
+    /// Sending a batch again after it was stored is no conflict: it answers with duplicates. An id
+    /// that the partition has under another key is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn if_last(mut self, key: impl Into<String>, position: Position) -> Self {
         self.expected = Some((key.into(), Some(position)));
         self
@@ -80,23 +81,14 @@ impl Append {
         let kept = if events.iter().any(too_large) { events.clone() } else { Vec::new() };
         let entries =
             Entry::all(&writer.stream, events).map_err(|error| Refused { error, events: kept })?;
-        let Some(first) = entries.first() else { return Ok(Vec::new()) };
-        let condition = self.condition(&entries, first.partition)?;
-        writer.append(entries, condition).await
-    }
-
-    fn condition(&self, entries: &[Entry], partition: u32) -> Result<Option<Condition>> {
-        let Some((key, last)) = &self.expected else { return Ok(None) };
-        if let Some(index) = entries.iter().position(|entry| entry.event.key() != Some(key)) {
-            let message = format!("the condition is on key {key:?}, which event {index} lacks");
-            return Err(Error::invalid(message));
+        if entries.is_empty() {
+            return Ok(Vec::new());
         }
-        // Sequence 0 is one that no key has, as is any position in another partition.
-        let possible = |last: &Position| {
-            last.partition() == partition && last.sequence() <= Position::LAST_SEQUENCE
+        let condition = match &self.expected {
+            Some((key, last)) => Condition::on(&entries, key, *last)?,
+            None => None,
         };
-        let last = last.map(|last| if possible(&last) { last.sequence() } else { 0 });
-        Ok(Some(Condition { key: key.clone(), partition, last }))
+        writer.append(entries, condition).await
     }
 }
 

@@ -103,6 +103,9 @@ impl Claimer {
         }
 
         let (turn, mut next) = (self.turn(member, now), self.ledger.clone());
+        let set_back = next.follow_clock(turn.now, turn.settings, |id, holder| {
+            id == turn.holder || holder.over < turn.timed_after
+        });
         self.copied.iter().for_each(|copied| copied.apply(&mut next, &turn));
         // Every swap carries the reasons of dying events, so only so many may die at a time.
         let room = caps().dying_bytes.saturating_sub(next.dead_letter_backlog());
@@ -110,7 +113,7 @@ impl Claimer {
         let intents = outstanding.intents(verdicts);
         // Settle before claiming: a finished event may be what holds back the next one with its key.
         next.settle(&turn, &intents);
-        let mut worthwhile = next.expire(&turn) | due;
+        let mut worthwhile = next.expire(&turn) | due | set_back;
         // What has just left a lease may lie below the floor.
         next.overtake(self.floor(member));
 

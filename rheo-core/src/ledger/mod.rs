@@ -12,6 +12,7 @@ mod blocking;
 mod bounds;
 mod caps;
 mod claim;
+mod clock;
 mod erasure;
 mod format;
 mod intervene;

@@ -61,6 +61,7 @@ impl LedgerReader {
         let (tag, mut ledger) = view.stored_ledger(group, partition)?;
         let (stored_epoch, floor) = (ledger.epoch(), view.catalog.floor(partition));
         ledger.align(group, partition, floor);
+        ledger.follow_clock(view.clock.at(Instant::now()), &group.settings, |_, _| true);
         Ok(Self {
             stream: view.stream.clone(),
             group: group.clone(),

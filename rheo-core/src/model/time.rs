@@ -10,6 +10,10 @@ pub(crate) type Micros = i64;
 /// From the year 1, where RFC 3339 and Postgres both reach, to the last time that jiff has.
 pub(crate) const STORABLE: RangeInclusive<Micros> = -62_135_596_800_000_000..=i64::MAX;
 
+/// How far a stored time may lie ahead of the database's clock before it is put down to a clock that
+/// was wrong. Corrections, and failovers between synchronised servers, move a clock far less.
+pub(crate) const CLOCK_TOLERANCE: Micros = 60_000_000;
+
 /// A century. Longer waits are cut to it, so that no sum of times overflows and no timer panics.
 const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 

@@ -4,8 +4,11 @@
 //! recorded, and the newest that fit are kept. Each partition is sorted that way already, and a
 //! mark tells how many events and bytes lie after it. So the cut is a search of all partitions at
 //! once: read some marks, see which surely go and which surely stay, and look closer in between.
+//!
+//! A clock that was wrong leaves times out of order. Such a time says nothing of an event's age: the
+//! event goes when a later one does, and it does not stop the search for those.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Position, catalog::Policy, model::time::Micros, store::Mark};
 
@@ -30,6 +33,17 @@ struct Partition {
     /// The last sequence that surely goes, and the first that surely stays.
     goes: u64,
     stays: u64,
+    /// Marks that fit the limits on size, and whose age is not known.
+    undated: BTreeSet<u64>,
+}
+
+/// A mark, with its time brought into the partition's order.
+struct Dated<'a> {
+    mark: &'a Mark,
+    at: Micros,
+    /// Whether its own time is in the future though a later mark's is not, or is before an earlier
+    /// mark's that is not.
+    is_wrong: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,7 +56,8 @@ impl Cut {
     pub(super) fn new(policy: Policy, now: Micros, floors: &[u64], heads: &[u64]) -> Self {
         let partitions = floors.iter().zip(heads).map(|(&floor, &head)| {
             let head = head.max(floor);
-            Partition { floor, head, marks: BTreeMap::new(), goes: floor, stays: head + 1 }
+            let (marks, undated) = Default::default();
+            Partition { floor, head, marks, goes: floor, stays: head + 1, undated }
         });
         let mut cut = Self { policy, now, partitions: partitions.collect() };
         let events = cut.partitions.iter().map(|it| it.head - it.floor).sum();
@@ -66,7 +81,14 @@ impl Cut {
         }
         let gaps = open.flat_map(|(number, it)| {
             let known = it.marks.range(it.goes..=it.stays).map(|(&sequence, _)| sequence);
-            known.clone().zip(known.skip(1)).map(move |(from, to)| (number, from, to))
+            // A wrong clock leaves a run of such times, which may be long.
+            let is_open =
+                |(from, to): &(u64, u64)| !(it.undated.contains(from) && it.undated.contains(to));
+            known
+                .clone()
+                .zip(known.skip(1))
+                .filter(is_open)
+                .map(move |(from, to)| (number, from, to))
         });
         let lengths = gaps.clone().map(|(_, from, to)| to - from);
         let marks = (MARKS_EACH * self.partitions.len()).clamp(*MARKS.start(), *MARKS.end());
@@ -85,32 +107,35 @@ impl Cut {
             partition.marks.insert(mark.position.sequence(), mark);
         }
         let mut newest_first: Vec<_> =
-            self.partitions.iter().flat_map(|it| it.marks.values()).collect();
+            self.partitions.iter().flat_map(|it| it.dated(self.now)).collect();
         // A batch is recorded at one instant. Sequences before partitions split such a tie evenly.
-        newest_first.sort_by_key(|mark| {
-            std::cmp::Reverse((mark.recorded_at, mark.position.sequence(), mark.position))
+        newest_first.sort_by_key(|&Dated { mark, at, .. }| {
+            std::cmp::Reverse((at, mark.position.sequence(), mark.position))
         });
 
         // Bounds on what each partition has from the mark in hand on, in the order of the stream.
         let mut bounds = vec![[Size::default(); 2]; self.partitions.len()];
         let mut verdicts = Vec::with_capacity(newest_first.len());
         let (mut least, mut most) = (Size::default(), Size::default());
-        for mark in newest_first {
+        for Dated { mark, is_wrong, .. } in newest_first {
             let number = mark.position.partition() as usize;
             let (from, after_older) = self.partitions[number].sizes(mark);
             let [old_least, old_most] = std::mem::replace(&mut bounds[number], [from, after_older]);
             least = least.replacing(old_least, from);
             most = most.replacing(old_most, from);
             let too_old = self.policy.max_age.is_some_and(|age| mark.recorded_at <= self.now - age);
-            let goes = too_old || self.is_too_much(least);
-            verdicts.push((mark.position, goes, !goes && !self.is_too_much(most)));
+            let goes = too_old && !is_wrong || self.is_too_much(least);
+            let undated = is_wrong && self.policy.max_age.is_some();
+            verdicts.push((mark.position, goes, !self.is_too_much(most), undated));
             most = most.replacing(from, after_older);
         }
-        for (position, goes, stays) in verdicts {
+        for (position, goes, fits, undated) in verdicts {
             let partition = &mut self.partitions[position.partition() as usize];
             if goes {
                 partition.goes = partition.goes.max(position.sequence());
-            } else if stays {
+            } else if fits && undated {
+                partition.undated.insert(position.sequence());
+            } else if fits {
                 partition.stays = partition.stays.min(position.sequence());
             }
         }
@@ -128,6 +153,29 @@ impl Cut {
 }
 
 impl Partition {
+    /// Its marks, with times that never fall.
+    fn dated(&self, now: Micros) -> Vec<Dated<'_>> {
+        let (mut latest, mut latest_past) = (Micros::MIN, Micros::MIN);
+        let dated = self.marks.values().map(|mark| {
+            latest = latest.max(mark.recorded_at);
+            if mark.recorded_at > now {
+                return Dated { mark, at: latest, is_wrong: false };
+            }
+            latest_past = latest_past.max(mark.recorded_at);
+            Dated { mark, at: latest_past, is_wrong: mark.recorded_at < latest_past }
+        });
+        let mut dated: Vec<_> = dated.collect();
+        let mut next_past = None;
+        for it in dated.iter_mut().rev() {
+            if it.mark.recorded_at <= now {
+                next_past = Some(it.at);
+            } else if let Some(at) = next_past {
+                (it.at, it.is_wrong) = (at, true);
+            }
+        }
+        dated
+    }
+
     /// What it holds from `mark` on, and what it holds after the known mark before that one.
     fn sizes(&self, mark: &Mark) -> (Size, Size) {
         let end_of = |mark: &Mark| mark.offset + mark.payload_bytes;
@@ -214,6 +262,28 @@ mod tests {
             }
             let (found, _) = search(policy, now, (&floors, &heads), |at| marks[&at].clone());
             assert_eq!(found, expected, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn times_from_a_wrong_clock_neither_hold_a_cut_back_nor_push_it_on() {
+        const AHEAD: Micros = 1 << 50;
+        // Each event is recorded at its sequence, but for those under the wrong clock.
+        let policy = Policy { max_age: Some(400_000), ..Policy::default() };
+        for (wrong, time, expected) in [
+            (1..=1, AHEAD, 600_000),
+            (1..=500_000, AHEAD, 600_000),
+            (500_000..=700_000, AHEAD, 499_999),
+            (1_000_000..=1_000_000, AHEAD, 600_000),
+            (1_000_000..=1_000_000, 0, 600_000),
+            (700_000..=1_000_000, 0, 600_000),
+            (2..=500_000, 0, 600_000),
+        ] {
+            let (floors, read) = search(policy, 1_000_000, (&[0], &[1_000_000]), |at| {
+                let own = at.sequence();
+                mark(at, if wrong.contains(&own) { time } else { own as Micros }, own, 1)
+            });
+            assert!(floors == [expected] && read < 1000, "{wrong:?}: {floors:?}, {read} marks");
         }
     }
 

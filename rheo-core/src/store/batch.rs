@@ -5,7 +5,7 @@ use std::collections::{HashMap, hash_map};
 use super::StreamRef;
 use crate::{
     Appended, Error, ErrorKind, Event, Position, Result,
-    model::{limits, partition_of},
+    model::{limits, partition_of, time::CLOCK_TOLERANCE},
 };
 
 /// Events that are within the limits and routed to their partitions. No two have the same
@@ -89,6 +89,15 @@ pub struct Slot {
     pub offset: u64,
 }
 
+impl Head {
+    /// A small step back of the clock is smoothed over. But a head that is far ahead was recorded by
+    /// a wrong clock, and later events must not inherit its time.
+    fn next_recorded_at(&self, now: i64) -> i64 {
+        let ahead = self.recorded_at.saturating_sub(now);
+        if (0..=CLOCK_TOLERANCE).contains(&ahead) { self.recorded_at } else { now }
+    }
+}
+
 impl Entry {
     pub(crate) fn new(stream: &StreamRef, event: Event) -> Result<Self> {
         limits::check_event(&event, stream.max_payload)?;
@@ -127,6 +136,22 @@ impl Batch {
     /// If an event or the batch is past a [limit](crate::limits).
     pub fn new(stream: &StreamRef, events: impl IntoIterator<Item = Event>) -> Result<Self> {
         Ok(Self::of(Entry::all(stream, events)?, true, None))
+    }
+
+    /// The same, on condition that the last retained event of `key` is at `last`, or that it has
+    /// none. An empty batch has no condition.
+    ///
+    /// # Errors
+    /// Also if an event has another key.
+    pub fn conditional(
+        stream: &StreamRef,
+        events: impl IntoIterator<Item = Event>,
+        key: &str,
+        last: Option<Position>,
+    ) -> Result<Self> {
+        let entries = Entry::all(stream, events)?;
+        let condition = Condition::on(&entries, key, last)?;
+        Ok(Self::of(entries, true, condition))
     }
 
     pub(crate) fn of(mut entries: Vec<Entry>, atomic: bool, condition: Option<Condition>) -> Self {
@@ -170,7 +195,9 @@ impl Batch {
     /// condition's key.
     ///
     /// The condition counts only if some event is new, and it also holds if the key's last event
-    /// is one of this batch's: both make it safe to send a batch again.
+    /// is one of this batch's: both make it safe to send a batch again. So before it plans a
+    /// conditional batch, a store must refuse an id that is stored under another key, with
+    /// [`Condition::id_taken`].
     ///
     /// # Errors
     /// [`Condition::failed`] or [`Pin::misplaced`]. `heads` may have moved, and is then of no use.
@@ -197,7 +224,7 @@ impl Batch {
                 resumes |= first == key_last;
                 continue;
             }
-            let recorded_at = entry.pin.map_or(now.max(head.recorded_at), |pin| pin.recorded_at);
+            let recorded_at = entry.pin.map_or(head.next_recorded_at(now), |pin| pin.recorded_at);
             plan.inserts.push(Slot { entry: index, position, recorded_at, offset: head.offset });
             let offset = head.offset + entry.event.payload().len() as u64;
             *head = Head { sequence: position.sequence(), recorded_at, offset };
@@ -240,6 +267,41 @@ fn firsts(given: &[usize]) -> impl Iterator<Item = bool> {
 }
 
 impl Condition {
+    /// The condition on `key` for `entries`, unless there are none.
+    pub(crate) fn on(entries: &[Entry], key: &str, last: Option<Position>) -> Result<Option<Self>> {
+        let Some(&Entry { partition, .. }) = entries.first() else { return Ok(None) };
+        if let Some(index) = entries.iter().position(|entry| entry.event.key() != Some(key)) {
+            let message = format!("the condition is on key {key:?}, which event {index} lacks");
+            return Err(Error::invalid(message));
+        }
+        // Sequence 0 is one that no key has, as is any position in another partition.
+        let possible = |last: &Position| {
+            last.partition() == partition && last.sequence() <= Position::LAST_SEQUENCE
+        };
+        let last = last.map(|last| if possible(&last) { last.sequence() } else { 0 });
+        Ok(Some(Self { key: key.to_owned(), partition, last }))
+    }
+
+    /// The error for an event whose `id` the partition has under another key, or under none. It is
+    /// no conflict, since to read the key and try again would not help.
+    pub fn id_taken(&self, id: &str) -> Error {
+        Error::invalid(format!(
+            "the id {id:?} belongs to an event of another key than {:?}; give each event an id of \
+             its own",
+            self.key
+        ))
+    }
+
+    /// The error for a key that has an event in the outbox, which has no position yet.
+    pub fn staged(&self) -> Error {
+        let message = format!(
+            "key {:?} has a later event, which is on its way through the outbox; read it again in \
+             a new transaction and decide afresh",
+            self.key
+        );
+        Error::new(ErrorKind::Conflict, message)
+    }
+
     /// The error for a key whose last sequence turned out to be `found`.
     pub fn failed(&self, found: Option<u64>) -> Error {
         let state = |last: Option<u64>| match last {

@@ -109,6 +109,13 @@ impl Stream {
             let sequence = *self.ids.get(&(entry.partition, entry.event.id.clone()))?;
             (sequence > self.floors[entry.partition as usize]).then_some(sequence)
         };
+        if let Some(condition) = batch.condition() {
+            let copies = (0..batch.entries().len()).filter_map(stored);
+            let mut copies = copies.flat_map(|at| self.range(condition.partition, &(at..=at)));
+            if let Some(taken) = copies.find(|copy| copy.key() != Some(&condition.key)) {
+                return Err(condition.id_taken(taken.id()));
+            }
+        }
         let mut heads = self.heads.clone();
         let plan = batch.plan(now, &mut heads, stored, key_last)?;
         self.heads = heads;

@@ -130,8 +130,8 @@ pub trait Store: Debug + Send + Sync + 'static {
     /// Numbers and stores the batch as [`Batch::plan`] lays down, while holding the heads, so that
     /// sequences have no gaps and become visible in order. Answers for each entry in turn.
     ///
-    /// A batch that is not [atomic](Batch::is_atomic) may be left as a prefix of each partition's
-    /// entries. The error is then `OutcomeUnknown`.
+    /// A batch that is not [atomic](Batch::is_atomic), or whose entries are [pinned](Pin), may be
+    /// left as a prefix of each partition's entries. The error is then `OutcomeUnknown`.
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>>;
 
     /// The records of one partition in `ranges`, which ascend and do not overlap. The answer

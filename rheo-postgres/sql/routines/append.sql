@@ -6,6 +6,9 @@
 -- _ranks gives each event's place among the batch's new events of its partition, from 1, and
 -- _offsets the payload bytes of those before it. A caller that expects no duplicate gives both,
 -- and the unique index checks its guess for nothing. Otherwise every id is looked up first.
+--
+-- If a conditional batch has an id that is stored under another key, the outcome is 'taken', and
+-- key_last is that event's place in the batch, from 1.
 CREATE OR REPLACE FUNCTION rheo._write(
     _stream integer, _events rheo._batch, _touched smallint[], _ranks integer[], _offsets bigint[],
     _pins bigint[], _pinned_at timestamptz[], _key text, _expected bigint
@@ -21,6 +24,7 @@ DECLARE
     _now      timestamptz;
     _guessing boolean := _ranks IS NOT NULL;
     _trimmed  tid[];
+    _taken    integer;
 BEGIN
     PERFORM FROM rheo.partitions WHERE stream = _stream AND partition = ANY (_touched)
     ORDER BY partition FOR NO KEY UPDATE;
@@ -36,17 +40,21 @@ BEGIN
         _heads[_head.partition + 1] := _head.sequence;
         _floors[_head.partition + 1] := _head.floor;
         _bytes[_head.partition + 1] := _head.bytes;
-        _recorded[_head.partition + 1] := greatest(_now, _head.recorded_at);
+        _recorded[_head.partition + 1] := CASE
+            WHEN _head.recorded_at BETWEEN _now AND _now + interval '1 minute' THEN _head.recorded_at
+            ELSE _now
+        END;
     END LOOP;
     _result.heads := _heads;
 
     LOOP
         IF NOT _guessing THEN
             SELECT array_agg(stored ORDER BY n), array_agg(rank ORDER BY n),
-                   array_agg(before ORDER BY n), array_agg(ctid) FILTER (WHERE trimmed)
-            INTO _result.stored, _ranks, _offsets, _trimmed
+                   array_agg(before ORDER BY n), array_agg(ctid) FILTER (WHERE trimmed),
+                   min(n) FILTER (WHERE stored IS NOT NULL AND key IS DISTINCT FROM _key)
+            INTO _result.stored, _ranks, _offsets, _trimmed, _taken
             FROM (
-                SELECT e.n, copy.ctid, NOT copy.retained AS trimmed,
+                SELECT e.n, copy.ctid, copy.key, NOT copy.retained AS trimmed,
                        CASE WHEN copy.retained THEN copy.sequence END AS stored,
                        CASE WHEN copy.retained IS NOT TRUE THEN
                            count(*) FILTER (WHERE copy.retained IS NOT TRUE) OVER earlier
@@ -59,7 +67,8 @@ BEGIN
                            octet_length(unnest(_events.payloads)) AS bytes
                 ) e
                 LEFT JOIN LATERAL (
-                    SELECT l.ctid, l.sequence, l.sequence > _floors[e.partition + 1] AS retained
+                    SELECT l.ctid, l.key, l.sequence,
+                           l.sequence > _floors[e.partition + 1] AS retained
                     FROM rheo.log l
                     -- With = the planner would drop the ORDER BY, and be free to use any index.
                     WHERE l.id BETWEEN e.id AND e.id
@@ -69,7 +78,11 @@ BEGIN
                 WINDOW earlier AS (PARTITION BY e.partition ORDER BY e.n ROWS UNBOUNDED PRECEDING)
             ) planned;
 
-            IF _key IS NOT NULL THEN
+            IF _key IS NOT NULL AND _taken IS NOT NULL THEN
+                _result.outcome := 'taken';
+                _result.key_last := _taken;
+                RETURN _result;
+            ELSIF _key IS NOT NULL THEN
                 _result.key_last := rheo._key_last(_stream, _key, _floors[_touched[1] + 1], _expected);
                 IF _result.key_last IS DISTINCT FROM _expected
                    AND array_position(_result.stored, NULL) IS NOT NULL
@@ -148,6 +161,12 @@ BEGIN
     RETURN _last;
 END $$;
 
+-- The advisory lock that conditions on one key of one stream share.
+CREATE OR REPLACE FUNCTION rheo._key_lock(_id bigint, _key text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(_key, _id)
+$$;
+
 -- Moves staged events in, then writes. If more are staged than one step moves, the outcome is
 -- 'again'. It runs as its owner, so that a role can append without the right to read.
 CREATE OR REPLACE FUNCTION rheo._move_and_write(
@@ -159,6 +178,10 @@ DECLARE
     _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
     _result rheo._written;
 BEGIN
+    -- Waits for an open transaction that has a condition on the key, before taking any head.
+    IF _key IS NOT NULL THEN
+        PERFORM pg_advisory_xact_lock_shared(rheo._key_lock(_id, _key));
+    END IF;
     IF _stream IS NULL THEN
         _result.outcome := 'gone';
     ELSIF rheo._move_staged(_stream) = 'some' THEN

@@ -146,3 +146,51 @@ BEGIN
     INSERT INTO rheo.horizons VALUES (_stream, pg_postmaster_start_time(), _next_xid, _running);
     RETURN 'all';
 END $$;
+
+-- What a condition in the caller's transaction needs to know about a key and a batch's _ids, in the
+-- log and among the staged rows. With _lock, other conditions on the key wait until that ends.
+CREATE OR REPLACE FUNCTION rheo._check_key(
+    _id bigint, _partition smallint, _key text, _expected bigint, _ids text[], _lock boolean,
+    -- An id that another key has; whether all the ids are there already; whether the key has a staged
+    -- event; its last sequence in the log; and whether this saw all that had committed.
+    OUT _taken text, OUT _is_resent boolean, OUT _is_staged boolean, OUT _last bigint,
+    OUT _is_current boolean
+) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET enable_incremental_sort = off SET jit = off AS $$
+DECLARE
+    _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
+    _own    bigint := pg_current_xact_id_if_assigned()::text::bigint;
+    _floor  bigint;
+BEGIN
+    IF _lock THEN
+        PERFORM pg_advisory_xact_lock(rheo._key_lock(_id, _key));
+    END IF;
+    _is_current := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
+    SELECT floor INTO _floor FROM rheo.partitions WHERE stream = _stream AND partition = _partition;
+
+    -- One statement, so that an event that is being moved is seen in one place or the other.
+    WITH waiting AS (
+        SELECT id, key FROM rheo.staged
+        WHERE partition = _partition AND ctid = ANY (ARRAY(
+            SELECT unnest(rheo._unmoved(_stream, NULL))
+            UNION ALL
+            (SELECT ctid FROM rheo.staged WHERE stream = _stream AND xid BETWEEN _own AND _own
+             ORDER BY xid)
+        ))
+    ), copies AS (
+        SELECT id, key FROM waiting WHERE id = ANY (_ids)
+        UNION ALL
+        SELECT copy.id, copy.key FROM unnest(_ids) e (id),
+        LATERAL (
+            SELECT l.id, l.key, l.sequence FROM rheo.log l
+            WHERE l.id BETWEEN e.id AND e.id AND l.stream = _stream AND l.partition = _partition
+            ORDER BY l.id LIMIT 1
+        ) copy
+        WHERE copy.sequence > _floor
+    )
+    SELECT min(id) FILTER (WHERE key IS DISTINCT FROM _key), count(DISTINCT id) = cardinality(_ids),
+           EXISTS (SELECT FROM waiting WHERE key = _key),
+           rheo._key_last(_stream, _key, _floor, _expected)
+    INTO _taken, _is_resent, _is_staged, _last FROM copies;
+END $$;

@@ -13,7 +13,7 @@ use rheo_tests::servers::{
 use tokio::process::Command;
 
 const USAGE: &str =
-    "usage: with-servers [postgres|postgres-tls|pgbouncer] [mongo] -- COMMAND [ARGUMENT...]
+    "usage: with-servers [postgres|postgres-tls|pgbouncer] [mongo|mongo-tls] -- COMMAND [ARGUMENT...]
        with-servers --installed postgres|mongo";
 
 /// The first that knows `sslrootcert=system` and `require_auth`.
@@ -60,21 +60,31 @@ async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {
     let needs = |server, variable| servers.contains(&server) && given(variable).is_none();
     let setup =
         ["postgres", "postgres-tls", "pgbouncer"].into_iter().find(|&it| needs(it, POSTGRES_URL));
-    let (postgres, set, standalone) = tokio::join!(
+    let (postgres, set, tls, standalone) = tokio::join!(
         OptionFuture::from(setup.map(PostgresSetup::start)),
         OptionFuture::from(needs("mongo", MONGO_URL).then(|| Mongo::replica_set(1))),
+        OptionFuture::from(needs("mongo-tls", MONGO_URL).then(mongo_with_tls)),
         OptionFuture::from(needs("mongo", MONGO_STANDALONE_URL).then(Mongo::standalone)),
     );
     let status = Command::new(program)
         .args(arguments)
         .envs(postgres.as_ref().map(|setup| (POSTGRES_URL, &setup.url)))
         .envs(set.as_ref().map(|server| (MONGO_URL, server.url("rheo"))))
+        .envs(tls.as_ref().map(|(url, ..)| (MONGO_URL, url)))
         .envs(standalone.as_ref().map(|server| (MONGO_STANDALONE_URL, server.url("rheo"))))
         .status()
         .await
         .map_err(|error| format!("cannot run {program}: {error}"))?;
     let code = status.code().and_then(|code| u8::try_from(code).ok());
     Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+/// The URL, which insists on TLS and checks the server's certificate, and what serves it.
+async fn mongo_with_tls() -> (String, Mongo, Authority) {
+    let authority = Authority::new().await;
+    let server = Mongo::with_tls(&authority).await;
+    let url = format!("{}&tls=true&tlsCAFile={}", server.url("rheo"), authority.root().display());
+    (url, server, authority)
 }
 
 /// Postgres, with whatever stands between it and the tests.

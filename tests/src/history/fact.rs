@@ -136,7 +136,7 @@ pub enum Via {
     Atomic,
     /// Each key's events in order, across all that the client sends through the sink so numbered.
     Sink(u64),
-    /// Nothing, as for a batch on a standalone MongoDB server.
+    /// Nothing, as for a batch on a store with no transactions.
     Loose,
 }
 

@@ -1,6 +1,6 @@
 //! A throwaway certificate authority.
 
-use std::{path::PathBuf, process::Command};
+use std::{net::IpAddr, path::PathBuf, process::Command};
 
 use super::{postgres::run, process::Scratch};
 
@@ -23,9 +23,10 @@ impl Authority {
 
     /// The files with a new certificate for a host or a user, and with its key.
     pub async fn issue(&self, name: &str) -> (PathBuf, PathBuf) {
+        let kind = if name.parse::<IpAddr>().is_ok() { "IP" } else { "DNS" };
         let signed = format!(
             "-CA authority.crt -CAkey authority.key -addext basicConstraints=CA:FALSE \
-             -addext subjectAltName=DNS:{name}"
+             -addext subjectAltName={kind}:{name}"
         );
         self.request(name, &signed.split(' ').collect::<Vec<_>>()).await;
         let file = |extension| self.0.path().join(format!("{name}.{extension}"));

@@ -15,7 +15,7 @@ use mongodb::{
 use nix::{sys::signal::Signal, unistd::Pid};
 
 use super::{
-    mongo_bin,
+    Authority, mongo_bin,
     process::{Daemon, Scratch, free_port},
 };
 use crate::wait::{until, until_some};
@@ -40,6 +40,20 @@ impl Mongo {
     /// Starts a replica set of `nodes` members, and waits until all have joined.
     pub async fn replica_set(nodes: usize) -> Self {
         Self::named_set("rheo", nodes, &[]).await
+    }
+
+    /// Starts a replica set of one that also takes TLS, with a certificate from `authority`.
+    pub async fn with_tls(authority: &Authority) -> Self {
+        let (certificate, key) = authority.issue("127.0.0.1").await;
+        let both = certificate.with_extension("pem");
+        fs::write(&both, [certificate, key].map(|file| fs::read(file).unwrap()).concat()).unwrap();
+        let tls = [
+            "--tlsMode=preferTLS",
+            "--tlsAllowConnectionsWithoutCertificates",
+            &format!("--tlsCertificateKeyFile={}", both.display()),
+            &format!("--tlsCAFile={}", authority.root().display()),
+        ];
+        Self::named_set("rheo", 1, &tls).await
     }
 
     /// Starts two shards of one node each, their config server and a router.

@@ -54,6 +54,12 @@ pub trait Fixture: Debug + Send + Sync + 'static {
         None
     }
 
+    /// A running count of the rows or index entries that the database has looked at, if it tells. It
+    /// may begin at the first call.
+    async fn rows_examined(&self) -> Option<u64> {
+        None
+    }
+
     /// Removes the database. It is called after a failed test too.
     async fn destroy(&self) {}
 }

@@ -53,6 +53,25 @@ async fn a_failed_append_leaves_the_callers_transaction_as_it_was() {
 }
 
 #[tokio::test]
+async fn a_condition_sees_the_log_and_the_transactions_own_events() {
+    let (folder, log, mut shop) = shop().await;
+    log.append("s", [event("a").with_key("k")]).await.unwrap();
+    let transaction = shop.transaction().unwrap();
+    transaction.execute("INSERT INTO orders VALUES (1)", []).unwrap();
+    let append = |id, key, last: Option<u64>| {
+        let last = last.map(|sequence| Position::new(0, sequence));
+        log.append_in_if(&transaction, "s", [event(id).with_key(key)], key, last)
+    };
+    assert_fails(append("b", "k", None), ErrorKind::Conflict, "0:1");
+    assert_fails(append("a", "new", None), ErrorKind::Invalid, "another key");
+    assert_eq!(append("b", "k", Some(1)).unwrap()[0].position(), Position::new(0, 2));
+    assert_fails(append("c", "k", Some(1)), ErrorKind::Conflict, "0:2");
+    append("c", "k", Some(2)).unwrap();
+    transaction.commit().unwrap();
+    assert_eq!(folder.value::<String>(COUNTS), "1 3");
+}
+
+#[tokio::test]
 async fn a_full_disk_is_named_and_nothing_commits_without_the_callers_rows() {
     let (folder, log, mut shop) = shop().await;
     shop.pragma_update(None, "max_page_count", 100).unwrap();

@@ -17,6 +17,7 @@ use rheo_mongo::{
     store::{Store, async_trait},
 };
 use rheo_tests::{
+    fixtures::documents_examined,
     servers::{Mongo, shared::unique_name},
     suite::Fixture,
     wait::until_some,
@@ -88,6 +89,7 @@ pub(crate) async fn holders(events: &Collection<Document>) -> Vec<String> {
 /// the other shard from its ledgers.
 #[derive(Debug)]
 pub(crate) struct Sharded {
+    name: String,
     url: String,
     clients: Mutex<Vec<Client>>,
 }
@@ -95,7 +97,8 @@ pub(crate) struct Sharded {
 #[async_trait(?Send)]
 impl Fixture for Sharded {
     async fn create() -> Self {
-        Self { url: cluster().await.url(&unique_name()), clients: Mutex::default() }
+        let name = unique_name();
+        Self { url: cluster().await.url(&name), name, clients: Mutex::default() }
     }
 
     async fn open(&self) -> Result<Arc<dyn Store>> {
@@ -119,6 +122,11 @@ impl Fixture for Sharded {
 
     fn url(&self) -> Option<&str> {
         Some(&self.url)
+    }
+
+    async fn rows_examined(&self) -> Option<u64> {
+        let on = async |node| documents_examined(&cluster().await.node_url(node, &self.name)).await;
+        Some(on(2).await.unwrap() + on(3).await.unwrap())
     }
 
     async fn destroy(&self) {

@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use mongodb::bson::doc;
 use rheo_tests::servers::{Mongo, Postgres, Scratch};
 use tokio::time::sleep;
 
@@ -184,9 +183,5 @@ async fn elect(mongo: &mut Mongo, fault: ServerFault, lag: Duration, workers: &[
 async fn follow_primary(mongo: &Mongo, workers: &[Worker]) -> usize {
     let primary = mongo.primary().await;
     workers.iter().for_each(|worker| worker.redirect(mongo.address(primary)));
-    // A client that dies inside a transaction holds its partitions for this long, and the default is
-    // a minute. If the node has just died, the next look finds its successor.
-    let shorten = doc! { "setParameter": 1, "transactionLifetimeLimitSeconds": 3 };
-    let _ = mongo.admin(primary, shorten).await;
     primary
 }

@@ -25,6 +25,8 @@ tests![
     a_reader_sees_a_batch_whole_or_not_at_all,
     a_condition_holds_only_for_the_keys_last_position,
     a_conditional_batch_can_be_sent_again,
+    a_conditional_append_refuses_an_id_that_another_key_has,
+    one_of_many_racing_conditional_batches_wins_whole_beside_other_writers,
     one_of_many_racing_conditional_appends_wins,
     time_is_the_events_own_and_recorded_at_never_decreases,
     an_abandoned_append_leaves_the_log_usable,
@@ -222,6 +224,43 @@ async fn a_conditional_batch_can_be_sent_again(case: Case) {
 
     let again = log.append(STREAM, keyed("a", 0..2)).if_new("a").await.unwrap();
     assert_eq!(flat(&again), [(1, true), (2, true)]);
+}
+
+async fn a_conditional_append_refuses_an_id_that_another_key_has(case: Case) {
+    let log = case.log_with(1, keyed("a", 1..2).chain([one(2)])).await;
+    for (numbers, taken) in [(1..2, "\"1\""), (2..3, "\"2\""), (0..2, "\"1\"")] {
+        let refused = log.append(STREAM, keyed("b", numbers)).if_new("b").await;
+        assert_mentions(&fails(ErrorKind::Invalid, refused), [taken, "\"b\""]);
+    }
+    let last = log.append(STREAM, keyed("b", 3..4)).if_new("b").await.unwrap()[0].position();
+    fails(ErrorKind::Invalid, log.append(STREAM, keyed("b", 0..2)).if_last("b", last).await);
+    assert_eq!(numbers(&records(&log).await), [1, 2, 3]);
+}
+
+async fn one_of_many_racing_conditional_batches_wins_whole_beside_other_writers(case: Case) {
+    let logs = [case.log_with(1, []).await, case.log().await, case.log().await];
+    let racers = join_all((0..).zip(&logs).map(async |(racer, log)| {
+        let mut won = Vec::new();
+        for round in 0..8 {
+            let (key, first) = (format!("k{round}"), round * 100 + racer * 10);
+            match log.append(STREAM, keyed(&key, first..first + 3)).if_new(&key).await {
+                Ok(_) => won.push(Vec::from_iter(first..first + 3)),
+                lost => drop(fails(ErrorKind::Conflict, lost)),
+            }
+        }
+        won
+    }));
+    let bystander = async {
+        let log = case.log().await;
+        for n in 1000..1020 {
+            log.append(STREAM, [one(n)]).await.unwrap();
+        }
+    };
+    let (won, ()) = tokio::join!(racers, bystander);
+
+    let (won, stored) = (won.concat(), numbers(&records(&logs[0]).await));
+    assert_eq!((won.len(), stored.len()), (8, 8 * 3 + 20));
+    assert!(won.iter().all(|batch| stored.windows(3).any(|run| run == batch)), "{stored:?}");
 }
 
 async fn one_of_many_racing_conditional_appends_wins(case: Case) {

@@ -107,6 +107,7 @@ async fn a_stale_lease_settles_nothing_even_under_the_same_name(case: Case) {
     snoozed.snooze(HOUR);
     drop(dropped);
     let confirmed = tokio::spawn(confirmed.ack_confirmed());
+    store.skew_clock(SignedDuration::from_hours(1));
     store.heal();
     fails(ErrorKind::LeaseLost, within("the verdict", confirmed).await.unwrap());
     assert!(case.logged().contains("the lease had ended"), "the loss was not logged");

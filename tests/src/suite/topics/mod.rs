@@ -56,3 +56,4 @@ mod tombstones;
 mod transfer;
 mod transfer_groups;
 mod trimming;
+mod wrong_clock;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use futures::future::BoxFuture;
 use rheo_core::{Bookmark, Comparison, ErrorKind, prelude::*};
 
 use crate::{
@@ -22,6 +23,7 @@ tests![
     per_key_gives_every_key_as_it_stood,
     per_key_sees_only_what_was_retained_when_it_began,
     per_key_reads_one_event_of_each_key_in_few_calls,
+    polls_and_look_ups_examine_few_rows_of_a_long_stream,
     an_event_is_at_its_own_time_to_the_nanosecond,
     a_rare_match_is_found_behind_many_near_misses,
     a_broken_filter_is_refused,
@@ -380,6 +382,37 @@ async fn per_key_reads_one_event_of_each_key_in_few_calls(case: Case) {
     assert_eq!(sorted(numbers(&latest)), Vec::from_iter(1200..1500));
     let calls = (store.calls(Call::LatestByKey), store.calls(Call::Query));
     assert_eq!((store.traffic().rows_read, calls), (300, (3, 0)));
+}
+
+async fn polls_and_look_ups_examine_few_rows_of_a_long_stream(case: Case) {
+    case.log_with(4, dealt(20, 0..3000)).await.create_group(STREAM, GROUP).await.unwrap();
+    let (log, store) = case.faulty_log().await;
+    let (all, now) = (|| log.query(STREAM), Timestamp::now());
+    let calls: [(&str, BoxFuture<'_, u64>, u64); 5] = [
+        ("lag", Box::pin(async { lag(&log).await.lag }), 3000),
+        ("by id", Box::pin(async { all().id("77").count().await.unwrap() }), 1),
+        (
+            "as_of",
+            Box::pin(async { number(&all().key("k7").as_of(now).await.unwrap().unwrap()) % 20 }),
+            7,
+        ),
+        ("per_key", Box::pin(async { all().per_key().as_of(now).count().await.unwrap() }), 20),
+        (
+            "append",
+            Box::pin(async {
+                log.append(STREAM, numbered(3000..3002)).await.unwrap().len() as u64
+            }),
+            2,
+        ),
+    ];
+    for (name, call, expected) in calls {
+        let before = case.fixture().rows_examined().await;
+        assert_eq!(call.await, expected, "{name}");
+        if let Some((before, after)) = before.zip(case.fixture().rows_examined().await) {
+            assert!((1..=250).contains(&(after - before)), "{name}: {}", after - before);
+        }
+    }
+    assert!(store.traffic().rows_read <= 25, "{:?}", store.traffic());
 }
 
 async fn an_event_is_at_its_own_time_to_the_nanosecond(case: Case) {

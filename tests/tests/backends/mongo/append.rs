@@ -19,15 +19,16 @@ async fn writer_that_stalls_into_a_trimmed_range_loses_nothing() {
         for url in [url().await, standalone_url().await] {
             let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
             let mut stall = spy.stall("insert");
-            let append = tokio::spawn(slow.append("s", numbered(0..count)).into_future());
+            let sink = slow.appender("s").await.unwrap();
+            let append =
+                tokio::spawn(futures::stream::iter(numbered(0..count)).map(Ok).forward(sink));
             stall.reached().await;
             fill_and_trim(&log).await;
             drop(stall);
 
-            let answers = append.await.unwrap().unwrap();
-            let sequences = answers.iter().map(|answer| answer.position().sequence());
-            assert!(sequences.eq(21..21 + count), "{answers:?}");
-            assert!(answers.iter().all(|answer| !answer.is_duplicate()));
+            append.await.unwrap().unwrap();
+            let last = log.query("s").by_position().descending().first().await.unwrap().unwrap();
+            assert_eq!(last.position().sequence(), 20 + count);
             assert_eq!(stored(&log).await, Vec::from_iter((115..120).chain(0..count)));
             finish(log).await;
         }
@@ -76,7 +77,7 @@ async fn condition_is_checked_again_after_a_lost_race() {
     for (rival, expected) in [("k", Err(ErrorKind::Conflict)), ("other", Ok(2))] {
         for url in [url().await, standalone_url().await] {
             let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
-            let mut stall = spy.stall("insert");
+            let mut stall = spy.stall("update");
             let append = tokio::spawn(slow.append("s", keyed("k", 0..2)).if_new("k").into_future());
             stall.reached().await;
             log.append("s", keyed(rival, 9..10)).await.unwrap();
@@ -108,7 +109,7 @@ async fn writer_of_a_deleted_stream_leaves_no_collection() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn transactions_and_sinks_share_a_partition() {
+async fn batches_and_sinks_share_a_partition() {
     let url = url().await;
     let mut logs = join_all((0..4).map(|_| log_at(&url))).await;
     let writers = (0..).zip(&logs).map(async |(writer, log)| {
@@ -142,7 +143,7 @@ async fn writer_that_keeps_losing_gets_a_turn_which_lapses_if_it_freezes() {
     let turns =
         async || streams.count_documents(doc! { "turn": { "$exists": true } }).await.unwrap();
     let mut stall = spy.stall("insert");
-    let append = tokio::spawn(slow.append("s", numbered(100..102)).into_future());
+    let append = tokio::spawn(slow.append("s", numbered(100..101)).into_future());
     for lost in 0..4 {
         stall.reached().await;
         assert_eq!(turns().await, u64::from(lost == 3));
@@ -159,7 +160,7 @@ async fn writer_that_keeps_losing_gets_a_turn_which_lapses_if_it_freezes() {
     drop(stall);
 
     append.await.unwrap().unwrap();
-    assert_eq!((stored(&log).await, turns().await), (vec![0, 1, 2, 3, 100, 101], 0));
+    assert_eq!((stored(&log).await, turns().await), (vec![0, 1, 2, 3, 100], 0));
     finish(log).await;
 }
 

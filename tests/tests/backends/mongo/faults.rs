@@ -18,16 +18,19 @@ use rheo_tests::{
 };
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
-use super::{events, finish, log_at, numbered, outbox::commit, spy::Spy, stored, stream, url};
+use super::{
+    events, finish, log_at, numbered, outbox::commit, servers::strict_log, spy::Spy, stored,
+    stream, url,
+};
 
 /// A replica set that one test at a time may tell to fail commands.
-struct Failing {
-    server: MutexGuard<'static, Mongo>,
-    url: String,
+pub(super) struct Failing {
+    pub(super) server: MutexGuard<'static, Mongo>,
+    pub(super) url: String,
 }
 
 impl Failing {
-    async fn take() -> Self {
+    pub(super) async fn take() -> Self {
         static SERVER: OnceCell<Mutex<Mongo>> = OnceCell::const_new();
         let server = SERVER.get_or_init(async || Mutex::new(Mongo::replica_set(1).await)).await;
         let server = server.lock().await;
@@ -37,13 +40,13 @@ impl Failing {
     }
 
     /// Fails these commands, as `how` says, until [`heal`](Self::heal).
-    async fn fail(&self, commands: &[&str], mut how: Document) {
+    pub(super) async fn fail(&self, commands: &[&str], mut how: Document) {
         how.insert("failCommands", commands);
         let fail = doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": how };
         self.server.admin(0, fail).await.unwrap();
     }
 
-    async fn heal(&self) {
+    pub(super) async fn heal(&self) {
         let heal = doc! { "configureFailPoint": "failCommand", "mode": "off" };
         self.server.admin(0, heal).await.unwrap();
     }
@@ -98,8 +101,14 @@ async fn until_a_unique_index_is_whole_again_appends_are_refused_and_reads_go_on
 
     let log = rheo_mongo::connect(&server.url).await.unwrap();
     let error = log.append("s", numbered(1..2)).await.unwrap_err();
+    let strict = strict_log(&server.url).await.append("s", numbered(1..2)).await;
+    let read = log.query("s").by_position().await;
     hang("off").await;
-    assert_eq!(error.kind(), ErrorKind::Corrupt);
+    assert_eq!(
+        (error.kind(), strict.unwrap_err().kind()),
+        (ErrorKind::Corrupt, ErrorKind::Corrupt)
+    );
+    assert_eq!(read.unwrap().len(), 1);
     build.await.unwrap().unwrap();
 
     events.drop_index("id").await.unwrap();
@@ -132,18 +141,17 @@ async fn refusals_have_their_kinds() {
     for (command, code, events, kind) in [
         ("insert", 13, 1, ErrorKind::Denied),
         ("insert", 14031, 1, ErrorKind::Full),
-        ("insert", 14031, 2, ErrorKind::Full),
+        ("update", 14031, 2, ErrorKind::Full),
+        ("insert", 8000, 1, ErrorKind::Denied),
         ("insert", 10107, 1, ErrorKind::OutcomeUnknown),
-        ("insert", 10107, 2, ErrorKind::Unavailable),
+        ("update", 10107, 2, ErrorKind::OutcomeUnknown),
         ("aggregate", 10107, 1, ErrorKind::Unavailable),
-        ("commitTransaction", 91, 2, ErrorKind::OutcomeUnknown),
     ] {
         server.fail(&[command], doc! { "errorCode": code }).await;
         let error = append_once(&log, numbered(0..events)).await.unwrap_err();
         assert_eq!(error.kind(), kind, "{command}: {error:?}");
     }
 
-    // No transaction is left open to hold the first position.
     server.heal().await;
     append_once(&log, numbered(5..6)).await.unwrap();
     assert_eq!(stored(&log).await, [5]);
@@ -185,7 +193,7 @@ async fn export_that_would_lack_staged_events_is_refused() {
 #[tokio::test]
 async fn search_that_outlasts_the_timeout_goes_on_in_stretches() {
     let server = Failing::take().await;
-    let log = log_at(&server.url).await;
+    let log = strict_log(&server.url).await;
     // The first stretch ends at the match in the middle, from either side.
     let event = |n| Event::raw_json("t", format!(r#"{{"a":{},"b":{n}}}"#, n % 20_000)).unwrap();
     let sink = log.appender("s").await.unwrap();
@@ -269,8 +277,8 @@ async fn silent_connections_time_out_and_the_pool_recovers() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn lost_reply_stores_a_batch_once_and_leaves_no_transaction_open() {
-    for (command, events) in [("insert", 1), ("insert", 3), ("commitTransaction", 3)] {
+async fn lost_reply_stores_a_batch_once() {
+    for (command, events) in [("insert", 1), ("insert", 3), ("update", 3)] {
         let url = url().await;
         let (direct, (proxy, url)) = (log_at(&url).await, Proxy::for_url(&url).await);
         let (spy, log) = Spy::open(&url).await;

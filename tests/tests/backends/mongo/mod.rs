@@ -1,10 +1,13 @@
 //! What only MongoDB does, or can get wrong.
 
 mod append;
+mod batches;
+mod conditions;
 mod faults;
 mod open;
 mod outbox;
 mod query;
+mod servers;
 mod spy;
 mod standalone;
 

@@ -91,7 +91,6 @@ async fn a_clients_weaker_settings_are_not_used() {
         let concern = |name| command.get_document(name).cloned().unwrap_or_default();
         match name(&command) {
             "hello" | "listIndexes" => {}
-            "insert" if command.contains_key("txnNumber") => {}
             "find" | "aggregate" => {
                 assert_eq!(concern("readConcern").get_str("level"), Ok("majority"), "{command}");
             }
@@ -141,5 +140,23 @@ async fn no_error_shows_the_password() {
         let is_drivers = source.is_some_and(|source| source.is::<mongodb::error::Error>());
         assert!(is_drivers || kind == ErrorKind::Invalid, "{error:?}");
         assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_option_is_named_and_not_blamed_on_the_password() {
+    for (options, named) in [
+        ("retryWritez=true", "retrywritez"),
+        ("maxPoolSize=many&tlsCertificateKeyFilePassword=hunter2", "maxpoolsize"),
+        ("tlsCAFile=%2Fno%2Fsuch%2Ffile", "no such file"),
+    ] {
+        let url = format!("mongodb://me:hunter2@127.0.0.1:1/shop?{options}");
+        let error = rheo_mongo::connect(url).await.unwrap_err();
+        let text = format!("{error:?}").to_lowercase();
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{text}");
+        assert!(
+            text.contains(named) && !text.contains("hunter2") && !text.contains("percent"),
+            "{text}"
+        );
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
 use mongodb::bson::doc;
 use rheo_mongo::{ErrorKind, Options, prelude::*, store::Batch};
 use rheo_tests::{
@@ -10,50 +9,7 @@ use rheo_tests::{
     wait::{PATIENCE, until, within},
 };
 
-use super::{finish, keyed, log_at, numbered, spy::Spy, standalone_url, stored, stream, url};
-
-/// Events of key `k` that take two commands, so that a writer can stall before the last.
-fn two_commands() -> [Event; 3] {
-    ["0", "1", "2"].map(|id| Event::bytes("t", vec![0; 3 << 20]).with_id(id).with_key("k"))
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn batch_appears_as_an_ordered_prefix() {
-    for (url, midway) in [(standalone_url().await, &[0, 1][..]), (url().await, &[])] {
-        let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
-        let mut stall = spy.stall_after(1, "insert");
-        let append = tokio::spawn(slow.append("s", two_commands()).into_future());
-        stall.reached().await;
-        assert_eq!(stored(&log).await, midway);
-
-        drop(stall);
-        append.await.unwrap().unwrap();
-        assert_eq!(stored(&log).await, [0, 1, 2]);
-        finish(log).await;
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn conditional_batch_goes_on_unless_its_key_is_taken_midway() {
-    for (rival, expected) in [("other", &[0, 1, 9, 2][..]), ("k", &[0, 1, 9])] {
-        let url = standalone_url().await;
-        let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
-        let mut stall = spy.stall_after(1, "insert");
-        let append = tokio::spawn(slow.append("s", two_commands()).if_new("k").into_future());
-        stall.reached().await;
-        log.append("s", keyed(rival, 9..10)).await.unwrap();
-        drop(stall);
-
-        let outcome = append.await.unwrap();
-        assert_eq!(stored(&log).await, expected);
-        assert_eq!(outcome.is_ok(), rival == "other");
-        if let Err(error) = outcome {
-            assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
-            assert!(error.to_string().contains("2 of the batch's events are stored"), "{error}");
-        }
-        finish(log).await;
-    }
-}
+use super::{finish, keyed, log_at, numbered, spy::Spy, standalone_url, stored, stream};
 
 #[tokio::test]
 async fn outbox_is_refused_by_name() {
@@ -123,20 +79,4 @@ async fn duplicate_is_reported_only_after_a_journaled_write() {
     assert!(other.append("s", keyed("k", 0..1)).if_new("k").await.unwrap()[0].is_duplicate());
     assert!(spy.take().iter().any(|command| command.contains_key("writeConcern")));
     finish(log).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn one_of_many_conditional_writers_wins_each_round() {
-    let url = standalone_url().await;
-    let mut logs = join_all((0..4).map(|_| log_at(&url))).await;
-    for round in 0..10 {
-        let key = format!("k{round}");
-        let tries = (0..).zip(&logs).map(|(writer, log)| {
-            let first = round * 100 + writer * 10;
-            log.append("s", keyed(&key, first..first + 3)).if_new(&key).into_future()
-        });
-        assert_eq!(join_all(tries).await.iter().filter(|outcome| outcome.is_ok()).count(), 1);
-    }
-    assert_eq!(stored(&logs[0]).await.len(), 30);
-    finish(logs.remove(0)).await;
 }

@@ -3,6 +3,7 @@
 mod capture;
 mod capture_health;
 mod capture_rules;
+mod conditions;
 mod connect;
 mod copies;
 mod faults;

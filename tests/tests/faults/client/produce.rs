@@ -9,25 +9,21 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Client, insist, passing};
-use crate::{STREAM, database::Backend};
+use crate::STREAM;
 
 /// Few enough that keys meet in flight all the time.
 const KEYS: u32 = 200;
-/// The longest pause between two appends of one sort, but for those that are kept rare.
+/// The longest pause between two appends of one sort.
 const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 
 pub(super) async fn run(client: &Client, mut random: Rng, rate: u32) {
-    // On a replica set each transaction holds up the sinks, and holds its partitions if its client
-    // is struck. As many as elsewhere would leave the stream locked for most of the run.
-    let rarity = if client.backend == Backend::Mongo { 20 } else { 1 };
-    let mut source = |percent: u32, rarity: u32| Source {
+    let mut source = |percent: u32| Source {
         client,
         random: random.fork(),
-        rate: f64::from(rate * percent / 100) / f64::from(rarity * rarity),
-        longest_pause: LONGEST_PAUSE * rarity,
+        rate: f64::from(rate * percent / 100),
         due: Instant::now(),
     };
-    tokio::join!(sink(source(85, 1)), batches(source(12, rarity)), outbox(source(3, rarity)));
+    tokio::join!(sink(source(85)), batches(source(12)), outbox(source(3)));
 }
 
 async fn sink(mut source: Source<'_>) {
@@ -46,11 +42,10 @@ async fn sink(mut source: Source<'_>) {
 }
 
 async fn batches(mut source: Source<'_>) {
-    let Client { backend, database, recorder, .. } = source.client;
-    let via = if backend.has_transactions() { Via::Atomic } else { Via::Loose };
+    let Client { database, recorder, .. } = source.client;
     while let Some(events) = source.next().await {
         loop {
-            let sending = recorder.sending(via, &events);
+            let sending = recorder.sending(Via::Atomic, &events);
             let result = database.append(STREAM, events.clone()).await;
             sending.answered(&result);
             // Some failures are left as they are, so that the checker sees what became of them.
@@ -79,7 +74,6 @@ struct Source<'a> {
     random: Rng,
     /// Events a second.
     rate: f64,
-    longest_pause: Duration,
     due: Instant,
 }
 
@@ -91,7 +85,7 @@ impl Source<'_> {
             () = self.client.stopped() => return None,
             () = sleep_until(self.due) => {}
         }
-        let pause = self.longest_pause.mul_f64(self.random.f64());
+        let pause = LONGEST_PAUSE.mul_f64(self.random.f64());
         self.due = Instant::now() + pause;
         let count = (pause.as_secs_f64() * self.rate).ceil() as usize;
         Some((0..count).map(|_| self.event()).collect())
