@@ -1,5 +1,5 @@
-//! An event-sourced shop: conditional appends, a projector, a reactor, and a workflow that cancels
-//! orders which are not paid in time.
+//! An event-sourced shop: an entity, a read model, and a workflow that cancels orders which are not
+//! paid in time.
 //!
 //! ```text
 //! cargo run --example orders [-- DATABASE]
@@ -8,112 +8,105 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rheo_examples::{Database, fresh_name, shutdown};
-use rheo_sqlite::{ErrorKind, prelude::*, rusqlite::Connection};
+use rheo_examples::{Database, fresh_name};
+use rheo_sqlite::{MemoryModel, prelude::*};
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
 
-const TIME_TO_PAY: Duration = Duration::from_secs(2);
+const TIME_TO_PAY: Duration = Duration::from_secs(1);
 
-/// Keeps a table of each order's status.
-struct Statuses;
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Change {
+    Placed,
+    PaymentDue,
+    Paid,
+    Cancelled,
+}
 
-impl Projector<Connection> for Statuses {
-    async fn apply(&mut self, tx: &mut Connection, records: &[Record]) -> Result<(), Failure> {
-        let mut set = tx.prepare("INSERT OR REPLACE INTO orders VALUES (?, ?)")?;
-        for record in records.iter().filter(|record| record.event_type() != "payment_due") {
-            set.execute((record.key(), record.event_type()))?;
+/// An order is whatever last happened to it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Status(Option<Change>);
+
+impl Entity for Status {
+    type Command = Change;
+    type Event = Change;
+    type Error = String;
+
+    fn decide(&self, wish: &Change) -> Result<Vec<Change>, String> {
+        match (self.0, wish) {
+            (None, Change::Placed) | (Some(Change::Placed), Change::Paid) => Ok(vec![*wish]),
+            (status, _) => Err(format!("it cannot be {wish:?} after {status:?}")),
         }
-        Ok(())
     }
 
-    async fn reset(&mut self, tx: &mut Connection) -> Result<(), Failure> {
-        Ok(tx.execute_batch("DELETE FROM orders")?)
+    fn evolve(&mut self, change: &Change) {
+        if !matches!(change, Change::PaymentDue) {
+            self.0 = Some(*change);
+        }
     }
 }
 
 /// Cancels an order that is still unpaid when its time is up.
 struct Expiry;
 
-#[derive(Default, Serialize, Deserialize)]
-struct Payment {
-    paid: bool,
-}
-
 impl Workflow for Expiry {
-    type State = Payment;
+    type State = Status;
 
-    fn decide(&self, payment: &mut Payment, input: &Record) -> Result<Vec<Emit>, Failure> {
-        payment.paid |= input.event_type() == "paid";
-        Ok(match input.event_type() {
-            "placed" => vec![Emit::after(TIME_TO_PAY, Event::json("payment_due", &())?)],
-            "payment_due" if !payment.paid => vec![Emit::now(Event::json("cancelled", &())?)],
+    fn decide(&self, status: &mut Status, input: &Record) -> Result<Vec<Emit>, Failure> {
+        let change = input.decode_typed()?;
+        status.evolve(&change);
+        Ok(match (change, status.0) {
+            (Change::Placed, _) => {
+                vec![Emit::after(TIME_TO_PAY, Event::typed(&Change::PaymentDue)?)]
+            }
+            // A payment that arrives in the meantime wins.
+            (Change::PaymentDue, Some(Change::Placed)) => {
+                vec![Emit::if_latest(Event::typed(&Change::Cancelled)?)]
+            }
             _ => vec![],
         })
     }
 }
 
-async fn mail(record: Record) -> Result<(), Failure> {
-    if let ("paid" | "cancelled", Some(order)) = (record.event_type(), record.key()) {
-        println!("Mail to the customer: {order} is {}", record.event_type());
+/// Keeps each order's status. A real read model would be a table: see docs/event-sourcing.md.
+struct Statuses;
+
+type Table = std::collections::BTreeMap<String, Status>;
+
+impl Projector<Table> for Statuses {
+    async fn apply(&mut self, table: &mut Table, records: &[Record]) -> Result<(), Failure> {
+        for record in records {
+            let order = record.key().unwrap_or_default().to_owned();
+            table.entry(order).or_default().evolve(&record.decode_typed()?);
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let stop = shutdown()?;
     let database = Database::from_args()?;
-    let log = database.open().await?;
-    let orders = &fresh_name("orders");
-    log.create_stream(orders).partitions(2).await?;
+    let (log, stream, table) =
+        (database.open().await?, &fresh_name("orders"), MemoryModel::default());
+    log.create_stream(stream).partitions(2).await?;
 
-    // The read model has a database of its own, wherever the log is.
-    let folder = tempfile::tempdir()?;
-    let reports = rheo_sqlite::open(folder.path().join("reports.db")).await?;
-    let table = Connection::open(reports.path())?;
-    table.execute_batch("CREATE TABLE orders (name TEXT PRIMARY KEY, status TEXT)")?;
-
-    let runner = log
-        .runner(orders)
-        .with(Processor::projector("statuses", &reports, Statuses))
-        .with(Processor::reactor("mail", mail))
-        .with(Processor::workflow("expiry", Expiry))
-        .await?;
-    tokio::select! {
-        () = stop => {}
-        _ = runner.halted() => {}
-        traded = trade(&log, orders) => traded?,
-    }
-    runner.close().await?;
-
-    let mut select = table.prepare("SELECT name || ': ' || status FROM orders ORDER BY name")?;
-    for line in select.query_map([], |row| row.get::<_, String>(0))? {
-        println!("{}", line?);
-    }
-    reports.close().await?;
-    Ok(log.close().await?)
-}
-
-/// Places two orders and pays for one, twice. Returns once the other has been cancelled.
-async fn trade(log: &Log, orders: &str) -> Result<()> {
-    let event = |what, order| Event::json(what, &()).map(|event| event.with_key(order));
-    let placed = log.append(orders, [event("placed", "order-1")?]).if_new("order-1").await?[0];
-    log.append(orders, [event("placed", "order-2")?]).if_new("order-2").await?;
-    for _ in 0..2 {
-        let pay = log.append(orders, [event("paid", "order-1")?]);
-        match pay.if_last("order-1", placed.position()).await {
-            Ok(_) => println!("A payment for order-1 is taken"),
-            Err(error) if error.kind() == ErrorKind::Conflict => {
-                println!("Another is not: {error}")
-            }
-            Err(error) => return Err(error.into()),
+    let orders = log.entities::<Status>(stream);
+    for (order, wish) in
+        [("1", Change::Placed), ("2", Change::Placed), ("1", Change::Paid), ("1", Change::Paid)]
+    {
+        match orders.execute(order, wish).await? {
+            Ok(_) => println!("Order {order} is {wish:?}"),
+            Err(why) => println!("Order {order} refuses: {why}"),
         }
     }
-    while log.query(orders).event_type("cancelled").count().await? == 0
-        || log.lags(orders).await?.iter().any(|group| group.lag() > 0)
-    {
-        sleep(Duration::from_millis(100)).await;
+
+    // A service would leave one runner going. This one catches up, and again when the time is up.
+    for pause in [Duration::ZERO, TIME_TO_PAY * 2] {
+        tokio::time::sleep(pause).await;
+        let runner = log.runner(stream).with(Processor::workflow("expiry", Expiry));
+        let runner = runner.with(Processor::projector("statuses", &table, Statuses));
+        runner.until_caught_up().await?.finished().await?;
+        println!("{:?}", table.get().await);
     }
-    Ok(())
+    Ok(log.close().await?)
 }

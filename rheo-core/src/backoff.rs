@@ -38,6 +38,11 @@ impl Backoff {
         Self::new(Duration::from_millis(20), Duration::from_secs(2))
     }
 
+    /// For a writer that has lost a race, which is decided within a commit or two.
+    pub(crate) fn for_rivals() -> Self {
+        Self::new(Duration::from_millis(1), Duration::from_millis(100))
+    }
+
     pub(crate) fn next(&mut self) -> Duration {
         // The crate adds a random nanosecond even with no jitter.
         let wait = self.waits.next_backoff().unwrap_or(self.waits.max_interval).as_micros() as u64;

@@ -44,6 +44,7 @@ mod telemetry;
 mod link;
 
 mod companion;
+mod inbox;
 mod ledger_io;
 mod retention;
 
@@ -56,6 +57,7 @@ mod admin;
 mod log;
 mod operations;
 
+mod entity;
 mod schedule;
 
 mod ext;
@@ -71,6 +73,7 @@ pub use admin::{
 pub use append::{Appender, Totals};
 pub use catalog::{Order, Start};
 pub use consumer::{AckGuard, Consumer, ConsumerStatus, Control, Delivery, Probe, Verdict};
+pub use entity::{Entities, Entity, Executed};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use ext::{
     Batch, BatchStreamExt, DeliveryStreamExt, Emit, Failure, Pace, Processor, ProcessorStatus,
@@ -98,6 +101,7 @@ pub mod builders {
         },
         append::Append,
         consumer::ConsumerBuilder,
+        entity::{Given, When},
         ext::RunnerBuilder,
         read::Tail,
     };
@@ -108,8 +112,8 @@ pub mod prelude {
     pub use futures::{SinkExt, StreamExt, TryStreamExt};
 
     pub use crate::{
-        Appender, Batch, BatchStreamExt, Consumer, Delivery, DeliveryStreamExt, Emit, Event,
-        Failure, Field, Filter, Log, Order, Pace, Position, Processor, Projector, Reactor, Record,
-        Routes, Start, Timestamp, Verdict, Workflow,
+        Appender, Batch, BatchStreamExt, Consumer, Delivery, DeliveryStreamExt, Emit, Entity,
+        Event, Failure, Field, Filter, Log, Order, Pace, Position, Processor, Projector, Reactor,
+        Record, Routes, Start, Timestamp, Verdict, Workflow,
     };
 }

@@ -14,7 +14,7 @@ use mongodb::{
 };
 use rheo_core::{
     Error, ErrorKind, Lag, Record, Result,
-    store::{CheckpointLock, InboxRow, ReadModel, Work},
+    store::{CheckpointLock, Inbox, InboxRow, InboxRows, ReadModel, Work},
 };
 use serde::Deserialize;
 
@@ -23,6 +23,7 @@ use crate::{
     command::find,
     connection::Connection,
     deletion,
+    document::array,
     error::{self, DUPLICATE_KEY, Effect},
     transaction::durable,
 };
@@ -178,6 +179,7 @@ impl MongoLog {
         let db = &*self.store.db;
         db.check_replicated("first_time")?;
         let InboxRow { stream, group, partition, sequence, id, .. } = InboxRow::new(group, record)?;
+        self.noted(group, record);
         let key = doc! { "_id": { "stream": stream, "group": group, "partition": partition, "sequence": sequence, "id": id } };
         // An insert that met a duplicate would abort the transaction.
         let inbox = collection(db, &db.names.inbox, durable());
@@ -186,24 +188,29 @@ impl MongoLog {
     }
 
     /// Removes what [`first_time`](Self::first_time) noted for the group of `lag`, where that is
-    /// behind its frontier and older than `keep`. Returns how many documents went.
+    /// behind its frontier and older than `keep`. A stream with a retention policy needs no such
+    /// call: what has been trimmed is pruned unasked. Returns how many documents went.
     ///
     /// An event counts as new once its document has gone, so `keep` should outlast your slowest
     /// handler, and any redrive or seek that must not repeat the work.
     pub async fn prune_inbox(&self, lag: &Lag, keep: Duration) -> Result<u64> {
-        let (db, mut removed) = (&*self.store.db, 0);
-        let (stream, group) = (lag.stream.as_str(), lag.group.as_str());
-        for (partition, at) in (0i32..).zip(&lag.partitions) {
-            // Documents compare field by field, so this is one range of the index on `_id`.
-            let bound = |sequence: i64| {
-                rawdoc! { "stream": stream, "group": group, "partition": partition, "sequence": sequence }
-            };
-            let filter = rawdoc! {
-                "_id": { "$gte": bound(0), "$lt": bound(at.frontier.cast_signed().saturating_add(1)) },
-                "$expr": { "$gte": [{ "$subtract": ["$$NOW", "$noted"] }, milliseconds(keep)] },
-            };
-            removed += deletion::in_steps(db, &db.names.inbox, filter).await?;
-        }
-        Ok(removed)
+        self.delete_behind(lag, keep).await
+    }
+}
+
+impl Inbox for MongoLog {
+    async fn delete(&self, rows: &InboxRows) -> Result<u64> {
+        let InboxRows { stream, group, partition, sequences, but, age, .. } = rows;
+        let (db, stream, group) = (&*self.store.db, stream.as_str(), group.as_str());
+        // Documents compare field by field, so this is one range of the index on `_id`.
+        let bound = |sequence: i64| {
+            rawdoc! { "stream": stream, "group": group, "partition": *partition, "sequence": sequence }
+        };
+        let filter = rawdoc! {
+            "_id": { "$gte": bound(*sequences.start()), "$lt": bound(sequences.end().saturating_add(1)) },
+            "_id.sequence": { "$nin": array(but.iter().copied()) },
+            "$expr": { "$gte": [{ "$subtract": ["$$NOW", "$noted"] }, milliseconds(*age)] },
+        };
+        deletion::in_steps(db, &db.names.inbox, filter).await
     }
 }

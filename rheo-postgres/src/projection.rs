@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rheo_core::{
     Lag, Record, Result,
-    store::{CheckpointLock, InboxRow, ReadModel, Work},
+    store::{CheckpointLock, Inbox, InboxRow, InboxRows, ReadModel, Work},
 };
 use sqlx::{Connection, PgConnection};
 use tokio::time::timeout;
@@ -107,6 +107,7 @@ impl PostgresLog {
     ) -> Result<bool> {
         check_transaction(transaction, "first_time")?;
         let InboxRow { stream, group, partition, sequence, id, .. } = InboxRow::new(group, record)?;
+        self.noted(group, record);
         let call = Call::write(
             "INSERT INTO rheo.inbox (stream_name, group_name, partition, sequence, id)
              VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING 1",
@@ -116,21 +117,27 @@ impl PostgresLog {
     }
 
     /// Removes what [`first_time`](Self::first_time) noted for the group of `lag`, where that is
-    /// behind its frontier and older than `keep`. Returns how many rows went.
+    /// behind its frontier and older than `keep`. A stream with a retention policy needs no such
+    /// call: what has been trimmed is pruned unasked. Returns how many rows went.
     ///
     /// An event counts as new once its row has gone, so `keep` should outlast your slowest handler,
     /// and any redrive or seek that must not repeat the work.
     pub async fn prune_inbox(&self, lag: &Lag, keep: Duration) -> Result<u64> {
-        let mut removed = 0;
-        for (partition, at) in (0i32..).zip(&lag.partitions) {
-            let mut step = PRUNE_STEP;
-            while step == PRUNE_STEP {
-                let call = Call::write("SELECT rheo._prune_inbox($1, $2, $3, $4, $5, $6)");
-                let call = call.bind(&lag.stream).bind(&lag.group).bind(partition);
-                let call = call.bind(at.frontier.cast_signed()).bind(keep.as_secs_f64());
-                step = self.store.db.one(call.bind(PRUNE_STEP), |row| row.next()).await?;
-                removed += step.cast_unsigned();
-            }
+        self.delete_behind(lag, keep).await
+    }
+}
+
+impl Inbox for PostgresLog {
+    async fn delete(&self, rows: &InboxRows) -> Result<u64> {
+        let InboxRows { stream, group, partition, sequences, but, age, .. } = rows;
+        let (mut removed, mut step) = (0, PRUNE_STEP);
+        while step == PRUNE_STEP {
+            let call = Call::write("SELECT rheo._delete_inbox($1, $2, $3, $4, $5, $6, $7, $8)");
+            let call = call.bind(stream).bind(group).bind(partition);
+            let call = call.bind(sequences.start()).bind(sequences.end()).bind(but);
+            let call = call.bind(age.as_secs_f64()).bind(PRUNE_STEP);
+            step = self.store.db.one(call, |row| row.next()).await?;
+            removed += step.cast_unsigned();
         }
         Ok(removed)
     }

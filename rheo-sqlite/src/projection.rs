@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use rheo_core::{
     ErrorKind, Lag, Record, Result,
-    store::{CheckpointLock, InboxRow, ReadModel, Work},
+    store::{CheckpointLock, Inbox, InboxRow, InboxRows, ReadModel, Work},
 };
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
+use serde_json::Value;
 use tokio::runtime::Handle;
 
 use crate::{
@@ -97,6 +98,7 @@ impl SqliteLog {
     ) -> Result<bool> {
         self.check_transaction(transaction)?;
         let InboxRow { stream, group, partition, sequence, id, .. } = InboxRow::new(group, record)?;
+        self.noted(group, record);
         let inserted = transaction
             .prepare_cached(
                 "INSERT INTO rheo_inbox (stream_name, group_name, partition, sequence, id, noted_at)
@@ -107,37 +109,42 @@ impl SqliteLog {
     }
 
     /// Removes what [`first_time`](Self::first_time) noted for the group of `lag`, where that is
-    /// behind its frontier and older than `keep`. Returns how many rows went.
+    /// behind its frontier and older than `keep`. A stream with a retention policy needs no such
+    /// call: what has been trimmed is pruned unasked. Returns how many rows went.
     ///
     /// An event counts as new once its row has gone, so `keep` should outlast your slowest handler,
     /// and any redrive or seek that must not repeat the work.
     pub async fn prune_inbox(&self, lag: &Lag, keep: Duration) -> Result<u64> {
-        let (file, lag) = (self.store.file.clone(), lag.clone());
-        off_runtime(move || prune(&file, &lag, keep).map_err(|fault| fault.explain(&file.path)))
-            .await
+        self.delete_behind(lag, keep).await
     }
 }
 
-fn prune(file: &File, lag: &Lag, keep: Duration) -> Outcome<u64> {
+impl Inbox for SqliteLog {
+    async fn delete(&self, rows: &InboxRows) -> Result<u64> {
+        let (file, rows) = (self.store.file.clone(), rows.clone());
+        off_runtime(move || delete(&file, &rows).map_err(|fault| fault.explain(&file.path))).await
+    }
+}
+
+fn delete(file: &File, rows: &InboxRows) -> Outcome<u64> {
     const DELETE: &str = "
         DELETE FROM rheo_inbox
         WHERE stream_name = ?1 AND group_name = ?2 AND partition = ?3 AND (sequence, id) IN (
             SELECT sequence, id FROM rheo_inbox
-            WHERE stream_name = ?1 AND group_name = ?2 AND partition = ?3 AND sequence <= ?4
-              AND noted_at <= ?5
-            LIMIT ?6)";
-    let before = now().saturating_sub(keep.as_micros().try_into().unwrap_or(i64::MAX));
-    let mut removed = 0;
-    for (partition, at) in (0u32..).zip(&lag.partitions) {
-        let (frontier, limit) = (at.frontier.cast_signed(), PRUNE_STEP as i64);
-        let mut step = PRUNE_STEP;
-        while step == PRUNE_STEP {
-            let connection = begin(file)?;
-            let values = params![lag.stream, lag.group, partition, frontier, before, limit];
-            step = connection.execute(DELETE, values)?;
-            run(&connection, "COMMIT")?;
-            removed += step as u64;
-        }
+            WHERE stream_name = ?1 AND group_name = ?2 AND partition = ?3
+              AND sequence BETWEEN ?4 AND ?5 AND sequence NOT IN (SELECT value FROM json_each(?6))
+              AND noted_at <= ?7
+            LIMIT ?8)";
+    let InboxRows { stream, group, partition, sequences, but, age, .. } = rows;
+    let before = now().saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX));
+    let (first, last, but) = (sequences.start(), sequences.end(), Value::from(&**but).to_string());
+    let (mut removed, mut step, limit) = (0, PRUNE_STEP, PRUNE_STEP as i64);
+    while step == PRUNE_STEP {
+        let connection = begin(file)?;
+        let values = params![stream, group, partition, first, last, but, before, limit];
+        step = connection.execute(DELETE, values)?;
+        run(&connection, "COMMIT")?;
+        removed += step as u64;
     }
     Ok(removed)
 }

@@ -13,6 +13,7 @@ pub mod faulty;
 pub mod fixtures;
 pub mod format1;
 pub mod history;
+pub mod orders;
 pub mod proxy;
 pub mod servers;
 pub mod simulation;
@@ -34,6 +35,8 @@ mod manual {
     struct Appending;
     #[doc = include_str!("../../docs/consuming.md")]
     struct Consuming;
+    #[doc = include_str!("../../docs/event-sourcing.md")]
+    struct EventSourcing;
     #[doc = include_str!("../../docs/backends.md")]
     struct Backends;
     #[doc = include_str!("../../docs/mongo.md")]

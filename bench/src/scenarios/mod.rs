@@ -6,6 +6,7 @@ mod append;
 pub(crate) mod bad_day;
 mod command;
 mod drain;
+mod entities;
 mod fan_out;
 mod footprint;
 mod groups;
@@ -17,6 +18,7 @@ pub(crate) mod pipelines;
 pub(crate) mod plain;
 mod retries;
 mod scale;
+mod scheduled;
 mod single;
 mod snapshot;
 mod workers;
@@ -54,6 +56,8 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("fan-out", fan_out::run),
     scenario!("workers", workers::run),
     scenario!("latency", latency::run),
+    scenario!("entities", entities::run),
+    scenario!("scheduled", scheduled::run),
     scenario!("sqlite", plain::sqlite),
     scenario!("mongo", plain::mongo),
     scenario!("memory-sqlite", memory::run, Sqlite),

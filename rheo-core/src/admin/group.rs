@@ -83,6 +83,10 @@ impl CreateGroup {
 
     settings_methods!();
 
+    pub(crate) fn given(self, given: Given) -> Self {
+        Self { given, ..self }
+    }
+
     /// Where the group begins. The default is the beginning.
     pub fn start(mut self, start: Start) -> Self {
         self.start = Some(start);

@@ -35,6 +35,7 @@ pub use reclaim::Reclaim;
 pub use redrive::Redriven;
 pub use reject::Reject;
 pub use retention::{Retain, Retention, Trim};
+pub(crate) use settings::{Given, settings_methods};
 pub use state::EventState;
 pub use steer::{SeekGroup, Sought, UpdateGroup};
 pub use stream::{CreateStream, PartitionInfo, StreamInfo};

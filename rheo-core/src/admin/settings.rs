@@ -7,22 +7,23 @@ use crate::{
     model::time::{self, Micros},
 };
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Given {
-    pub(super) order: Option<Order>,
-    pub(super) max_attempts: Option<u32>,
-    pub(super) lease: Option<Micros>,
-    pub(super) longest_hold: Option<Micros>,
-    pub(super) retry_delay: Option<Micros>,
-    pub(super) max_retry_delay: Option<Micros>,
-    pub(super) filter: Option<Filter>,
-    pub(super) block_on_dead: Option<bool>,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Given {
+    pub(crate) order: Option<Order>,
+    pub(crate) max_attempts: Option<u32>,
+    pub(crate) lease: Option<Micros>,
+    pub(crate) longest_hold: Option<Micros>,
+    pub(crate) retry_delay: Option<Micros>,
+    pub(crate) max_retry_delay: Option<Micros>,
+    pub(crate) filter: Option<Filter>,
+    pub(crate) block_on_dead: Option<bool>,
 }
 
 /// The builder methods for each type that holds a [`Given`] at `self.given`.
 macro_rules! settings_methods {
     () => {
-        /// Which events may be in flight together. The default is [`Order::Any`].
+        /// Which events may be in flight together. The default is [`Order::Any`], or for a
+        /// processor that of its kind.
         pub fn order(mut self, order: Order) -> Self {
             self.given.order = Some(order);
             self
@@ -76,11 +77,11 @@ macro_rules! settings_methods {
         }
     };
 }
-pub(super) use settings_methods;
+pub(crate) use settings_methods;
 
 impl Given {
     /// `base`, with what was given in place of its own.
-    pub(super) fn over(&self, base: &Settings) -> Result<Settings> {
+    pub(crate) fn over(&self, base: &Settings) -> Result<Settings> {
         let settings = Settings {
             order: self.order.unwrap_or(base.order),
             max_attempts: self.max_attempts.unwrap_or(base.max_attempts),
@@ -95,7 +96,7 @@ impl Given {
     }
 
     /// Fails, naming the setting, if one that was given differs from that of the group `what`.
-    pub(super) fn check_against(&self, what: &str, is: &Settings) -> Result<()> {
+    pub(crate) fn check_against(&self, what: &str, is: &Settings) -> Result<()> {
         let asked = self.over(is)?;
         let length = |micros| format!("{:?}", time::duration(micros));
         let pairs = [

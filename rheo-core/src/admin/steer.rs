@@ -151,6 +151,10 @@ impl UpdateGroup {
 
     settings_methods!();
 
+    pub(crate) fn given(self, given: Given) -> Self {
+        Self { given, ..self }
+    }
+
     async fn run(self, link: Arc<Link>) -> Result<GroupInfo> {
         loop {
             let view = link.view(&self.stream, Ledgers::None).await?;

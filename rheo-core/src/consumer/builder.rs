@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Error, Result,
+    inbox::Source,
     link::{Link, POLL_INTERVAL, View, check_poll_interval},
     model::{ids, limits},
     retention::Enforcers,
@@ -97,6 +98,7 @@ impl ConsumerBuilder {
         let mailbox =
             Mailbox::new(stream.name.clone(), group.name.as_str().into(), stream.partitions);
         let mailbox = Arc::new(mailbox);
+        let source = Source::new(&link, stream.clone(), group.id);
         let permits = link.suspects.clone();
         let options = Options { name, until_caught_up, poll_interval };
         let session = Session::new(&view, group, options, permits, Instant::now(), ids::rng())?;
@@ -108,7 +110,7 @@ impl ConsumerBuilder {
         let driver =
             Driver { link: link.clone(), enforcers, stream, mailbox: mailbox.clone(), session };
         link.consumers.spawn(driver.run().instrument(span));
-        Ok(Consumer::new(mailbox, until_caught_up.then_some(view.heads)))
+        Ok(Consumer::new(mailbox, source, until_caught_up.then_some(view.heads)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{fmt::Display, ops::Deref, sync::Arc, time::Duration};
 
 use super::{AckGuard, OutcomeHook, Verdict, guard::verbs, mailbox::Mailbox, queue::Item};
-use crate::{Record, Result, telemetry};
+use crate::{Record, Result, inbox::Source, telemetry};
 
 /// A [`Record`], to which it derefs, with its attempt number and its [`AckGuard`], whose verbs it
 /// shares. `T` is a value that has been decoded from it.
@@ -23,6 +23,10 @@ impl Delivery {
         let (record, attempt, redriven) =
             (item.grant.record, item.grant.attempt, item.grant.redriven);
         Self { record, attempt, redriven, guard, value: () }
+    }
+
+    pub(super) fn with_source(self, source: &Arc<Source>) -> Self {
+        Self { record: self.record.with_source(source.clone()), ..self }
     }
 }
 

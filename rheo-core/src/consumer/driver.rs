@@ -11,6 +11,7 @@ use crate::{
     link::Link,
     retention::{EnforcerGuard, Enforcers},
     store::StreamRef,
+    sync::lock,
 };
 
 /// Owns a consumer's [`Session`], and does all its I/O.
@@ -54,6 +55,7 @@ impl Driver {
                 link.store.signal(stream);
             }
             if let Some(policy) = session.policy.take() {
+                *lock(&mailbox.settings) = Some(session.settings().clone().into());
                 if enforcing.as_ref().is_none_or(|(known, _)| *known != policy) {
                     enforcing = policy.has_limits().then(|| (policy, enforcers.hold(link, stream)));
                 }

@@ -3,7 +3,7 @@
 use std::{cell::Cell, pin::pin, sync::Arc};
 
 use super::{AckGuard, Control, mailbox::Mailbox};
-use crate::{Error, Position, ledger::Outcome};
+use crate::{Error, Position, catalog::Settings, ledger::Outcome, sync::lock};
 
 tokio::task_local! {
     static FAULT: Cell<Option<Error>>;
@@ -67,6 +67,11 @@ impl AckGuard {
 }
 
 impl Control {
+    /// The group's settings. They are no older than those that any delivery was claimed under.
+    pub(crate) fn settings(&self) -> Option<Arc<Settings>> {
+        lock(&self.0.settings).clone()
+    }
+
     /// How many deliveries have been yielded and have no durable verdict yet, or a few more.
     pub(crate) fn unconfirmed(&self) -> usize {
         self.0.with(|state, _| {

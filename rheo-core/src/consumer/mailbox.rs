@@ -8,13 +8,15 @@ use std::{
 use tokio::{sync::Notify, time::Instant};
 
 use super::lease_state::{DROPPED, LeaseState};
-use crate::sync::lock;
+use crate::{catalog::Settings, sync::lock};
 
 /// Shared by one consumer's stream, its guards, its controls and its driver.
 #[derive(Debug)]
 pub(super) struct Mailbox {
     pub(super) stream: Arc<str>,
     pub(super) group: Arc<str>,
+    /// The group's settings, as the session last loaded them.
+    pub(super) settings: Mutex<Option<Arc<Settings>>>,
     state: Mutex<LeaseState>,
     pub(super) session: Notify,
     pub(super) watchers: Notify,
@@ -23,7 +25,8 @@ pub(super) struct Mailbox {
 impl Mailbox {
     pub(super) fn new(stream: Arc<str>, group: Arc<str>, partitions: u32) -> Self {
         let state = Mutex::new(LeaseState::new(partitions, Instant::now()));
-        Self { stream, group, state, session: Notify::new(), watchers: Notify::new() }
+        let settings = Mutex::default();
+        Self { stream, group, settings, state, session: Notify::new(), watchers: Notify::new() }
     }
 
     /// Works on the state from the user's side.

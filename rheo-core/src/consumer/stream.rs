@@ -10,7 +10,7 @@ use std::{
 use futures::{Stream, StreamExt, future::ready, stream::FusedStream};
 
 use super::{Control, Delivery, hooks::note_fault, lease_state::Phase, mailbox::Mailbox};
-use crate::Result;
+use crate::{Result, inbox::Source};
 
 /// One member of a group: a [`Stream`] of [deliveries](Delivery), each to be settled.
 ///
@@ -50,14 +50,15 @@ use crate::Result;
 /// `select!` on a shutdown signal, cost no attempt.
 pub struct Consumer {
     mailbox: Arc<Mailbox>,
+    source: Arc<Source>,
     /// The heads at which it will end, if it ends once it has caught up.
     targets: Option<Vec<u64>>,
     ended: bool,
 }
 
 impl Consumer {
-    pub(super) fn new(mailbox: Arc<Mailbox>, targets: Option<Vec<u64>>) -> Self {
-        Self { mailbox, targets, ended: false }
+    pub(super) fn new(mailbox: Arc<Mailbox>, source: Source, targets: Option<Vec<u64>>) -> Self {
+        Self { mailbox, source: source.into(), targets, ended: false }
     }
 
     /// The last sequence of `partition` that it could ever yield.
@@ -100,7 +101,7 @@ impl Consumer {
             if items.is_empty() { state.starve(cx.waker(), now) } else { Poll::Ready(Some(items)) }
         });
         self.note_end(&polled);
-        let deliver = |item| Delivery::new(&self.mailbox, item);
+        let deliver = |item| Delivery::new(&self.mailbox, item).with_source(&self.source);
         polled.map(|items| Some(items?.into_iter().map(deliver).collect()))
     }
 
@@ -121,7 +122,7 @@ impl Stream for Consumer {
             None => state.starve(cx.waker(), now),
         });
         self.note_end(&polled);
-        polled.map(|item| Some(Delivery::new(&self.mailbox, item?)))
+        polled.map(|item| Some(Delivery::new(&self.mailbox, item?).with_source(&self.source)))
     }
 }
 

@@ -56,7 +56,12 @@ impl<T> Batch<T> {
     /// Reads each payload as JSON. One that is not a `U` leaves the batch as a dead letter, with
     /// serde's message.
     pub fn decode<U: DeserializeOwned>(self) -> Batch<U> {
-        self.into_iter().filter_map(decoded).collect()
+        self.into_iter().filter_map(|it| decoded(it, |event| event.decode())).collect()
+    }
+
+    /// The same, reading each event as its [variant](Event::decode_typed) of `U`.
+    pub fn decode_typed<U: DeserializeOwned>(self) -> Batch<U> {
+        self.into_iter().filter_map(|it| decoded(it, Event::decode_typed)).collect()
     }
 
     /// Appends what `derive` makes of each event, and acks the batch once that is durable. It is

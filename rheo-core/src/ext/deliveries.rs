@@ -53,7 +53,13 @@ use crate::{BoxError, Delivery, Event, Record, Result};
 pub trait DeliveryStreamExt<T>: Stream<Item = Delivery<T>> + Sized {
     /// Reads each payload as JSON. One that is not a `U` becomes a dead letter, with serde's message.
     fn decode<U: DeserializeOwned>(self) -> impl Stream<Item = Delivery<U>> {
-        self.filter_map(|delivery| ready(decoded(delivery)))
+        self.filter_map(|delivery| ready(decoded(delivery, |event| event.decode())))
+    }
+
+    /// Reads each event as the [variant](Event::decode_typed) of `U` that its type names. One that
+    /// has none, or does not fit it, becomes a dead letter.
+    fn decode_typed<U: DeserializeOwned>(self) -> impl Stream<Item = Delivery<U>> {
+        self.filter_map(|delivery| ready(decoded(delivery, Event::decode_typed)))
     }
 
     /// Replaces each delivery's value.
@@ -166,9 +172,12 @@ pub trait DeliveryStreamExt<T>: Stream<Item = Delivery<T>> + Sized {
 
 impl<T, S: Stream<Item = Delivery<T>>> DeliveryStreamExt<T> for S {}
 
-/// The delivery with its payload as its value, unless that has made it a dead letter.
-pub(super) fn decoded<T, U: DeserializeOwned>(delivery: Delivery<T>) -> Option<Delivery<U>> {
-    match delivery.decode() {
+/// The delivery with what `decode` makes of it as its value, unless that has made it a dead letter.
+pub(super) fn decoded<T, U>(
+    delivery: Delivery<T>,
+    decode: fn(&Event) -> Result<U>,
+) -> Option<Delivery<U>> {
+    match decode(&delivery) {
         Ok(value) => Some(delivery.map(|_| value)),
         Err(why) => {
             delivery.reject(why);

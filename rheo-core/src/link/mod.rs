@@ -2,6 +2,7 @@
 //! failures, and the snapshots that are read through them.
 
 mod clock;
+mod dead;
 mod divergence;
 mod scheduler;
 mod start;

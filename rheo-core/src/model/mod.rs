@@ -10,6 +10,7 @@ pub mod limits;
 mod position;
 mod record;
 pub(crate) mod time;
+mod typed;
 
 pub use appended::Appended;
 pub(crate) use event::Extras;

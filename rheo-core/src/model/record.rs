@@ -1,14 +1,20 @@
 //! What is read back.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{
+    any::Any,
+    fmt,
+    ops::Deref,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
 use crate::{Event, Position};
 
 /// A stored [`Event`], to which it derefs, with its place in the log. Cheap to clone.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Record(Arc<Stored>);
+#[derive(Clone)]
+pub struct Record(Arc<Stored>, Option<Arc<dyn Any + Send + Sync>>);
 
 #[derive(PartialEq, Eq)]
 struct Stored {
@@ -25,7 +31,16 @@ impl Record {
         position: Position,
         recorded_at: Timestamp,
     ) -> Self {
-        Self(Arc::new(Stored { event, stream, position, recorded_at }))
+        Self(Arc::new(Stored { event, stream, position, recorded_at }), None)
+    }
+
+    /// Notes what delivered it. That is of a higher layer, and plays no part in the record's value.
+    pub(crate) fn with_source(self, source: Arc<dyn Any + Send + Sync>) -> Self {
+        Self(self.0, Some(source))
+    }
+
+    pub(crate) fn source<T: Any>(&self) -> Option<&T> {
+        self.1.as_ref()?.downcast_ref()
     }
 
     /// `events` as the records of a stream called `test`, for testing a processor with no database.
@@ -66,6 +81,18 @@ impl Record {
         self.0.position.sequence()
     }
 }
+
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Record {}
+
+// Nothing of a source shows through a record.
+impl RefUnwindSafe for Record {}
+impl UnwindSafe for Record {}
 
 impl Deref for Record {
     type Target = Event;

@@ -25,6 +25,10 @@ impl Lookup {
         Self { stream: stream.clone(), filter, select }
     }
 
+    pub(crate) fn by_position(self) -> Self {
+        self.with(|select| select.by_position = true)
+    }
+
     pub(crate) fn descending(self) -> Self {
         self.with(|select| select.descending = true)
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use futures::{Stream, TryFutureExt, TryStreamExt, future::BoxFuture, stream};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream};
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 
 use super::{
     Latest, Records,
@@ -95,6 +96,14 @@ impl Query {
     pub fn into_stream(self) -> Records {
         let link = self.link.clone();
         Records::new(self.begin().map_ok(|search| steps(link, search)).try_flatten_stream())
+    }
+
+    /// The same, each with its [variant](crate::Event::decode_typed) of `T`. A record that does not
+    /// decode is an error, after which the stream goes on.
+    pub fn decode_typed<T: DeserializeOwned>(
+        self,
+    ) -> impl Stream<Item = Result<(T, Record)>> + Unpin {
+        self.into_stream().map(|record| record.and_then(|it| Ok((it.decode_typed()?, it))))
     }
 
     /// The first `size` records, and a bookmark if there are more. It replaces any `limit`.

@@ -17,8 +17,9 @@ mod setup;
 use std::time::Duration;
 
 use futures::{Stream, TryFutureExt, TryStreamExt, future::ready};
-pub(crate) use host::Senders;
+pub(crate) use host::{Senders, nothing_is_due};
 use outcome::Outcome;
+pub(crate) use row::waiting;
 pub use setup::Scheduling;
 pub(crate) use setup::enable;
 

@@ -42,6 +42,7 @@ pub use state::{
 pub use crate::model::ids::seeded::seed_ids;
 use crate::{Appended, Field, Position, Problem, Record, Result};
 pub use crate::{
+    inbox::{Inbox, InboxRows},
     model::ids::{DeathId, GroupId, PageId, StreamId, Tag},
     query::{Narrowing, Test, Wildcard},
     schedule::Scheduling,

@@ -1,6 +1,6 @@
 //! What makes effects happen once: a checkpoint or an inbox row, in the application's transaction.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
@@ -72,10 +72,13 @@ impl<'a> InboxRow<'a> {
     }
 }
 
-/// A read model that is a plain value, for testing one projector with no database. Each transaction
+/// A read model that is a plain value, for testing projectors with no database. Each transaction
 /// works on a copy. Cheap to clone.
 #[derive(Clone, Debug, Default)]
-pub struct MemoryModel<T>(Arc<Mutex<(T, Option<Vec<u8>>)>>);
+pub struct MemoryModel<T>(Arc<Mutex<(T, Checkpoints)>>);
+
+/// By the names of the stream and the projector.
+type Checkpoints = BTreeMap<(String, String), Vec<u8>>;
 
 impl<T: Clone> MemoryModel<T> {
     /// The value as last committed.
@@ -87,11 +90,12 @@ impl<T: Clone> MemoryModel<T> {
 impl<T: Clone + Send + 'static> ReadModel for MemoryModel<T> {
     type Tx = T;
 
-    async fn transact(&self, _: &CheckpointLock, work: Work<T>) -> Result<()> {
-        let mut committed = self.0.lock().await;
-        let (mut value, checkpoint) = committed.clone();
-        if let Some(checkpoint) = work(&mut value, checkpoint).await {
-            *committed = (value, Some(checkpoint));
+    async fn transact(&self, lock: &CheckpointLock, work: Work<T>) -> Result<()> {
+        let (committed, checkpoints) = &mut *self.0.lock().await;
+        let (mut value, name) = (committed.clone(), (lock.stream.clone(), lock.name.clone()));
+        if let Some(checkpoint) = work(&mut value, checkpoints.get(&name).cloned()).await {
+            *committed = value;
+            checkpoints.insert(name, checkpoint);
         }
         Ok(())
     }

@@ -22,15 +22,16 @@ BEGIN
 END $$;
 
 -- Removes up to _limit of one partition's inbox rows, and returns how many.
-CREATE OR REPLACE FUNCTION rheo._prune_inbox(
-    _stream text, _group text, _partition integer, _frontier bigint, _keep_seconds float8,
-    _limit bigint
+CREATE OR REPLACE FUNCTION rheo._delete_inbox(
+    _stream text, _group text, _partition integer, _first bigint, _last bigint, _but bigint[],
+    _keep_seconds float8, _limit bigint
 ) RETURNS bigint LANGUAGE sql AS $$
     WITH removed AS (
         DELETE FROM rheo.inbox WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM rheo.inbox
             WHERE stream_name = _stream AND group_name = _group AND partition = _partition
-              AND sequence <= _frontier AND extract(epoch FROM now() - noted_at) >= _keep_seconds
+              AND sequence BETWEEN _first AND _last AND sequence <> ALL (_but)
+              AND extract(epoch FROM now() - noted_at) >= _keep_seconds
             LIMIT _limit
         )) RETURNING 1
     )

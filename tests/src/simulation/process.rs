@@ -20,7 +20,7 @@ use super::{
     network::Network,
     operator, processors, producers,
     random::{millis, one_in, up_to},
-    scenario::Workload,
+    scenario::{Role, Workload},
     world::World,
 };
 use crate::history::Recorder;
@@ -33,7 +33,7 @@ pub(super) struct Process {
     primary: bool,
     state: Mutex<ProcessState>,
     /// Locked for as long as it takes to close.
-    pub(super) runner: tokio::sync::Mutex<Option<Runner>>,
+    pub(super) runners: tokio::sync::Mutex<Vec<Runner>>,
 }
 
 pub(super) struct ProcessState {
@@ -67,8 +67,9 @@ impl Process {
             controls: Vec::new(),
         };
         let (recorder, state) = (world.recorder.as_client(id), Mutex::new(state));
-        let runner = tokio::sync::Mutex::default();
-        let process = Arc::new(Self { id, world: world.clone(), recorder, primary, state, runner });
+        let runners = tokio::sync::Mutex::default();
+        let process =
+            Arc::new(Self { id, world: world.clone(), recorder, primary, state, runners });
         let log = Log::as_own_process(Arc::new(Network(process.clone())));
         process.state().log = Some(log.clone());
         (process, log)
@@ -91,6 +92,9 @@ impl Process {
         }
         if !world.scenario.processors.is_empty() {
             process.spawn(processors::host);
+            if world.scenario.processors.contains(&Role::Workflow) {
+                process.spawn(processors::trade);
+            }
             if primary {
                 process.spawn(processors::operate);
             }
@@ -151,8 +155,8 @@ impl Process {
         let remains = (state.log.take(), std::mem::take(&mut state.controls));
         state.tasks.drain(..).for_each(|task| task.abort());
         drop((state, remains));
-        if let Some(runner) = self.runner.try_lock().ok().and_then(|mut runner| runner.take()) {
-            processors::check_halts(&self.world, &runner);
+        if let Ok(mut runners) = self.runners.try_lock() {
+            runners.drain(..).for_each(|runner| processors::check_halts(&self.world, &runner));
         }
         self.world.state().processes.retain(|process| process.id != self.id);
     }
@@ -176,7 +180,7 @@ impl Process {
         let task = self.world.begin_task();
         self.spawn(|process, log| async move {
             // The log would wake several consumers in an order that no seed decides.
-            process.close_runner(grace).await;
+            process.close_runners(grace).await;
             let controls = process.state().controls.clone();
             process.state().closing = true;
             if controls.len() > 1 {
@@ -190,12 +194,12 @@ impl Process {
         });
     }
 
-    async fn close_runner(&self, grace: Duration) {
-        let mut slot = self.runner.lock().await;
-        if let Some(runner) = slot.take()
-            && let Err(error) = runner.close_within(grace).await
-        {
-            self.world.check_error("closing processors", &error);
+    async fn close_runners(&self, grace: Duration) {
+        let mut runners = self.runners.lock().await;
+        for runner in std::mem::take(&mut *runners) {
+            if let Err(error) = runner.close_within(grace).await {
+                self.world.check_error("closing processors", &error);
+            }
         }
     }
 }

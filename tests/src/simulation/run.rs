@@ -13,7 +13,7 @@ use super::{
     process::Process,
     processors,
     random::one_in,
-    scenario::{Operation, Scenario, Workload},
+    scenario::{Operation, Role, Scenario, Workload},
     world::{STREAM, World},
 };
 use crate::history::{self, Line, Report};
@@ -147,8 +147,18 @@ async fn check_idle(world: &World) {
     let before = recent_calls();
     sleep(SETTLE_TIME).await;
     let (calls, writes) = (recent_calls().0 - before.0, recent_calls().1 - before.1);
-    // A process may have a tail, and a workflow has a second consumer for its timers.
-    let others = 1 + 2 * world.scenario.processors.len();
+    // A process may have a tail, and a projector audits its model. Beside a workflow there are the
+    // orders' own, and for each of the two streams a sender, whose rows are trimmed.
+    let others = 1 + world
+        .scenario
+        .processors
+        .iter()
+        .map(|role| match role {
+            Role::Reactor => 1,
+            Role::Projector => 2,
+            Role::Workflow => 6,
+        })
+        .sum::<usize>();
     let readers = (world.consumers() + world.processes().len() * others) as u64;
     let polls = SETTLE_TIME.div_duration_f64(world.scenario.poll_interval) as u64 + 1;
     if writes > 0 || calls > readers * polls {

@@ -9,6 +9,7 @@ mod harness;
 mod memory;
 mod mongo;
 mod moving;
+mod orders;
 mod parked;
 mod postgres;
 mod projection;

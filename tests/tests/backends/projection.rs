@@ -7,7 +7,7 @@ use rheo_tests::{
     fixtures::{MongoDatabase, MongoStandalone, PostgresSchema, SqliteFile},
     suite::Fixture,
     totals::{Database, RATES, TOTALS, sums},
-    wait::within,
+    wait::{until, within},
 };
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -210,6 +210,49 @@ async fn the_inbox_knows_what_was_committed_until_it_is_pruned<F: Fixture>() {
     fixture.destroy().await;
 }
 
+async fn the_inbox_levels_off_under_retention<F: Fixture>() {
+    const HOLD: Duration = Duration::from_millis(100);
+    let ((fixture, database), log) = (database::<F>().await, Log::memory());
+    log.create_stream(RATES).await.unwrap();
+    log.create_group(RATES, TOTALS).await.unwrap();
+    log.append(RATES, made_up(5)).await.unwrap();
+    let records = log.query(RATES).by_position().await.unwrap();
+    // Says which events were new. The second is rejected after its work was done.
+    let consume = async |rejected: u64| {
+        let mut consumer = log.consumer(RATES, TOTALS).until_caught_up().await.unwrap();
+        let mut new = Vec::new();
+        while let Some(delivery) = consumer.next().await {
+            let sequence = delivery.position().sequence();
+            new.extend(
+                first_time(&database, TOTALS, &delivery, true).await.unwrap().then_some(sequence),
+            );
+            if sequence == rejected { delivery.reject("bad") } else { delivery.ack() }
+        }
+        consumer.control().closed().await.unwrap();
+        new
+    };
+    assert_eq!(consume(2).await, [1, 2, 3, 4, 5]);
+    log.update_group(RATES, TOTALS).lease(HOLD).longest_hold(HOLD).await.unwrap();
+    log.trim(RATES).keep(2).await.unwrap();
+    sleep(HOLD * 2).await;
+
+    // Noting any delivery sets the pruning off, even in a transaction that is rolled back.
+    log.seek_group(RATES, TOTALS, Start::Beginning).await.unwrap();
+    let delivery = log.consumer(RATES, TOTALS).await.unwrap().next().await.unwrap();
+    first_time(&database, TOTALS, &delivery, false).await.unwrap();
+    delivery.release();
+    for trimmed in [&records[0], &records[2]] {
+        let is_gone = async || first_time(&database, TOTALS, trimmed, false).await.unwrap_or(false);
+        until("the row to go", is_gone).await;
+    }
+    let long = Duration::from_secs(30);
+    log.update_group(RATES, TOTALS).lease(long).longest_hold(long).await.unwrap();
+    log.dead_letters(RATES, TOTALS).redrive().await.unwrap();
+    assert_eq!(consume(0).await, [0; 0]);
+    log.close().await.unwrap();
+    fixture.destroy().await;
+}
+
 /// Runs each test on a backend. Its second database, if it needs one, is a SQLite file.
 macro_rules! on {
     ($backend:ident: $fixture:ty) => {
@@ -222,6 +265,7 @@ macro_rules! on {
                 failures_roll_back_and_a_rebuild_starts_afresh
                 two_processes_share_one_projector
                 the_inbox_knows_what_was_committed_until_it_is_pruned
+                the_inbox_levels_off_under_retention
             }
         }
     };

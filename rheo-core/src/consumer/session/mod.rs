@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    catalog::{Catalog, Group, Policy},
+    catalog::{Catalog, Group, Policy, Settings},
     ledger::Outcome,
     link::{Clock, View, diverged},
     model::{ids::HolderId, time},
@@ -128,6 +128,10 @@ impl Session {
             released: false,
             policy: Some(view.catalog.policy),
         })
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.member.group.settings
     }
 
     /// Takes in the answer to a call that was `sent` earlier.

@@ -1,8 +1,9 @@
 //! What a runner gives each of its processors.
 
 use std::{
+    collections::BTreeSet,
     pin::pin,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -10,12 +11,14 @@ use futures::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Pace, ProcessorStatus, pace};
+use super::{Pace, ProcessorStatus, group::GroupPlan, pace};
 use crate::{
     Consumer, Control, DeliveryStreamExt, Error, ErrorKind, Log, Record, Result,
     ext::{Failure, failure::Answer},
     link::View,
+    model::key_hash,
     store::Ledgers,
+    sync::lock,
 };
 
 /// How long an event stays away when the database, not the event, is at fault.
@@ -34,9 +37,36 @@ pub(super) struct RunnerState {
     pub(super) closing: CancellationToken,
     /// Set before `closing` is cancelled.
     pub(super) grace: OnceLock<Duration>,
+    pub(super) followed: Mutex<Followed>,
+}
+
+/// What the workflows of a runner that ends once it has caught up have emitted into its own stream, at
+/// once or after a delay. That is part of the backlog, and so is what follows from it. Other new events
+/// are not, or on a busy stream the runner would never end.
+#[derive(Debug, Default)]
+pub(super) struct Followed {
+    /// The hashes of their ids.
+    ids: BTreeSet<u64>,
+    /// Whether the processors have yet to be sent round again for some.
+    pub(super) has_news: bool,
 }
 
 impl RunnerState {
+    /// Whether what `input` emits is part of the backlog, which at first ended at `heads`.
+    pub(super) fn follows(&self, input: &Record, heads: &[u64]) -> bool {
+        heads.get(input.position().partition() as usize).is_some_and(|&head| {
+            input.sequence() <= head || lock(&self.followed).ids.contains(&key_hash(input.id()))
+        })
+    }
+
+    /// Adds events to the backlog, once they are stored.
+    pub(super) fn follow(&self, ids: Vec<String>) {
+        let mut followed = lock(&self.followed);
+        for id in ids.iter().filter(|_| self.until_caught_up) {
+            followed.has_news |= followed.ids.insert(key_hash(id));
+        }
+    }
+
     /// Begins to close, unless that has begun.
     pub(super) fn close(&self, grace: Duration) {
         self.grace.get_or_init(|| grace);
@@ -54,6 +84,9 @@ pub(super) struct ProcessorContext {
     pub(super) pace: Pace,
     pub(super) concurrency: usize,
     pub(super) rebuild: bool,
+    pub(super) version: u32,
+    pub(super) accept_gaps: bool,
+    pub(super) group: Arc<GroupPlan>,
 }
 
 impl ProcessorContext {
@@ -72,6 +105,14 @@ impl ProcessorContext {
 
     pub(super) fn report(&self, change: impl FnOnce(&mut ProcessorStatus)) {
         self.runner.statuses.send_modify(|statuses| change(&mut statuses[self.index]));
+    }
+
+    pub(super) async fn apply_settings(&self) -> Result<()> {
+        self.group.apply(self.log(), self.stream(), &self.name).await
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.runner.closing.is_cancelled() || self.log().link.closing.borrow().is_some()
     }
 
     /// Completes, with the grace period, when the runner begins to close.

@@ -3,36 +3,38 @@
 //! Each has a task, a group and a consumer of its own. Its `ProcessorContext` gives it
 //! deliveries at its pace.
 
-mod checkpoint;
 mod context;
-mod emit;
+mod group;
 mod pace;
 mod projector;
 mod reactor;
 mod runner;
-mod timers;
 mod workflow;
 
-use std::{fmt, panic::AssertUnwindSafe};
+use std::{fmt, panic::AssertUnwindSafe, time::Duration};
 
 use async_trait::async_trait;
 use context::ProcessorContext;
-pub use emit::Emit;
 use futures::FutureExt;
 pub use pace::Pace;
 pub use projector::Projector;
 pub use reactor::Reactor;
 pub use runner::{ProcessorStatus, Runner, RunnerBuilder};
-pub use workflow::Workflow;
+pub use workflow::{Emit, Workflow};
 
 use super::Failure;
-use crate::{Error, Order, Result, store::ReadModel};
+use crate::{
+    Error, Filter, Order, Result, Start,
+    admin::{Given, settings_methods},
+    store::ReadModel,
+};
 
 /// A [`Reactor`], a [`Projector`] or a [`Workflow`] under a name, ready for a [`Runner`].
 ///
 /// The name is that of its group, which holds its progress and its dead letters. So it carries on
 /// from any process that hosts it under that name, and several may do so at once. The runner creates
-/// the group if need be; to choose its attempts, filter or start, create it first.
+/// the group if need be, and gives it the settings that are chosen here each time that it starts.
+/// A processor never runs on a group whose order is weaker than its own.
 #[must_use = "nothing runs until this is given to a runner"]
 pub struct Processor {
     name: String,
@@ -40,6 +42,10 @@ pub struct Processor {
     pace: Pace,
     concurrency: usize,
     rebuild: bool,
+    version: u32,
+    accept_gaps: bool,
+    given: Given,
+    start: Option<Start>,
     job: Box<dyn Job>,
 }
 
@@ -58,13 +64,13 @@ trait Job: Send + Sync {
 }
 
 impl Processor {
-    /// Runs side effects, at least once for each event. A new group is in [`Order::PerKey`].
+    /// Runs side effects, at least once for each event. Its order is [`Order::PerKey`].
     pub fn reactor(name: &str, reactor: impl Reactor) -> Self {
         Self::new(name, Role::Reactor, reactor::Reacting(reactor))
     }
 
     /// Builds a read model in `database`, which is a backend's handle: the log's own, or another.
-    /// Each event takes effect exactly once. A new group is in [`Order::Strict`].
+    /// Each event takes effect exactly once. Its order is [`Order::Strict`].
     pub fn projector<M: ReadModel>(
         name: &str,
         database: &M,
@@ -73,15 +79,35 @@ impl Processor {
         Self::new(name, Role::Projector, projector::Projecting::new(database.clone(), projector))
     }
 
-    /// Keeps state for each key, and emits events. A new group is in [`Order::PerKey`]. The name
+    /// Keeps state for each key, and emits events. Its order is [`Order::PerKey`]. The name
     /// cannot have a dot.
     pub fn workflow(name: &str, workflow: impl Workflow) -> Self {
-        Self::new(name, Role::Workflow, workflow::Deciding(workflow)).concurrency(workflow::KEYS)
+        Self::new(name, Role::Workflow, workflow::Deciding::new(workflow))
+            .concurrency(workflow::KEYS)
     }
 
     fn new(name: &str, role: Role, job: impl Job + 'static) -> Self {
         let (name, pace, job) = (name.to_owned(), Pace::default(), Box::new(job));
-        Self { name, role, pace, concurrency: 1, rebuild: false, job }
+        Self {
+            name,
+            role,
+            pace,
+            concurrency: 1,
+            rebuild: false,
+            version: 0,
+            accept_gaps: false,
+            given: Given::default(),
+            start: None,
+            job,
+        }
+    }
+
+    settings_methods!();
+
+    /// Where its group begins, if that is new. The default is the beginning.
+    pub fn start(mut self, start: Start) -> Self {
+        self.start = Some(start);
+        self
     }
 
     /// When it pulls. The default is [`Pace::Independent`].
@@ -106,6 +132,22 @@ impl Processor {
         self
     }
 
+    /// The version of a projector's code, which is 0 unless given. Raise it when the read model must
+    /// be made afresh: the first process with a higher version than the model's
+    /// [rebuilds](Self::rebuild) it, once. Those with a lower one
+    /// [stand down](ProcessorStatus::superseded) before they apply anything more.
+    pub fn version(mut self, version: u32) -> Self {
+        self.version = version;
+        self
+    }
+
+    /// Lets a projector go on without the events that its group has passed and its read model lacks,
+    /// and rebuild from a stream that has been trimmed. Otherwise it replays them, or halts.
+    pub fn accept_gaps(mut self) -> Self {
+        self.accept_gaps = true;
+        self
+    }
+
     fn check(&self) -> Result<()> {
         let fault = match (self.role, self.pace) {
             _ if self.concurrency == 0 => "its concurrency is 0; the least is 1",
@@ -120,22 +162,17 @@ impl Processor {
             (Role::Workflow, _) if self.name.contains('.') => {
                 "a workflow's name is part of its streams' names, and cannot have a dot; use - or _"
             }
-            (Role::Reactor | Role::Workflow, _) if self.rebuild => {
-                "only a projector can be rebuilt"
+            (Role::Reactor | Role::Workflow, _)
+                if self.rebuild || self.version > 0 || self.accept_gaps =>
+            {
+                "only a projector can be rebuilt, have a version or accept gaps"
+            }
+            (Role::Workflow, _) if self.given.order == Some(Order::Any) => {
+                "a workflow needs each key's events in order"
             }
             _ => return Ok(()),
         };
         Err(Error::invalid(format!("processor {:?}: {fault}", self.name)))
-    }
-
-    /// The order of a group that the runner creates.
-    fn order(&self) -> Order {
-        match (self.role, self.pace) {
-            // An event that waits for a retry must not hold back those that supersede it.
-            (_, Pace::Latest) => Order::Any,
-            (Role::Projector, _) => Order::Strict,
-            _ => Order::PerKey,
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use futures::{
 };
 use tokio::{task::consume_budget, time::sleep};
 
-use super::ProcessorContext;
+use super::{ProcessorContext, group::is_at_least};
 use crate::{
     Consumer, Delivery, Position, Result, backoff::Backoff, ext::Batch, link::View, store::Ledgers,
 };
@@ -59,8 +59,15 @@ pub(super) fn feed(
             Pace::Independent => feed.pull(feed.size).await,
             Pace::Lockstep { window } => feed.in_step(window).await,
             Pace::Latest => feed.latest().await,
-        };
-        Some((batch?, feed))
+        }?;
+        // Somebody has weakened the group's order. The processor sees to that when it starts again.
+        let order = feed.consumer.control().settings().map(|settings| settings.order);
+        if order.is_some_and(|order| !is_at_least(order, feed.context.group.order())) {
+            batch.release();
+            feed.context.report(|status| status.runs_again = true);
+            return None;
+        }
+        Some((batch, feed))
     });
     batches.fuse().boxed()
 }

@@ -11,10 +11,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use super::{
-    Job, Pace, Processor, ProcessorContext, Role,
+    Job, Pace, Processor, ProcessorContext,
     context::{OUTAGE_WAIT, RunnerState},
+    group::GroupPlan,
 };
-use crate::{Error, ErrorKind, Log, Order, Result, catalog::nearest, log::DEFAULT_GRACE};
+use crate::{Error, ErrorKind, Log, Result, catalog::nearest, log::DEFAULT_GRACE, sync::lock};
 
 impl Log {
     /// Hosts [processors](Processor) on a stream.
@@ -77,6 +78,11 @@ pub struct ProcessorStatus {
     pub halted: Option<Error>,
     /// Events that [`Pace::Latest`] has skipped since the runner started.
     pub skipped: u64,
+    /// Whether it is a projector that has ended because a higher [version](Processor::version) has
+    /// built its read model.
+    pub superseded: bool,
+    /// It is not to end with its present consumer.
+    pub(super) runs_again: bool,
 }
 
 impl RunnerBuilder {
@@ -86,8 +92,8 @@ impl RunnerBuilder {
         self
     }
 
-    /// Ends each processor once it has settled what was there when it started, and a workflow's
-    /// delayed events that are due have been sent.
+    /// Ends the processors once they have settled what was there when they started, the scheduled
+    /// events that are due, and whatever the runner's own workflows emit into the stream from those.
     pub fn until_caught_up(mut self) -> Self {
         self.until_caught_up = true;
         self
@@ -103,14 +109,17 @@ impl RunnerBuilder {
                 return Err(Error::invalid(message));
             }
         }
-        for processor in &processors {
-            prepare_group(&log, &stream, processor).await?;
+        let groups = Vec::from_iter(processors.iter().map(GroupPlan::of));
+        for (processor, group) in processors.iter().zip(&groups) {
+            group.create(&log, &stream, &processor.name).await?;
         }
         let status = |it: &Processor| ProcessorStatus {
             name: it.name.clone(),
             running: true,
             halted: None,
             skipped: 0,
+            superseded: false,
+            runs_again: false,
         };
         let in_step = |&index: &usize| matches!(processors[index].pace, Pace::Lockstep { .. });
         let runner = Arc::new(RunnerState {
@@ -121,10 +130,12 @@ impl RunnerBuilder {
             in_step: (0..processors.len()).filter(in_step).collect(),
             closing: CancellationToken::new(),
             grace: OnceLock::new(),
+            followed: Default::default(),
         });
         let tasks = TaskTracker::new();
-        for (index, processor) in processors.into_iter().enumerate() {
-            let Processor { name, pace, concurrency, rebuild, job, .. } = processor;
+        for (index, (processor, group)) in processors.into_iter().zip(groups).enumerate() {
+            let Processor { name, pace, concurrency, rebuild, version, accept_gaps, job, .. } =
+                processor;
             let span = tracing::info_span!("processor", stream = runner.stream, name);
             let context = ProcessorContext {
                 runner: runner.clone(),
@@ -133,6 +144,9 @@ impl RunnerBuilder {
                 pace,
                 concurrency,
                 rebuild,
+                version,
+                accept_gaps,
+                group: group.into(),
             };
             tasks.spawn(supervise(context, job).instrument(span));
         }
@@ -141,29 +155,11 @@ impl RunnerBuilder {
     }
 }
 
-async fn prepare_group(log: &Log, stream: &str, processor: &Processor) -> Result<()> {
-    let name = &processor.name;
-    let group = match log.group(stream, name).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            log.create_group(stream, name).order(processor.order()).await?
-        }
-        found => found?,
-    };
-    if processor.role == Role::Workflow && group.order == Order::Any {
-        return Err(Error::invalid(format!(
-            "workflow {name:?} needs each key's events in order, and its group on stream \
-             {stream:?} has none; give the group Order::PerKey"
-        )));
-    }
-    Ok(())
-}
-
 async fn supervise(context: ProcessorContext, mut job: Box<dyn Job>) {
     let mut statuses = context.runner.statuses.subscribe();
     loop {
         let result = job.run(&context).await;
-        let closing =
-            context.runner.closing.is_cancelled() || context.log().link.closing.borrow().is_some();
+        let closing = context.is_closing();
         let halted = match result {
             Err(error) if error.is_transient() && !closing => {
                 tracing::warn!("waiting for the database: {error}");
@@ -175,9 +171,24 @@ async fn supervise(context: ProcessorContext, mut job: Box<dyn Job>) {
                 result.err().map(|error| error.about(format_args!("processor {:?}", context.name)))
             }
         };
-        context.report(|status| (status.running, status.halted) = (false, halted.clone()));
-        let Some(error) = halted else { return };
-        tracing::error!(kind = ?error.kind(), "{error}");
+        if let Some(error) = &halted {
+            tracing::error!(kind = ?error.kind(), "{error}");
+        }
+        // In one step, so that `finished` never sees every processor at rest while one has work to come.
+        let has_news = std::mem::take(&mut lock(&context.runner.followed).has_news) && !closing;
+        context.runner.statuses.send_modify(|statuses| {
+            for status in
+                statuses.iter_mut().filter(|it| has_news && it.halted.is_none() && !it.superseded)
+            {
+                (status.runs_again, status.running) = (status.running, true);
+            }
+            let own = &mut statuses[context.index];
+            own.running = std::mem::take(&mut own.runs_again)
+                && halted.is_none()
+                && !closing
+                && !own.superseded;
+            own.halted = halted;
+        });
         tokio::select! {
             biased;
             _ = context.closing() => return,

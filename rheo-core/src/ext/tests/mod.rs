@@ -7,9 +7,11 @@ mod drivers;
 mod pace;
 mod pipe;
 mod projector;
+mod repair;
 mod runner;
 #[cfg(feature = "tower")]
 mod service;
+mod timeouts;
 mod workflow;
 
 use std::{ops::Range, time::Duration};

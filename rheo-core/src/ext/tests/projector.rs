@@ -9,10 +9,10 @@ use crate::{
     store::{CheckpointLock, MemoryStore, ReadModel, Store},
 };
 
-type Model = MemoryModel<Vec<u64>>;
+pub(super) type Model = MemoryModel<Vec<u64>>;
 
 /// Lists what it applies. It writes before it asks `answer`, so a failure must be rolled back.
-struct List<F>(F);
+pub(super) struct List<F>(pub(super) F);
 
 impl<F: FnMut(u64) -> Result<(), Failure> + Send + 'static> Projector<Vec<u64>> for List<F> {
     async fn apply(&mut self, list: &mut Vec<u64>, records: &[Record]) -> Result<(), Failure> {
@@ -33,15 +33,15 @@ fn listing(
     Processor::projector(GROUP, model, List(answer))
 }
 
-fn rejecting(model: &Model, bad: u64) -> Processor {
+pub(super) fn rejecting(model: &Model, bad: u64) -> Processor {
     listing(model, move |n| if n == bad { Err(Failure::reject("bad")) } else { Ok(()) })
 }
 
-fn plain(model: &Model) -> Processor {
+pub(super) fn plain(model: &Model) -> Processor {
     listing(model, |_| Ok(()))
 }
 
-async fn run(log: &Log, processor: Processor) -> Result<()> {
+pub(super) async fn run(log: &Log, processor: Processor) -> Result<()> {
     let runner = log.runner(STREAM).with(processor).until_caught_up().await?;
     timeout(HOUR, runner.finished()).await.unwrap()
 }
@@ -83,7 +83,7 @@ async fn a_group_out_of_strict_order_skips_nothing() {
         log.update_group(STREAM, GROUP).max_attempts(100).await.unwrap();
         let recovery = Instant::now() + SECOND * 5;
         let late = move |n| if n == 7 && Instant::now() < recovery { Err("down")? } else { Ok(()) };
-        run(&log, listing(&model, late)).await.unwrap();
+        run(&log, listing(&model, late).order(order)).await.unwrap();
         assert!(!model.get().await.is_sorted());
         assert_eq!(sorted(&model).await, Vec::from_iter(0..200));
     }

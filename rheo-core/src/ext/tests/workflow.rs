@@ -102,9 +102,8 @@ async fn its_state_is_not_trimmed_and_its_group_needs_an_order() {
     run(&log, Duration::ZERO).await.unwrap();
     log.trim("in.totals.state").keep(1).await.unwrap_err();
 
-    let log = log_with([]).await;
-    log.create_group(STREAM, "totals").await.unwrap();
-    assert_eq!(run(&log, Duration::ZERO).await.unwrap_err().kind(), ErrorKind::Invalid);
+    let unordered = log.runner(STREAM).with(totals(HOUR).order(Order::Any));
+    assert_eq!(unordered.await.unwrap_err().kind(), ErrorKind::Invalid);
 }
 
 #[test]
@@ -135,11 +134,13 @@ async fn a_journal_or_a_timer_of_a_newer_format_halts_it() {
     for part in ["state", "timers"] {
         let log = log_with([1]).await;
         run(&log, Duration::ZERO).await.unwrap();
-        let newer = Event::json("t", &()).unwrap().with_key("k").with_schema("rheo.workflow/2");
+        log.create_stream("in.totals.timers").await.unwrap();
+        log.create_group("in.totals.timers", "timers").await.unwrap();
+        let newer = Event::json("t", &()).unwrap().with_key("k").with_schema("rheo.workflow/3");
         log.append(&format!("{STREAM}.totals.{part}"), [newer]).await.unwrap();
         log.append(STREAM, [event(2).with_key("k")]).await.unwrap();
 
         let error = run(&log, Duration::ZERO).await.unwrap_err();
-        assert!(error.to_string().contains("rheo.workflow/2"), "{error}");
+        assert!(error.to_string().contains("rheo.workflow/3"), "{error}");
     }
 }

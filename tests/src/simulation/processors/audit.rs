@@ -64,6 +64,7 @@ impl Audit<'_> {
     }
 
     async fn workflow(&self, log: &Log) -> Result<usize> {
+        super::orders::audit(self.world, log).await?;
         let (decided, output) = (self.decisions(log).await?, log.query(OUTPUT).await?);
         // An event that is sent again after a trim has two positions, and is still one input.
         let mut inputs = BTreeMap::new();

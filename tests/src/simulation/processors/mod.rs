@@ -6,15 +6,17 @@
 mod audit;
 mod handlers;
 mod model;
+mod orders;
 
 use std::{sync::Arc, time::Duration};
 
 pub(super) use audit::audit;
 pub(super) use model::Effects;
-use rheo_core::{Log, Order, Processor, Result, Runner, Start, limits};
+pub(super) use orders::trade;
+use rheo_core::{Log, Order, Processor, Result, Runner, Start};
 use tokio::time::sleep;
 
-use self::{handlers::Handler, model::Model};
+use self::{handlers::Handler, model::Model, orders::ORDERS};
 use super::{
     process::Process,
     random::{one_in, pick, up_to},
@@ -22,11 +24,12 @@ use super::{
     world::{STREAM, World},
 };
 
-/// The streams that the workflow keeps its state and its delayed events in, and the one that it
-/// emits to.
+/// The stream that the workflow keeps its state in, and the one that it emits to.
 const JOURNAL: &str = "s.workflow.state";
-const TIMERS: &str = "s.workflow.timers";
 const OUTPUT: &str = "out";
+
+/// Where the scheduled events of the two streams wait.
+const SCHEDULES: [&str; 2] = ["s.rheo-scheduled", "orders.rheo-scheduled"];
 
 /// Creates their groups, since the default lease would outlast every fault phase.
 pub(super) async fn prepare(world: &World, log: &Log) -> Result<()> {
@@ -37,28 +40,32 @@ pub(super) async fn prepare(world: &World, log: &Log) -> Result<()> {
             (Role::Workflow, Order::Any) => Order::PerKey,
             (_, order) => order,
         };
+        world.effects.orders().insert(role.name(), order);
         let group = log.create_group(STREAM, role.name()).order(order);
         let group = group.lease(settings.lease).longest_hold(settings.longest_hold);
         group.max_attempts(settings.max_attempts).retry_delay(settings.retry_delay).await?;
     }
     if scenario.processors.contains(&Role::Workflow) {
         log.create_stream(OUTPUT).partitions(scenario.partitions).await?;
-        log.create_stream(TIMERS).max_payload(limits::PAYLOAD_BYTES).await?;
-        log.create_group(TIMERS, "timers").lease(scenario.lease).await?;
+        for (stream, schedule) in [STREAM, ORDERS].into_iter().zip(SCHEDULES) {
+            log.create_stream(stream).scheduled_events().await?;
+            log.update_group(schedule, "sender").lease(scenario.lease).await?;
+        }
     }
     Ok(())
 }
 
 fn processor(process: &Arc<Process>, role: Role) -> Processor {
     let (name, handler) = (role.name(), Handler(process.clone()));
-    match role {
+    let processor = match role {
         Role::Reactor => Processor::reactor(name, handler).concurrency(pick(&[1, 4])),
         Role::Projector => Processor::projector(name, &Model(process.clone()), handler),
         Role::Workflow => Processor::workflow(name, handler).concurrency(pick(&[1, 4])),
-    }
+    };
+    processor.order(process.world.effects.orders()[name])
 }
 
-/// Starts a runner, which then lives as long as the process.
+/// Starts the runners, which then live as long as the process.
 pub(super) async fn host(process: Arc<Process>, log: Log) {
     let (world, _task) = (&process.world, process.world.begin_task());
     while !process.state().closing {
@@ -68,8 +75,15 @@ pub(super) async fn host(process: Arc<Process>, log: Log) {
             let rebuilds = rebuilds && role == Role::Projector;
             runner.with(if rebuilds { processor.rebuild() } else { processor })
         });
-        match runner.await {
-            Ok(runner) => return *process.runner.lock().await = Some(runner),
+        let start = async {
+            let mut runners = vec![runner.await?];
+            if world.scenario.processors.contains(&Role::Workflow) {
+                runners.push(log.runner(ORDERS).with(orders::workflow(world)).await?);
+            }
+            Ok(runners)
+        };
+        match start.await {
+            Ok(runners) => return *process.runners.lock().await = runners,
             Err(error) => world.check_error("starting processors", &error),
         }
         sleep(world.scenario.lease / 4).await;
@@ -101,9 +115,14 @@ pub(super) async fn operate(process: Arc<Process>, log: Log) {
     }
 }
 
-/// Whether every delayed event has been sent.
+/// Whether every scheduled event has been sent, and then every order seen to.
 pub(super) async fn timers_are_spent(log: &Log) -> bool {
-    log.lags(TIMERS).await.unwrap_or_default().iter().all(|lag| lag.lag() == 0)
+    for stream in SCHEDULES.into_iter().chain([ORDERS]) {
+        if log.lags(stream).await.unwrap_or_default().iter().any(|lag| lag.lag() > 0) {
+            return false;
+        }
+    }
+    true
 }
 
 /// A rebuild can be cut short by the end of the run, which leaves it to the projector's next host.

@@ -1,16 +1,17 @@
 //! Where the reactor's and the projector's effects land.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard},
 };
 
 use rheo_core::{
-    MemoryModel, Position, Result,
+    MemoryModel, Order, Position, Result,
     store::{CheckpointLock, ReadModel, Work},
 };
 use tokio::sync::oneshot;
 
+use super::orders::Promises;
 use crate::simulation::{network::Network, process::Process};
 
 #[derive(Debug, Default)]
@@ -18,9 +19,20 @@ pub(in crate::simulation) struct Effects {
     reacted: Mutex<BTreeSet<Position>>,
     /// Each event, as often as it has been applied.
     pub(super) projected: MemoryModel<Vec<Position>>,
+    /// The order that each processor's group was drawn with.
+    orders: Mutex<BTreeMap<&'static str, Order>>,
+    promises: Mutex<Promises>,
 }
 
 impl Effects {
+    pub(super) fn orders(&self) -> MutexGuard<'_, BTreeMap<&'static str, Order>> {
+        self.orders.lock().unwrap()
+    }
+
+    pub(super) fn promises(&self) -> MutexGuard<'_, Promises> {
+        self.promises.lock().unwrap()
+    }
+
     pub(super) fn reacted(&self) -> MutexGuard<'_, BTreeSet<Position>> {
         self.reacted.lock().unwrap()
     }

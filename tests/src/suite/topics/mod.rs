@@ -30,6 +30,7 @@ mod content;
 mod crashes;
 mod damage;
 mod delivery;
+mod entities;
 mod erasure;
 mod groups;
 mod guard;

@@ -13,12 +13,15 @@ use crate::{
     },
 };
 
-/// The schema of every event in a workflow's journal and timers. The number is their format.
-pub(super) const SCHEMA: &str = "rheo.workflow/1";
+/// The schema of the entries of a workflow's journal. The number is their format.
+pub(super) const SCHEMA: &str = "rheo.workflow/2";
 
-/// Halts at an entry of another format, since reading it as this one could drop what it holds.
+/// The first release's, of its timers too. It has no proposals, and each emit names its stream.
+const SCHEMA_1: &str = "rheo.workflow/1";
+
+/// Halts at an entry of a newer format, since reading it as this one could drop what it holds.
 pub(super) fn check_schema(entry: &Record) -> Result<(), Failure> {
-    if entry.schema() == Some(SCHEMA) {
+    if matches!(entry.schema(), Some(SCHEMA | SCHEMA_1)) {
         return Ok(());
     }
     let (position, stream, found) = (entry.position(), entry.stream(), entry.schema());
@@ -39,18 +42,30 @@ pub struct Emit {
     pub(super) event: Event,
     pub(super) stream: Option<String>,
     pub(super) delay: Duration,
+    pub(super) conditional: bool,
 }
 
 impl Emit {
-    /// Appends `event` before the input is acked.
+    /// Appends `event` before the input is acked, whatever has happened to its key since the input.
+    /// For an event that is only right if nothing has, use [`if_latest`](Self::if_latest).
     pub fn now(event: Event) -> Self {
         Self::after(Duration::ZERO, event)
     }
 
+    /// Appends `event` to the input's own key, but only if the input is still that key's latest event.
+    ///
+    /// If it is not, **the whole decision is void**: the state is as it was, and nothing is emitted. The
+    /// workflow decides the newer events, and then this input again. So a timeout never cancels an
+    /// order that was paid a moment before, and is not lost to an event that has nothing to do with it.
+    pub fn if_latest(event: Event) -> Self {
+        Self { conditional: true, ..Self::now(event) }
+    }
+
     /// Appends `event` once `delay` has passed by the database's clock, with that moment as its
-    /// time. The wait survives restarts, and cannot be called off: ignore the event when it comes.
+    /// time. It waits among the [scheduled events](crate::Log::scheduled) of the workflow's stream.
+    /// To call it off, ignore it when it comes.
     pub fn after(delay: Duration, event: Event) -> Self {
-        Self { event, stream: None, delay }
+        Self { event, stream: None, delay, conditional: false }
     }
 
     /// Sends it to another stream of the same log.
@@ -69,6 +84,11 @@ impl Emit {
         self.stream.as_deref()
     }
 
+    /// Whether it was made by [`if_latest`](Self::if_latest).
+    pub fn is_conditional(&self) -> bool {
+        self.conditional
+    }
+
     /// How long it waits.
     pub fn delay(&self) -> Duration {
         self.delay
@@ -76,9 +96,10 @@ impl Emit {
 }
 
 /// An event with its address, as JSON.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct StoredEmit {
-    pub(super) to: String,
+    /// Another stream than the workflow's own.
+    pub(super) to: Option<String>,
     pub(super) delay_micros: Micros,
     pub(super) id: String,
     #[serde(rename = "type")]
@@ -94,7 +115,7 @@ pub(super) struct StoredEmit {
 }
 
 /// JSON is kept as text, so that it comes back byte for byte and adds nothing to the depth.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Payload {
     Json(String),
@@ -102,7 +123,7 @@ enum Payload {
 }
 
 impl StoredEmit {
-    pub(super) fn new(event: Event, to: String, delay: Duration) -> Self {
+    pub(super) fn new(event: Event, to: Option<String>, delay: Duration) -> Self {
         let payload = match (event.format, str::from_utf8(&event.payload)) {
             (Format::Json, Ok(text)) => Payload::Json(text.to_owned()),
             _ => Payload::Base64(BASE64_STANDARD.encode(&event.payload)),
@@ -148,8 +169,7 @@ mod tests {
     fn an_event_comes_out_as_it_went_in() {
         for event in [Event::raw_json("t", " [1.10 ]").unwrap(), Event::bytes("t", vec![0, 255])] {
             let event = event.with_key("k").with_schema("v2").with_header("a", "b");
-            let json =
-                serde_json::to_vec(&StoredEmit::new(event.clone(), "s".into(), Duration::MAX));
+            let json = serde_json::to_vec(&StoredEmit::new(event.clone(), None, Duration::MAX));
             let emit: StoredEmit = serde_json::from_slice(&json.unwrap()).unwrap();
             assert_eq!(emit.into_event().unwrap(), event);
         }

@@ -1,0 +1,267 @@
+//! Takes one input from its delivery to its ack.
+//!
+//! Appending its entry to the journal is the commit. What the entry holds is sent afterwards, under
+//! derived ids, and is simply sent again if the input comes again.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use serde_json::value::to_raw_value;
+use tokio::time::Instant;
+
+use super::{
+    Emit, Workflow,
+    emit::StoredEmit,
+    journal::{self, Condition, Decision, Journal},
+    key_of,
+};
+use crate::{
+    Event, Failure, Position, Record,
+    ext::{
+        pipe::check_emitted,
+        processor::{ProcessorContext, context::blame, halting_on_panic},
+    },
+    limits,
+    link::Link,
+    model::time::{self, Micros},
+    schedule,
+    store::Ledgers,
+};
+
+/// How many of a key's newer events are read at a time.
+const NEWER: usize = 256;
+
+pub(super) struct Flow<'a, W> {
+    pub(super) workflow: &'a W,
+    pub(super) context: &'a ProcessorContext,
+    pub(super) journal: Journal<'a>,
+    /// For a runner that ends once it has caught up, the heads when it started.
+    pub(super) backlog: &'a [u64],
+}
+
+/// An input's place in the journal.
+struct Decided {
+    emitted: Vec<StoredEmit>,
+    /// When it was decided, unless that was just now.
+    at: Option<Micros>,
+}
+
+impl<W: Workflow> Flow<'_, W> {
+    /// Decides `input`. If newer events of its key overtake it, it decides those and then `input`
+    /// again, so that no timeout is lost to an event that has nothing to do with it. The group will
+    /// deliver those too, and the journal will know them.
+    pub(super) async fn process(&self, input: Record) -> Result<(), Failure> {
+        let key = key_of(&input)?;
+        let is_followed = self.context.runner.follows(&input, self.backlog);
+        let (mut seen, mut last) = (input.position(), Some(input.position()));
+        let (mut newer, mut overtaken) = (VecDeque::new(), VecDeque::from([input.clone()]));
+        while let Some(next) = newer.front().or(overtaken.front()).cloned() {
+            let is_newer = newer.pop_front().is_some();
+            let last_then = if is_newer { Some(next.position()) } else { last };
+            if let Some(decided) = self.decide(key, &next, last_then, is_followed).await? {
+                self.send(key, decided, is_followed).await?;
+                if !is_newer {
+                    overtaken.pop_front();
+                }
+                continue;
+            }
+            overtaken.extend(is_newer.then_some(next));
+            if newer.is_empty() {
+                (newer, last) = self.read_newer(key, seen).await?;
+                seen = last.unwrap_or(seen);
+            }
+        }
+        Ok(())
+    }
+
+    /// The key's next events after `seen` that the group gets, and how far that goes. With none at
+    /// all, the key's events have been trimmed.
+    async fn read_newer(
+        &self,
+        key: &str,
+        seen: Position,
+    ) -> Result<(VecDeque<Record>, Option<Position>), Failure> {
+        let (log, stream) = (self.context.log(), self.context.stream());
+        let filter = log.group(stream, &self.context.name).await.map_err(blame)?.filter;
+        let newer = log.query(stream).key(key).by_position().after(seen).limit(NEWER);
+        let newer = newer.await.map_err(blame)?;
+        let last = newer.last().map(Record::position);
+        Ok((newer.into_iter().filter(|record| filter.matches(record)).collect(), last))
+    }
+
+    /// What the journal says that `input` emits, or `None` if it depends on the key's last event being
+    /// at `last`, and that is no longer so.
+    async fn decide(
+        &self,
+        key: &str,
+        input: &Record,
+        last: Option<Position>,
+        is_followed: bool,
+    ) -> Result<Option<Decided>, Failure> {
+        loop {
+            let before = self.journal.last(key).await?;
+            if let Some(before) = &before {
+                if before.event_type() == journal::PROPOSED
+                    && let Some(proposal) = journal::read(before)?
+                {
+                    self.resolve(key, proposal, before, before.position(), is_followed).await?;
+                    continue;
+                }
+                // Looked for before deciding, since the state has moved on if it is there.
+                if let Some(earlier) = self.journal.decided(key, input).await? {
+                    let emitted = journal::read(&earlier)?.map(|it| it.emitted).unwrap_or_default();
+                    return Ok(Some(Decided {
+                        emitted,
+                        at: Some(time::floor(earlier.recorded_at())),
+                    }));
+                }
+            }
+            let state = journal::state(before.as_ref())?;
+            let decision =
+                halting_on_panic(async { self.consult(state, key, input, last) }).await?;
+            self.check_sendable(&decision).await?;
+
+            let like =
+                Event::bytes("", "").with_key(key).derived_from(input, &self.context.name, 0);
+            let is_proposal = decision.condition.is_some();
+            let entry_type = if is_proposal { journal::PROPOSED } else { journal::DECIDED };
+            let entry = journal::entry(entry_type, &decision, &like)?;
+            let before = before.as_ref().map(Record::position);
+            match self.journal.commit(key, entry, before).await? {
+                Some(_) if !is_proposal => {
+                    return Ok(Some(Decided { emitted: decision.emitted, at: None }));
+                }
+                Some(at) if !self.resolve(key, decision, &like, at, is_followed).await? => {
+                    return Ok(None);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Asks the workflow.
+    fn consult(
+        &self,
+        mut state: W::State,
+        key: &str,
+        input: &Record,
+        last: Option<Position>,
+    ) -> Result<Decision, Failure> {
+        let otherwise = to_raw_value(&state).map_err(Failure::reject)?;
+        let emits = self.workflow.decide(&mut state, input)?;
+        let is_proposal = emits.iter().any(Emit::is_conditional);
+        let (mut emitted, mut events) = (Vec::new(), Vec::new());
+        for (index, Emit { mut event, stream, delay, conditional }) in emits.into_iter().enumerate()
+        {
+            event.key.get_or_insert_with(|| key.into());
+            let event = event.derived_from(input, &self.context.name, index);
+            check_emitted(&event)?;
+            let to = stream.filter(|stream| stream != self.context.stream());
+            // The key's other new events go with the conditional ones, and so keep their order.
+            let joins_the_key = to.is_none() && delay.is_zero() && event.key() == Some(key);
+            if conditional && !joins_the_key {
+                return Err(Failure::reject(
+                    "Emit::if_latest appends to the input's own key and stream; emit the other event \
+                     beside it, and it too is sent only if the condition holds",
+                ));
+            }
+            let list = if is_proposal && joins_the_key { &mut events } else { &mut emitted };
+            list.push(StoredEmit::new(event, to, delay));
+        }
+        // A state that cannot be read back, such as one with a NaN in it, would halt every later input.
+        let unfit = |why| Failure::reject(format_args!("the new state does not decode: {why}"));
+        let state = to_raw_value(&state).map_err(Failure::reject)?;
+        serde_json::from_str::<W::State>(state.get()).map_err(unfit)?;
+        let condition = is_proposal.then_some(Condition { last, events, otherwise });
+        Ok(Decision { state, emitted, condition })
+    }
+
+    /// A decision cannot be taken back once it is in the journal, so its streams must exist and
+    /// accept its events before then.
+    async fn check_sendable(&self, decision: &Decision) -> Result<(), Failure> {
+        let conditional = decision.condition.iter().flat_map(|condition| &condition.events);
+        for emit in decision.emitted.iter().chain(conditional) {
+            let to = emit.to.clone().unwrap_or_else(|| self.context.stream().into());
+            let find = |link: Arc<Link>| async move { link.known_stream(&to).await };
+            let stream = self.context.log().link.run(find).await.map_err(blame)?;
+            let event = emit.clone().into_event()?;
+            limits::check_event(&event, stream.max_payload).map_err(Failure::reject)?;
+        }
+        Ok(())
+    }
+
+    /// Tries the condition of the proposal at `position`, notes how that went, and says whether it held.
+    /// Anybody may, at any time: the events are duplicates if it has held, and a key never moves back.
+    async fn resolve(
+        &self,
+        key: &str,
+        proposal: Decision,
+        like: &Event,
+        position: Position,
+        is_followed: bool,
+    ) -> Result<bool, Failure> {
+        let Some(Condition { last, events, otherwise }) = proposal.condition else {
+            return Err(Failure::stop(format_args!("the proposal at {position} has no condition")));
+        };
+        let ids = Vec::from_iter(events.iter().map(|emit| emit.id.clone()));
+        let events = events.into_iter().map(StoredEmit::into_event).collect::<Result<_, _>>()?;
+        let (log, stream) = (self.context.log(), self.context.stream());
+        let held = journal::append_after(log, stream, key, events, last).await?.is_some();
+        let (entry_type, state, emitted) = match held {
+            true => (journal::DECIDED, proposal.state, proposal.emitted),
+            false => (journal::OVERTAKEN, otherwise, Vec::new()),
+        };
+        let entry =
+            journal::entry(entry_type, &Decision { state, emitted, condition: None }, like)?;
+        self.journal.commit(key, entry, Some(position)).await?;
+        if held && is_followed {
+            self.context.runner.follow(ids);
+        }
+        Ok(held)
+    }
+
+    async fn send(&self, key: &str, decided: Decided, is_followed: bool) -> Result<(), Failure> {
+        let (log, own) = (self.context.log(), self.context.stream());
+        let Decided { emitted, mut at } = decided;
+        let (mut sends, mut timers, mut ids) =
+            (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
+        for emit in emitted {
+            let to = emit.to.clone().unwrap_or_else(|| own.into());
+            ids.extend((to == own || emit.delay_micros > 0).then(|| emit.id.clone()));
+            if emit.delay_micros == 0 {
+                sends.entry(to).or_default().push(emit.into_event()?);
+                continue;
+            }
+            let from = match at {
+                Some(at) => at,
+                None => {
+                    let view = self.context.view(own, Ledgers::None).await.map_err(blame)?;
+                    *at.insert(view.clock.at(Instant::now()).latest)
+                }
+            };
+            timers.push(timer(own, key, emit, from)?);
+        }
+        for (stream, events) in sends {
+            log.append(&stream, events).await.map_err(blame)?;
+        }
+        if !timers.is_empty() {
+            log.append_waiting(own, timers).await.map_err(blame)?;
+        }
+        if is_followed {
+            self.context.runner.follow(ids);
+        }
+        Ok(())
+    }
+}
+
+/// The row in which `emit` waits among the scheduled events of the workflow's `own` stream, with its
+/// delay counted `from` then. One for another stream is kept under the input's `key`.
+pub(super) fn timer(own: &str, key: &str, emit: StoredEmit, from: Micros) -> crate::Result<Event> {
+    let (to, due) =
+        (emit.to.clone().filter(|to| to != own), from.saturating_add(emit.delay_micros));
+    let is_own = to.is_none();
+    let row = schedule::waiting(emit.into_event()?, to, due, false);
+    Ok(if is_own { row } else { row.with_key(key) })
+}
