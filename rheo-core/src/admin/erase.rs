@@ -77,12 +77,11 @@ impl Erase {
         // The store's own count falls short if a try is cut off halfway, or its reply is lost.
         let events = self.clone().dry_run().await?;
         let companions = companion::of(link, &stream.name).await?;
-        let workflows = companions.iter().filter_map(|it| it.suffix.strip_suffix(JOURNAL));
-        let workflows = workflows.filter_map(|name| name.strip_prefix('.')).collect();
+        let is_workflow = |group: &str| companions.iter().any(|it| it.suffix == format!(".{group}{JOURNAL}"));
         // The companions go first, so that none gives the old data back to the stream meanwhile, and
         // again last, for what a workflow has stored from the events that it had in hand.
         self.erase_companions(link, &companions).await?;
-        erase_key(link, &stream, &self.key, &workflows).await?;
+        erase_key(link, &stream, &self.key, is_workflow).await?;
         self.erase_companions(link, &companions).await?;
         let scrubbed = link.retry(|| link.store.scrub()).await?;
         Ok(Erased { events, derived_in: Vec::new(), in_journal: !scrubbed })
@@ -90,7 +89,7 @@ impl Erase {
 
     async fn erase_companions(&self, link: &Arc<Link>, all: &[Companion]) -> Result<()> {
         for companion in all {
-            erase_key(link, &companion.stream, &self.key, &BTreeSet::new()).await?;
+            erase_key(link, &companion.stream, &self.key, |_| true).await?;
         }
         Ok(())
     }
@@ -117,12 +116,13 @@ impl Erase {
 
 awaitable!(Erase => u64);
 
-/// It waits for the events that the groups of `workflows` have in hand.
+/// Rheo's own consumers store what they have read elsewhere, so it waits for what they have in hand.
+/// `is_own` picks their groups.
 async fn erase_key(
     link: &Arc<Link>,
     stream: &StreamRef,
     key: &str,
-    workflows: &BTreeSet<&str>,
+    is_own: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let erase = || link.store.erase(stream, key);
     link.retry(erase).await?;
@@ -137,7 +137,7 @@ async fn erase_key(
     events.add(&Sequences::range(0..=view.catalog.floor(partition)));
     for group in &view.catalog.groups {
         let mut editor = Editor::new(link, &view, group, partition)?;
-        match editor.erase(&events, workflows.contains(group.name.as_str())).await {
+        match editor.erase(&events, is_own(&group.name)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             erased => erased?,
         }

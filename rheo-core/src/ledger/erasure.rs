@@ -37,6 +37,15 @@ impl Ledger {
         })
     }
 
+    /// The stage of each lease that has not run out.
+    pub(crate) fn live_leases(&self, now: Now) -> impl Iterator<Item = Stage> {
+        let is_live = move |standing: &&Standing| {
+            let holder = standing.holder().and_then(|id| self.holders.get(&id));
+            holder.is_some_and(|it| it.deadline >= now.earliest)
+        };
+        self.open.keys().filter(is_live).map(|standing| standing.stage)
+    }
+
     /// Unmarks the events whose leases have ended.
     pub(super) fn forget_erased(&mut self) {
         if !self.erased.is_empty() {

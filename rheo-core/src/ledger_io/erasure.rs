@@ -27,10 +27,11 @@ struct Survey {
 impl Editor<'_> {
     /// Call it once the store has erased `events`. It leaves their reasons only in dead letters, for
     /// the store to erase again. It returns when no consumer will hand out what it read of them before,
-    /// and with `handled`, when no handler has one of them either.
+    /// and with `handled`, when every delivery that was out has ended.
     pub(crate) async fn erase(&mut self, events: &Sequences, handled: bool) -> Result<()> {
         self.remove_reasons(events).await?;
-        let version = if handled { u64::MAX } else { self.ledger.version() };
+        let version = self.ledger.version();
+        let awaited: Vec<_> = self.ledger.live_leases(self.now()).filter(|_| handled).collect();
         self.delete_unused_pages().await?;
         // A consumer may have read a dying event before it was erased, and be about to store it as a
         // dead letter. That copy is ignored if it comes after this one, or after a tombstone.
@@ -38,7 +39,9 @@ impl Editor<'_> {
         self.remove_spent().await?;
         self.tidy().await;
         let (link, mut rest) = (self.link, Backoff::for_faults());
-        while self.ledger.has_erased_out(version, self.now()) {
+        while self.ledger.has_erased_out(version, self.now())
+            || self.ledger.live_leases(self.now()).any(|lease| awaited.contains(&lease))
+        {
             sleep(rest.next()).await;
             self.reload(link).await?;
         }

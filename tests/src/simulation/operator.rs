@@ -77,6 +77,7 @@ async fn operation(process: &Process, log: &Log, group: &str, operation: Operati
             let result = under(changing(Change::CutLeases), log.reject(STREAM, group, &id)).await;
             unless(&[ErrorKind::NotFound, ErrorKind::Conflict], result)
         }
+        Operation::Erase => log.erase(STREAM, "nobody").await.map(drop),
         Operation::Inspect if one_in(2) => log.pending(STREAM, group).await.map(drop),
         Operation::Inspect => unless(&[ErrorKind::NotFound], log.explain(STREAM, &id).await),
     }

@@ -114,6 +114,8 @@ pub(super) enum Operation {
     Reclaim,
     Reject,
     Inspect,
+    /// Of a key that no event has. It still sweeps the pages, and makes consumers read again.
+    Erase,
 }
 
 /// The settings of one group.
@@ -151,6 +153,7 @@ impl Scenario {
             Reclaim,
             Reject,
             Inspect,
+            Erase,
         ];
         let share = pick(&[0, 15, 15, 40]);
         let scenario = Self {
@@ -205,7 +208,7 @@ impl Scenario {
 
     fn with_backlog(mut self) -> Self {
         use Operation::*;
-        let on_pages = [Seek, SeekOne, ForceTrim, Reject, Inspect, Redrive];
+        let on_pages = [Seek, SeekOne, ForceTrim, Reject, Inspect, Redrive, Erase];
         self.operations.extend(on_pages.into_iter().filter(|_| one_in(4)));
         Self {
             partitions: pick(&[1, 1, 2]),
