@@ -47,6 +47,14 @@ fn what_a_reader_had_not_finished_with_goes_back_at_no_cost() {
 }
 
 #[test]
+fn a_reader_that_fails_slowly_on_a_quiet_stream_loses_nothing() {
+    let rheo = Rheo::with_events(1);
+    rheo.one("group create s g");
+    consume_into(&rheo, "", "read -r line; sleep 1");
+    assert_eq!(untouched_rest(&rheo), [0]);
+}
+
+#[test]
 fn what_a_reader_has_finished_with_stays_acked() {
     let rheo = Rheo::with_events(3000);
     rheo.one("group create s g");

@@ -12,7 +12,7 @@ use crate::{
     ledger_io::Editor,
     link::Link,
     model::{limits, partition_of},
-    store::{Ledgers, StreamRef},
+    store::{Batch, Ledgers, StreamRef},
 };
 
 /// Streams that are searched for derived events at once.
@@ -78,13 +78,26 @@ impl Erase {
         let events = self.clone().dry_run().await?;
         let companions = companion::of(link, &stream.name).await?;
         let is_workflow = |group: &str| companions.iter().any(|it| it.suffix == format!(".{group}{JOURNAL}"));
+        // Whoever has read a scheduled event that is due then finds it sent already.
+        link.send_due(&stream, link.view_of(&stream, Ledgers::None).await?.catalog.policy).await?;
         // The companions go first, so that none gives the old data back to the stream meanwhile, and
         // again last, for what a workflow has stored from the events that it had in hand.
         self.erase_companions(link, &companions).await?;
         erase_key(link, &stream, &self.key, is_workflow).await?;
+        for journal in companions.iter().filter(|it| it.suffix.ends_with(JOURNAL)) {
+            self.end_state(link, &journal.stream).await?;
+        }
         self.erase_companions(link, &companions).await?;
         let scrubbed = link.retry(|| link.store.scrub()).await?;
         Ok(Erased { events, derived_in: Vec::new(), in_journal: !scrubbed })
+    }
+
+    /// Gives the key an erased last entry in a journal. A decision that was made on the old state is
+    /// appended on condition that nothing has followed that state, and now fails.
+    async fn end_state(&self, link: &Link, journal: &StreamRef) -> Result<()> {
+        let entry = Event { format: Format::Erased, ..Event::bytes("erased", "").with_key(&self.key) };
+        let batch = Arc::new(Batch::new(journal, [entry])?);
+        link.retry(|| link.store.append(journal, batch.clone())).await.map(drop)
     }
 
     async fn erase_companions(&self, link: &Arc<Link>, all: &[Companion]) -> Result<()> {

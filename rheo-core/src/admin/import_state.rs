@@ -38,8 +38,8 @@ struct LedgerImport {
     partition: u32,
     /// The dead letters that an earlier import stored, and this one has not had.
     stale: BTreeSet<DeadKey>,
-    /// The dead letters of trimmed events that this one has had.
-    copies: BTreeSet<(u64, DeathId)>,
+    /// The dead letters that this one has had.
+    letters: BTreeSet<(u64, DeathId)>,
     pages: ImportedPages,
 }
 
@@ -63,8 +63,10 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
                 in_use = true;
             }
         }
-        let keeps_policy = in_use || !catalog.policy.has_limits() && !catalog.policy.holds_state;
+        let has_policy = catalog.policy.has_limits() || catalog.policy.holds_state;
         let merge = move |here: &mut Catalog| {
+            // A policy that an earlier import brought follows its source, even to none.
+            let keeps_policy = in_use || !has_policy && here.imported_from != source;
             let has_scheduled = here.policy.has_scheduled || catalog.policy.has_scheduled;
             here.policy = if keeps_policy { here.policy } else { catalog.policy };
             here.policy.has_scheduled = has_scheduled;
@@ -233,19 +235,9 @@ impl LedgerImport {
                 rows.iter().map(DeadRow::key).filter(|it| it.position.partition() == partition),
             );
             if stale.len() == known {
-                return Ok(Self { view, group, partition, stale, copies: BTreeSet::new(), pages });
+                return Ok(Self { view, group, partition, stale, letters: BTreeSet::new(), pages });
             }
         }
-    }
-
-    fn floor(&self) -> u64 {
-        self.view.catalog.floor(self.partition)
-    }
-
-    /// Whether a redriven event has neither its row nor its dead letter. Its consumer settled it while
-    /// the export was being read.
-    fn is_lost(&self, sequence: u64, death: DeathId) -> bool {
-        sequence <= self.floor() && !self.copies.contains(&(sequence, death))
     }
 
     async fn put_dead(mut self, link: Arc<Link>, rows: Vec<DeadRow>) -> Result<Self> {
@@ -256,9 +248,7 @@ impl LedgerImport {
                 return Err(out_of_place());
             }
             self.stale.remove(&DeadKey { position, death });
-            self.copies.extend(
-                (position.sequence() <= self.floor()).then_some((position.sequence(), death)),
-            );
+            self.letters.insert((position.sequence(), death));
         }
         if !rows.is_empty() {
             link.retry(|| link.store.put_dead(&self.view.stream, self.group.id, &rows)).await?;
@@ -269,9 +259,7 @@ impl LedgerImport {
     async fn put_page(mut self, link: Arc<Link>, page: Bytes) -> Result<Self> {
         let page = decode_page(&page).map_err(|error| error.about("a page of the export"))?;
         let mut bundles = page.into_page().ok_or_else(out_of_place)?.bundles().to_vec();
-        for waiting in bundles.iter_mut().flat_map(|bundle| &mut bundle.waiting) {
-            waiting.redriven.take_if(|death| self.is_lost(waiting.sequence, *death));
-        }
+        bundles.iter_mut().for_each(|bundle| bundle.match_letters(&self.letters));
         let rows = self.pages.add(bundles, ids::rng().u64(..)).rows();
         if !rows.is_empty() {
             let (stream, group) = (&self.view.stream, self.group.id);
@@ -290,7 +278,7 @@ impl LedgerImport {
                 group.name
             )));
         }
-        source.unmark_redriven(|sequence, death| self.is_lost(sequence, death));
+        source.match_letters(&self.letters);
         let (is_new, origin) =
             (view.group(&group.name).is_err(), group.origins[*partition as usize]);
         let is_unused = |ledger: &Ledger| is_new || ledger.is_unused(origin);

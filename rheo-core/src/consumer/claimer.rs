@@ -274,6 +274,7 @@ impl Claimer {
         }
         if ledger.erasures() != self.ledger.erasures() {
             self.forget_records();
+            self.pages.owes_sweep = true;
             state.outstanding(self.partition).retried.clear();
             state.take_back_from(self.partition, now);
             // The erasure waits for this holder's next swap.

@@ -19,6 +19,9 @@ pub(super) struct PageWork {
     upkeep: UpkeepState,
     /// Pages that were written for swaps that lost.
     pub(super) wasted: usize,
+    /// An erasure has come while a write of its own may have been under way. That write would leave
+    /// erased reasons in pages that nothing names, so a sweep follows it.
+    pub(super) owes_sweep: bool,
 }
 
 #[derive(Debug, Default)]
@@ -79,7 +82,8 @@ impl PageWork {
     /// Makes a swap's changes to the pages. Returns the new ones, and whether it took in the upkeep.
     pub(super) fn update(&mut self, turn: &Turn<'_>, next: &mut Ledger) -> (NewPages, bool) {
         let done = if let UpkeepState::Done(done) = &self.upkeep { Some(done) } else { None };
-        next.note_unused_pages(self.wasted);
+        let sweeps = self.owes_sweep && (self.wasted > 0 || done.is_some());
+        next.note_unused_pages(if sweeps { u32::MAX as usize } else { self.wasted });
         let pages = next.update_pages(turn, &self.cache, Spill::NotDue, done);
         self.lacked = pages.is_none();
         let carries_upkeep = pages.is_some() && done.is_some();
@@ -89,6 +93,7 @@ impl PageWork {
     /// Takes note that a swap which [`update`](Self::update) was called for has been applied.
     pub(super) fn applied(&mut self, carried_upkeep: bool) {
         self.wasted = 0;
+        self.owes_sweep &= self.is_busy() && !carried_upkeep;
         if carried_upkeep && let UpkeepState::Done(done) = std::mem::take(&mut self.upkeep) {
             self.cache.insert(done.into_pages());
         }

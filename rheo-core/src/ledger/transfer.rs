@@ -1,8 +1,8 @@
 //! Moves a ledger to another database.
 
-use std::mem;
+use std::{collections::BTreeSet, mem};
 
-use super::{AT_ONCE, ImportedPages, Ledger, NewPages, Stage, Turn};
+use super::{AT_ONCE, ImportedPages, Ledger, NewPages, Sequences, Stage, Standing, Turn};
 use crate::{catalog::Origin, store::DeathId};
 
 impl Ledger {
@@ -26,9 +26,14 @@ impl Ledger {
         }
     }
 
-    /// Unmarks the redriven events whose dead letters are lost. They go as any trimmed event does.
-    pub(crate) fn unmark_redriven(&mut self, is_lost: impl Fn(u64, DeathId) -> bool) {
-        self.redriven.retain(|&sequence, &mut death| !is_lost(sequence, death));
+    /// Makes a plain waiting event of each that is redriven or blocking, and is not among `letters`.
+    /// An export reads dead letters after ledgers, by when some may have been dealt with.
+    pub(crate) fn match_letters(&mut self, letters: &BTreeSet<(u64, DeathId)>) {
+        self.redriven.retain(|&sequence, &mut death| letters.contains(&(sequence, death)));
+        let blocking = self.unpaged_blocking().into_iter().flat_map(Sequences::iter);
+        let freed: Sequences = blocking.filter(|&at| !has_letter(letters, at)).collect();
+        self.take(|_| true, Some(&freed));
+        self.put(Standing::fresh(Stage::Waiting { until: AT_ONCE }), &freed);
     }
 
     /// Whether the group has done nothing here since it was created at `origin`, or imported.
@@ -60,4 +65,8 @@ impl Ledger {
         };
         self.replace_pages(turn, pages)
     }
+}
+
+pub(super) fn has_letter(letters: &BTreeSet<(u64, DeathId)>, sequence: u64) -> bool {
+    letters.range((sequence, DeathId(i64::MIN))..=(sequence, DeathId(i64::MAX))).next().is_some()
 }

@@ -17,8 +17,8 @@ const MOST_LINES: usize = 4096;
 /// How long a reader must outlive the last line. `head`, or an interpreter that has crashed, is gone
 /// well within it.
 const LAST_LINE: Duration = Duration::from_millis(200);
-/// The most that a slow reader is given instead.
-const LAST_LINE_AT_MOST: Duration = Duration::from_secs(5);
+/// The most that it is given instead, if it is slow or the stream is quiet.
+pub(super) const LAST_LINE_AT_MOST: Duration = Duration::from_secs(5);
 /// The time for a reader that has just got through so many lines. In an ordered group each batch has
 /// a last line, and the full time would set the pace of a drain.
 const LAST_OF_MANY: Duration = Duration::from_millis(10);

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Consume, End,
-    destination::{Destination, Pipe},
+    destination::{Destination, LAST_LINE_AT_MOST, Pipe},
 };
 use crate::output::{BUFFER_BYTES, Output, reader_gone, reader_stalled};
 
@@ -60,8 +60,12 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
+    fn is_over(&self) -> bool {
+        self.left == 0 || self.consumer.is_terminated() || self.stop.is_cancelled()
+    }
+
     async fn next(&mut self, max: usize) -> Option<Batch> {
-        if self.left == 0 || self.consumer.is_terminated() {
+        if self.is_over() {
             return None;
         }
         let next = self.consumer.next_batch(max.min(self.left).min(BATCH));
@@ -127,10 +131,18 @@ impl Printer<'_> {
             lines += self.written.len();
 
             if self.queued.is_empty() {
-                tokio::select! {
-                    biased;
-                    Some(batch) = self.source.next(wanted) => self.queued.extend(batch),
-                    () = pipe.time_for_last_line(lines) => return Ok(()),
+                let (control, began) = (self.source.consumer.control(), Instant::now());
+                loop {
+                    tokio::select! {
+                        biased;
+                        Some(batch) = self.source.next(wanted) => break self.queued.extend(batch),
+                        () = pipe.time_for_last_line(lines) => {}
+                    }
+                    // On a quiet stream nothing waits for the ack, and the reader gets longer.
+                    let is_awaited = self.source.is_over() || control.status().prefetched > 0;
+                    if is_awaited || began.elapsed() >= LAST_LINE_AT_MOST.min(self.idle) {
+                        return Ok(());
+                    }
                 }
             }
         }

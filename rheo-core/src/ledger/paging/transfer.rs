@@ -1,10 +1,12 @@
 //! Gives a ledger the pages of an import.
 
+use std::collections::BTreeSet;
+
 use super::{
     Bundle, NewPages, PageEntry,
     root::{PageWriter, RootEdit},
 };
-use crate::ledger::{Ledger, Turn};
+use crate::{ledger::{AT_ONCE, Ledger, NEVER, Turn, transfer::has_letter}, store::DeathId};
 
 /// The pages that an import has stored for one ledger, which has yet to name them.
 #[derive(Debug)]
@@ -28,6 +30,22 @@ impl ImportedPages {
     /// Whether `ledger` can still name them. If not, a sweep may have deleted them.
     pub(crate) fn fit(&self, ledger: &Ledger) -> bool {
         self.generation == ledger.paging.generation
+    }
+}
+
+impl Bundle {
+    /// As [`Ledger::match_letters`].
+    pub(crate) fn match_letters(&mut self, letters: &BTreeSet<(u64, DeathId)>) {
+        // Every bundle of a key has the same slot, so they all come due together.
+        if self.slot.due == NEVER && !has_letter(letters, self.slot.sequence) {
+            self.slot.due = AT_ONCE;
+        }
+        for waiting in &mut self.waiting {
+            waiting.redriven.take_if(|death| !letters.contains(&(waiting.sequence, *death)));
+            if waiting.is_blocking() && !has_letter(letters, waiting.sequence) {
+                waiting.until = AT_ONCE;
+            }
+        }
     }
 }
 

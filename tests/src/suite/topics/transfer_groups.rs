@@ -10,6 +10,7 @@ use crate::suite::{Case, data::*, paged, steps::*};
 tests![
     settings_the_policy_and_indexes_move_with_a_stream,
     a_dead_letter_whose_event_was_trimmed_moves_too,
+    dead_letters_that_go_during_an_export_leave_their_events_waiting,
     a_second_import_updates_a_group_unless_it_has_consumed_here,
     a_second_import_goes_on_where_the_policy_has_trimmed,
     a_group_is_not_seen_until_all_of_it_is_imported,
@@ -79,6 +80,20 @@ async fn a_dead_letter_whose_event_was_trimmed_moves_too(case: Case) {
     assert_eq!(drain(&log).await.len(), 3);
 }
 
+async fn dead_letters_that_go_during_an_export_leave_their_events_waiting(case: Case) {
+    let (source, log) = (in_memory(dealt(2, 0..4)).await, case.log().await);
+    source.update_group(STREAM, GROUP).order(Order::PerKey).block_on_dead(true).await.unwrap();
+    handle(&source, GROUP, 2, |delivery| delivery.reject("bad")).await;
+    source.dead_letters(STREAM, GROUP).id("0").redrive().await.unwrap();
+    let export = source.export(STREAM).await.unwrap();
+    source.dead_letters(STREAM, GROUP).discard().await.unwrap();
+    drain(&source).await;
+
+    log.import(STREAM, export.manifest(), export).await.unwrap();
+    assert_eq!(log.trim(STREAM).keep(0).await.unwrap().events, 0);
+    assert_eq!(sorted(numbers(&drain(&log).await)), [0, 1, 2, 3]);
+}
+
 async fn a_second_import_updates_a_group_unless_it_has_consumed_here(case: Case) {
     let (source, log) = (in_memory(numbered(0..10)).await, case.log_with(1, []).await);
     source.create_group(STREAM, "early").await.unwrap();
@@ -105,11 +120,14 @@ async fn a_second_import_updates_a_group_unless_it_has_consumed_here(case: Case)
 async fn a_second_import_goes_on_where_the_policy_has_trimmed(case: Case) {
     let (source, log) = (in_memory(numbered(0..10)).await, case.log().await);
     handle(&source, GROUP, 10, Delivery::ack).await;
+    source.retain(STREAM).max_age(HOUR).await.unwrap();
     copy(&source, &log).await;
     assert_eq!(log.trim(STREAM).keep(0).await.unwrap().events, 10);
+    source.retain(STREAM).await.unwrap();
     source.append(STREAM, numbered(10..12)).await.unwrap();
     copy(&source, &log).await;
     assert_eq!(numbers(&drain(&log).await), [10, 11]);
+    assert_eq!(log.stream(STREAM).await.unwrap().retention.max_age, None);
 
     // Another stream's events must not be taken for those that were trimmed.
     let export = in_memory(numbered(50..70)).await.export(STREAM).await.unwrap();
