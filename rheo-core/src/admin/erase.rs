@@ -77,7 +77,8 @@ impl Erase {
         // The store's own count falls short if a try is cut off halfway, or its reply is lost.
         let events = self.clone().dry_run().await?;
         let companions = companion::of(link, &stream.name).await?;
-        let is_workflow = |group: &str| companions.iter().any(|it| it.suffix == format!(".{group}{JOURNAL}"));
+        let is_workflow =
+            |group: &str| companions.iter().any(|it| it.suffix == format!(".{group}{JOURNAL}"));
         // Whoever has read a scheduled event that is due then finds it sent already.
         link.send_due(&stream, link.view_of(&stream, Ledgers::None).await?.catalog.policy).await?;
         // The companions go first, so that none gives the old data back to the stream meanwhile, and
@@ -95,7 +96,8 @@ impl Erase {
     /// Gives the key an erased last entry in a journal. A decision that was made on the old state is
     /// appended on condition that nothing has followed that state, and now fails.
     async fn end_state(&self, link: &Link, journal: &StreamRef) -> Result<()> {
-        let entry = Event { format: Format::Erased, ..Event::bytes("erased", "").with_key(&self.key) };
+        let entry =
+            Event { format: Format::Erased, ..Event::bytes("erased", "").with_key(&self.key) };
         let batch = Arc::new(Batch::new(journal, [entry])?);
         link.retry(|| link.store.append(journal, batch.clone())).await.map(drop)
     }

@@ -70,7 +70,7 @@ macro_rules! settings_methods {
 
         /// Whether the later events of a dead letter's key wait until it is redriven or discarded.
         /// Under [`Order::Strict`] that is the rest of its partition, and under [`Order::Any`]
-        /// nothing waits. The default is `false`. Turning it off frees no key that is blocked.
+        /// nothing waits. The default is `false`, but `true` for a projector or a workflow. Turning it off frees no key that is blocked.
         pub fn block_on_dead(mut self, block: bool) -> Self {
             self.given.block_on_dead = Some(block);
             self

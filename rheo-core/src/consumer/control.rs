@@ -25,6 +25,8 @@ pub struct ConsumerStatus {
     pub lost: u64,
     /// Events that forced trims removed before the group had settled them.
     pub missed: u64,
+    /// The group's dead letters that hold back their keys.
+    pub blocking: u64,
 }
 
 impl Control {
@@ -40,6 +42,7 @@ impl Control {
             prefetched: state.queue.len(),
             lost: state.void,
             missed: state.missed,
+            blocking: state.blocking,
         })
     }
 

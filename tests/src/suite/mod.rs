@@ -4,6 +4,7 @@
 //! [`conformance!`](crate::conformance) in a test target that has `harness = false`.
 
 mod case;
+mod companions;
 pub mod data;
 mod fixture;
 mod journal;

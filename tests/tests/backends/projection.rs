@@ -114,10 +114,11 @@ async fn failures_roll_back_and_a_rebuild_starts_afresh<F: Fixture>() {
     log.append(RATES, rates.clone()).await.unwrap();
     let failing_at = |index: usize, failure: Failure| {
         let id = rates[index].id().to_owned();
-        model.projector(move |records: &[Record]| match records.iter().any(|it| it.id() == id) {
+        let answer = move |records: &[Record]| match records.iter().any(|it| it.id() == id) {
             true => Err(failure.clone()),
             false => Ok(()),
-        })
+        };
+        model.projector(answer).block_on_dead(false)
     };
     let sound = || model.projector(|_: &[Record]| Ok(()));
 

@@ -56,6 +56,8 @@ pub(super) struct LeaseState {
     pub(super) void: u64,
     /// Events that forced trims took from the group.
     pub(super) missed: u64,
+    /// The group's dead letters that hold back their keys.
+    pub(super) blocking: u64,
     pub(super) fault: Option<Error>,
     /// The group's setting of that name.
     pub(super) block_on_dead: bool,
@@ -101,6 +103,7 @@ impl LeaseState {
             stalled: false,
             void: 0,
             missed: 0,
+            blocking: 0,
             fault: None,
             block_on_dead: false,
             confirms_at_once: false,

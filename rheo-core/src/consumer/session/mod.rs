@@ -285,6 +285,7 @@ impl Session {
             return step;
         }
         state.block_on_dead = self.member.group.settings.block_on_dead;
+        self.count_blocking(state);
         self.take_back_overdue(state, &mut step, now);
         for (claimer, outstanding) in self.claimers.iter_mut().zip(&mut state.partitions) {
             claimer.keep_retried(&self.member, &mut outstanding.retried, now);
@@ -304,6 +305,17 @@ impl Session {
         self.consider_stalling(state);
         self.consider_ending(state, now);
         step
+    }
+
+    fn count_blocking(&self, state: &mut LeaseState) {
+        let counts = self.claimers.iter().map(|claimer| claimer.ledger.blocking());
+        let blocking = counts.fold(0, u64::saturating_add);
+        if std::mem::replace(&mut state.blocking, blocking) == 0 && blocking > 0 {
+            tracing::warn!(
+                blocking,
+                "dead letters hold back later events; redrive or discard them"
+            );
+        }
     }
 
     /// Takes back what has been held too long.

@@ -1,7 +1,7 @@
 //! What a runner gives each of its processors.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     pin::pin,
     sync::{Arc, Mutex, OnceLock},
     time::Duration,
@@ -38,6 +38,8 @@ pub(super) struct RunnerState {
     /// Set before `closing` is cancelled.
     pub(super) grace: OnceLock<Duration>,
     pub(super) followed: Mutex<Followed>,
+    /// The latest consumer of each processor that has had one.
+    pub(super) consumers: Mutex<BTreeMap<usize, Control>>,
 }
 
 /// What the workflows of a runner that ends once it has caught up have emitted into its own stream, at
@@ -123,7 +125,10 @@ impl ProcessorContext {
 
     pub(super) async fn join(&self) -> Result<Consumer> {
         let consumer = self.log().consumer(self.stream(), &self.name);
-        if self.runner.until_caught_up { consumer.until_caught_up() } else { consumer }.await
+        let consumer =
+            if self.runner.until_caught_up { consumer.until_caught_up() } else { consumer }.await?;
+        lock(&self.runner.consumers).insert(self.index, consumer.control());
+        Ok(consumer)
     }
 
     /// Runs `handler` on the consumer's events, at this processor's pace and concurrency.

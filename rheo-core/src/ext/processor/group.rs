@@ -30,7 +30,11 @@ impl GroupPlan {
             (Role::Projector, _) => Order::Strict,
             _ => Order::PerKey,
         };
-        let (given, start) = (processor.given.clone(), processor.start.clone());
+        let (mut given, start) = (processor.given.clone(), processor.start.clone());
+        // State that is built without an event is wrong from there on.
+        if processor.role != Role::Reactor {
+            given.block_on_dead.get_or_insert(true);
+        }
         Self { order: given.order.unwrap_or(usual), given, start, applied: false.into() }
     }
 

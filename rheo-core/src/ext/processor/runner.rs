@@ -78,6 +78,9 @@ pub struct ProcessorStatus {
     pub halted: Option<Error>,
     /// Events that [`Pace::Latest`] has skipped since the runner started.
     pub skipped: u64,
+    /// Its dead letters that hold back later events, until they are redriven or discarded. A runner
+    /// that ends once it has caught up does not wait for those.
+    pub blocking: u64,
     /// Whether it is a projector that has ended because a higher [version](Processor::version) has
     /// built its read model.
     pub superseded: bool,
@@ -118,6 +121,7 @@ impl RunnerBuilder {
             running: true,
             halted: None,
             skipped: 0,
+            blocking: 0,
             superseded: false,
             runs_again: false,
         };
@@ -131,6 +135,7 @@ impl RunnerBuilder {
             closing: CancellationToken::new(),
             grace: OnceLock::new(),
             followed: Default::default(),
+            consumers: Default::default(),
         });
         let tasks = TaskTracker::new();
         for (index, (processor, group)) in processors.into_iter().zip(groups).enumerate() {
@@ -209,7 +214,11 @@ impl IntoFuture for RunnerBuilder {
 impl Runner {
     /// How each processor is doing, in the order in which they were added.
     pub fn status(&self) -> Vec<ProcessorStatus> {
-        self.runner.statuses.borrow().clone()
+        let mut statuses = self.runner.statuses.borrow().clone();
+        for (&index, consumer) in lock(&self.runner.consumers).iter() {
+            statuses[index].blocking = consumer.status().blocking;
+        }
+        statuses
     }
 
     /// Starts a halted processor again, at the event where it halted. Any other is left as it is.

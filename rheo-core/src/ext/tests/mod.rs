@@ -1,6 +1,7 @@
 //! Pipelines on a log in memory, with Tokio's clock paused.
 
 mod batches;
+mod blocking;
 mod breaker;
 mod combinators;
 mod drivers;

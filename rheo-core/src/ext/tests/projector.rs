@@ -97,7 +97,7 @@ async fn a_redriven_dead_letter_applies_once_even_among_the_gaps_of_a_filter() {
         .filter(Filter::new().key("k0"))
         .await
         .unwrap();
-    run(&log, rejecting(&model, 15)).await.unwrap();
+    run(&log, rejecting(&model, 15).block_on_dead(false)).await.unwrap();
     assert_eq!((dead(&log, GROUP).await, model.get().await.len()), (vec![15], 3999));
     for n in (20_000..30_000).step_by(500) {
         log.append(STREAM, (n..n + 500).map(event)).await.unwrap();

@@ -28,7 +28,7 @@ impl Workflow for Totals {
 }
 
 fn totals(delay: Duration) -> Processor {
-    Processor::workflow("totals", Totals { delay })
+    Processor::workflow("totals", Totals { delay }).block_on_dead(false)
 }
 
 async fn log_with(numbers: impl IntoIterator<Item = u64>) -> Log {

@@ -6,7 +6,10 @@ use super::{
     Bundle, NewPages, PageEntry,
     root::{PageWriter, RootEdit},
 };
-use crate::{ledger::{AT_ONCE, Ledger, NEVER, Turn, transfer::has_letter}, store::DeathId};
+use crate::{
+    ledger::{AT_ONCE, Ledger, NEVER, Turn, transfer::has_letter},
+    store::DeathId,
+};
 
 /// The pages that an import has stored for one ledger, which has yet to name them.
 #[derive(Debug)]

@@ -62,7 +62,8 @@ fn processor(process: &Arc<Process>, role: Role) -> Processor {
         Role::Projector => Processor::projector(name, &Model(process.clone()), handler),
         Role::Workflow => Processor::workflow(name, handler).concurrency(pick(&[1, 4])),
     };
-    processor.order(process.world.effects.orders()[name])
+    // The audit expects each event to end applied or dead, with no operator to free a key.
+    processor.order(process.world.effects.orders()[name]).block_on_dead(false)
 }
 
 /// Starts the runners, which then live as long as the process.

@@ -4,11 +4,12 @@ use rheo_core::{Format, prelude::*};
 
 use crate::{
     faulty::{Call, Fault},
-    suite::{Case, data::*, paged, steps::*},
+    suite::{Case, companions, data::*, paged, steps::*},
     wait::{until, within},
 };
 
 tests![
+    a_marker_goes_from_workflows_timers_scheduled_events_and_snapshots,
     a_handler_can_erase_the_key_of_its_own_event,
     what_a_consumer_had_prefetched_or_read_comes_out_erased,
     a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure,
@@ -80,7 +81,6 @@ async fn a_marker_is_nowhere_once_its_key_is_erased(case: Case) {
     })
     .await;
     paged::Pages::of(&case).await.assert_in_use().await;
-    //COMPANIONS
     // Handlers that have the payload, and fail only later.
     log.append(STREAM, [marked(200), marked(202)]).await.unwrap();
     let mut consumer = eager(&log).await;
@@ -101,6 +101,29 @@ async fn a_marker_is_nowhere_once_its_key_is_erased(case: Case) {
     let left = paged::drain_later(&case, false).await;
     assert_eq!(numbers(&left), Vec::from_iter((12..16).chain(40..=200)));
     assert!(left.iter().all(|it| (it.format() == Format::Erased) == (it.key() == Some(KEY))));
+}
+
+async fn a_marker_goes_from_workflows_timers_scheduled_events_and_snapshots(case: Case) {
+    let log = case.log_with(2, []).await;
+    companions::fill(&log, STREAM, KEY, MARKER).await;
+    companions::fill(&log, STREAM, "bob", "kept").await;
+    for suffix in [".collector.state", ".rheo-scheduled", ".rheo-snapshots"] {
+        let has_marker = |it: &Record| String::from_utf8_lossy(it.payload()).contains(MARKER);
+        assert!(
+            found(log.query(&format!("{STREAM}{suffix}"))).await.iter().any(has_marker),
+            "{suffix}"
+        );
+    }
+    let erased = log.erase(STREAM, KEY).with_report().await.unwrap();
+    assert_eq!(erased.derived_in, [companions::COUNTS]);
+    assert_nowhere(&case, &log).await;
+
+    // Only the other key's events are sent when their time comes.
+    let (later, _) = case.log_after(HOUR * 2).await;
+    companions::run_workflow(&later, STREAM).await;
+    let sent = found(log.query(STREAM).event_type("later")).await;
+    assert_eq!(Vec::from_iter(sent.iter().map(|it| it.key())), [Some("bob"); 3]);
+    assert_nowhere(&case, &log).await;
 }
 
 async fn a_handler_can_erase_the_key_of_its_own_event(case: Case) {

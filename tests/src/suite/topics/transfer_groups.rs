@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::stream;
 use rheo_core::{ErrorKind, prelude::*};
 
-use crate::suite::{Case, data::*, paged, steps::*};
+use crate::suite::{Case, companions, data::*, paged, steps::*};
 
 tests![
     settings_the_policy_and_indexes_move_with_a_stream,
@@ -13,6 +13,7 @@ tests![
     dead_letters_that_go_during_an_export_leave_their_events_waiting,
     a_second_import_updates_a_group_unless_it_has_consumed_here,
     a_second_import_goes_on_where_the_policy_has_trimmed,
+    workflow_state_scheduled_events_and_snapshots_move_under_any_name,
     a_group_is_not_seen_until_all_of_it_is_imported,
 ];
 tests![with pages of 8: waiting_events_and_stuck_keys_move_out_of_their_pages_and_back];
@@ -132,6 +133,29 @@ async fn a_second_import_goes_on_where_the_policy_has_trimmed(case: Case) {
     // Another stream's events must not be taken for those that were trimmed.
     let export = in_memory(numbered(50..70)).await.export(STREAM).await.unwrap();
     fails(ErrorKind::Conflict, log.import(STREAM, export.manifest(), export).await);
+}
+
+async fn workflow_state_scheduled_events_and_snapshots_move_under_any_name(case: Case) {
+    let (source, log) = (Log::memory(), case.log().await);
+    source.create_stream("old").partitions(2).await.unwrap();
+    for text in ["first", "second"] {
+        companions::fill(&source, "old", "ann", text).await;
+        let export = source.export("old").await.unwrap();
+        log.import(STREAM, export.manifest(), export).await.unwrap();
+    }
+    let snapshots =
+        async |log: &Log, of| log.query(&format!("{of}.rheo-snapshots")).count().await.unwrap();
+    assert_eq!(snapshots(&log, STREAM).await, snapshots(&source, "old").await.max(1));
+
+    let done = companions::notes(&log, STREAM).execute("ann", "third".into()).await;
+    assert_eq!(done.unwrap().unwrap().state.0.len(), 5);
+    companions::run_workflow(&log, STREAM).await;
+    let counts = found(log.query(companions::COUNTS)).await;
+    assert_eq!(Vec::from_iter(counts.iter().map(|it| it.decode::<u64>().unwrap())), [5]);
+
+    let (later, _) = case.log_after(HOUR * 2).await;
+    companions::run_workflow(&later, STREAM).await;
+    assert_eq!(log.query(STREAM).event_type("later").count().await.unwrap(), 7);
 }
 
 async fn a_group_is_not_seen_until_all_of_it_is_imported(case: Case) {
