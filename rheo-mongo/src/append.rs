@@ -1,13 +1,14 @@
 //! Appends a batch: runs a [`Writer`]'s rounds until all of it is in the log.
 
+use futures::future::join;
 use rheo_core::{
     Appended, ErrorKind, Result,
     store::{Batch, StreamRef},
 };
 
 use crate::{
-    connection::Connection, contention::Contention, error, key_lock::KeyLock, open_batch, snapshot,
-    staged, transaction, writer::Writer,
+    connection::Connection, contention::Contention, error, fence, key_lock::KeyLock, open_batch,
+    snapshot, staged, transaction, writer::Writer,
 };
 
 /// Appends `batch`, after any events that wait in the outbox.
@@ -41,7 +42,7 @@ async fn finish(
 ) -> Result<()> {
     let Writer { db, stream, batch, .. } = *writer;
     // An import goes on from a prefix by itself.
-    let opens =
+    let mut opens =
         batch.is_atomic() && matches!(batch.entries(), [first, _, ..] if first.pin.is_none());
     contention.wants_batch_number(opens);
     let mut first = true;
@@ -49,10 +50,13 @@ async fn finish(
         let (left, partitions) = (writer.left(), Vec::from_iter(writer.pending().into_keys()));
         let ends = snapshot::ends(db, stream, &partitions).await?;
         if let Some(condition) = batch.condition()
-            && ends.key_locks_since.is_some()
+            && ends.key_locks.is_some()
             && lock.is_none()
         {
-            (*lock, first) = (Some(KeyLock::take(db, stream, &condition.key).await?), true);
+            (*lock, first) = (Some(KeyLock::take(db, stream, batch, &condition.key).await?), true);
+            // Even one event then goes in a batch, which can be fenced.
+            opens = true;
+            contention.wants_batch_number(opens);
             contention.gained();
         // Only what was staged before the append began, or got its key, must come before it.
         } else if std::mem::take(&mut first) && ends.staged.is_some() {
@@ -61,8 +65,14 @@ async fn finish(
         } else if ends.batches.block(&partitions) || opens && ends.batches.open.is_some() {
             open_batch::wait(db, stream, &ends, &partitions, contention).await?;
         } else if !contention.gives_way(&ends, &partitions).await? {
-            let round = writer.plan(&ends).await?;
-            let is_stored = match opens && round.slots.len() > 1 {
+            let (round, is_fenced) =
+                join(writer.plan(&ends), can_be_fenced(db, stream, batch, lock)).await;
+            let round = round?;
+            if !is_fenced? {
+                continue;
+            }
+            let fewest = if lock.is_some() { 1 } else { 2 };
+            let is_stored = match opens && round.slots.len() >= fewest {
                 true => open_batch::store(writer, &ends, round, contention).await?,
                 false => writer.store(&ends, round).await?,
             };
@@ -74,5 +84,20 @@ async fn finish(
                 contention.lost(&ends, &partitions).await?;
             }
         }
+    }
+}
+
+/// Whether any transaction that locks the key has yet to do so, and so will [`fence`] a round at the
+/// ends that have just been read. If not, the append must take the lock.
+async fn can_be_fenced(
+    db: &Connection,
+    stream: &StreamRef,
+    batch: &Batch,
+    lock: &mut Option<KeyLock>,
+) -> Result<bool> {
+    match lock {
+        Some(lock) => lock.confirm(db).await.map(|()| true),
+        None if batch.condition().is_none() || !db.is_replicated() => Ok(true),
+        None => Ok(!fence::is_announced(db, stream).await?),
     }
 }

@@ -244,7 +244,16 @@ impl Connection {
 
     /// Runs a `find` or an `aggregate` to its end.
     pub(crate) async fn all<T: DeserializeOwned>(&self, command: RawDocumentBuf) -> Result<Vec<T>> {
-        let cursor = self.cursor("majority", command).await;
+        self.all_at("majority", command).await
+    }
+
+    /// Like [`all`](Self::all), at another level of read concern.
+    pub(crate) async fn all_at<T: DeserializeOwned>(
+        &self,
+        level: &str,
+        command: RawDocumentBuf,
+    ) -> Result<Vec<T>> {
+        let cursor = self.cursor(level, command).await;
         let mut cursor = cursor.map_err(|error| error::from_driver(error, Effect::None))?;
         let mut found = Vec::new();
         loop {

@@ -1,8 +1,9 @@
-//! Keeps conditions on one key apart, where one of them is inside a caller's transaction.
+//! Keeps conditions on one key, or with one id, apart, where one is inside a caller's transaction.
 //!
-//! The lock is an uncommitted write of a document that never exists: any other transaction that writes
-//! it has a write conflict. A conditional `Log::append` takes it in a transaction of its own, which it
-//! aborts. That costs three round trips, so it does so only on a stream that has had such a caller.
+//! The lock is an uncommitted write of documents that never exist, for the key and for each id: any
+//! other transaction that writes one has a write conflict. A conditional `Log::append` takes it in a
+//! transaction of its own, which it aborts. That is slow, so it does so only on a stream that has had
+//! such a caller. [Fences](crate::fence) stop an append that has no lock, or has lost it.
 
 use std::time::Duration;
 
@@ -12,19 +13,20 @@ use mongodb::{
     error::Result as DriverResult,
     options::ReadPreference,
 };
-use rheo_core::{Error, ErrorKind, Result, store::StreamRef};
+use rheo_core::{
+    Error, ErrorKind, Result,
+    store::{Batch, StreamRef},
+};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    catalog,
     connection::Connection,
     error::{self, Effect, WRITE_CONFLICT},
-    snapshot, transaction,
+    fence, transaction,
 };
 
-/// How long a stream's first such caller waits, in microseconds, for appends that began before they
-/// had to lock.
-const NOTICE: i64 = 1_000_000;
+/// Documents in one command. At 512 bytes for each id, they fill a fifth of it.
+const LOCKED_AT_ONCE: usize = 5000;
 
 /// The longest pause between tries for a lock.
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -34,12 +36,17 @@ pub(crate) struct KeyLock(ClientSession);
 
 impl KeyLock {
     /// Waits for the lock, for at most one timeout.
-    pub(crate) async fn take(db: &Connection, stream: &StreamRef, key: &str) -> Result<Self> {
-        let began = Instant::now();
+    pub(crate) async fn take(
+        db: &Connection,
+        stream: &StreamRef,
+        batch: &Batch,
+        key: &str,
+    ) -> Result<Self> {
+        let (began, documents) = (Instant::now(), documents(stream, batch, key));
         loop {
             let session = db.in_time(db.database().client().start_session()).await;
             let mut lock = Self(session.map_err(unsent)?);
-            let taken = match lock.begin(db, stream, key).await {
+            let taken = match lock.begin(db, &documents).await {
                 Ok(()) => catch_up(db).await.map(|()| true),
                 Err(error) if error::has_code(&error, WRITE_CONFLICT) => Ok(false),
                 Err(error) => Err(unsent(error)),
@@ -53,17 +60,26 @@ impl KeyLock {
                 }
             }
             if began.elapsed() >= db.timeout {
-                let message = format!("an open transaction has a condition on key {key:?}; end it");
+                let message = format!(
+                    "an open transaction has a condition on key {key:?}, or one of these ids; end it"
+                );
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
             sleep(began.elapsed().min(LONGEST_PAUSE).mul_f32(fastrand::f32())).await;
         }
     }
 
-    async fn begin(&mut self, db: &Connection, stream: &StreamRef, key: &str) -> DriverResult<()> {
+    async fn begin(&mut self, db: &Connection, documents: &[Document]) -> DriverResult<()> {
         let start = self.0.start_transaction().write_concern(transaction::durable());
         start.selection_criteria(ReadPreference::Primary.into()).await?;
-        write(db, &mut self.0, stream, key).await
+        write(db, &mut self.0, documents).await
+    }
+
+    /// Fails if the lock has lapsed, as it does after a minute or an election.
+    pub(crate) async fn confirm(&mut self, db: &Connection) -> Result<()> {
+        let (locks, nothing) = (locks(db), doc! { "_id": null });
+        let held = db.in_time(locks.delete_one(nothing).session(&mut self.0)).await;
+        held.map(drop).map_err(|error| error::as_kind(ErrorKind::Unavailable, unsent(error)))
     }
 
     pub(crate) async fn release(mut self, db: &Connection) {
@@ -78,41 +94,31 @@ pub(crate) async fn take_in(
     db: &Connection,
     session: &mut ClientSession,
     stream: &StreamRef,
+    batch: &Batch,
     key: &str,
 ) -> Result<()> {
-    require(db, stream).await?;
-    write(db, session, stream, key).await.map_err(unsent)?;
-    let remove = db.in_time(locks(db).delete_one(id(stream, key)).session(session)).await;
-    remove.map_err(unsent)?;
-    catch_up(db).await
-}
-
-/// Returns once every conditional append to the stream takes the lock.
-async fn require(db: &Connection, stream: &StreamRef) -> Result<()> {
-    loop {
-        let ends = snapshot::ends(db, stream, &[]).await?;
-        let Some(since) = ends.key_locks_since else {
-            let note = rawdoc! { "$max": { "key_locks_since": ends.now } };
-            db.update(&db.names.streams, rawdoc! { "q": catalog::this(stream), "u": note }).await?;
-            continue;
-        };
-        if (since..since + NOTICE).contains(&ends.now) {
-            sleep(Duration::from_micros((since + NOTICE - ends.now).cast_unsigned())).await;
-        }
-        return Ok(());
+    fence::unlocked_appends(db, stream).await?;
+    let (locks, documents) = (locks(db), documents(stream, batch, key));
+    write(db, session, &documents).await.map_err(unsent)?;
+    for documents in documents.chunks(LOCKED_AT_ONCE) {
+        let ids = Vec::from_iter(documents.iter().filter_map(|it| it.get("_id").cloned()));
+        let remove = locks.delete_many(doc! { "_id": { "$in": ids } }).session(&mut *session);
+        db.in_time(remove).await.map_err(unsent)?;
     }
+    catch_up(db).await?;
+    fence::planned_batches(db, stream).await
 }
 
 async fn write(
     db: &Connection,
     session: &mut ClientSession,
-    stream: &StreamRef,
-    key: &str,
+    documents: &[Document],
 ) -> DriverResult<()> {
-    let (locks, change) = (locks(db), doc! { "$inc": { "taken": 1 } });
-    db.in_time(locks.update_one(id(stream, key), change).upsert(true).session(session))
-        .await
-        .map(drop)
+    let locks = locks(db);
+    for documents in documents.chunks(LOCKED_AT_ONCE) {
+        db.in_time(locks.insert_many(documents).session(&mut *session)).await?;
+    }
+    Ok(())
 }
 
 /// The lock is free once its holder has committed, which can be before a majority read shows that. A
@@ -129,8 +135,12 @@ fn locks(db: &Connection) -> Collection<Document> {
     db.database().collection(&db.names.outbox)
 }
 
-fn id(stream: &StreamRef, key: &str) -> Document {
-    doc! { "_id": { "stream": stream.id.0, "key": key } }
+fn documents(stream: &StreamRef, batch: &Batch, key: &str) -> Vec<Document> {
+    let ids = batch.entries().iter().map(|entry| {
+        doc! { "stream": stream.id.0, "partition": entry.partition, "id": entry.event.id() }
+    });
+    let key = doc! { "stream": stream.id.0, "key": key };
+    std::iter::once(key).chain(ids).map(|id| doc! { "_id": id }).collect()
 }
 
 fn unsent(error: mongodb::error::Error) -> Error {

@@ -34,6 +34,7 @@ mod deletion;
 mod document;
 mod erasure;
 mod error;
+mod fence;
 mod handle;
 mod indexes;
 mod journal;

@@ -42,6 +42,9 @@ const GRACE: i64 = 250_000;
 const GRACE_PER_KIB: i64 = 100;
 const GRACE_PER_EVENT: i64 = 150;
 
+/// How long chunks may wait for their batch to be opened before a trim takes their writer for dead.
+const ABANDONED_AFTER: i64 = 600_000_000;
+
 /// A stream's batches, as one read of its [`Ends`] showed them.
 #[derive(Debug)]
 pub(crate) struct Batches {
@@ -75,10 +78,14 @@ pub(crate) struct Member {
 }
 
 impl Batches {
+    /// The number of the last one that was closed, or skipped.
+    pub(crate) fn closed(&self) -> i64 {
+        self.last - i64::from(self.open.is_some())
+    }
+
     /// The mark on a partition's head, if that batch had not been closed.
     pub(crate) fn unfinished(&self, partition: u32) -> Option<Member> {
-        let closed = self.last - i64::from(self.open.is_some());
-        self.heads.get(&partition).copied().filter(|member| member.number > closed)
+        self.heads.get(&partition).copied().filter(|member| member.number > self.closed())
     }
 
     /// Whether a write to `partitions` must wait.
@@ -107,8 +114,11 @@ pub(crate) async fn store(
     let (db, stream) = (writer.db, writer.stream);
     let Some(batch) = open(db, stream, writer.batch, ends).await? else { return Ok(false) };
     writer.join(batch.number);
+    let left = writer.left();
     if !writer.store(ends, round).await? {
-        contention.gained();
+        if writer.left() < left {
+            contention.gained();
+        }
         fill(writer, &batch, contention).await?;
     }
     writer.leave();
@@ -131,7 +141,8 @@ async fn open(
     let (inline, apart) = if bytes <= INLINE_BYTES { (events, vec![]) } else { (vec![], events) };
     let mut written = 0;
     for events in chunks(apart.into_iter()) {
-        let chunk = rawdoc! { "_id": chunk_id(stream, number, nonce, written), "events": events };
+        let id = chunk_id(stream, number, nonce, written);
+        let chunk = rawdoc! { "_id": id, "staged_at": ends.now, "events": events };
         db.write(rawdoc! { "insert": db.names.batches.as_str(), "documents": [chunk] }).await?;
         written += 1;
     }
@@ -169,6 +180,17 @@ async fn take_number(
     free.append("batches", rawdoc! { "$not": { "$gte": number } });
     free.append("open_batch", rawdoc! { "$exists": false });
     Ok(db.update(&db.names.streams, rawdoc! { "q": free, "u": { "$set": fields } }).await?.n == 1)
+}
+
+/// Uses up the number after `seen`, unless a batch is in the way, and says whether it did. Either way,
+/// no writer can now open a batch that it planned before `seen` was read.
+pub(crate) async fn skip_number(
+    db: &Connection,
+    stream: &StreamRef,
+    seen: &Batches,
+) -> Result<bool> {
+    let next = seen.last + 1;
+    take_number(db, stream, next, rawdoc! { "batches": next }).await
 }
 
 /// Runs rounds until the batch is stored, or has lost its place, or somebody else has closed it.
@@ -272,11 +294,28 @@ pub(crate) async fn clear(db: &Connection, stream: &StreamRef) -> Result<()> {
         async || Ok::<_, rheo_core::Error>(snapshot::ends(db, stream, &[]).await?.batches);
     let before = batches().await?;
     finish(db, stream, &before).await?;
-    let next = before.last + 1;
-    if !take_number(db, stream, next, rawdoc! { "batches": next }).await? {
+    if !skip_number(db, stream, &before).await? {
         finish(db, stream, &batches().await?).await?;
     }
-    db.delete(&db.names.batches, chunks_through(stream, next)).await.map(drop)
+    db.delete(&db.names.batches, chunks_through(stream, before.last + 1)).await.map(drop)
+}
+
+/// Deletes the chunks of writers that died before they opened their batch, or just after closing it.
+pub(crate) async fn delete_abandoned(db: &Connection, stream: &StreamRef) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Chunk {
+        staged_at: i64,
+    }
+
+    let mut read = find(&db.names.batches, chunks_through(stream, i64::MAX), usize::MAX);
+    read.append("projection", rawdoc! { "staged_at": 1 });
+    let found: Vec<Chunk> = db.all(read).await?;
+    let Some(newest) = found.iter().map(|chunk| chunk.staged_at).max() else { return Ok(()) };
+    let Ends { now, batches, .. } = snapshot::ends(db, stream, &[]).await?;
+    // The stream may never have another batch. A writer that was only slow stages its events again.
+    let is_skipped = now - newest > ABANDONED_AFTER && skip_number(db, stream, &batches).await?;
+    let closed = if is_skipped { batches.last + 1 } else { batches.closed() };
+    db.delete(&db.names.batches, chunks_through(stream, closed)).await.map(drop)
 }
 
 impl OpenBatch {

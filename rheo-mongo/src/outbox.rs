@@ -70,10 +70,10 @@ impl MongoLog {
     /// As [`append_in`](Self::append_in), but only if the last retained event of `key` is at `last`
     /// or, given `None`, if the key has no event. Every event must have that key.
     ///
-    /// It locks the key until the transaction ends. A conditional `Log::append` to that key waits, and
-    /// this call in another transaction fails with a transient error. An append with no condition
-    /// does not wait, and if it commits first, its events come first. The first such calls on a
-    /// stream take a second.
+    /// It locks the key and the events' ids until the transaction ends. A conditional `Log::append`
+    /// that has either waits, and this call in another transaction fails with a transient error. An
+    /// append with no condition does not wait. If it commits first, its events come first, and any of
+    /// these that has the id of one in its partition is dropped as a duplicate, whatever its key.
     ///
     /// # Errors
     /// [`Conflict`](crate::ErrorKind::Conflict) if the key has moved on, which includes an event that
@@ -156,7 +156,7 @@ async fn check_condition(
     batch: &Batch,
     condition: &Condition,
 ) -> Result<()> {
-    key_lock::take_in(db, session, stream, &condition.key).await?;
+    key_lock::take_in(db, session, stream, batch, &condition.key).await?;
     staged::promote(db, stream).await?;
     let ends = ends_between_batches(db, stream, condition.partition).await?;
     let new = unstored(db, stream, batch, &ends).await?;

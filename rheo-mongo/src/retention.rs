@@ -66,7 +66,9 @@ pub(crate) async fn delete_events(
     }
     let events = db.names.events(stream);
     let up_to = |sequence| {
-        rawdoc! { "partition": int(through.partition()), "sequence": { "$lte": long(sequence) } }
+        // A row at 0 is a fence, and stays.
+        let sequences = rawdoc! { "$gt": 0, "$lte": long(sequence) };
+        rawdoc! { "partition": int(through.partition()), "sequence": sequences }
     };
     let stages = [
         rawdoc! { "$match": events_only(up_to(through.sequence())) },

@@ -20,6 +20,7 @@ use crate::{
     connection::{Connection, Deployment},
     document::{array, int},
     error::damaged,
+    fence::KeyLocks,
     ledger,
     open_batch::{Batches, Member, OpenBatch},
 };
@@ -36,8 +37,8 @@ pub(crate) struct Ends {
     pub(crate) staged: Option<Timestamp>,
     pub(crate) turn: Option<Turn>,
     pub(crate) batches: Batches,
-    /// Since when conditional appends must [lock their keys](crate::key_lock), if they must.
-    pub(crate) key_locks_since: Option<i64>,
+    /// Set if conditional appends must [lock their keys](crate::key_lock).
+    pub(crate) key_locks: Option<KeyLocks>,
 }
 
 /// A writer's request to go next. Times are by the database's clock.
@@ -66,7 +67,7 @@ struct Stream {
     #[serde(default)]
     batches: i64,
     open_batch: Option<OpenBatch>,
-    key_locks_since: Option<i64>,
+    key_locks: Option<KeyLocks>,
     tag: i64,
     bytes: Option<Binary>,
 }
@@ -91,7 +92,7 @@ struct Last {
 
 /// Reads the ends of `partitions`.
 pub(crate) async fn ends(db: &Connection, stream: &StreamRef, partitions: &[u32]) -> Result<Ends> {
-    let parts = read(db, stream, None, partitions).await?;
+    let parts = db.all(pipeline(db, stream, None, partitions)).await?;
     Ok(assemble(stream, parts)?.0)
 }
 
@@ -104,15 +105,23 @@ pub(crate) async fn snapshot(
     known: &[Tag],
 ) -> Result<(Snapshot, Ends)> {
     let partitions: Vec<u32> = (0..stream.partitions).collect();
-    let once = || read(db, stream, Some((wanted, known)), &partitions);
-    let (mut ends, mut found, mut ledgers) = assemble(stream, once().await?)?;
+    let once = |level| db.all_at(level, pipeline(db, stream, Some((wanted, known)), &partitions));
+    let (mut ends, mut found, mut ledgers) = assemble(stream, once("majority").await?)?;
     // A shard that has just changed its primary can show heads older than another shard's ledgers.
     // A second read waits for the time of the first.
     let ahead = |ledger: &Ledger| {
         ends.heads.get(ledger.partition as usize).is_some_and(|h| ledger.cursor > h.sequence + 1)
     };
     if db.deployment == Deployment::Sharded && ledgers.iter().any(ahead) {
-        (ends, found, ledgers) = assemble(stream, once().await?)?;
+        (ends, found, ledgers) = assemble(stream, once("majority").await?)?;
+    }
+    while may_split_batch(db, stream, &ends.batches).await? {
+        // A standalone server cannot read all as of one moment, so its answer is checked again.
+        let level = if db.is_replicated() { "snapshot" } else { "majority" };
+        (ends, found, ledgers) = assemble(stream, once(level).await?)?;
+        if db.is_replicated() {
+            break;
+        }
     }
     let shown = |(partition, head): (u32, &Head)| {
         // A ledger is read after the stream's document, and can show that the batch has closed since.
@@ -138,13 +147,25 @@ pub(crate) async fn snapshot(
     Ok((snapshot, ends))
 }
 
+/// Whether a batch that hides one head has closed since the stream's document was read. In another
+/// partition, a later event or a ledger may then have shown it.
+async fn may_split_batch(db: &Connection, stream: &StreamRef, seen: &Batches) -> Result<bool> {
+    let hidden = (0..stream.partitions).filter_map(|partition| seen.unfinished(partition));
+    match hidden.map(|member| member.number).min() {
+        Some(number) if stream.partitions > 1 => {
+            Ok(number <= ends(db, stream, &[]).await?.batches.closed())
+        }
+        _ => Ok(false),
+    }
+}
+
 /// `values` says which ledgers to read, and which values to leave out. Without it none is read.
-async fn read(
+fn pipeline(
     db: &Connection,
     stream: &StreamRef,
     values: Option<(Ledgers, &[Tag])>,
     partitions: &[u32],
-) -> Result<Vec<Part>> {
+) -> RawDocumentBuf {
     let with_bytes = |mut fields: RawDocumentBuf, field: &str| {
         if let Some((_, known)) = values {
             let known = rawdoc! { "$in": ["$tag", array(known.iter().map(|tag| tag.0))] };
@@ -154,7 +175,7 @@ async fn read(
     };
     let own = rawdoc! {
         "now_ms": { "$toLong": "$$NOW" }, "floors": "$floors", "turn": "$turn", "tag": "$tag",
-        "batches": "$batches", "open_batch": "$open_batch", "key_locks_since": "$key_locks_since",
+        "batches": "$batches", "open_batch": "$open_batch", "key_locks": "$key_locks",
     };
     let mut stages = vec![
         rawdoc! { "$match": catalog::this(stream) },
@@ -183,7 +204,7 @@ async fn read(
         ] } });
     }
     stages.extend(heads(db, stream, partitions));
-    db.all(aggregate(&db.names.streams, stages)).await
+    aggregate(&db.names.streams, stages)
 }
 
 /// The stages that add the last row of each of `partitions`.
@@ -234,7 +255,7 @@ fn assemble(stream: &StreamRef, parts: Vec<Part>) -> Result<(Ends, Stream, Vec<L
             open: found.open_batch.take(),
             heads: BTreeMap::new(),
         },
-        key_locks_since: found.key_locks_since,
+        key_locks: found.key_locks,
     };
     let mut ledgers = Vec::new();
     for part in parts {

@@ -154,6 +154,7 @@ impl Store for MongoStore {
         through: Position,
         limit: usize,
     ) -> Result<u64> {
+        open_batch::delete_abandoned(&self.db, stream).await?;
         retention::delete_events(&self.db, stream, through, limit).await
     }
 

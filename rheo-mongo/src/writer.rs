@@ -19,7 +19,7 @@ use crate::{
     command::{find, inserts},
     connection::Connection,
     document::{self, array, int, long},
-    indexes, journal, mirror,
+    fence, indexes, journal, mirror,
     open_batch::Member,
     retention,
     schema::{BY_ID, BY_POSITION},
@@ -240,10 +240,11 @@ impl<'a> Writer<'a> {
     async fn insert(&mut self, ends: &Ends, slots: &[Slot]) -> Result<usize> {
         let (db, entries, bodies) = (self.db, self.batch.entries(), &self.bodies);
         let number = self.number.filter(|_| self.is_open);
+        let is_fenced = number.is_none() && self.batch.condition().is_some();
         let documents = (0..slots.len()).map(|index| {
             let slot = slots[index];
             let mut place = rawdoc! {
-                "_id": ObjectId::new(),
+                "_id": if is_fenced { fence::row_id(slot.position) } else { ObjectId::new() },
                 "partition": int(slot.position.partition()),
                 "sequence": long(slot.position.sequence()),
                 "recorded_at": slot.recorded_at,

@@ -54,9 +54,11 @@ impl PostgresLog {
     /// As [`append_in`](Self::append_in), but only if the last retained event of `key` is at `last`
     /// or, given `None`, if the key has no event. Every event must have that key.
     ///
-    /// It locks the key until the transaction ends, and other conditional appends to that key wait.
-    /// An append with no condition does not, and if it commits first, its events come first. Above
-    /// `READ COMMITTED`, the key is also read on one of the log's own connections.
+    /// It locks the key and the events' ids until the transaction ends, and other conditional appends
+    /// that have either wait. An append with no condition does not. If it commits first, its events
+    /// come first, and any of these that has the id of one in its partition is dropped as a duplicate,
+    /// whatever its key. Above `READ COMMITTED`, the key is also read on one of the log's own
+    /// connections.
     ///
     /// # Errors
     /// [`Conflict`](ErrorKind::Conflict) if the key has moved on, which includes an event that this

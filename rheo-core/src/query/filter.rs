@@ -206,6 +206,10 @@ impl Filter {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        // Only a filter that was deserialised can have one.
+        if self.tests.iter().any(|test| test.alternatives().is_empty()) {
+            return Err(Error::invalid("the filter has an empty list of keys or types"));
+        }
         let count: usize = self.tests.iter().map(|test| test.alternatives().len()).sum();
         if count > MAX_TESTS {
             let message = format!("the filter has {count} tests; the limit is {MAX_TESTS}");

@@ -161,11 +161,32 @@ BEGIN
     RETURN _last;
 END $$;
 
--- The advisory lock that conditions on one key of one stream share.
-CREATE OR REPLACE FUNCTION rheo._key_lock(_id bigint, _key text) RETURNS bigint
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT hashtextextended(_key, _id)
-$$;
+-- Takes the advisory locks of a condition: on its key, and on its ids within the partition. Rheo's
+-- own appends take them _shared, since the head keeps those apart.
+--
+-- The server has room for few locks. So a large batch locks all of the partition's ids at once, with
+-- a lock that small batches share.
+CREATE OR REPLACE FUNCTION rheo._lock_condition(
+    _id bigint, _partition smallint, _key text, _ids text[], _shared boolean
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _max_ids integer := 32;
+    _all_ids bigint := hashint8extended(_partition, _id);
+BEGIN
+    IF _shared THEN
+        PERFORM pg_advisory_xact_lock_shared(hashtextextended(_key, _id));
+    ELSE
+        PERFORM pg_advisory_xact_lock(hashtextextended(_key, _id));
+    END IF;
+    IF cardinality(_ids) > _max_ids THEN
+        PERFORM pg_advisory_xact_lock(_all_ids);
+        RETURN;
+    END IF;
+    PERFORM pg_advisory_xact_lock_shared(_all_ids);
+    PERFORM CASE WHEN _shared THEN pg_advisory_xact_lock_shared(hash)
+                 ELSE pg_advisory_xact_lock(hash) END
+    FROM (SELECT hashtextextended(id, _all_ids) FROM unnest(_ids) id ORDER BY 1) ordered (hash);
+END $$;
 
 -- Moves staged events in, then writes. If more are staged than one step moves, the outcome is
 -- 'again'. It runs as its owner, so that a role can append without the right to read.
@@ -178,9 +199,9 @@ DECLARE
     _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
     _result rheo._written;
 BEGIN
-    -- Waits for an open transaction that has a condition on the key, before taking any head.
+    -- Waits for an open transaction that has a condition on the key or an id, before taking any head.
     IF _key IS NOT NULL THEN
-        PERFORM pg_advisory_xact_lock_shared(rheo._key_lock(_id, _key));
+        PERFORM rheo._lock_condition(_id, _touched[1], _key, _events.ids, true);
     END IF;
     IF _stream IS NULL THEN
         _result.outcome := 'gone';

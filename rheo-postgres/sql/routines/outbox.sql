@@ -148,7 +148,7 @@ BEGIN
 END $$;
 
 -- What a condition in the caller's transaction needs to know about a key and a batch's _ids, in the
--- log and among the staged rows. With _lock, other conditions on the key wait until that ends.
+-- log and among the staged rows. With _lock, other conditions on either wait until that ends.
 CREATE OR REPLACE FUNCTION rheo._check_key(
     _id bigint, _partition smallint, _key text, _expected bigint, _ids text[], _lock boolean,
     -- An id that another key has; whether all the ids are there already; whether the key has a staged
@@ -164,7 +164,7 @@ DECLARE
     _floor  bigint;
 BEGIN
     IF _lock THEN
-        PERFORM pg_advisory_xact_lock(rheo._key_lock(_id, _key));
+        PERFORM rheo._lock_condition(_id, _partition, _key, _ids, false);
     END IF;
     _is_current := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
     SELECT floor INTO _floor FROM rheo.partitions WHERE stream = _stream AND partition = _partition;

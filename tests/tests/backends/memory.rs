@@ -70,3 +70,16 @@ async fn collecting_an_ordered_group_warns_and_points_to_batches() {
     timeout(Duration::from_mins(2), consumer.collect::<Vec<_>>()).await.unwrap_err();
     assert!(fs::read_to_string(file.path()).unwrap().contains("in_batches"));
 }
+
+#[tokio::test]
+async fn a_deserialised_filter_with_an_empty_list_is_refused() {
+    let log = Log::memory();
+    log.create_stream("s").await.unwrap();
+    for test in ["Keys", "Types"] {
+        let filter =
+            serde_json::from_value(serde_json::json!({ "tests": [{ test: [] }] })).unwrap();
+        let error = log.query("s").matching(filter).count().await.unwrap_err();
+        assert_eq!(error.kind(), rheo_core::ErrorKind::Invalid);
+        assert!(error.to_string().contains("empty list of keys or types"), "{error}");
+    }
+}

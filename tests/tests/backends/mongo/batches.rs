@@ -1,11 +1,15 @@
 //! A batch is all or nothing, wherever its writer freezes or dies.
 
-use mongodb::bson::{Document, doc};
-use rheo_mongo::{ErrorKind, MongoLog, prelude::*};
+use mongodb::{
+    bson::{Document, doc},
+    options::WriteConcern,
+};
+use rheo_mongo::{ErrorKind, MongoLog, prelude::*, store::Ledgers};
 use rheo_tests::wait::until;
 
 use super::{
-    faults::Failing, finish, keyed, log_at, numbered, spy::Spy, standalone_url, stored, url,
+    faults::Failing, finish, keyed, log_at, numbered, spy::Spy, standalone_url, stored, stream,
+    trim, url,
 };
 
 /// Events of key `k` that are staged in two chunks, and inserted by two commands.
@@ -136,4 +140,88 @@ async fn events_that_a_dump_has_from_after_the_streams_document_are_shown() {
     log.append("s", numbered(2..4)).await.unwrap();
     assert_eq!(stored(&log).await, [0, 1, 2, 3]);
     finish(log).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_conditional_batch_gets_a_turn_beside_a_steady_rival() {
+    let url = standalone_url().await;
+    let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
+    let streams = log.database().collection::<Document>("rheo_streams");
+    let mut stall = spy.stall("update");
+    let mut append = tokio::spawn(slow.append("s", keyed("k", 0..2)).if_new("k").into_future());
+    let mut rival = 10;
+    let appended = loop {
+        tokio::select! {
+            appended = &mut append => break appended,
+            () = stall.reached() => {}
+        }
+        // The rival gets in before every try, unless it would have to wait.
+        let free = doc! { "turn": { "$exists": false }, "open_batch": { "$exists": false } };
+        let opens = spy.take().pop().unwrap().to_string().contains("open_events");
+        if opens && streams.count_documents(free).await.unwrap() == 1 {
+            log.append("s", numbered(rival..rival + 1)).await.unwrap();
+            rival += 1;
+            assert!(rival < 20, "the batch never asks for a turn");
+        }
+        stall = spy.stall("update");
+    };
+    appended.unwrap().unwrap();
+    assert_eq!(stored(&log).await, [10, 11, 12, 0, 1]);
+    finish(log).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_that_closes_during_a_snapshot_is_shown_in_every_partition() {
+    for url in [standalone_url().await, url().await] {
+        let (spy, reader) = Spy::open(&url).await;
+        let log = rheo_mongo::connect(&url).await.unwrap();
+        log.create_stream("s").partitions(2).await.unwrap();
+        log.append("s", numbered(0..20)).await.unwrap();
+        log.append("s", numbered(20..21)).await.unwrap();
+        // What a read finds if it has the stream's document from before the batch was closed.
+        let open = doc! {
+            "number": 1, "since": 0, "until": i64::MAX, "partitions": [0, 1], "chunks": 0, "nonce": 0,
+        };
+        edit_stream(&log, doc! { "$set": { "open_batch": open } }).await;
+
+        let (stream, mut stall) = (stream(&log).await, spy.stall_after(1, "aggregate"));
+        let snapshot =
+            tokio::spawn(async move { reader.store().snapshot(&stream, Ledgers::None, &[]).await });
+        stall.reached().await;
+        edit_stream(&log, doc! { "$unset": { "open_batch": 1 } }).await;
+        drop(stall);
+        assert_eq!(snapshot.await.unwrap().unwrap().heads.iter().sum::<u64>(), 21);
+        finish(log).await;
+    }
+}
+
+async fn edit_stream(log: &MongoLog, change: Document) {
+    let streams = log.database().collection::<Document>("rheo_streams");
+    let edit = streams.update_one(doc! { "_id": "s" }, change);
+    edit.write_concern(WriteConcern::majority()).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_trim_deletes_the_chunks_that_a_dead_writer_left() {
+    // Before its batch is opened, and after it is closed.
+    for (command, is_closed) in [("update", false), ("delete", true)] {
+        let url = standalone_url().await;
+        let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
+        log.append("s", numbered(9..10)).await.unwrap();
+        let mut stall = spy.stall(command);
+        let append = tokio::spawn(slow.append("s", large()).into_future());
+        stall.reached().await;
+        trim(&log, 1).await;
+        assert_eq!(leftovers(&log).await, if is_closed { 0 } else { 2 });
+
+        let chunks = log.database().collection::<Document>("rheo_batches");
+        chunks.update_many(doc! {}, doc! { "$set": { "staged_at": 0 } }).await.unwrap();
+        trim(&log, 1).await;
+        assert_eq!(leftovers(&log).await, 0);
+
+        drop(stall);
+        append.await.unwrap().unwrap();
+        assert_eq!(stored(&log).await, [0, 1, 2]);
+        finish(log).await;
+    }
 }

@@ -1,6 +1,6 @@
 //! A condition inside the caller's transaction.
 
-use mongodb::ClientSession;
+use mongodb::{ClientSession, bson::doc};
 use rheo_mongo::{ErrorKind, MongoLog, prelude::*};
 use rheo_tests::wait::until;
 
@@ -8,7 +8,7 @@ use super::{
     finish, keyed, log_at,
     outbox::{commit, staging},
     spy::{Spy, name},
-    stored, url,
+    stored, trim, url,
 };
 
 async fn begin(log: &MongoLog) -> ClientSession {
@@ -69,4 +69,75 @@ async fn it_holds_its_key_against_other_conditions_and_holds_up_nothing_else() {
         assert_eq!(stored(&log).await, if commits { [2, 0] } else { [2, 3] });
         finish(log).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_append_that_stalled_before_the_stream_had_locks_cannot_pass_one() {
+    for (command, numbers) in [("insert", 1..2), ("update", 1..3)] {
+        let url = url().await;
+        let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
+        log.append("s", keyed("old", 9..10)).await.unwrap();
+        let mut stall = spy.stall(command);
+        let stale = tokio::spawn(slow.append("s", keyed("k", numbers)).if_new("k").into_future());
+        stall.reached().await;
+        let mut session = begin(&log).await;
+        log.append_in_if(&mut session, "s", keyed("k", 0..1), "k", None).await.unwrap();
+        trim(&log, 1).await;
+        session.commit_transaction().await.unwrap();
+        drop(stall);
+
+        assert_eq!(stale.await.unwrap().unwrap_err().kind(), ErrorKind::Conflict);
+        assert_eq!(stored(&log).await, [0]);
+        finish(log).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_append_whose_lock_has_lapsed_cannot_pass_the_next_holder() {
+    // Before it reads the ends under its lock, and before it commits.
+    for (skip, command) in [(1, "aggregate"), (0, "update")] {
+        let url = url().await;
+        let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
+        let mut earlier = begin(&log).await;
+        log.append_in_if(&mut earlier, "s", keyed("k", 9..10), "k", None).await.unwrap();
+        earlier.abort_transaction().await.unwrap();
+        let mut stall = spy.stall_after(skip, command);
+        let stale = tokio::spawn(slow.append("s", keyed("k", 1..2)).if_new("k").into_future());
+        stall.reached().await;
+        let lock = spy.take().into_iter().find(|it| it.contains_key("startTransaction")).unwrap();
+        let kill = doc! { "killSessions": [lock.get_document("lsid").unwrap()] };
+        log.database().client().database("admin").run_command(kill).await.unwrap();
+
+        let mut session = begin(&log).await;
+        log.append_in_if(&mut session, "s", keyed("k", 0..1), "k", None).await.unwrap();
+        drop(stall);
+        until("the append to give up its lock", async || {
+            spy.take().iter().any(|command| name(command) == "abortTransaction")
+        })
+        .await;
+        session.commit_transaction().await.unwrap();
+        assert_eq!(stale.await.unwrap().unwrap_err().kind(), ErrorKind::Conflict);
+        assert_eq!(stored(&log).await, [0]);
+        finish(log).await;
+    }
+}
+
+#[tokio::test]
+async fn it_holds_its_ids_against_conditions_on_other_keys() {
+    let url = url().await;
+    let (log, (spy, other)) = (log_at(&url).await, Spy::open(&url).await);
+    let (mut first, mut second) = (begin(&log).await, begin(&log).await);
+    log.append_in_if(&mut first, "s", keyed("a", 0..2), "a", None).await.unwrap();
+    let rival = log.append_in_if(&mut second, "s", keyed("b", 1..2), "b", None).await;
+    assert!(rival.unwrap_err().is_transient());
+
+    let rival = tokio::spawn(other.append("s", keyed("c", 1..2)).if_new("c").into_future());
+    until("the rival to find the id locked", async || {
+        spy.take().iter().any(|command| name(command) == "abortTransaction")
+    })
+    .await;
+    first.commit_transaction().await.unwrap();
+    assert_eq!(rival.await.unwrap().unwrap_err().kind(), ErrorKind::Invalid);
+    assert_eq!(stored(&log).await, [0, 1]);
+    finish(log).await;
 }

@@ -89,3 +89,37 @@ async fn it_holds_its_key_against_other_conditions_and_holds_up_nothing_else() {
         db.finish().await;
     }
 }
+
+#[tokio::test]
+async fn it_holds_its_ids_against_conditions_on_other_keys() {
+    // A large batch has one lock for all of its ids.
+    let (small, large) = (vec![0], Vec::from_iter(0..100));
+    for (held, wanted) in [(&small, &small), (&small, &large), (&large, &small)] {
+        let db = Db::shared().await;
+        let (log, other) = (db.log(1).await, db.log(1).await);
+        let (mut first, mut second) = (begin(&db, LEVELS[0]).await, begin(&db, LEVELS[1]).await);
+        log.append_in_if(&mut first, S, keyed("a", held), "a", None).await.unwrap();
+        let pid: i32 =
+            sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut *first).await.unwrap();
+
+        let in_transaction = async {
+            let staged = log.append_in_if(&mut second, S, keyed("b", wanted), "b", None).await;
+            second.commit().await.unwrap();
+            staged.unwrap_err().kind()
+        };
+        let direct =
+            async { other.append(S, keyed("c", wanted)).if_new("c").await.unwrap_err().kind() };
+        let holder = async {
+            let waiting = format!(
+                "SELECT count(*) FROM pg_stat_activity WHERE {pid} = ANY (pg_blocking_pids(pid))"
+            );
+            until("both to wait", async || db.one::<i64>(&waiting).await == 2).await;
+            first.commit().await.unwrap();
+        };
+        let (in_transaction, direct, ()) = tokio::join!(in_transaction, direct, holder);
+
+        assert_eq!([in_transaction, direct], [ErrorKind::Invalid; 2]);
+        assert_eq!(ids(&log).await.len(), held.len());
+        db.finish().await;
+    }
+}
