@@ -127,3 +127,71 @@ async fn it_goes_on_under_another_name_in_another_database() {
     run(&new, "moved", []).await;
     assert_eq!(state(&new, "moved", "a").await, ["placed", "due", "cancelling", "cancelled"]);
 }
+
+/// Ships and cancels on condition. If it is `exclusive`, each rules the other out.
+struct Shipping {
+    exclusive: bool,
+}
+
+impl Workflow for Shipping {
+    type State = bool; // Closed?
+
+    fn decide(&self, closed: &mut bool, input: &Record) -> Result<Vec<Emit>, Failure> {
+        let (event, is_open) = (|name| Event::json(name, &0), !*closed);
+        Ok(match input.event_type() {
+            "paid" if is_open => {
+                *closed = true;
+                vec![Emit::if_latest(event("shipped")?)]
+            }
+            "due" if is_open => {
+                *closed = self.exclusive;
+                vec![Emit::if_latest(event("cancelled")?)]
+            }
+            "remind" if is_open => vec![Emit::now(event("reminded")?)],
+            "junk" => return Err(Failure::reject("junk")),
+            "flaky" => return Err(Failure::retry("flaky")),
+            _ => vec![],
+        })
+    }
+}
+
+/// The types of what [`Shipping`] emits after `inputs`, and those of its dead letters.
+async fn shipping(exclusive: bool, inputs: &[&str]) -> [Vec<String>; 2] {
+    let event = |&name: &&str| match name {
+        "due" => of("a", name, 0).with_producer(GROUP),
+        _ => of("a", name, 0),
+    };
+    let log = shop(inputs.iter().map(event)).await;
+    let workflow = Processor::workflow(GROUP, Shipping { exclusive }).max_attempts(2);
+    super::projector::run(&log, workflow).await.unwrap();
+    let dead = log.dead_letters(STREAM, GROUP).await.unwrap();
+    let dead = dead.iter().map(|letter| letter.event_type().to_owned()).collect();
+    [types(&log, STREAM, "a").await.split_off(inputs.len()), dead]
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_payment_counts_even_while_its_own_decision_is_overtaken() {
+    let long = [&["due", "paid"][..], &["note"; 1030]].concat();
+    for inputs in [
+        &["paid", "due"][..],
+        &["due", "paid"],
+        &["due", "paid", "note"],
+        &["due", "note", "paid", "remind"],
+        &["paid", "remind"],
+        &["paid", "due", "remind"],
+        &long,
+    ] {
+        for exclusive in [false, true] {
+            let [emitted, _] = shipping(exclusive, inputs).await;
+            assert_eq!(emitted, ["shipped"], "{:?}, {exclusive}", &inputs[..2]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_failure_of_a_newer_event_is_its_own() {
+    for bad in ["junk", "flaky"] {
+        assert_eq!(shipping(true, &["due", bad]).await, [["cancelled"], [bad]]);
+        assert_eq!(shipping(true, &["due", bad, "paid"]).await, [["shipped"], [bad]]);
+    }
+}

@@ -55,8 +55,12 @@ impl Emit {
     /// Appends `event` to the input's own key, but only if the input is still that key's latest event.
     ///
     /// If it is not, **the whole decision is void**: the state is as it was, and nothing is emitted. The
-    /// workflow decides the newer events, and then this input again. So a timeout never cancels an
-    /// order that was paid a moment before, and is not lost to an event that has nothing to do with it.
+    /// workflow decides this input again, after the newer events if they would change what it emits.
+    /// So a timeout never cancels an order that was paid a moment before, and is not lost to an event
+    /// that has nothing to do with it.
+    ///
+    /// If two inputs would each call off the other's conditional event, the earlier goes first, unless
+    /// only that one was emitted by the workflow itself.
     pub fn if_latest(event: Event) -> Self {
         Self { conditional: true, ..Self::now(event) }
     }

@@ -3,10 +3,7 @@
 //! Appending its entry to the journal is the commit. What the entry holds is sent afterwards, under
 //! derived ids, and is simply sent again if the input comes again.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::value::to_raw_value;
 use tokio::time::Instant;
@@ -30,9 +27,6 @@ use crate::{
     store::Ledgers,
 };
 
-/// How many of a key's newer events are read at a time.
-const NEWER: usize = 256;
-
 pub(super) struct Flow<'a, W> {
     pub(super) workflow: &'a W,
     pub(super) context: &'a ProcessorContext,
@@ -42,64 +36,61 @@ pub(super) struct Flow<'a, W> {
 }
 
 /// An input's place in the journal.
-struct Decided {
+pub(super) struct Decided {
     emitted: Vec<StoredEmit>,
     /// When it was decided, unless that was just now.
     at: Option<Micros>,
 }
 
+/// What a conditional decision may rest on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Basis {
+    /// That the input is the key's last event.
+    Latest,
+    /// That the key's last event and its last entry in the journal are still these.
+    Whole { last: Option<Position>, entry: Option<Position> },
+    /// Nothing, since it has not been tried out against all of the key's other events.
+    Partial,
+}
+
+/// What came of asking the workflow about an input.
+pub(super) enum Attempt {
+    Decided(Decided),
+    /// Its decision was conditional, and the basis does not hold.
+    Void,
+    Failed(Failure),
+}
+
 impl<W: Workflow> Flow<'_, W> {
-    /// Decides `input`. If newer events of its key overtake it, it decides those and then `input`
-    /// again, so that no timeout is lost to an event that has nothing to do with it. The group will
-    /// deliver those too, and the journal will know them.
     pub(super) async fn process(&self, input: Record) -> Result<(), Failure> {
         let key = key_of(&input)?;
         let is_followed = self.context.runner.follows(&input, self.backlog);
-        let (mut seen, mut last) = (input.position(), Some(input.position()));
-        let (mut newer, mut overtaken) = (VecDeque::new(), VecDeque::from([input.clone()]));
-        while let Some(next) = newer.front().or(overtaken.front()).cloned() {
-            let is_newer = newer.pop_front().is_some();
-            let last_then = if is_newer { Some(next.position()) } else { last };
-            if let Some(decided) = self.decide(key, &next, last_then, is_followed).await? {
-                self.send(key, decided, is_followed).await?;
-                if !is_newer {
-                    overtaken.pop_front();
-                }
-                continue;
-            }
-            overtaken.extend(is_newer.then_some(next));
-            if newer.is_empty() {
-                (newer, last) = self.read_newer(key, seen).await?;
-                seen = last.unwrap_or(seen);
-            }
+        match self.decide(key, &input, Basis::Latest, is_followed).await? {
+            Attempt::Decided(decided) => self.send(key, decided, is_followed).await,
+            Attempt::Void => self.decide_overtaken(key, &input, is_followed).await,
+            Attempt::Failed(failure) => Err(failure),
         }
-        Ok(())
     }
 
-    /// The key's next events after `seen` that the group gets, and how far that goes. With none at
-    /// all, the key's events have been trimmed.
-    async fn read_newer(
-        &self,
-        key: &str,
-        seen: Position,
-    ) -> Result<(VecDeque<Record>, Option<Position>), Failure> {
-        let (log, stream) = (self.context.log(), self.context.stream());
-        let filter = log.group(stream, &self.context.name).await.map_err(blame)?.filter;
-        let newer = log.query(stream).key(key).by_position().after(seen).limit(NEWER);
-        let newer = newer.await.map_err(blame)?;
-        let last = newer.last().map(Record::position);
-        Ok((newer.into_iter().filter(|record| filter.matches(record)).collect(), last))
-    }
-
-    /// What the journal says that `input` emits, or `None` if it depends on the key's last event being
-    /// at `last`, and that is no longer so.
-    async fn decide(
+    /// What the journal says that `input` emits, if it has been decided.
+    pub(super) async fn recall(
         &self,
         key: &str,
         input: &Record,
-        last: Option<Position>,
-        is_followed: bool,
     ) -> Result<Option<Decided>, Failure> {
+        let Some(entry) = self.journal.decided(key, input).await? else { return Ok(None) };
+        let emitted = journal::read(&entry)?.map(|it| it.emitted).unwrap_or_default();
+        Ok(Some(Decided { emitted, at: Some(time::floor(entry.recorded_at())) }))
+    }
+
+    /// Puts the decision on `input` in the journal, unless it is there.
+    pub(super) async fn decide(
+        &self,
+        key: &str,
+        input: &Record,
+        basis: Basis,
+        is_followed: bool,
+    ) -> Result<Attempt, Failure> {
         loop {
             let before = self.journal.last(key).await?;
             if let Some(before) = &before {
@@ -110,17 +101,23 @@ impl<W: Workflow> Flow<'_, W> {
                     continue;
                 }
                 // Looked for before deciding, since the state has moved on if it is there.
-                if let Some(earlier) = self.journal.decided(key, input).await? {
-                    let emitted = journal::read(&earlier)?.map(|it| it.emitted).unwrap_or_default();
-                    return Ok(Some(Decided {
-                        emitted,
-                        at: Some(time::floor(earlier.recorded_at())),
-                    }));
+                if let Some(earlier) = self.recall(key, input).await? {
+                    return Ok(Attempt::Decided(earlier));
                 }
             }
             let state = journal::state(before.as_ref())?;
-            let decision =
-                halting_on_panic(async { self.consult(state, key, input, last) }).await?;
+            let before = before.as_ref().map(Record::position);
+            let (last, may_propose) = match basis {
+                Basis::Latest => (Some(input.position()), true),
+                Basis::Whole { last, entry } => (last, entry == before),
+                Basis::Partial => (None, false),
+            };
+            let consult = async { self.consult(state, key, input, last) };
+            let decision = match halting_on_panic(consult).await {
+                Ok(decision) if decision.condition.is_none() || may_propose => decision,
+                Ok(_) => return Ok(Attempt::Void),
+                Err(failure) => return Ok(Attempt::Failed(failure)),
+            };
             self.check_sendable(&decision).await?;
 
             let like =
@@ -128,13 +125,12 @@ impl<W: Workflow> Flow<'_, W> {
             let is_proposal = decision.condition.is_some();
             let entry_type = if is_proposal { journal::PROPOSED } else { journal::DECIDED };
             let entry = journal::entry(entry_type, &decision, &like)?;
-            let before = before.as_ref().map(Record::position);
             match self.journal.commit(key, entry, before).await? {
                 Some(_) if !is_proposal => {
-                    return Ok(Some(Decided { emitted: decision.emitted, at: None }));
+                    return Ok(Attempt::Decided(Decided { emitted: decision.emitted, at: None }));
                 }
                 Some(at) if !self.resolve(key, decision, &like, at, is_followed).await? => {
-                    return Ok(None);
+                    return Ok(Attempt::Void);
                 }
                 _ => {}
             }
@@ -222,7 +218,12 @@ impl<W: Workflow> Flow<'_, W> {
         Ok(held)
     }
 
-    async fn send(&self, key: &str, decided: Decided, is_followed: bool) -> Result<(), Failure> {
+    pub(super) async fn send(
+        &self,
+        key: &str,
+        decided: Decided,
+        is_followed: bool,
+    ) -> Result<(), Failure> {
         let (log, own) = (self.context.log(), self.context.stream());
         let Decided { emitted, mut at } = decided;
         let (mut sends, mut timers, mut ids) =

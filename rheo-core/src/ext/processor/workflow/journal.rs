@@ -73,6 +73,15 @@ impl Journal<'_> {
         history.descending().first().await.map_err(blame)
     }
 
+    /// The key's entries after the one at `position`.
+    pub(super) async fn after(
+        &self,
+        key: &str,
+        position: Position,
+    ) -> Result<Vec<Record>, Failure> {
+        self.log.query(&self.stream).key(key).by_position().after(position).await.map_err(blame)
+    }
+
     /// The entry that decided `input`. It is found by the input's id, which unlike a derived id stays
     /// the same when the stream is imported under another name.
     pub(super) async fn decided(

@@ -4,6 +4,8 @@ mod emit;
 mod flow;
 mod journal;
 mod old_timers;
+mod overtaken;
+mod precedence;
 
 use std::collections::BTreeMap;
 
@@ -56,8 +58,8 @@ pub trait Workflow: Send + Sync + 'static {
     /// Changes the state, and says what to emit. After a [`Failure`], the change is thrown away.
     /// A panic halts the processor, as a stop does.
     ///
-    /// It may be called again for an input if its decision was not stored or was
-    /// [overtaken](Emit::if_latest), so it should have no side effects.
+    /// It may be called again for an input if its decision was not stored, and to try out orders when
+    /// one is [overtaken](Emit::if_latest), so it should have no side effects.
     fn decide(&self, state: &mut Self::State, input: &Record) -> Result<Vec<Emit>, Failure>;
 
     /// Decides on a plain list of events, with no database, and returns all that was emitted.
