@@ -112,9 +112,16 @@ impl<E: Entity> History<E> {
                 }
                 // Looked for last, so that it finds the command of any event that has been folded.
                 if let Some(id) = command_id {
-                    let mut lookup = Lookup::new(stream, of_key.causation(id), PAGE).by_position();
+                    let mut lookup =
+                        Lookup::new(stream, of_key.clone().causation(id), PAGE).by_position();
                     while let Some(page) = lookup.page(link).await? {
                         page.iter().try_for_each(|record| history.note_command(record, id))?;
+                    }
+                    // A snapshot has no command ids, so it cannot stand for trimmed events here.
+                    if history.of_command.is_empty() {
+                        let first =
+                            Lookup::new(stream, of_key, 1).by_position().first(link).await?;
+                        history.is_whole &= first.is_some_and(|it| it.header(VERSION) == Some("1"));
                     }
                 }
                 return Ok(history);
@@ -171,4 +178,48 @@ fn trimmed(stream: &StreamRef, key: &str) -> Error {
         stream.name
     );
     Error::new(ErrorKind::Conflict, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::{Deserialize, Serialize};
+
+    use crate::{Entity, ErrorKind, Log};
+
+    #[derive(Debug, Default, Serialize, Deserialize)]
+    struct Count(u32);
+
+    #[derive(Debug, Serialize, Deserialize)]
+    enum Change {
+        Raised,
+    }
+
+    impl Entity for Count {
+        type Command = ();
+        type Event = Change;
+        type Error = ();
+
+        fn decide(&self, (): &()) -> Result<Vec<Change>, ()> {
+            Ok(vec![Change::Raised])
+        }
+
+        fn evolve(&mut self, _: &Change) {
+            self.0 += 1;
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_snapshot_does_not_let_a_trimmed_command_be_carried_out_again() {
+        let log = Log::memory();
+        log.create_stream("s").await.unwrap();
+        let counts = log.entities::<Count>("s").with_snapshots("v1", 1);
+        for (key, id) in [("cut", "1"), ("cut", "2"), ("whole", "1")] {
+            counts.execute_once(key, id, ()).await.unwrap().unwrap();
+        }
+        log.trim("s").keep(2).await.unwrap();
+        let refused = counts.execute_once("cut", "1", ()).await.unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::Conflict);
+        assert!(counts.execute_once("cut", "2", ()).await.unwrap().unwrap().is_duplicate);
+        assert_eq!(counts.execute_once("whole", "2", ()).await.unwrap().unwrap().state.0, 2);
+    }
 }
