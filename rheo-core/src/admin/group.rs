@@ -118,6 +118,7 @@ impl CreateGroup {
                 origins: origins.collect(),
                 settings: settings.clone(),
                 paused: false,
+                last_trimmed: Vec::new(),
             };
             let (info, mut next) = (GroupInfo::of(&self.stream, &group), view.catalog.clone());
             next.groups.push(group);

@@ -27,6 +27,7 @@ struct CatalogV2 {
 struct GroupV2 {
     base: GroupV1,
     block_on_dead: bool,
+    last_trimmed: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,8 +105,10 @@ impl From<CatalogV1> for CatalogV2 {
     fn from(old: CatalogV1) -> Self {
         let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } =
             old;
-        let groups =
-            groups.into_iter().map(|base| GroupV2 { base, block_on_dead: false }).collect();
+        let groups = groups
+            .into_iter()
+            .map(|base| GroupV2 { base, block_on_dead: false, last_trimmed: Vec::new() })
+            .collect();
         let base =
             CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
         Self { base, imported_from: None, has_scheduled: false }
@@ -137,12 +140,16 @@ impl From<&Group> for GroupV2 {
             filter: (&settings.filter).into(),
             paused: group.paused,
         };
-        Self { base, block_on_dead: settings.block_on_dead }
+        Self {
+            base,
+            block_on_dead: settings.block_on_dead,
+            last_trimmed: group.last_trimmed.clone(),
+        }
     }
 }
 
 impl From<GroupV2> for Group {
-    fn from(GroupV2 { base: stored, block_on_dead }: GroupV2) -> Self {
+    fn from(GroupV2 { base: stored, block_on_dead, last_trimmed }: GroupV2) -> Self {
         let origins = stored.origins.into_iter().map(|(skipped, epoch)| Origin { skipped, epoch });
         Self {
             id: stored.id,
@@ -168,6 +175,7 @@ impl From<GroupV2> for Group {
                 block_on_dead,
             },
             paused: stored.paused,
+            last_trimmed,
         }
     }
 }
@@ -209,6 +217,7 @@ mod tests {
             origins: vec![Origin { skipped: 0, epoch: 1 }],
             settings: Settings { filter, ..Settings::default() },
             paused: false,
+            last_trimmed: Vec::new(),
         };
         let old = CatalogV1 {
             floors: vec![0],

@@ -57,6 +57,9 @@ pub(crate) struct Group {
     pub(crate) origins: Vec<Origin>,
     pub(crate) settings: Settings,
     pub(crate) paused: bool,
+    /// In each partition, the last trimmed event that passed the filter and was no dead letter, or 0.
+    /// It is empty, and trims leave it so, until a projector with a filter asks for it.
+    pub(crate) last_trimmed: Vec<u64>,
 }
 
 /// Where the group's creation or its latest seek put one partition.

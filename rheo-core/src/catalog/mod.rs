@@ -74,6 +74,7 @@ impl Catalog {
         let mut sequences = origins.map(|origin| &origin.skipped).chain(&self.floors);
         self.floors.len() == partitions
             && self.groups.iter().all(|group| group.origins.len() == partitions)
+            && self.groups.iter().all(|it| [0, partitions].contains(&it.last_trimmed.len()))
             // A ledger could never reach such an origin, and would start again for ever.
             && self.groups.iter().all(|it| it.origins.iter().all(|origin| origin.epoch <= it.epoch))
             && self.groups.iter().all(|group| group.settings.check().is_ok())

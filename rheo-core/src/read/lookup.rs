@@ -56,6 +56,10 @@ impl Lookup {
         Ok(Some(rows.records))
     }
 
+    pub(crate) fn is_at_end(&self) -> bool {
+        self.select.is_none()
+    }
+
     pub(crate) async fn first(mut self, link: &Arc<Link>) -> Result<Option<Record>> {
         while let Some(page) = self.page(link).await? {
             if let Some(first) = page.into_iter().next() {

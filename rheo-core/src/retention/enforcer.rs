@@ -241,6 +241,7 @@ impl EnforcerTask {
 
     /// Says whether it removed anything.
     async fn pass(&mut self, link: Link) -> Result<bool> {
+        let link = Arc::new(link);
         let Enforcer { stream, state, .. } = &*self.enforcer;
         let expected = {
             let mut state = lock(state);

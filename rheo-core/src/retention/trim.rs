@@ -1,13 +1,13 @@
 //! Trimming: load the catalogue and the ledgers, swap in higher floors, and only then delete.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::cut::Cut;
 use crate::{
-    Error, ErrorKind, Position, Result,
+    Error, ErrorKind, Position, Query, Result,
     catalog::{Catalog, Policy},
     ledger_io::{Editor, LedgerReader},
     link::{Link, View, diverged},
@@ -52,7 +52,7 @@ pub(crate) struct TrimOptions {
 /// A group that is created or sought meanwhile swaps the catalogue too, so either this starts
 /// again and sees the group, or the group sees the new floors.
 pub(crate) async fn raise_floors(
-    link: &Link,
+    link: &Arc<Link>,
     mut view: View,
     options: TrimOptions,
 ) -> Result<(Trimmed, Vec<u64>)> {
@@ -72,7 +72,8 @@ pub(crate) async fn raise_floors(
         if options.dry_run || trimmed.events == 0 {
             return Ok((trimmed, view.catalog.floors));
         }
-        let next = Catalog { floors, ..view.catalog.clone() };
+        let mut next = Catalog { floors, ..view.catalog.clone() };
+        note_last_trimmed(link, &view, &mut next).await?;
         if link.swap_catalog(&view, &next).await? {
             return Ok((trimmed, next.floors));
         }
@@ -82,6 +83,32 @@ pub(crate) async fn raise_floors(
             return Ok((trimmed, view.catalog.floors));
         }
     }
+}
+
+/// Notes in `next` the last event that its floors take from each group that asks. By that, a projector
+/// with a filter can tell whether its read model lacks any that can no longer be read.
+async fn note_last_trimmed(link: &Arc<Link>, view: &View, next: &mut Catalog) -> Result<()> {
+    for group in next.groups.iter_mut().filter(|group| !group.settings.filter.is_empty()) {
+        let partitions = view.partitions().zip(&next.floors).zip(&mut group.last_trimmed);
+        for ((partition, &floor), last) in partitions {
+            let first = view.catalog.floor(partition) + 1;
+            if first > floor {
+                continue;
+            }
+            let range = Position::new(partition, first)..=Position::new(partition, floor);
+            let dead = link.dead_sequences(&view.stream, group.id, range.clone()).await?;
+            let query = Query::new(link.clone(), &view.stream.name).positions(range);
+            let query = query.matching(group.settings.filter.clone()).by_position().descending();
+            let mut matches = query.limit(dead.len() as usize + 1).into_stream();
+            while let Some(record) = matches.try_next().await? {
+                if !dead.contains(record.sequence()) {
+                    *last = record.sequence();
+                    break;
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The floors that `limits` ask for, or else a row that was needed and is gone.

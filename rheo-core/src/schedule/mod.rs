@@ -5,16 +5,18 @@
 //! | `row` | The stored form of each kind of row |
 //! | `setup` | Making the companion, and rows for it |
 //! | `outcome` | Deciding once what becomes of a waiting row: it is sent, cancelled or carried forward |
+//! | `repeat` | Knowing an id again after its first row has been carried forward and trimmed |
 //! | `sender` | Sending what is due, in order, when the companion's group delivers it |
 //! | `host` | Running one sender for all of a log's consumers of a stream |
 
 mod host;
 mod outcome;
+mod repeat;
 mod row;
 mod sender;
 mod setup;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{Stream, TryFutureExt, TryStreamExt, future::ready};
 pub(crate) use host::{Senders, nothing_is_due};
@@ -26,6 +28,7 @@ pub(crate) use setup::enable;
 use crate::{
     Error, ErrorKind, Event, Format, Log, Result, Timestamp, Totals, companion,
     ledger::Sequences,
+    link::Link,
     model::time::{self, Micros},
     store::StreamRef,
 };
@@ -78,8 +81,9 @@ impl Log {
     /// Each is appended once and never early, in the order in which they are due, by any process
     /// that consumes or tails the stream. Its time becomes the moment when it was due.
     ///
-    /// An id is scheduled once. Until a day after it was sent or cancelled, scheduling it again
-    /// changes nothing and counts as a duplicate. To move an event, cancel it and schedule a new id.
+    /// An id is scheduled once. While it waits, and for at least a day after it was scheduled,
+    /// scheduling it again changes nothing and counts as a duplicate. To move an event, cancel it and
+    /// schedule a new id.
     ///
     /// ```
     /// # use {rheo_core::prelude::*, std::time::Duration};
@@ -104,8 +108,26 @@ impl Log {
         events: impl IntoIterator<Item = Event>,
     ) -> Result<Totals> {
         let (due, events) = (due.into(), Vec::from_iter(events));
-        let rows = Scheduling::rows_now(self, stream, due, events).await?;
-        self.append_waiting(stream, rows).await
+        let mut rows = Scheduling::rows_now(self, stream, due, events).await?;
+        let carried = match self.carried_among(stream, &rows).await {
+            // A role that may only append leaves its repeats for the sender to drop.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) => {
+                BTreeSet::new()
+            }
+            carried => carried?,
+        };
+        let given = rows.len() as u64;
+        rows.retain(|row| row.correlation().is_none_or(|id| !carried.contains(id)));
+        let Totals { appended, .. } = self.append_waiting(stream, rows).await?;
+        Ok(Totals { appended, duplicates: given - appended })
+    }
+
+    /// The ids of the events in `rows` that wait in carried rows already.
+    async fn carried_among(&self, stream: &str, rows: &[Event]) -> Result<BTreeSet<String>> {
+        let name = Scheduling::name(stream)?;
+        let find = |link: Arc<Link>| async move { link.known_stream(&name).await };
+        let schedule = self.link.run(find).await?;
+        repeat::carried(self, &schedule, rows.iter().filter_map(Event::correlation).collect()).await
     }
 
     /// Appends rows from [`waiting`] to the companion of `stream`, which is made if need be.
@@ -131,10 +153,12 @@ impl Log {
         let begin = async move {
             let mut rows = None;
             if let Some(schedule) = log.schedule_of(&stream).await? {
-                let decided = log.decided(&schedule).await?;
+                let (decided, carried) = log.decided(&schedule).await?;
                 let waiting = log.query(&schedule.name).type_like(row::WAITING).into_stream();
                 rows = Some(waiting.try_filter_map(move |row| {
-                    let waits = row.format() != Format::Erased && !decided.contains(row.sequence());
+                    let waits = row.format() != Format::Erased
+                        && !decided.contains(row.sequence())
+                        && row::new_id(&row).is_none_or(|id| !carried.contains(id));
                     ready(waits.then(|| row::open(&row, &stream)).transpose())
                 }));
             }
@@ -143,16 +167,18 @@ impl Log {
         Box::pin(begin.try_flatten_stream())
     }
 
-    /// The waiting rows that have an outcome.
-    async fn decided(&self, schedule: &StreamRef) -> Result<Sequences> {
-        let mut decided = Sequences::default();
-        for outcome in [row::SENT, row::CANCELLED, row::CARRIED] {
+    /// The waiting rows that have an outcome, and the ids of the events that have been carried forward.
+    async fn decided(&self, schedule: &StreamRef) -> Result<(Sequences, BTreeSet<String>)> {
+        let (mut decided, mut carried) = (Sequences::default(), BTreeSet::new());
+        for outcome in [row::SENT, row::CANCELLED, row::CARRIED, row::REPEATED] {
             let mut rows = self.query(&schedule.name).event_type(outcome).into_stream();
             while let Some(outcome) = rows.try_next().await? {
                 row::subject(&outcome).map(|sequence| decided.insert(sequence));
+                // Of the outcomes, only a carried row has one.
+                carried.extend(outcome.correlation().map(str::to_owned));
             }
         }
-        Ok(decided)
+        Ok((decided, carried))
     }
 
     /// Cancels the scheduled event with this id. The answer is `true` if it will never be sent, and
@@ -178,7 +204,7 @@ impl Log {
                 for outcome in outcome::decide(self, &schedule, &rows, row::cancelled).await? {
                     match outcome {
                         Outcome::Other(row) if row.event_type() == row::SENT => return Ok(false),
-                        Outcome::Other(row) if row.event_type() == row::CARRIED => {}
+                        Outcome::Other(row) if row.event_type() != row::CANCELLED => {}
                         Outcome::Trimmed => {}
                         Outcome::Own | Outcome::Other(_) => cancelled = Some(true),
                     }
@@ -197,7 +223,7 @@ impl Log {
     /// The companion of `stream`, if it has ever had a scheduled event.
     async fn schedule_of(&self, stream: &str) -> Result<Option<StreamRef>> {
         let stream = stream.to_owned();
-        let find = async move |link: std::sync::Arc<crate::link::Link>| {
+        let find = async move |link: Arc<Link>| {
             link.stream(&stream).await?;
             let name = stream + companion::SCHEDULED;
             Ok(link.retry(|| link.store.load_stream(&name)).await?.map(|row| row.stream))

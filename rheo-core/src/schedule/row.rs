@@ -29,6 +29,8 @@ pub(super) const CARRIED: &str = "waiting.carried";
 /// An outcome that claims its subject for one batch of a sender. The event is appended next.
 pub(super) const SENT: &str = "sent";
 pub(super) const CANCELLED: &str = "cancelled";
+/// An outcome of a row whose id was scheduled already.
+pub(super) const REPEATED: &str = "repeated";
 /// Says that a batch's events are all in their streams, and how far the senders have got.
 pub(super) const DONE: &str = "done";
 
@@ -96,6 +98,11 @@ pub(super) fn is_waiting(row: &Record) -> bool {
     [NEW, CARRIED].contains(&row.event_type())
 }
 
+/// The id of a row's event, if the row is a producer's and not a carried one.
+pub(super) fn new_id(row: &Record) -> Option<&str> {
+    row.correlation().filter(|_| row.event_type() == NEW)
+}
+
 /// What a waiting row of the companion of `parent` holds.
 pub(super) fn open(row: &Record, parent: &str) -> Result<ScheduledEvent> {
     let fault = |kind, why: &dyn std::fmt::Display| {
@@ -135,6 +142,10 @@ pub(super) fn subject(outcome: &Record) -> Option<u64> {
 
 pub(super) fn cancelled(row: &Record) -> Event {
     Event::bytes(CANCELLED, "").with_id(outcome_id(row)).with_time(NO_TIME)
+}
+
+pub(super) fn repeated(row: &Record) -> Event {
+    Event { event_type: REPEATED.into(), ..cancelled(row) }
 }
 
 pub(super) fn carried(row: &Record) -> Event {

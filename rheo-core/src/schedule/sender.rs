@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     ScheduledEvent,
     outcome::{self, Outcome},
-    row,
+    repeat, row,
     setup::GROUP,
 };
 use crate::{
@@ -111,6 +111,9 @@ impl Sender {
             verdicts.insert(row.sequence(), Verdict::Snooze(left.min(longest)));
         }
 
+        let waiting = rows.iter().filter(|row| verdicts.contains_key(&row.sequence())).cloned();
+        let repeats = repeat::settle(&self.log, &self.schedule, &Vec::from_iter(waiting)).await?;
+        verdicts.retain(|&sequence, _| !repeats.contains(sequence));
         let outcomes = outcome::decide(&self.log, &self.schedule, &old, row::carried).await?;
         for (row, outcome) in old.iter().zip(outcomes) {
             // Only if the clock has been set back. Its sender may yet die, so the row must stay.
@@ -178,6 +181,7 @@ impl Sender {
             }
         }
 
+        repeat::settle(&self.log, &self.schedule, &ready).await?;
         let batch = format!("done:{:x}", Tag::random().0);
         let claim = |row: &Record| row::sent(row, &batch);
         let outcomes = outcome::decide(&self.log, &self.schedule, &ready, claim).await?;

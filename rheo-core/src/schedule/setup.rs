@@ -71,6 +71,7 @@ impl Scheduling {
                 ..Settings::default()
             },
             paused: false,
+            last_trimmed: Vec::new(),
         });
         Ok(Self {
             parent_catalog: (!was_marked).then(|| marked.row()),

@@ -153,17 +153,75 @@ async fn a_chosen_start_a_discard_and_a_trim_are_no_gaps() {
     let (log, model) = (stream_of(0..10).await, Model::default());
     run(&log, plain(&model).start(Start::End).filter(Filter::new().key("k0"))).await.unwrap();
     append(&log, 10..30).await;
-    // Of these two, the projector never sees the second as a dead letter.
     run(&log, rejecting(&model, 15)).await.unwrap();
     log.dead_letters(STREAM, GROUP).discard().await.unwrap();
     log.append(STREAM, [event(30).with_id("30")]).await.unwrap();
     log.reject(STREAM, GROUP, "30").await.unwrap();
+    run(&log, plain(&model)).await.unwrap();
     log.dead_letters(STREAM, GROUP).discard().await.unwrap();
     append(&log, 31..36).await;
     run(&log, plain(&model)).await.unwrap();
     log.trim(STREAM).keep(0).await.unwrap();
     run(&log, plain(&model)).await.unwrap();
     assert_eq!(model.get().await, [10, 20, 25, 35]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn discards_excuse_no_other_event() {
+    let (log, model) = (stream_of(0..10).await, Model::default());
+    let fails = List(|n| if n < 5 { Err(Failure::reject("bad")) } else { Ok(()) });
+    run(&log, Processor::projector(GROUP, &model, fails).block_on_dead(false)).await.unwrap();
+    assert_eq!(log.dead_letters(STREAM, GROUP).discard().await.unwrap(), 5);
+    append(&log, 10..13).await;
+    unsettled(&log).await;
+    run(&log, plain(&model)).await.unwrap();
+    assert_eq!(model.get().await, Vec::from_iter(5..13));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_letter_that_is_discarded_at_once_does_not_come_back() {
+    for failure in [Failure::reject("bad"), Failure::retry("bad")] {
+        let (log, model) = (stream_of(0..5).await, Model::default());
+        let fails = List(move |n| if n == 3 { Err(failure.clone()) } else { Ok(()) });
+        let projector = Processor::projector(GROUP, &model, fails).block_on_dead(true);
+        let projector = projector.max_attempts(2).retry_delay(Duration::ZERO);
+        let runner = log.runner(STREAM).with(projector).await.unwrap();
+        until(async || log.dead_letters(STREAM, GROUP).discard().await.unwrap() == 1).await;
+        sleep(SECOND * 60).await;
+        assert_eq!((model.get().await, dead(&log, GROUP).await), (vec![0, 1, 2, 4], vec![]));
+        runner.close().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_filter_only_trimmed_events_that_passed_it_are_a_gap() {
+    let (log, database) = (stream_of(0..11).await, Database::default());
+    let projector = || database.projector().filter(Filter::new().key("k0").key("other"));
+    run(&log, projector()).await.unwrap();
+    let backup = database.backup();
+    for (new, is_gap) in [(11..15, false), (15..19, true)] {
+        append(&log, new).await;
+        run(&log, projector()).await.unwrap();
+        log.trim(STREAM).keep(0).await.unwrap();
+        database.restore(backup.clone());
+        let halt = run(&log, projector()).await.err();
+        assert_eq!(halt.map(|it| it.to_string().contains("from 0:16")), is_gap.then_some(true));
+    }
+    run(&log, projector().accept_gaps()).await.unwrap();
+    run(&log, projector()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn fewer_alternatives_are_a_narrower_filter() {
+    let (log, model) = (stream_of(0..10).await, Model::default());
+    let keys = |keys: &[&str]| keys.iter().fold(Filter::new(), |filter, &key| filter.key(key));
+    run(&log, plain(&model).filter(keys(&["k0", "k1", "k2"]))).await.unwrap();
+    log.trim(STREAM).keep(0).await.unwrap();
+    for narrower in [&["k0", "k1"][..], &["k0"]] {
+        run(&log, plain(&model).filter(keys(narrower))).await.unwrap();
+    }
+    let wider = run(&log, plain(&model).filter(keys(&["k0", "k3"]))).await;
+    assert_eq!(wider.unwrap_err().kind(), ErrorKind::Invalid);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,7 +2,7 @@
 //!
 //! A group can pass an event that the read model lacks: another consumer took it, the group was sought,
 //! or the model's database was restored. So the group is not taken at its word. Each event that it has
-//! passed must have been applied, fail the filter, or have been given up on.
+//! passed must have been applied, fail the filter, or be known to have become a dead letter.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::{
     Filter, Position, Query, Result,
     ledger::Sequences,
     link::{Link, View},
+    query::Test,
     store::{Ledgers, StreamRef},
 };
 
@@ -29,14 +30,9 @@ struct Passed {
     /// Those that the model must have.
     wanted: Sequences,
     dead: Sequences,
-    /// Those that fail the filter. Trimmed ones are taken to, and `is_unsure` says that there are some.
+    /// Those that fail the filter. Of trimmed ones, only the last that passed it is known to have.
     filtered_out: Sequences,
-    is_unsure: bool,
     floor: u64,
-    /// The ledger's count of redrives and discards, read last.
-    revisions: u64,
-    /// Whether the group had handed out nothing beyond these by then.
-    is_whole: bool,
 }
 
 /// Events that a read model lacks.
@@ -59,8 +55,8 @@ impl Audit {
         known: Arc<Checkpoint>,
     ) -> Result<Self> {
         let view = link.view_of(&stream, Ledgers::All).await?;
-        let (group, mut partitions, mut frontiers) = (view.group(&name)?, Vec::new(), Vec::new());
-        let (filter, mut any) = (group.settings.filter.clone(), false);
+        let (group, mut partitions) = (view.group(&name)?, Vec::new());
+        let filter = group.settings.filter.clone();
         for (partition, progress) in view.partitions().zip(&known.partitions) {
             let frontier = view.ledger(group, partition)?.1.frontier();
             let (unknown, floor) = (progress.unknown(frontier), view.catalog.floor(partition));
@@ -78,20 +74,18 @@ impl Audit {
                     }
                     passed.filtered_out = passed.wanted.without(&matching);
                     passed.wanted.take(&passed.filtered_out);
-                    passed.is_unsure = passed.filtered_out.first().is_some_and(|at| at <= floor);
                 }
-                any = true;
             }
             partitions.push(passed);
-            frontiers.push(frontier);
         }
-        // A dead letter that had gone before it could be listed is counted by now.
-        let view = if any { link.view_of(&stream, Ledgers::All).await? } else { view };
-        for ((partition, passed), frontier) in view.partitions().zip(&mut partitions).zip(frontiers)
-        {
-            let ledger = view.ledger(view.group(&name)?, partition)?.1;
-            (passed.revisions, passed.is_whole) =
-                (ledger.revisions(), ledger.cursor() == frontier + 1);
+        if partitions.iter().any(|passed| !passed.filtered_out.is_empty()) {
+            // Read after the events, so that it knows of any trim that hid some.
+            let view = link.view_of(&stream, Ledgers::None).await?;
+            let trimmed = view.group(&name)?.last_trimmed.iter().zip(&view.catalog.floors);
+            for (passed, (&last, &floor)) in partitions.iter_mut().zip(trimmed) {
+                passed.wanted.add(&passed.filtered_out.take(&Sequences::range(last..=last)));
+                passed.floor = floor;
+            }
         }
         Ok(Self { filter, partitions })
     }
@@ -107,12 +101,9 @@ impl Audit {
         for ((partition, passed), progress) in
             (0..).zip(&self.partitions).zip(&checkpoint.partitions)
         {
-            let missing = passed.missing(progress);
-            // A discarded dead letter leaves no trace but the count.
-            let discarded = passed.revisions.saturating_sub(progress.revisions);
-            if let Some(first) = missing.first().filter(|_| missing.len() > discarded) {
+            if let Some(first) = passed.missing(progress).first() {
                 gap.firsts.push(Position::new(partition, first));
-                gap.is_trimmed |= first <= passed.floor || passed.is_unsure;
+                gap.is_trimmed |= first <= passed.floor;
                 gap.is_overtaken |= progress.anchor.is_some_and(|last| last.sequence > first);
             }
         }
@@ -121,8 +112,6 @@ impl Audit {
         }
         for (passed, progress) in self.partitions.iter().zip(&mut checkpoint.partitions) {
             let missing = passed.missing(progress);
-            let counted = passed.revisions.min(progress.revisions.saturating_add(missing.len()));
-            progress.revisions = if passed.is_whole { passed.revisions } else { counted };
             progress.done.add(&passed.filtered_out);
             progress.excused.add(&passed.dead.without(&progress.done));
             progress.excused.add(&missing);
@@ -135,6 +124,15 @@ impl Passed {
     fn missing(&self, progress: &Progress) -> Sequences {
         self.wanted.without(&progress.done).without(&progress.excused)
     }
+}
+
+/// Has trims note the last event that they take from the group. `view` is the latest that was read.
+pub(super) async fn track_trims(link: Arc<Link>, view: View, name: String) -> Result<()> {
+    let mut next = view.catalog.clone();
+    for group in next.groups.iter_mut().filter(|group| group.name == name) {
+        group.last_trimmed = vec![0; group.origins.len()];
+    }
+    link.swap_catalog(&view, &next).await.map(drop)
 }
 
 /// What the model lacks because its group's filter is no longer `old`, if anything. `view` has the
@@ -174,5 +172,7 @@ pub(super) async fn left_out(
 
 /// Whether `new` plainly lets nothing through that `old` does not.
 fn is_narrower(new: &Filter, old: &Filter) -> bool {
-    old.tests().iter().all(|test| new.tests().contains(test))
+    old.tests().iter().map(Test::alternatives).all(|allowed| {
+        new.tests().iter().any(|test| test.alternatives().iter().all(|it| allowed.contains(it)))
+    })
 }

@@ -31,8 +31,8 @@ struct CheckpointV2 {
     version: u32,
     /// As JSON.
     filter: Option<String>,
-    /// The start, the excused events and the revisions.
-    partitions: Vec<(Option<u64>, Sequences, u64)>,
+    /// The start and the excused events.
+    partitions: Vec<(Option<u64>, Sequences)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,8 +58,6 @@ pub(super) struct Progress {
     pub(super) done: Sequences,
     /// Events that are known to have been given up on. One that comes after all is applied.
     pub(super) excused: Sequences,
-    /// How many of the ledger's redrives and discards are accounted for.
-    pub(super) revisions: u64,
     /// The last event that has been applied.
     pub(super) anchor: Option<Anchor>,
 }
@@ -82,8 +80,7 @@ impl Checkpoint {
             // or has been sought past events. Only where it was created to start is meant.
             replay_due |= ledger.cursor() > origin.skipped + 1;
             replay_due |= origin.epoch > 1 && origin.skipped > 0;
-            let (start, revisions) = (Some(origin.skipped), ledger.revisions());
-            partitions.push(Progress { start, revisions, ..Progress::default() });
+            partitions.push(Progress { start: Some(origin.skipped), ..Progress::default() });
         }
         let (stream, generation) = (view.stream.id, Tag::random());
         Ok(Self { stream, generation, replay_due, version, filter: None, partitions })
@@ -107,11 +104,10 @@ impl Checkpoint {
         let filter = filter.map(|json| serde_json::from_str(&json)).transpose();
         let filter = filter.map_err(|_| envelope::damaged("its filter does not decode"))?;
         let partitions = partitions.into_iter().zip(done).zip(anchors);
-        let partitions = partitions.map(|(((start, excused, revisions), done), anchor)| Progress {
+        let partitions = partitions.map(|(((start, excused), done), anchor)| Progress {
             start,
             done,
             excused,
-            revisions,
             anchor: anchor.map(Anchor::from),
         });
         Ok(Self {
@@ -134,7 +130,7 @@ impl Checkpoint {
             base: CheckpointV1 { stream, generation, replay_due, done, anchors },
             version,
             filter: self.filter.as_ref().map(json),
-            partitions: each().map(|it| (it.start, it.excused.clone(), it.revisions)).collect(),
+            partitions: each().map(|it| (it.start, it.excused.clone())).collect(),
         };
         envelope::seal(VERSION, &stored).into()
     }
@@ -193,6 +189,14 @@ impl Checkpoint {
             batch.last().is_some_and(|last| !progress.unknown(last).without(&batch).is_empty())
         };
         self.partitions.iter().zip(batch).any(has_gap)
+    }
+
+    /// Notes that the event at `position` is being given up on.
+    pub(super) fn excuse(&mut self, position: Position) {
+        let progress = &mut self.partitions[position.partition() as usize];
+        if !progress.done.contains(position.sequence()) {
+            progress.excused.insert(position.sequence());
+        }
     }
 
     /// Notes an event as applied, and says whether it was new.

@@ -17,6 +17,7 @@ use std::{
 use async_trait::async_trait;
 use audit::Audit;
 use checkpoint::Checkpoint;
+use futures::StreamExt;
 use open::Opened;
 use step::{Step, Stepped};
 use tokio::{
@@ -27,8 +28,8 @@ use tracing::Instrument;
 
 use super::{Job, ProcessorContext, context::blame, halting_on_panic, pace};
 use crate::{
-    BatchStreamExt, Control, Error, Record, Result,
-    ext::Failure,
+    BatchStreamExt, Control, Delivery, Error, Record, Result, Verdict,
+    ext::{Batch, Failure},
     link::View,
     log::DEFAULT_GRACE,
     model::time,
@@ -183,10 +184,13 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
             known: known.into(),
             must_reopen: false.into(),
         };
-        let apply = |batch: Vec<((), Record)>| {
-            self.apply(following, batch.into_iter().map(|((), record)| record).collect())
+        let numbered = |delivery: Delivery| {
+            let attempt = delivery.attempt();
+            delivery.map(|()| attempt)
         };
-        let work = pace::feed(self.context.clone(), consumer, BATCH).handle(1, apply);
+        let batches = pace::feed(self.context.clone(), consumer, BATCH);
+        let batches = batches.map(|batch| batch.into_iter().map(numbered).collect::<Batch<_>>());
+        let work = batches.handle(1, |batch| self.apply_or_excuse(following, batch));
         let result = tokio::select! {
             biased;
             result = self.context.run_to_close(&following.control, work) => result,
@@ -210,6 +214,34 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
                 following.control.begin_close(DEFAULT_GRACE);
             }
         }
+    }
+
+    /// Applies records, which come with their attempts. One that is about to become a dead letter is
+    /// noted in the checkpoint first, since it leaves no trace once it has been discarded.
+    async fn apply_or_excuse(
+        &self,
+        following: &Following,
+        batch: Vec<(u32, Record)>,
+    ) -> Result<(), Failure> {
+        let alone = (batch.len() == 1).then(|| (batch[0].0, batch[0].1.position()));
+        let result = self.apply(following, batch.into_iter().map(|it| it.1).collect()).await;
+        let (Err(failure), Some((attempt, position))) = (&result, alone) else { return result };
+        let dies = match failure.verdict() {
+            Some(Verdict::Retry(_) | Verdict::RetryAfter(..)) => {
+                following.control.settings().is_some_and(|it| attempt >= it.max_attempts)
+            }
+            verdict => matches!(verdict, Some(Verdict::Reject(_))),
+        };
+        if dies {
+            let amend = Box::new(move |checkpoint: &mut Checkpoint| checkpoint.excuse(position));
+            // After an error, the next audit finds the dead letter.
+            if let Ok(stepped) = self.prepare(Step::Amend { known: following.known(), amend }).await
+                && !following.note(stepped)
+            {
+                return Err(Failure::stop("it is being reopened"));
+            }
+        }
+        result
     }
 
     async fn apply(&self, following: &Following, records: Vec<Record>) -> Result<(), Failure> {

@@ -71,6 +71,11 @@ impl<M: ReadModel, P: Projector<M::Tx>> Projecting<M, P> {
         log.link.run(|link| async move { checked.check_log(&link, &against).await }).await?;
 
         let group = view.group(name)?;
+        if !group.settings.filter.is_empty() && group.last_trimmed.is_empty() {
+            let (view, name) = (view.clone(), name.clone());
+            log.link.run(|link| audit::track_trims(link, view, name)).await?;
+            return Ok(Opened::Changed);
+        }
         let gap = match known.filter.clone() {
             Some(old) if old == group.settings.filter => {
                 match projection.audit(known.clone()).await? {
@@ -90,14 +95,22 @@ impl<M: ReadModel, P: Projector<M::Tx>> Projecting<M, P> {
             return self.count_repair().map(|()| Opened::Changed);
         }
         // It takes on the filter. One of version 1 is also believed as far as it cannot be checked.
-        let (group, floors) = (group.clone(), view.catalog.floors.clone());
+        let (filter, mut starts) = (group.settings.filter.clone(), Vec::new());
+        for (partition, origin) in view.partitions().zip(&group.origins) {
+            let may_have_discarded = view.ledger(group, partition)?.1.revisions() > 0;
+            starts.push((origin.skipped.max(view.catalog.floor(partition)), may_have_discarded));
+        }
         projection
             .amend(known, move |checkpoint| {
-                checkpoint.filter = Some(group.settings.filter);
-                for ((progress, origin), floor) in
-                    checkpoint.partitions.iter_mut().zip(group.origins).zip(floors)
+                checkpoint.filter = Some(filter);
+                let partitions = checkpoint.partitions.iter_mut().zip(starts);
+                for (progress, (start, may_have_discarded)) in
+                    partitions.filter(|(progress, _)| progress.start.is_none())
                 {
-                    progress.start.get_or_insert(origin.skipped.max(floor));
+                    progress.start = Some(start);
+                    if may_have_discarded {
+                        progress.excused = progress.unknown(progress.done.last().unwrap_or(0));
+                    }
                 }
             })
             .await
