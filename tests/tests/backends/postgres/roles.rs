@@ -168,7 +168,7 @@ async fn an_export_that_would_lack_staged_events_is_refused() {
     refused(reader.export(S).await, ErrorKind::Conflict, "committed to the outbox");
 
     writer.lag(S, G).await.unwrap();
-    assert_eq!(reader.export(S).await.unwrap().count().await, 1);
+    assert_eq!(reader.export(S).events_only().await.unwrap().count().await, 1);
     role.finish(db).await;
 }
 
