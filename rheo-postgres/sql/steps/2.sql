@@ -57,3 +57,6 @@ CREATE UNLOGGED TABLE rheo.row_changes (
 -- With the transaction in its key, no insert waits for another's.
 CREATE UNIQUE INDEX row_changes_latest ON rheo.row_changes (xid, file, key) WHERE is_latest;
 CREATE INDEX row_changes_serial ON rheo.row_changes (stream, serial);
+
+-- Its place is taken by _delete_inbox.
+DROP FUNCTION IF EXISTS rheo._prune_inbox;

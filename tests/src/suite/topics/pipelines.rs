@@ -82,6 +82,7 @@ async fn a_decision_that_lands_late_undoes_no_later_one(case: Case) {
 
     // With its input out of the way, the key goes on from the same state.
     log.reject(STREAM, GROUP, "0").await.unwrap();
+    log.dead_letters(STREAM, GROUP).discard().await.unwrap();
     log.append(STREAM, keyed("k", 1..2)).await.unwrap();
     let _runner = host(&log).await.unwrap();
     settled(&log).await;

@@ -130,10 +130,10 @@ async fn a_sender_that_stalls_at_any_write_sends_each_event_once(case: Case) {
 
 async fn an_erased_event_is_never_sent(case: Case) {
     let log = log_with_group(&case).await;
-    log.schedule(STREAM, at(1), dealt(2, 0..4)).await.unwrap();
+    log.schedule(STREAM, HOUR, dealt(2, 0..4)).await.unwrap();
     log.erase(STREAM, "k0").await.unwrap();
     assert_eq!(listed(&log).await, [1, 3]);
-    let sent = drain(&log).await;
+    let sent = drain(&case.log_after(HOUR * 2).await.0).await;
     assert!(numbers(&sent) == [1, 3] && sent.iter().all(|it| it.format() == Format::Json));
 }
 
