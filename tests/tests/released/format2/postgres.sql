@@ -3,12 +3,13 @@
 --
 
 
--- Dumped from database version 13.23
--- Dumped by pg_dump version 13.23
+-- Dumped from database version 18.6
+-- Dumped by pg_dump version 18.6
 
 SET statement_timeout = 0;
 SET lock_timeout = 0;
 SET idle_in_transaction_session_timeout = 0;
+SET transaction_timeout = 0;
 SET client_encoding = 'UTF8';
 SET standard_conforming_strings = on;
 SELECT pg_catalog.set_config('search_path', '', false);
@@ -71,7 +72,7 @@ CREATE TYPE rheo._written AS (
 -- Name: _add_capture(regclass, bigint, text[], text); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._add_capture(_table regclass, _id bigint, _omit text[], INOUT _outcome text DEFAULT NULL::text)
+CREATE PROCEDURE rheo._add_capture(IN _table regclass, IN _id bigint, IN _omit text[], INOUT _outcome text DEFAULT NULL::text)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -133,7 +134,7 @@ END $$;
 -- Name: _append(rheo._batch, bigint, smallint[], integer[], bigint[], bigint[], timestamp with time zone[], text, bigint, text, bigint[], bigint[], bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._append(_events rheo._batch, _id bigint, _touched smallint[], _ranks integer[], _offsets bigint[], _pins bigint[], _pinned_at timestamp with time zone[], _key text, _expected bigint, INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_last bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._append(IN _events rheo._batch, IN _id bigint, IN _touched smallint[], IN _ranks integer[], IN _offsets bigint[], IN _pins bigint[], IN _pinned_at timestamp with time zone[], IN _key text, IN _expected bigint, INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_last bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -155,7 +156,7 @@ END $$;
 -- Name: _backfill(regclass, text[], bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._backfill(_table regclass, INOUT _after text[], INOUT _count bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._backfill(IN _table regclass, INOUT _after text[], INOUT _count bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $_$
 DECLARE
@@ -462,6 +463,45 @@ END $$;
 
 
 --
+-- Name: _check_and_schedule(text, text, text, bytea, timestamp with time zone, text, text, timestamp with time zone, jsonb, text, text, text, text); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._check_and_schedule(_name text, _type text, _json text, _bytes bytea, _due timestamp with time zone, _key text, _id text, _time timestamp with time zone, _headers jsonb, _correlation text, _causation text, _producer text, _schema text) RETURNS text
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    _schedule CONSTANT text := _name || '.rheo-scheduled';
+    _head     jsonb;
+BEGIN
+    _id := coalesce(_id, "rheo"._new_id());
+    PERFORM "rheo"._check_event(
+        _name, _type, _json, _bytes, _key, _id, coalesce(_time, _due), _headers, _correlation,
+        _causation, _producer, _schema
+    );
+    IF _due IS NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'due is NULL; give a time, or use append';
+    ELSIF NOT EXISTS (SELECT FROM "rheo".streams WHERE name = _schedule) THEN
+        RAISE undefined_object USING MESSAGE = format(
+            'stream %s is not ready for scheduled events; run `rheo stream create '
+            '--scheduled-events` on it once', to_json(_name)
+        );
+    END IF;
+    _head := jsonb_strip_nulls(jsonb_build_object(
+        'id', _id, 'type', _type, 'json', _json IS NOT NULL, 'key', _key,
+        'time_micros', (extract(epoch FROM _time) * 1000000)::bigint, 'correlation', _correlation,
+        'causation', _causation, 'producer', _producer, 'schema', _schema, 'headers', _headers
+    ));
+    PERFORM "rheo"._check_and_stage(
+        _schedule, 'waiting.new', NULL,
+        convert_to(_head::text || chr(10), 'UTF8') || coalesce(_bytes, convert_to(_json, 'UTF8')),
+        _key, left(encode(sha256(convert_to(_id, 'UTF8')), 'hex'), 32),
+        greatest(_due, '1970-01-01 00:00:00.000001Z'), NULL, _id, NULL, NULL, 'rheo-scheduled/1'
+    );
+    RETURN _id;
+END $$;
+
+
+--
 -- Name: _check_and_stage(text, text, text, bytea, text, text, timestamp with time zone, jsonb, text, text, text, text); Type: FUNCTION; Schema: rheo; Owner: -
 --
 
@@ -470,20 +510,46 @@ CREATE FUNCTION rheo._check_and_stage(_name text, _type text, _json text, _bytes
     SET search_path TO 'pg_catalog', 'pg_temp'
     AS $$
 DECLARE
-    _stream  record;
-    _payload bytea := coalesce(_bytes, convert_to(_json, 'UTF8'));
-    _fault   text;
+    _stream record;
 BEGIN
-    SELECT number, partitions, max_payload INTO _stream FROM "rheo".streams WHERE name = _name;
-    IF NOT FOUND THEN
+    SELECT number, partitions INTO _stream FROM "rheo".streams WHERE name = _name;
+    _id := coalesce(_id, "rheo"._new_id());
+    _time := coalesce(_time, clock_timestamp());
+    PERFORM "rheo"._check_event(
+        _name, _type, _json, _bytes, _key, _id, _time, _headers, _correlation, _causation,
+        _producer, _schema
+    );
+
+    INSERT INTO "rheo".staged (
+        stream, partition, id, type, key, time, format, payload, correlation, causation, producer,
+        schema, headers
+    ) VALUES (
+        _stream.number, "rheo"._hash(coalesce(_key, _id)) % _stream.partitions, _id, _type, _key,
+        _time, (_json IS NULL)::integer, coalesce(_bytes, convert_to(_json, 'UTF8')), _correlation,
+        _causation, _producer, _schema, nullif(_headers, '{}')::text
+    );
+    RETURN _id;
+END $$;
+
+
+--
+-- Name: _check_event(text, text, text, bytea, text, text, timestamp with time zone, jsonb, text, text, text, text); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._check_event(_name text, _type text, _json text, _bytes bytea, _key text, _id text, _time timestamp with time zone, _headers jsonb, _correlation text, _causation text, _producer text, _schema text) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    _max_payload integer := (SELECT max_payload FROM "rheo".streams WHERE name = _name);
+    _payload     bytea := coalesce(_bytes, convert_to(_json, 'UTF8'));
+    _fault       text;
+BEGIN
+    IF _max_payload IS NULL THEN
         RAISE undefined_object USING MESSAGE = format(
             'stream %s does not exist; create it with `rheo stream create`',
             coalesce(to_json(_name), 'null')
         );
     END IF;
-
-    _id := coalesce(_id, "rheo"._new_id());
-    _time := coalesce(_time, clock_timestamp());
     _fault := coalesce(
         "rheo"._text_fault('the id', _id, 512),
         "rheo"._text_fault('the type', coalesce(_type, ''), 512),
@@ -498,10 +564,10 @@ BEGIN
             -- The last second that a Rust timestamp can hold in every time zone.
             WHEN _time > '9999-12-30 22:00Z' THEN format('the time %s is after 9999-12-30', _time)
             WHEN _payload IS NULL THEN 'the payload is SQL NULL; for JSON null, pass ''null'''
-            WHEN octet_length(_payload) > _stream.max_payload THEN format(
+            WHEN octet_length(_payload) > _max_payload THEN format(
                 'the payload has %s bytes and the stream''s limit is %s; '
                 'store the data elsewhere and append a reference to it',
-                octet_length(_payload), _stream.max_payload
+                octet_length(_payload), _max_payload
             )
             WHEN json_typeof(_json::json) IN ('object', 'array') AND "rheo"._too_deep(_json) THEN
                 'the payload nests deeper than the limit of 64 levels; '
@@ -511,16 +577,58 @@ BEGIN
     IF _fault IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = _fault;
     END IF;
+END $$;
 
-    INSERT INTO "rheo".staged (
-        stream, partition, id, type, key, time, format, payload, correlation, causation, producer,
-        schema, headers
-    ) VALUES (
-        _stream.number, "rheo"._hash(coalesce(_key, _id)) % _stream.partitions, _id, _type, _key,
-        _time, (_json IS NULL)::integer, _payload, _correlation, _causation, _producer, _schema,
-        nullif(_headers, '{}')::text
-    );
-    RETURN _id;
+
+--
+-- Name: _check_key(bigint, smallint, text, bigint, text[], boolean); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._check_key(_id bigint, _partition smallint, _key text, _expected bigint, _ids text[], _lock boolean, OUT _taken text, OUT _is_resent boolean, OUT _is_staged boolean, OUT _last bigint, OUT _is_current boolean) RETURNS record
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET enable_incremental_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+DECLARE
+    _stream integer := (SELECT number FROM "rheo".streams WHERE id = _id AND name IS NOT NULL);
+    _own    bigint := pg_current_xact_id_if_assigned()::text::bigint;
+    _floor  bigint;
+BEGIN
+    IF _lock THEN
+        PERFORM "rheo"._lock_condition(_id, _partition, _key, _ids, false);
+    END IF;
+    _is_current := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
+    SELECT floor INTO _floor FROM "rheo".partitions WHERE stream = _stream AND partition = _partition;
+
+    -- One statement, so that an event that is being moved is seen in one place or the other.
+    WITH waiting AS (
+        SELECT id, key FROM "rheo".staged
+        WHERE partition = _partition AND ctid = ANY (ARRAY(
+            SELECT unnest("rheo"._unmoved(_stream, NULL))
+            UNION ALL
+            (SELECT ctid FROM "rheo".staged WHERE stream = _stream AND xid BETWEEN _own AND _own
+             ORDER BY xid)
+        ))
+    ), copies AS (
+        SELECT id, key FROM waiting WHERE id = ANY (_ids)
+        UNION ALL
+        SELECT copy.id, copy.key FROM unnest(_ids) e (id),
+        LATERAL (
+            SELECT l.id, l.key, l.sequence FROM "rheo".log l
+            WHERE l.id BETWEEN e.id AND e.id AND l.stream = _stream AND l.partition = _partition
+            ORDER BY l.id LIMIT 1
+        ) copy
+        WHERE copy.sequence > _floor
+    )
+    SELECT min(id) FILTER (WHERE key IS DISTINCT FROM _key), count(DISTINCT id) = cardinality(_ids),
+           EXISTS (SELECT FROM waiting WHERE key = _key),
+           "rheo"._key_last(_stream, _key, _floor, _expected)
+    INTO _taken, _is_resent, _is_staged, _last FROM copies;
 END $$;
 
 
@@ -528,7 +636,7 @@ END $$;
 -- Name: _close_gaps(text[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._close_gaps(_gaps text[])
+CREATE PROCEDURE rheo._close_gaps(IN _gaps text[])
     LANGUAGE plpgsql
     AS $$
 BEGIN
@@ -636,10 +744,42 @@ $$;
 
 
 --
+-- Name: _copy_dead(rheo._batch, bigint, bigint, bigint[], timestamp with time zone[], bigint[], bigint[], text[], timestamp with time zone[], bigint[], boolean); Type: PROCEDURE; Schema: rheo; Owner: -
+--
+
+CREATE PROCEDURE rheo._copy_dead(IN _events rheo._batch, IN _id bigint, IN _group bigint, IN _sequences bigint[], IN _recorded timestamp with time zone[], IN _deaths bigint[], IN _attempts bigint[], IN _reasons text[], IN _died timestamp with time zone[], IN _sources bigint[], INOUT _stored boolean DEFAULT NULL::boolean)
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    _stream integer;
+BEGIN
+    CALL "rheo"._begin();
+    SELECT number INTO _stream FROM "rheo".streams WHERE id = _id AND name IS NOT NULL FOR KEY SHARE;
+    PERFORM pg_advisory_xact_lock_shared(_group);
+    _stored := NOT EXISTS (
+        SELECT FROM unnest(_events.partitions, _sequences, _sources) letter (partition, sequence, source)
+        WHERE letter.source <> -2 AND letter.sequence <= (
+            SELECT floor FROM "rheo".partitions WHERE stream = _stream AND partition = letter.partition
+        ) AND NOT EXISTS (
+            SELECT FROM "rheo".dead d
+            WHERE d.stream = _stream AND d.group_id = _group AND d.partition = letter.partition
+              AND d.sequence = letter.sequence AND d.death = letter.source
+            OFFSET 0
+        )
+    );
+    IF _stored THEN
+        CALL "rheo"._put_dead(
+            _events, _id, _group, _sequences, _recorded, _deaths, _attempts, _reasons, _died
+        );
+    END IF;
+END $$;
+
+
+--
 -- Name: _create_stream(text, bigint[], text, bigint, integer, integer, bigint, bytea); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._create_stream(_name text, _floors bigint[], _groups text, INOUT _id bigint, INOUT _partitions integer, INOUT _max_payload integer, INOUT _tag bigint, INOUT _catalog bytea)
+CREATE PROCEDURE rheo._create_stream(IN _name text, IN _floors bigint[], IN _groups text, INOUT _id bigint, INOUT _partitions integer, INOUT _max_payload integer, INOUT _tag bigint, INOUT _catalog bytea)
     LANGUAGE plpgsql
     AS $$
 BEGIN
@@ -696,7 +836,7 @@ END $$;
 -- Name: _delete_events(bigint, smallint, bigint, bigint, bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_events(_id bigint, _partition smallint, _through bigint, _limit bigint, INOUT _count bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._delete_events(IN _id bigint, IN _partition smallint, IN _through bigint, IN _limit bigint, INOUT _count bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -731,7 +871,7 @@ END $$;
 -- Name: _delete_group(bigint, bigint, integer, boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_group(_id bigint, _group bigint, _limit integer, INOUT _done boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._delete_group(IN _id bigint, IN _group bigint, IN _limit integer, INOUT _done boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -758,10 +898,30 @@ END $$;
 
 
 --
+-- Name: _delete_inbox(text, text, integer, bigint, bigint, bigint[], double precision, bigint); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._delete_inbox(_stream text, _group text, _partition integer, _first bigint, _last bigint, _but bigint[], _keep_seconds double precision, _limit bigint) RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    WITH removed AS (
+        DELETE FROM "rheo".inbox WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM "rheo".inbox
+            WHERE stream_name = _stream AND group_name = _group AND partition = _partition
+              AND sequence BETWEEN _first AND _last AND sequence <> ALL (_but)
+              AND extract(epoch FROM now() - noted_at) >= _keep_seconds
+            LIMIT _limit
+        )) RETURNING 1
+    )
+    SELECT count(*) FROM removed;
+$$;
+
+
+--
 -- Name: _delete_pages(bigint, bigint, smallint, bigint[], bigint[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_pages(_id bigint, _group bigint, _partition smallint, _generations bigint[], _ids bigint[])
+CREATE PROCEDURE rheo._delete_pages(IN _id bigint, IN _group bigint, IN _partition smallint, IN _generations bigint[], IN _ids bigint[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -782,7 +942,7 @@ END $$;
 -- Name: _delete_stream(bigint, text); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_stream(_id bigint, INOUT _captured text DEFAULT NULL::text)
+CREATE PROCEDURE rheo._delete_stream(IN _id bigint, INOUT _captured text DEFAULT NULL::text)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -799,6 +959,31 @@ BEGIN
         PERFORM "rheo"._lock_heads(_stream);
         DELETE FROM "rheo".partitions WHERE stream = _stream;
     END IF;
+    CALL "rheo"._commit();
+END $$;
+
+
+--
+-- Name: _delete_tombstones(bigint, bigint, smallint, bigint, bigint, integer, bigint); Type: PROCEDURE; Schema: rheo; Owner: -
+--
+
+CREATE PROCEDURE rheo._delete_tombstones(IN _id bigint, IN _group bigint, IN _partition smallint, IN _first bigint, IN _last bigint, IN _limit integer, INOUT _count bigint DEFAULT NULL::bigint)
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    _stream integer;
+BEGIN
+    CALL "rheo"._begin();
+    SELECT number INTO _stream FROM "rheo".streams WHERE id = _id AND name IS NOT NULL FOR KEY SHARE;
+    -- A copy that saw the floor before it rose must still meet its tombstone.
+    PERFORM pg_advisory_xact_lock(_group);
+    DELETE FROM "rheo".tombstones WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM "rheo".tombstones
+        WHERE stream = _stream AND group_id = _group AND partition = _partition
+          AND sequence BETWEEN _first AND _last
+        ORDER BY sequence LIMIT _limit
+    ));
+    GET DIAGNOSTICS _count = ROW_COUNT;
     CALL "rheo"._commit();
 END $$;
 
@@ -830,7 +1015,7 @@ END $$;
 -- Name: _erase(bigint, text, integer, timestamp with time zone, bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._erase(_id bigint, _key text, _limit integer, INOUT _from timestamp with time zone, INOUT _count bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._erase(IN _id bigint, IN _key text, IN _limit integer, INOUT _from timestamp with time zone, INOUT _count bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -840,14 +1025,14 @@ BEGIN
     SELECT number INTO _stream FROM "rheo".streams WHERE id = _id;
     -- No staged row can now slip into the log between the two updates.
     PERFORM "rheo"._lock_heads(_stream);
-    UPDATE "rheo".staged SET format = 2, payload = ''
-    WHERE stream = _stream AND key = _key AND format <> 2;
+    UPDATE "rheo".staged SET format = 2, payload = '', headers = NULL
+    WHERE stream = _stream AND key = _key AND (format <> 2 OR headers IS NOT NULL);
 
     WITH erased AS (
-        UPDATE "rheo".log SET format = 2, payload = '' WHERE ctid = ANY (ARRAY(
+        UPDATE "rheo".log SET format = 2, payload = '', headers = NULL WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM "rheo".log
             WHERE key = _key AND stream = _stream AND time >= coalesce(_from, '-infinity')
-              AND format <> 2
+              AND (format <> 2 OR headers IS NOT NULL)
             ORDER BY time, sequence LIMIT _limit
         ))
         RETURNING time
@@ -857,8 +1042,9 @@ BEGIN
 
     IF _count < _limit THEN
         CALL "rheo"._begin();
-        UPDATE "rheo".dead SET format = 2, payload = ''
-        WHERE stream = _stream AND key = _key AND format <> 2;
+        UPDATE "rheo".dead SET format = 2, payload = '', headers = NULL, reason = ''
+        WHERE stream = _stream AND key = _key
+          AND (format <> 2 OR headers IS NOT NULL OR reason <> '');
         CALL "rheo"._commit();
     END IF;
 END $$;
@@ -892,6 +1078,20 @@ BEGIN
         ORDER BY sequence LIMIT 1
     )
     INTO _stream, _bytes FROM "rheo".streams s WHERE s.id = _id AND s.name IS NOT NULL;
+
+    -- A few retries lie far before the fresh events that they are read with.
+    IF _bytes >= _max_bytes AND cardinality(_firsts) > 1 THEN
+        SELECT sum((
+            SELECT bytes_before + octet_length(payload) FROM "rheo".log
+            WHERE stream = _stream AND partition = _partition AND sequence BETWEEN r.low AND r.high
+            ORDER BY sequence DESC LIMIT 1
+        ) - (
+            SELECT bytes_before FROM "rheo".log
+            WHERE stream = _stream AND partition = _partition AND sequence BETWEEN r.low AND r.high
+            ORDER BY sequence LIMIT 1
+        ))
+        INTO _bytes FROM unnest(_firsts, _lasts) r (low, high);
+    END IF;
 
     IF _bytes >= _max_bytes THEN
         _bytes := 0;
@@ -989,7 +1189,7 @@ BEGIN
         SELECT string_agg(p.oid::regprocedure::text, ', ')
         FROM pg_proc p JOIN pg_class c ON c.relnamespace = p.pronamespace
         WHERE c.oid = '"rheo".log'::regclass AND NOT p.prosecdef AND p.proname <> 'grant_access'
-          AND p.proname = ANY ('{_hash,_jsonb,_text_place,_field,_field_index,_begin,_is_replica,_fit_timeout,_commit,_lock_heads,_touch,_try_write,_create_stream,_swap_catalog,_delete_stream,_purge_stream,_write,_key_last,_move_and_write,_append,_stage,_horizon,_unmoved,_move_staged,_on_primary,_snapshot,_extent,_stream_rows,_scan,_marks,_select,_swap_ledger,_delete_group,_put_pages,_load_pages,_delete_pages,_put_dead,_list_dead,_remove_dead,_delete_events,_erase,_lock_checkpoint,_prune_inbox,_new_id,_too_deep,_text_fault,_headers_fault,_check_and_stage,append,_own_tables,_grant_routines,grant_access,_key_columns,_column_value,_columns_apart,_with_virtual_columns,_version_of,_change_payload,_overtakers,_keep_order,_capture_id,_column_names,_current_settings,_stage_row,_stage_change,_stage_truncate,_note_truncate,_capture,_capture_triggers,_table_name,_table_named,_leaves,_capture_fault,_missed_changes,_unseen,_list_captures,_trigger_name,_install_triggers,_drop_triggers,_record_capture,_forget_captures,_add_capture,_remove_capture,_remove_ended_capture,_base_type,_compare_key,_backfill,_close_gaps,_heads,_captures,_field_indexes,events,_groups,lag,dead_letters}')
+          AND p.proname = ANY ('{_hash,_jsonb,_text_place,_field,_field_index,_indexed_fields,_begin,_is_replica,_fit_timeout,_commit,_lock_heads,_touch,_try_write,_create_stream,_swap_catalog,_delete_stream,_purge_stream,_write,_key_last,_lock_condition,_move_and_write,_append,_stage,_horizon,_unmoved,_move_staged,_check_key,_on_primary,_snapshot,_extent,_stream_rows,_scan,_marks,_select,_swap_ledger,_delete_group,_put_pages,_load_pages,_delete_pages,_put_dead,_copy_dead,_list_dead,_remove_dead,_delete_tombstones,_delete_events,_erase,_lock_checkpoint,_delete_inbox,_new_id,_too_deep,_text_fault,_headers_fault,_check_event,_check_and_stage,_check_and_schedule,append,schedule,_own_tables,_grant_routines,grant_access,_key_columns,_column_value,_columns_apart,_with_virtual_columns,_version_of,_change_payload,_overtakers,_keep_order,_capture_id,_column_names,_current_settings,_stage_row,_stage_change,_stage_truncate,_note_truncate,_capture,_capture_triggers,_table_name,_table_named,_leaves,_capture_fault,_missed_changes,_unseen,_list_captures,_trigger_name,_install_triggers,_drop_triggers,_record_capture,_forget_captures,_add_capture,_remove_capture,_remove_ended_capture,_base_type,_compare_key,_backfill,_close_gaps,_heads,_captures,_field_indexes,events,_groups,lag,dead_letters}')
     ), _grantee);
 END $$;
 
@@ -1043,6 +1243,26 @@ CREATE FUNCTION rheo._horizon(OUT next_xid bigint, OUT running_xids bigint[]) RE
     SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
            ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)
 $$;
+
+
+--
+-- Name: _indexed_fields(bigint); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._indexed_fields(_id bigint) RETURNS SETOF text[]
+    LANGUAGE plpgsql STABLE
+    SET standard_conforming_strings TO 'on'
+    AS $$
+BEGIN
+    RETURN QUERY
+    SELECT ARRAY(
+        SELECT replace(name[1], '''''', '''')
+        FROM regexp_matches(pg_get_expr(i.indexprs, i.indrelid), '''((?:[^'']|'''')*)''::text', 'g') name
+    )
+    FROM "rheo".streams s, pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+    WHERE s.id = _id AND i.indrelid = '"rheo".log'::regclass AND i.indisvalid
+      AND starts_with(c.relname, format('log_field_%s_', s.number));
+END $$;
 
 
 --
@@ -1412,6 +1632,33 @@ END $$;
 
 
 --
+-- Name: _lock_condition(bigint, smallint, text, text[], boolean); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._lock_condition(_id bigint, _partition smallint, _key text, _ids text[], _shared boolean) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    _max_ids integer := 32;
+    _all_ids bigint := hashint8extended(_partition, _id);
+BEGIN
+    IF _shared THEN
+        PERFORM pg_advisory_xact_lock_shared(hashtextextended(_key, _id));
+    ELSE
+        PERFORM pg_advisory_xact_lock(hashtextextended(_key, _id));
+    END IF;
+    IF cardinality(_ids) > _max_ids THEN
+        PERFORM pg_advisory_xact_lock(_all_ids);
+        RETURN;
+    END IF;
+    PERFORM pg_advisory_xact_lock_shared(_all_ids);
+    PERFORM CASE WHEN _shared THEN pg_advisory_xact_lock_shared(hash)
+                 ELSE pg_advisory_xact_lock(hash) END
+    FROM (SELECT hashtextextended(id, _all_ids) FROM unnest(_ids) id ORDER BY 1) ordered (hash);
+END $$;
+
+
+--
 -- Name: _lock_heads(integer); Type: FUNCTION; Schema: rheo; Owner: -
 --
 
@@ -1448,6 +1695,7 @@ CREATE TABLE rheo.log (
     headers text COLLATE pg_catalog."C"
 )
 WITH (autovacuum_vacuum_scale_factor='0.05', autovacuum_analyze_scale_factor='0.05');
+ALTER TABLE ONLY rheo.log ALTER COLUMN payload SET COMPRESSION lz4;
 
 
 --
@@ -1527,6 +1775,10 @@ DECLARE
     _stream integer := (SELECT number FROM "rheo".streams WHERE id = _id AND name IS NOT NULL);
     _result "rheo"._written;
 BEGIN
+    -- Waits for an open transaction that has a condition on the key or an id, before taking any head.
+    IF _key IS NOT NULL THEN
+        PERFORM "rheo"._lock_condition(_id, _touched[1], _key, _events.ids, true);
+    END IF;
     IF _stream IS NULL THEN
         _result.outcome := 'gone';
     ELSIF "rheo"._move_staged(_stream) = 'some' THEN
@@ -1745,29 +1997,10 @@ $$;
 
 
 --
--- Name: _prune_inbox(text, text, integer, bigint, double precision, bigint); Type: FUNCTION; Schema: rheo; Owner: -
---
-
-CREATE FUNCTION rheo._prune_inbox(_stream text, _group text, _partition integer, _frontier bigint, _keep_seconds double precision, _limit bigint) RETURNS bigint
-    LANGUAGE sql
-    AS $$
-    WITH removed AS (
-        DELETE FROM "rheo".inbox WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM "rheo".inbox
-            WHERE stream_name = _stream AND group_name = _group AND partition = _partition
-              AND sequence <= _frontier AND extract(epoch FROM now() - noted_at) >= _keep_seconds
-            LIMIT _limit
-        )) RETURNING 1
-    )
-    SELECT count(*) FROM removed;
-$$;
-
-
---
 -- Name: _purge_stream(integer, integer, smallint, bigint, boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._purge_stream(_stream integer, _limit integer, INOUT _partition smallint, INOUT _sequence bigint, INOUT _done boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._purge_stream(IN _stream integer, IN _limit integer, INOUT _partition smallint, INOUT _sequence bigint, INOUT _done boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1834,7 +2067,7 @@ END $$;
 -- Name: _put_dead(rheo._batch, bigint, bigint, bigint[], timestamp with time zone[], bigint[], bigint[], text[], timestamp with time zone[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._put_dead(_events rheo._batch, _id bigint, _group bigint, _sequences bigint[], _recorded timestamp with time zone[], _deaths bigint[], _attempts bigint[], _reasons text[], _died timestamp with time zone[])
+CREATE PROCEDURE rheo._put_dead(IN _events rheo._batch, IN _id bigint, IN _group bigint, IN _sequences bigint[], IN _recorded timestamp with time zone[], IN _deaths bigint[], IN _attempts bigint[], IN _reasons text[], IN _died timestamp with time zone[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1873,7 +2106,7 @@ END $$;
 -- Name: _put_pages(bigint, bigint, smallint, bigint[], bigint[], bytea[], boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._put_pages(_id bigint, _group bigint, _partition smallint, _generations bigint[], _ids bigint[], _pages bytea[], INOUT _stored boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._put_pages(IN _id bigint, IN _group bigint, IN _partition smallint, IN _generations bigint[], IN _ids bigint[], IN _pages bytea[], INOUT _stored boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1920,7 +2153,7 @@ END $$;
 -- Name: _remove_capture(regclass); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._remove_capture(_table regclass)
+CREATE PROCEDURE rheo._remove_capture(IN _table regclass)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1941,7 +2174,7 @@ END $$;
 -- Name: _remove_dead(bigint, bigint, smallint[], bigint[], bigint[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._remove_dead(_id bigint, _group bigint, _partitions smallint[], _sequences bigint[], _deaths bigint[])
+CREATE PROCEDURE rheo._remove_dead(IN _id bigint, IN _group bigint, IN _partitions smallint[], IN _sequences bigint[], IN _deaths bigint[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1968,7 +2201,7 @@ END $$;
 -- Name: _remove_ended_capture(text); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._remove_ended_capture(_id text)
+CREATE PROCEDURE rheo._remove_ended_capture(IN _id text)
     LANGUAGE plpgsql
     AS $$
 BEGIN
@@ -2021,7 +2254,7 @@ END $$;
 -- Name: _snapshot(bigint, text, bigint, bigint[], boolean, bigint, text, bigint, bytea, timestamp with time zone, bigint[], bigint, bigint[], smallint[], bigint[], bytea[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._snapshot(_id bigint, _ledgers_of text, _group bigint, _known bigint[], INOUT _primary boolean, INOUT _through bigint, INOUT _moved text DEFAULT NULL::text, INOUT _tag bigint DEFAULT NULL::bigint, INOUT _catalog bytea DEFAULT NULL::bytea, INOUT _now timestamp with time zone DEFAULT NULL::timestamp with time zone, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _staged bigint DEFAULT NULL::bigint, INOUT _groups bigint[] DEFAULT NULL::bigint[], INOUT _partitions smallint[] DEFAULT NULL::smallint[], INOUT _tags bigint[] DEFAULT NULL::bigint[], INOUT _ledgers bytea[] DEFAULT NULL::bytea[])
+CREATE PROCEDURE rheo._snapshot(IN _id bigint, IN _ledgers_of text, IN _group bigint, IN _known bigint[], INOUT _primary boolean, INOUT _through bigint, INOUT _moved text DEFAULT NULL::text, INOUT _tag bigint DEFAULT NULL::bigint, INOUT _catalog bytea DEFAULT NULL::bytea, INOUT _now timestamp with time zone DEFAULT NULL::timestamp with time zone, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _staged bigint DEFAULT NULL::bigint, INOUT _groups bigint[] DEFAULT NULL::bigint[], INOUT _partitions smallint[] DEFAULT NULL::smallint[], INOUT _tags bigint[] DEFAULT NULL::bigint[], INOUT _ledgers bytea[] DEFAULT NULL::bytea[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2195,7 +2428,7 @@ $$;
 -- Name: _swap_catalog(bigint, bigint, bigint[], text, bigint, bytea, boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._swap_catalog(_id bigint, _expected bigint, _floors bigint[], _groups text, INOUT _tag bigint, INOUT _catalog bytea, INOUT _applied boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._swap_catalog(IN _id bigint, IN _expected bigint, IN _floors bigint[], IN _groups text, INOUT _tag bigint, INOUT _catalog bytea, INOUT _applied boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2237,7 +2470,7 @@ END $$;
 -- Name: _swap_ledger(bigint, bigint, smallint, bigint, bigint, bigint, bigint, bigint, bigint, bigint, bytea, boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._swap_ledger(_id bigint, _group bigint, _partition smallint, _expected bigint, _epoch bigint, _cursor bigint, _frontier bigint, _unsettled bigint, _in_flight bigint, INOUT _tag bigint, INOUT _ledger bytea, INOUT _applied boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._swap_ledger(IN _id bigint, IN _group bigint, IN _partition smallint, IN _expected bigint, IN _epoch bigint, IN _cursor bigint, IN _frontier bigint, IN _unsettled bigint, IN _in_flight bigint, INOUT _tag bigint, INOUT _ledger bytea, INOUT _applied boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2577,6 +2810,7 @@ DECLARE
     _now      timestamptz;
     _guessing boolean := _ranks IS NOT NULL;
     _trimmed  tid[];
+    _taken    integer;
 BEGIN
     PERFORM FROM "rheo".partitions WHERE stream = _stream AND partition = ANY (_touched)
     ORDER BY partition FOR NO KEY UPDATE;
@@ -2592,17 +2826,21 @@ BEGIN
         _heads[_head.partition + 1] := _head.sequence;
         _floors[_head.partition + 1] := _head.floor;
         _bytes[_head.partition + 1] := _head.bytes;
-        _recorded[_head.partition + 1] := greatest(_now, _head.recorded_at);
+        _recorded[_head.partition + 1] := CASE
+            WHEN _head.recorded_at BETWEEN _now AND _now + interval '1 minute' THEN _head.recorded_at
+            ELSE _now
+        END;
     END LOOP;
     _result.heads := _heads;
 
     LOOP
         IF NOT _guessing THEN
             SELECT array_agg(stored ORDER BY n), array_agg(rank ORDER BY n),
-                   array_agg(before ORDER BY n), array_agg(ctid) FILTER (WHERE trimmed)
-            INTO _result.stored, _ranks, _offsets, _trimmed
+                   array_agg(before ORDER BY n), array_agg(ctid) FILTER (WHERE trimmed),
+                   min(n) FILTER (WHERE stored IS NOT NULL AND key IS DISTINCT FROM _key)
+            INTO _result.stored, _ranks, _offsets, _trimmed, _taken
             FROM (
-                SELECT e.n, copy.ctid, NOT copy.retained AS trimmed,
+                SELECT e.n, copy.ctid, copy.key, NOT copy.retained AS trimmed,
                        CASE WHEN copy.retained THEN copy.sequence END AS stored,
                        CASE WHEN copy.retained IS NOT TRUE THEN
                            count(*) FILTER (WHERE copy.retained IS NOT TRUE) OVER earlier
@@ -2615,7 +2853,8 @@ BEGIN
                            octet_length(unnest(_events.payloads)) AS bytes
                 ) e
                 LEFT JOIN LATERAL (
-                    SELECT l.ctid, l.sequence, l.sequence > _floors[e.partition + 1] AS retained
+                    SELECT l.ctid, l.key, l.sequence,
+                           l.sequence > _floors[e.partition + 1] AS retained
                     FROM "rheo".log l
                     -- With = the planner would drop the ORDER BY, and be free to use any index.
                     WHERE l.id BETWEEN e.id AND e.id
@@ -2625,7 +2864,11 @@ BEGIN
                 WINDOW earlier AS (PARTITION BY e.partition ORDER BY e.n ROWS UNBOUNDED PRECEDING)
             ) planned;
 
-            IF _key IS NOT NULL THEN
+            IF _key IS NOT NULL AND _taken IS NOT NULL THEN
+                _result.outcome := 'taken';
+                _result.key_last := _taken;
+                RETURN _result;
+            ELSIF _key IS NOT NULL THEN
                 _result.key_last := "rheo"._key_last(_stream, _key, _floors[_touched[1] + 1], _expected);
                 IF _result.key_last IS DISTINCT FROM _expected
                    AND array_position(_result.stored, NULL) IS NOT NULL
@@ -2752,7 +2995,7 @@ BEGIN
     IF access IN ('append', 'all') THEN
         EXECUTE format(
             'GRANT EXECUTE ON FUNCTION "rheo"._move_and_write, "rheo"._stage, "rheo"._check_and_stage, '
-            '"rheo"._touch TO %I', role
+            '"rheo"._check_key, "rheo"._touch TO %I', role
         );
     END IF;
     IF access IN ('read', 'all') THEN
@@ -2766,14 +3009,58 @@ END $$;
 
 
 --
+-- Name: schedule(text, text, bytea, timestamp with time zone, text, text, timestamp with time zone, jsonb, text, text, text, text); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo.schedule(stream text, type text, payload bytea, due timestamp with time zone, key text DEFAULT NULL::text, id text DEFAULT NULL::text, "time" timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb, correlation text DEFAULT NULL::text, causation text DEFAULT NULL::text, producer text DEFAULT NULL::text, schema text DEFAULT NULL::text) RETURNS text
+    LANGUAGE sql
+    AS $_$
+                SELECT "rheo"._check_and_schedule($1, $2, NULL, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+            $_$;
+
+
+--
+-- Name: schedule(text, text, json, timestamp with time zone, text, text, timestamp with time zone, jsonb, text, text, text, text); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo.schedule(stream text, type text, payload json, due timestamp with time zone, key text DEFAULT NULL::text, id text DEFAULT NULL::text, "time" timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb, correlation text DEFAULT NULL::text, causation text DEFAULT NULL::text, producer text DEFAULT NULL::text, schema text DEFAULT NULL::text) RETURNS text
+    LANGUAGE sql
+    AS $_$
+                SELECT "rheo"._check_and_schedule($1, $2, $3::text, NULL, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+            $_$;
+
+
+--
+-- Name: schedule(text, text, jsonb, timestamp with time zone, text, text, timestamp with time zone, jsonb, text, text, text, text); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo.schedule(stream text, type text, payload jsonb, due timestamp with time zone, key text DEFAULT NULL::text, id text DEFAULT NULL::text, "time" timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb, correlation text DEFAULT NULL::text, causation text DEFAULT NULL::text, producer text DEFAULT NULL::text, schema text DEFAULT NULL::text) RETURNS text
+    LANGUAGE sql
+    AS $_$
+                SELECT "rheo"._check_and_schedule($1, $2, $3::text, NULL, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+            $_$;
+
+
+--
+-- Name: schedule(text, text, text, timestamp with time zone, text, text, timestamp with time zone, jsonb, text, text, text, text); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo.schedule(stream text, type text, payload text, due timestamp with time zone, key text DEFAULT NULL::text, id text DEFAULT NULL::text, "time" timestamp with time zone DEFAULT NULL::timestamp with time zone, headers jsonb DEFAULT NULL::jsonb, correlation text DEFAULT NULL::text, causation text DEFAULT NULL::text, producer text DEFAULT NULL::text, schema text DEFAULT NULL::text) RETURNS text
+    LANGUAGE sql
+    AS $_$
+                SELECT "rheo"._check_and_schedule($1, $2, $3::text, NULL, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+            $_$;
+
+
+--
 -- Name: _captures; Type: VIEW; Schema: rheo; Owner: -
 --
 
 CREATE VIEW rheo._captures AS
- SELECT triggers.relation,
-    triggers.trigger,
-    ((triggers.settings ->> 'stream'::text))::integer AS stream,
-    triggers.settings
+ SELECT relation,
+    trigger,
+    ((settings ->> 'stream'::text))::integer AS stream,
+    settings
    FROM ( SELECT (t.tgrelid)::regclass AS relation,
             t.tgname AS trigger,
             (convert_from(substr(t.tgargs, 1, (length(t.tgargs) - 1)), 'UTF8'::name))::jsonb AS settings
@@ -2961,6 +3248,7 @@ CREATE TABLE rheo.staged (
     headers text COLLATE pg_catalog."C"
 )
 WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='10000');
+ALTER TABLE ONLY rheo.staged ALTER COLUMN payload SET COMPRESSION lz4;
 
 ALTER TABLE ONLY rheo.staged REPLICA IDENTITY FULL;
 
@@ -3194,7 +3482,7 @@ COPY rheo.captures (id, stream, settings, written_by, relation, kept, omitted, l
 --
 
 COPY rheo.checkpoints (stream_name, name, checkpoint) FROM stdin;
-orders	seen	\\x01bfb564a2b758e743de3dc97f6d9e5862000201050701070b02010c9138c26caa5a13350112f6391dd50697e15971f881e4
+orders	seen	\\x02be6f13771f84ee4e5732dc9aa4b83b4e000201050701070b02010c9138c26caa5a13350112f6391dd50697e15900010c7b227465737473223a5b5d7d0201040001060026036bc1
 \.
 
 
@@ -3203,17 +3491,17 @@ orders	seen	\\x01bfb564a2b758e743de3dc97f6d9e5862000201050701070b02010c9138c26ca
 --
 
 COPY rheo.dead (group_id, sequence, death, attempts, died_at, "time", recorded_at, stream, partition, format, reason, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-7649424750172012465	1	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586563+00	2026-12-31 03:03:49.592713+00	1	0	0	no	0	e	\\x30	0	\N	\N	\N	\N	\N
-7649424750172012465	2	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586609+00	2026-12-31 03:03:49.592713+00	1	0	0	no	1	e	\\x31	1	\N	\N	\N	\N	\N
-7649424750172012465	3	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586614+00	2026-12-31 03:03:49.592713+00	1	0	0	no	2	e	\\x32	2	\N	\N	\N	\N	\N
-7649424750172012465	4	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586696+00	2026-12-31 03:03:49.592713+00	1	0	0	no	3	e	\\x33	3	\N	\N	\N	\N	\N
-7649424750172012465	5	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586701+00	2026-12-31 03:03:49.592713+00	1	0	0	no	4	e	\\x34	4	\N	\N	\N	\N	\N
-7649424750172012465	6	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586709+00	2026-12-31 03:03:49.592713+00	1	0	0	no	5	e	\\x35	5	\N	\N	\N	\N	\N
-7649424750172012465	7	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586714+00	2026-12-31 03:03:49.592713+00	1	0	0	no	6	e	\\x36	6	\N	\N	\N	\N	\N
-7649424750172012465	8	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586721+00	2026-12-31 03:03:49.592713+00	1	0	0	no	7	e	\\x37	7	\N	\N	\N	\N	\N
-7649424750172012465	9	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586726+00	2026-12-31 03:03:49.592713+00	1	0	0	no	8	e	\\x38	8	\N	\N	\N	\N	\N
-7649424750172012465	10	462234614708605979	1	2026-12-31 03:03:49.766013+00	2026-12-31 03:03:49.586734+00	2026-12-31 03:03:49.592713+00	1	0	0	no	9	e	\\x39	9	\N	\N	\N	\N	\N
-6949194940724846473	7	1020030386461333981	1	2026-12-31 03:03:55.925413+00	2023-11-14 22:13:20.000012+00	2026-12-31 03:03:55.905687+00	5	1	0	poison	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+8658890569544926437	1	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.827819+00	2026-12-31 06:17:07.842777+00	1	0	0	no	0	e	\\x30	0	\N	\N	\N	\N	\N
+8658890569544926437	2	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.829195+00	2026-12-31 06:17:07.842777+00	1	0	0	no	1	e	\\x31	1	\N	\N	\N	\N	\N
+8658890569544926437	3	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.829206+00	2026-12-31 06:17:07.842777+00	1	0	0	no	2	e	\\x32	2	\N	\N	\N	\N	\N
+8658890569544926437	4	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.82921+00	2026-12-31 06:17:07.842777+00	1	0	0	no	3	e	\\x33	3	\N	\N	\N	\N	\N
+8658890569544926437	5	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.829213+00	2026-12-31 06:17:07.842777+00	1	0	0	no	4	e	\\x34	4	\N	\N	\N	\N	\N
+8658890569544926437	6	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.829218+00	2026-12-31 06:17:07.842777+00	1	0	0	no	5	e	\\x35	5	\N	\N	\N	\N	\N
+8658890569544926437	7	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.829221+00	2026-12-31 06:17:07.842777+00	1	0	0	no	6	e	\\x36	6	\N	\N	\N	\N	\N
+8658890569544926437	8	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.829225+00	2026-12-31 06:17:07.842777+00	1	0	0	no	7	e	\\x37	7	\N	\N	\N	\N	\N
+8658890569544926437	9	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.829228+00	2026-12-31 06:17:07.842777+00	1	0	0	no	8	e	\\x38	8	\N	\N	\N	\N	\N
+8658890569544926437	10	1288380299637542541	1	2026-12-31 06:17:08.046512+00	2026-12-31 06:17:07.829232+00	2026-12-31 06:17:07.842777+00	1	0	0	no	9	e	\\x39	9	\N	\N	\N	\N	\N
+8482233351066549215	7	3572614713105339247	1	2026-12-31 06:17:14.321505+00	2023-11-14 22:13:20.000012+00	2026-12-31 06:17:14.286886+00	5	1	0	poison	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
 \.
 
 
@@ -3222,7 +3510,7 @@ COPY rheo.dead (group_id, sequence, death, attempts, died_at, "time", recorded_a
 --
 
 COPY rheo.formats (version, applied_at) FROM stdin;
-1	2026-12-31 03:03:49.331259+00
+1	2026-12-31 06:17:07.720139+00
 \.
 
 
@@ -3247,17 +3535,17 @@ COPY rheo.inbox (stream_name, group_name, partition, sequence, id, noted_at) FRO
 --
 
 COPY rheo.ledgers (group_id, era, swaps, tag, epoch, cursor, frontier, unsettled, in_flight, stream, partition, ledger) FROM stdin;
-7649424750172012465	0	62	3136579186323003590	1	202	10	180	0	1	0	\\x02013f00ca0101c9010b78f13d98dcba27000292083a88c6b4706e086f70657261746f72010bb08bd2dca8f9b106b099a0f9a8f9b1060063f4bd65c6cb457206776f726b65723e3eb4afb1e2a8f9b106b4bdfffea8f9b10600000000000a00000100056aa291ee1c721803018080b0e2a8f9b1060d808080f0a8f9b106b40100000a0001b501010b007146ebe37709333f0000020000000d92ffe8
-8053159538441507264	0	51	3410720026436481994	1	202	0	180	0	1	0	\\x02013401ca0101c9010b78f13d98dcba2700011178e2259d9ca05b06776f726b65723433baeda5dda8f9b106bafbf3f9a8f9b1060100000000000000010043d27852756d0c2802008080c0f1a8f9b1063c0078003c01b40101010068a92a53b2c407210000010000001283d551
-6949194940724846473	0	5	8870721988838602138	1	13	12	0	0	5	0	\\x020106010d010c9138c26caa5a133500015d270bc17adeb66e08766d3a32383638310605ce9ffbe2a8f9b106ced384f6a8f9b1060100000000000000000000000000a84b8c30
-8471268764808462887	0	0	7653445353239279475	2	7	6	0	0	5	1	\\x0202010007000001c6b125f0a081d46c086f70657261746f720100b6d8cbe2a8f9b106b6e699ffa8f9b1060000000000000000000000000000f56e2133
-8471268764808462887	0	0	5821056603637728840	2	5	4	0	0	5	0	\\x0202010005000001b94100d0d5cf3373086f70657261746f7201008acecbe2a8f9b1068adc99ffa8f9b1060000000000000000000000000000bd4b4cff
-6949194940724846473	0	11	6470403130439172605	1	19	7	8	4	5	1	\\x02010c01130112f6391dd50697e15900022d4c92e1963b1253086f70657261746f72020ad88881e3a8f9b106d8bc8af6a8f9b106005d270bc17adeb66e08766d3a32383638310b0bfaa982e3a8f9b106fadd8bf6a8f9b10601050848afaec56b7e5f01019ab115fdc952502f039ab115fdc952502f039ab115fdc952502f039ab115fdc952502f0148afaec56b7e5f010b0603000113f1070f00000101056c6174657205005d270bc17adeb66e04e2f7bfe2a8f9b10600000000010900005d270bc17adeb66e0686c1f8e2a8f9b10600000000010c00005d270bc17adeb66e07ece6f9e2a8f9b10600000000010f00005d270bc17adeb66e08f0ecfae2a8f9b10600000000011200018080c0f7a8f9b106010001000108000000000000388f911ec2
-8568753525985455878	0	1	1273805499437561621	1	13	12	0	0	5	0	\\x020102020d010c9138c26caa5a133500011731590443208f5708766d3a32383638310201b6a0d6e2a8f9b106b6aea4ffa8f9b1060100000000000000000000000000e9e1c474
-8568753525985455878	0	1	6926973471440253723	1	19	18	0	0	5	1	\\x02010202130112f6391dd50697e15900011731590443208f5708766d3a32383638310201b6a0d6e2a8f9b106b6aea4ffa8f9b1060100000000000000000000000000d1980253
-1051394577073003843	0	10	2755417820100019685	1	13	12	0	0	5	0	\\x02010b010d010c9138c26caa5a133500016bee3f01357bb14408766d3a32383638310b0ad697f5e2a8f9b106d6a5c3ffa8f9b10601000000000000000000000000003a0e0ef1
-1051394577073003843	0	14	202868501020465809	1	19	18	0	0	5	1	\\x02010f01130112f6391dd50697e15900016bee3f01357bb14408766d3a32383638310f0efae8f6e2a8f9b106faf6c4ffa8f9b1060100000000000000000000000000d1a068d5
-3236037295777236317	0	1	2690504009374497790	1	2	0	1	0	7	0	\\x0201020002010182452ba426aeceeb0001a8d252baac917a5c08766d3a32383638310201928fe8e2a8f9b106929db6ffa8f9b106010000000000000101808080f6a8f9b1060000000101000000000000005d1d59eb
+8658890569544926437	0	63	8585533678141329742	1	202	10	180	0	1	0	\\x02014000ca0101c9010b78f13d98dcba270002a0c1452b9072a84406776f726b65723f3ff6d7b297fff9b106f6e580b4fff9b10600d33417ccc16b2e5c086f70657261746f72010cb4f2d591fff9b106b480a4aefff9b10600000000000a00000100e4ed5156035ce60403018080b097fff9b1060d808080a5fff9b106b40100000a000001b501010b00b0c8c23b7dcda4430000020000000000001a048f06
+6101170879153083907	0	52	9150022435288880652	1	202	0	180	0	1	0	\\x02013501ca0101c9010b78f13d98dcba2700010cbd43b320572c0006776f726b65723534aefccc92fff9b106ae8a9baffff9b106010000000000000001006381e5126ea46a7302008080c0a6fff9b1063c007800003c01b40101010074891e8ed3d46c760000010000000000004db2cc4c
+8051767870041232789	0	0	6515728040985143318	2	5	4	0	0	5	0	\\x02020100050000018fe1aca2bf867f47086f70657261746f7201008685dd97fff9b1068693abb4fff9b1060000000000000000000000000000000000a82abac3
+8051767870041232789	0	0	2100702665735107888	2	7	6	0	0	5	1	\\x020201000700000123a44822818cec20086f70657261746f72010084c2dd97fff9b10684d0abb4fff9b10600000000000000000000000000000000005835d3ea
+8482233351066549215	0	7	6492017744116020549	1	13	12	0	0	5	0	\\x020108010d010c9138c26caa5a13350001904f370bf9f4947208766d3a31333832350807d6d0b598fff9b106d684bfabfff9b1060100000000000000000000000000000000f12b8d8f
+8482233351066549215	0	12	8821365528566958891	1	19	7	8	4	5	1	\\x02010d01130112f6391dd50697e15900028eb69e70ab18fd6a086f70657261746f72020ba6babd98fff9b106a6eec6abfff9b10600904f370bf9f4947208766d3a31333832350c0cb6b0be98fff9b106b6e4c7abfff9b10601050848afaec56b7e5f01019ab115fdc952502f039ab115fdc952502f039ab115fdc952502f039ab115fdc952502f0148afaec56b7e5f010b0603000113f1070f00000101056c617465720400904f370bf9f4947203bc95c997fff9b1060000000001090000904f370bf9f494720692b7cf97fff9b10600000000010c0000904f370bf9f4947209c6ceb298fff9b10600000000020f00030001808080adfff9b10601000100010800000000000040000000389078c4
+7511727961473272012	0	16	7987119366363437700	1	19	18	0	0	5	1	\\x02011101130112f6391dd50697e15900025748a6e5cc92d804086f70657261746f720100a2c6e297fff9b106a2d4b0b4fff9b10600750fb4d9edd91e6f08766d3a31333832351010f892a698fff9b106f8a0f4b4fff9b10601000000000000000000000000000000001f3baa66
+8604255872618834005	0	2	6401416726775124262	1	19	18	0	0	5	1	\\x02010302130112f6391dd50697e15900028d98284d93823e6b08766d3a31333832350202cea88d98fff9b106ceb6dbb4fff9b106013f6f1773c08b4376086f70657261746f720100f6dce497fff9b106f6eab2b4fff9b1060000000000000000000000000000000000c9ff7263
+7511727961473272012	0	11	2367273065885661288	1	13	12	0	0	5	0	\\x02010c010d010c9138c26caa5a13350002750fb4d9edd91e6f08766d3a31333832350b0bfe9ea598fff9b106feacf3b4fff9b106016fe93c4c4256e076086f70657261746f720100aebfe297fff9b106aecdb0b4fff9b10600000000000000000000000000000000004c095cff
+8604255872618834005	0	2	5643905346361662707	1	13	12	0	0	5	0	\\x020103020d010c9138c26caa5a133500028d98284d93823e6b08766d3a31333832350202cea88d98fff9b106ceb6dbb4fff9b10601bb4af82e55a0e67a086f70657261746f72010090cae497fff9b10690d8b2b4fff9b10600000000000000000000000000000000000f706d47
+3977983090853589444	0	1	4174902705755841923	1	2	0	1	0	7	0	\\x02010200020101d870bc907518475c0001c20b0922bc264a2c08766d3a313338323502018ed79098fff9b1068eb1d5a1fff9b1060100000000000001018080c0abfff9b10600000001010000000000000000000021312e6d
 \.
 
 
@@ -3266,250 +3554,250 @@ COPY rheo.ledgers (group_id, era, swaps, tag, epoch, cursor, frontier, unsettled
 --
 
 COPY rheo.log (sequence, "time", recorded_at, bytes_before, bytes, stream, partition, format, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-1	2026-12-31 03:03:49.586563+00	2026-12-31 03:03:49.592713+00	0	1	1	0	0	0	e	\\x30	0	\N	\N	\N	\N	\N
-2	2026-12-31 03:03:49.586609+00	2026-12-31 03:03:49.592713+00	1	1	1	0	0	1	e	\\x31	1	\N	\N	\N	\N	\N
-3	2026-12-31 03:03:49.586614+00	2026-12-31 03:03:49.592713+00	2	1	1	0	0	2	e	\\x32	2	\N	\N	\N	\N	\N
-4	2026-12-31 03:03:49.586696+00	2026-12-31 03:03:49.592713+00	3	1	1	0	0	3	e	\\x33	3	\N	\N	\N	\N	\N
-5	2026-12-31 03:03:49.586701+00	2026-12-31 03:03:49.592713+00	4	1	1	0	0	4	e	\\x34	4	\N	\N	\N	\N	\N
-6	2026-12-31 03:03:49.586709+00	2026-12-31 03:03:49.592713+00	5	1	1	0	0	5	e	\\x35	5	\N	\N	\N	\N	\N
-7	2026-12-31 03:03:49.586714+00	2026-12-31 03:03:49.592713+00	6	1	1	0	0	6	e	\\x36	6	\N	\N	\N	\N	\N
-8	2026-12-31 03:03:49.586721+00	2026-12-31 03:03:49.592713+00	7	1	1	0	0	7	e	\\x37	7	\N	\N	\N	\N	\N
-9	2026-12-31 03:03:49.586726+00	2026-12-31 03:03:49.592713+00	8	1	1	0	0	8	e	\\x38	8	\N	\N	\N	\N	\N
-10	2026-12-31 03:03:49.586734+00	2026-12-31 03:03:49.592713+00	9	1	1	0	0	9	e	\\x39	9	\N	\N	\N	\N	\N
-11	2026-12-31 03:03:49.586739+00	2026-12-31 03:03:49.592713+00	10	2	1	0	0	10	e	\\x3130	10	\N	\N	\N	\N	\N
-12	2026-12-31 03:03:49.586742+00	2026-12-31 03:03:49.592713+00	12	2	1	0	0	11	e	\\x3131	11	\N	\N	\N	\N	\N
-13	2026-12-31 03:03:49.586746+00	2026-12-31 03:03:49.592713+00	14	2	1	0	0	12	e	\\x3132	12	\N	\N	\N	\N	\N
-14	2026-12-31 03:03:49.58675+00	2026-12-31 03:03:49.592713+00	16	2	1	0	0	13	e	\\x3133	13	\N	\N	\N	\N	\N
-15	2026-12-31 03:03:49.586753+00	2026-12-31 03:03:49.592713+00	18	2	1	0	0	14	e	\\x3134	14	\N	\N	\N	\N	\N
-16	2026-12-31 03:03:49.586773+00	2026-12-31 03:03:49.592713+00	20	2	1	0	0	15	e	\\x3135	15	\N	\N	\N	\N	\N
-17	2026-12-31 03:03:49.586776+00	2026-12-31 03:03:49.592713+00	22	2	1	0	0	16	e	\\x3136	16	\N	\N	\N	\N	\N
-18	2026-12-31 03:03:49.58678+00	2026-12-31 03:03:49.592713+00	24	2	1	0	0	17	e	\\x3137	17	\N	\N	\N	\N	\N
-19	2026-12-31 03:03:49.586784+00	2026-12-31 03:03:49.592713+00	26	2	1	0	0	18	e	\\x3138	18	\N	\N	\N	\N	\N
-20	2026-12-31 03:03:49.586787+00	2026-12-31 03:03:49.592713+00	28	2	1	0	0	19	e	\\x3139	19	\N	\N	\N	\N	\N
-21	2026-12-31 03:03:49.586791+00	2026-12-31 03:03:49.592713+00	30	2	1	0	0	20	e	\\x3230	20	\N	\N	\N	\N	\N
-22	2026-12-31 03:03:49.586794+00	2026-12-31 03:03:49.592713+00	32	2	1	0	0	21	e	\\x3231	21	\N	\N	\N	\N	\N
-23	2026-12-31 03:03:49.586798+00	2026-12-31 03:03:49.592713+00	34	2	1	0	0	22	e	\\x3232	22	\N	\N	\N	\N	\N
-24	2026-12-31 03:03:49.586802+00	2026-12-31 03:03:49.592713+00	36	2	1	0	0	23	e	\\x3233	23	\N	\N	\N	\N	\N
-25	2026-12-31 03:03:49.586806+00	2026-12-31 03:03:49.592713+00	38	2	1	0	0	24	e	\\x3234	24	\N	\N	\N	\N	\N
-26	2026-12-31 03:03:49.58681+00	2026-12-31 03:03:49.592713+00	40	2	1	0	0	25	e	\\x3235	25	\N	\N	\N	\N	\N
-27	2026-12-31 03:03:49.586815+00	2026-12-31 03:03:49.592713+00	42	2	1	0	0	26	e	\\x3236	26	\N	\N	\N	\N	\N
-28	2026-12-31 03:03:49.586819+00	2026-12-31 03:03:49.592713+00	44	2	1	0	0	27	e	\\x3237	27	\N	\N	\N	\N	\N
-29	2026-12-31 03:03:49.586823+00	2026-12-31 03:03:49.592713+00	46	2	1	0	0	28	e	\\x3238	28	\N	\N	\N	\N	\N
-30	2026-12-31 03:03:49.586827+00	2026-12-31 03:03:49.592713+00	48	2	1	0	0	29	e	\\x3239	29	\N	\N	\N	\N	\N
-31	2026-12-31 03:03:49.586831+00	2026-12-31 03:03:49.592713+00	50	2	1	0	0	30	e	\\x3330	30	\N	\N	\N	\N	\N
-32	2026-12-31 03:03:49.58685+00	2026-12-31 03:03:49.592713+00	52	2	1	0	0	31	e	\\x3331	31	\N	\N	\N	\N	\N
-33	2026-12-31 03:03:49.586854+00	2026-12-31 03:03:49.592713+00	54	2	1	0	0	32	e	\\x3332	32	\N	\N	\N	\N	\N
-34	2026-12-31 03:03:49.586859+00	2026-12-31 03:03:49.592713+00	56	2	1	0	0	33	e	\\x3333	33	\N	\N	\N	\N	\N
-35	2026-12-31 03:03:49.586863+00	2026-12-31 03:03:49.592713+00	58	2	1	0	0	34	e	\\x3334	34	\N	\N	\N	\N	\N
-36	2026-12-31 03:03:49.586867+00	2026-12-31 03:03:49.592713+00	60	2	1	0	0	35	e	\\x3335	35	\N	\N	\N	\N	\N
-37	2026-12-31 03:03:49.586871+00	2026-12-31 03:03:49.592713+00	62	2	1	0	0	36	e	\\x3336	36	\N	\N	\N	\N	\N
-38	2026-12-31 03:03:49.586875+00	2026-12-31 03:03:49.592713+00	64	2	1	0	0	37	e	\\x3337	37	\N	\N	\N	\N	\N
-39	2026-12-31 03:03:49.586879+00	2026-12-31 03:03:49.592713+00	66	2	1	0	0	38	e	\\x3338	38	\N	\N	\N	\N	\N
-40	2026-12-31 03:03:49.586883+00	2026-12-31 03:03:49.592713+00	68	2	1	0	0	39	e	\\x3339	39	\N	\N	\N	\N	\N
-41	2026-12-31 03:03:49.586887+00	2026-12-31 03:03:49.592713+00	70	2	1	0	0	40	e	\\x3430	40	\N	\N	\N	\N	\N
-42	2026-12-31 03:03:49.586891+00	2026-12-31 03:03:49.592713+00	72	2	1	0	0	41	e	\\x3431	41	\N	\N	\N	\N	\N
-43	2026-12-31 03:03:49.586895+00	2026-12-31 03:03:49.592713+00	74	2	1	0	0	42	e	\\x3432	42	\N	\N	\N	\N	\N
-44	2026-12-31 03:03:49.586899+00	2026-12-31 03:03:49.592713+00	76	2	1	0	0	43	e	\\x3433	43	\N	\N	\N	\N	\N
-45	2026-12-31 03:03:49.586903+00	2026-12-31 03:03:49.592713+00	78	2	1	0	0	44	e	\\x3434	44	\N	\N	\N	\N	\N
-46	2026-12-31 03:03:49.586907+00	2026-12-31 03:03:49.592713+00	80	2	1	0	0	45	e	\\x3435	45	\N	\N	\N	\N	\N
-47	2026-12-31 03:03:49.586911+00	2026-12-31 03:03:49.592713+00	82	2	1	0	0	46	e	\\x3436	46	\N	\N	\N	\N	\N
-48	2026-12-31 03:03:49.586934+00	2026-12-31 03:03:49.592713+00	84	2	1	0	0	47	e	\\x3437	47	\N	\N	\N	\N	\N
-49	2026-12-31 03:03:49.586943+00	2026-12-31 03:03:49.592713+00	86	2	1	0	0	48	e	\\x3438	48	\N	\N	\N	\N	\N
-50	2026-12-31 03:03:49.586948+00	2026-12-31 03:03:49.592713+00	88	2	1	0	0	49	e	\\x3439	49	\N	\N	\N	\N	\N
-51	2026-12-31 03:03:49.586954+00	2026-12-31 03:03:49.592713+00	90	2	1	0	0	50	e	\\x3530	50	\N	\N	\N	\N	\N
-52	2026-12-31 03:03:49.586957+00	2026-12-31 03:03:49.592713+00	92	2	1	0	0	51	e	\\x3531	51	\N	\N	\N	\N	\N
-53	2026-12-31 03:03:49.586961+00	2026-12-31 03:03:49.592713+00	94	2	1	0	0	52	e	\\x3532	52	\N	\N	\N	\N	\N
-54	2026-12-31 03:03:49.586964+00	2026-12-31 03:03:49.592713+00	96	2	1	0	0	53	e	\\x3533	53	\N	\N	\N	\N	\N
-55	2026-12-31 03:03:49.586968+00	2026-12-31 03:03:49.592713+00	98	2	1	0	0	54	e	\\x3534	54	\N	\N	\N	\N	\N
-56	2026-12-31 03:03:49.586971+00	2026-12-31 03:03:49.592713+00	100	2	1	0	0	55	e	\\x3535	55	\N	\N	\N	\N	\N
-57	2026-12-31 03:03:49.586975+00	2026-12-31 03:03:49.592713+00	102	2	1	0	0	56	e	\\x3536	56	\N	\N	\N	\N	\N
-58	2026-12-31 03:03:49.586978+00	2026-12-31 03:03:49.592713+00	104	2	1	0	0	57	e	\\x3537	57	\N	\N	\N	\N	\N
-59	2026-12-31 03:03:49.586981+00	2026-12-31 03:03:49.592713+00	106	2	1	0	0	58	e	\\x3538	58	\N	\N	\N	\N	\N
-60	2026-12-31 03:03:49.586985+00	2026-12-31 03:03:49.592713+00	108	2	1	0	0	59	e	\\x3539	59	\N	\N	\N	\N	\N
-61	2026-12-31 03:03:49.869791+00	2026-12-31 03:03:49.874915+00	110	2	1	0	0	60	e	\\x3630	0	\N	\N	\N	\N	\N
-62	2026-12-31 03:03:49.869855+00	2026-12-31 03:03:49.874915+00	112	2	1	0	0	61	e	\\x3631	1	\N	\N	\N	\N	\N
-63	2026-12-31 03:03:49.869862+00	2026-12-31 03:03:49.874915+00	114	2	1	0	0	62	e	\\x3632	2	\N	\N	\N	\N	\N
-64	2026-12-31 03:03:49.869867+00	2026-12-31 03:03:49.874915+00	116	2	1	0	0	63	e	\\x3633	3	\N	\N	\N	\N	\N
-65	2026-12-31 03:03:49.869871+00	2026-12-31 03:03:49.874915+00	118	2	1	0	0	64	e	\\x3634	4	\N	\N	\N	\N	\N
-66	2026-12-31 03:03:49.869878+00	2026-12-31 03:03:49.874915+00	120	2	1	0	0	65	e	\\x3635	5	\N	\N	\N	\N	\N
-67	2026-12-31 03:03:49.869883+00	2026-12-31 03:03:49.874915+00	122	2	1	0	0	66	e	\\x3636	6	\N	\N	\N	\N	\N
-68	2026-12-31 03:03:49.869887+00	2026-12-31 03:03:49.874915+00	124	2	1	0	0	67	e	\\x3637	7	\N	\N	\N	\N	\N
-69	2026-12-31 03:03:49.869955+00	2026-12-31 03:03:49.874915+00	126	2	1	0	0	68	e	\\x3638	8	\N	\N	\N	\N	\N
-70	2026-12-31 03:03:49.869961+00	2026-12-31 03:03:49.874915+00	128	2	1	0	0	69	e	\\x3639	9	\N	\N	\N	\N	\N
-71	2026-12-31 03:03:49.869965+00	2026-12-31 03:03:49.874915+00	130	2	1	0	0	70	e	\\x3730	10	\N	\N	\N	\N	\N
-72	2026-12-31 03:03:49.869969+00	2026-12-31 03:03:49.874915+00	132	2	1	0	0	71	e	\\x3731	11	\N	\N	\N	\N	\N
-73	2026-12-31 03:03:49.869972+00	2026-12-31 03:03:49.874915+00	134	2	1	0	0	72	e	\\x3732	12	\N	\N	\N	\N	\N
-74	2026-12-31 03:03:49.869977+00	2026-12-31 03:03:49.874915+00	136	2	1	0	0	73	e	\\x3733	13	\N	\N	\N	\N	\N
-75	2026-12-31 03:03:49.869981+00	2026-12-31 03:03:49.874915+00	138	2	1	0	0	74	e	\\x3734	14	\N	\N	\N	\N	\N
-76	2026-12-31 03:03:49.869985+00	2026-12-31 03:03:49.874915+00	140	2	1	0	0	75	e	\\x3735	15	\N	\N	\N	\N	\N
-77	2026-12-31 03:03:49.869989+00	2026-12-31 03:03:49.874915+00	142	2	1	0	0	76	e	\\x3736	16	\N	\N	\N	\N	\N
-78	2026-12-31 03:03:49.87001+00	2026-12-31 03:03:49.874915+00	144	2	1	0	0	77	e	\\x3737	17	\N	\N	\N	\N	\N
-79	2026-12-31 03:03:49.870016+00	2026-12-31 03:03:49.874915+00	146	2	1	0	0	78	e	\\x3738	18	\N	\N	\N	\N	\N
-80	2026-12-31 03:03:49.870021+00	2026-12-31 03:03:49.874915+00	148	2	1	0	0	79	e	\\x3739	19	\N	\N	\N	\N	\N
-81	2026-12-31 03:03:49.870026+00	2026-12-31 03:03:49.874915+00	150	2	1	0	0	80	e	\\x3830	20	\N	\N	\N	\N	\N
-82	2026-12-31 03:03:49.870031+00	2026-12-31 03:03:49.874915+00	152	2	1	0	0	81	e	\\x3831	21	\N	\N	\N	\N	\N
-83	2026-12-31 03:03:49.870036+00	2026-12-31 03:03:49.874915+00	154	2	1	0	0	82	e	\\x3832	22	\N	\N	\N	\N	\N
-84	2026-12-31 03:03:49.870042+00	2026-12-31 03:03:49.874915+00	156	2	1	0	0	83	e	\\x3833	23	\N	\N	\N	\N	\N
-85	2026-12-31 03:03:49.870047+00	2026-12-31 03:03:49.874915+00	158	2	1	0	0	84	e	\\x3834	24	\N	\N	\N	\N	\N
-86	2026-12-31 03:03:49.870052+00	2026-12-31 03:03:49.874915+00	160	2	1	0	0	85	e	\\x3835	25	\N	\N	\N	\N	\N
-87	2026-12-31 03:03:49.870055+00	2026-12-31 03:03:49.874915+00	162	2	1	0	0	86	e	\\x3836	26	\N	\N	\N	\N	\N
-88	2026-12-31 03:03:49.870059+00	2026-12-31 03:03:49.874915+00	164	2	1	0	0	87	e	\\x3837	27	\N	\N	\N	\N	\N
-89	2026-12-31 03:03:49.870062+00	2026-12-31 03:03:49.874915+00	166	2	1	0	0	88	e	\\x3838	28	\N	\N	\N	\N	\N
-90	2026-12-31 03:03:49.870066+00	2026-12-31 03:03:49.874915+00	168	2	1	0	0	89	e	\\x3839	29	\N	\N	\N	\N	\N
-91	2026-12-31 03:03:49.870069+00	2026-12-31 03:03:49.874915+00	170	2	1	0	0	90	e	\\x3930	30	\N	\N	\N	\N	\N
-92	2026-12-31 03:03:49.870072+00	2026-12-31 03:03:49.874915+00	172	2	1	0	0	91	e	\\x3931	31	\N	\N	\N	\N	\N
-93	2026-12-31 03:03:49.87009+00	2026-12-31 03:03:49.874915+00	174	2	1	0	0	92	e	\\x3932	32	\N	\N	\N	\N	\N
-94	2026-12-31 03:03:49.870095+00	2026-12-31 03:03:49.874915+00	176	2	1	0	0	93	e	\\x3933	33	\N	\N	\N	\N	\N
-95	2026-12-31 03:03:49.870099+00	2026-12-31 03:03:49.874915+00	178	2	1	0	0	94	e	\\x3934	34	\N	\N	\N	\N	\N
-96	2026-12-31 03:03:49.870102+00	2026-12-31 03:03:49.874915+00	180	2	1	0	0	95	e	\\x3935	35	\N	\N	\N	\N	\N
-97	2026-12-31 03:03:49.870106+00	2026-12-31 03:03:49.874915+00	182	2	1	0	0	96	e	\\x3936	36	\N	\N	\N	\N	\N
-98	2026-12-31 03:03:49.87011+00	2026-12-31 03:03:49.874915+00	184	2	1	0	0	97	e	\\x3937	37	\N	\N	\N	\N	\N
-99	2026-12-31 03:03:49.870113+00	2026-12-31 03:03:49.874915+00	186	2	1	0	0	98	e	\\x3938	38	\N	\N	\N	\N	\N
-100	2026-12-31 03:03:49.870117+00	2026-12-31 03:03:49.874915+00	188	2	1	0	0	99	e	\\x3939	39	\N	\N	\N	\N	\N
-101	2026-12-31 03:03:49.870121+00	2026-12-31 03:03:49.874915+00	190	3	1	0	0	100	e	\\x313030	40	\N	\N	\N	\N	\N
-102	2026-12-31 03:03:49.870126+00	2026-12-31 03:03:49.874915+00	193	3	1	0	0	101	e	\\x313031	41	\N	\N	\N	\N	\N
-103	2026-12-31 03:03:49.87013+00	2026-12-31 03:03:49.874915+00	196	3	1	0	0	102	e	\\x313032	42	\N	\N	\N	\N	\N
-104	2026-12-31 03:03:49.870134+00	2026-12-31 03:03:49.874915+00	199	3	1	0	0	103	e	\\x313033	43	\N	\N	\N	\N	\N
-105	2026-12-31 03:03:49.870138+00	2026-12-31 03:03:49.874915+00	202	3	1	0	0	104	e	\\x313034	44	\N	\N	\N	\N	\N
-106	2026-12-31 03:03:49.870142+00	2026-12-31 03:03:49.874915+00	205	3	1	0	0	105	e	\\x313035	45	\N	\N	\N	\N	\N
-107	2026-12-31 03:03:49.870146+00	2026-12-31 03:03:49.874915+00	208	3	1	0	0	106	e	\\x313036	46	\N	\N	\N	\N	\N
-108	2026-12-31 03:03:49.87015+00	2026-12-31 03:03:49.874915+00	211	3	1	0	0	107	e	\\x313037	47	\N	\N	\N	\N	\N
-109	2026-12-31 03:03:49.870168+00	2026-12-31 03:03:49.874915+00	214	3	1	0	0	108	e	\\x313038	48	\N	\N	\N	\N	\N
-110	2026-12-31 03:03:49.870172+00	2026-12-31 03:03:49.874915+00	217	3	1	0	0	109	e	\\x313039	49	\N	\N	\N	\N	\N
-111	2026-12-31 03:03:49.870176+00	2026-12-31 03:03:49.874915+00	220	3	1	0	0	110	e	\\x313130	50	\N	\N	\N	\N	\N
-112	2026-12-31 03:03:49.87018+00	2026-12-31 03:03:49.874915+00	223	3	1	0	0	111	e	\\x313131	51	\N	\N	\N	\N	\N
-113	2026-12-31 03:03:49.870184+00	2026-12-31 03:03:49.874915+00	226	3	1	0	0	112	e	\\x313132	52	\N	\N	\N	\N	\N
-114	2026-12-31 03:03:49.870188+00	2026-12-31 03:03:49.874915+00	229	3	1	0	0	113	e	\\x313133	53	\N	\N	\N	\N	\N
-115	2026-12-31 03:03:49.870192+00	2026-12-31 03:03:49.874915+00	232	3	1	0	0	114	e	\\x313134	54	\N	\N	\N	\N	\N
-116	2026-12-31 03:03:49.870196+00	2026-12-31 03:03:49.874915+00	235	3	1	0	0	115	e	\\x313135	55	\N	\N	\N	\N	\N
-117	2026-12-31 03:03:49.8702+00	2026-12-31 03:03:49.874915+00	238	3	1	0	0	116	e	\\x313136	56	\N	\N	\N	\N	\N
-118	2026-12-31 03:03:49.870203+00	2026-12-31 03:03:49.874915+00	241	3	1	0	0	117	e	\\x313137	57	\N	\N	\N	\N	\N
-119	2026-12-31 03:03:49.870207+00	2026-12-31 03:03:49.874915+00	244	3	1	0	0	118	e	\\x313138	58	\N	\N	\N	\N	\N
-120	2026-12-31 03:03:49.870211+00	2026-12-31 03:03:49.874915+00	247	3	1	0	0	119	e	\\x313139	59	\N	\N	\N	\N	\N
-121	2026-12-31 03:03:49.870215+00	2026-12-31 03:03:49.874915+00	250	3	1	0	0	120	e	\\x313230	0	\N	\N	\N	\N	\N
-122	2026-12-31 03:03:49.870219+00	2026-12-31 03:03:49.874915+00	253	3	1	0	0	121	e	\\x313231	1	\N	\N	\N	\N	\N
-123	2026-12-31 03:03:49.870223+00	2026-12-31 03:03:49.874915+00	256	3	1	0	0	122	e	\\x313232	2	\N	\N	\N	\N	\N
-124	2026-12-31 03:03:49.870227+00	2026-12-31 03:03:49.874915+00	259	3	1	0	0	123	e	\\x313233	3	\N	\N	\N	\N	\N
-125	2026-12-31 03:03:49.870245+00	2026-12-31 03:03:49.874915+00	262	3	1	0	0	124	e	\\x313234	4	\N	\N	\N	\N	\N
-126	2026-12-31 03:03:49.870252+00	2026-12-31 03:03:49.874915+00	265	3	1	0	0	125	e	\\x313235	5	\N	\N	\N	\N	\N
-127	2026-12-31 03:03:49.870256+00	2026-12-31 03:03:49.874915+00	268	3	1	0	0	126	e	\\x313236	6	\N	\N	\N	\N	\N
-128	2026-12-31 03:03:49.870261+00	2026-12-31 03:03:49.874915+00	271	3	1	0	0	127	e	\\x313237	7	\N	\N	\N	\N	\N
-129	2026-12-31 03:03:49.870266+00	2026-12-31 03:03:49.874915+00	274	3	1	0	0	128	e	\\x313238	8	\N	\N	\N	\N	\N
-130	2026-12-31 03:03:49.870271+00	2026-12-31 03:03:49.874915+00	277	3	1	0	0	129	e	\\x313239	9	\N	\N	\N	\N	\N
-131	2026-12-31 03:03:49.870276+00	2026-12-31 03:03:49.874915+00	280	3	1	0	0	130	e	\\x313330	10	\N	\N	\N	\N	\N
-132	2026-12-31 03:03:49.870282+00	2026-12-31 03:03:49.874915+00	283	3	1	0	0	131	e	\\x313331	11	\N	\N	\N	\N	\N
-133	2026-12-31 03:03:49.870287+00	2026-12-31 03:03:49.874915+00	286	3	1	0	0	132	e	\\x313332	12	\N	\N	\N	\N	\N
-134	2026-12-31 03:03:49.870291+00	2026-12-31 03:03:49.874915+00	289	3	1	0	0	133	e	\\x313333	13	\N	\N	\N	\N	\N
-135	2026-12-31 03:03:49.870295+00	2026-12-31 03:03:49.874915+00	292	3	1	0	0	134	e	\\x313334	14	\N	\N	\N	\N	\N
-136	2026-12-31 03:03:49.870298+00	2026-12-31 03:03:49.874915+00	295	3	1	0	0	135	e	\\x313335	15	\N	\N	\N	\N	\N
-137	2026-12-31 03:03:49.870301+00	2026-12-31 03:03:49.874915+00	298	3	1	0	0	136	e	\\x313336	16	\N	\N	\N	\N	\N
-138	2026-12-31 03:03:49.870305+00	2026-12-31 03:03:49.874915+00	301	3	1	0	0	137	e	\\x313337	17	\N	\N	\N	\N	\N
-139	2026-12-31 03:03:49.870308+00	2026-12-31 03:03:49.874915+00	304	3	1	0	0	138	e	\\x313338	18	\N	\N	\N	\N	\N
-140	2026-12-31 03:03:49.870312+00	2026-12-31 03:03:49.874915+00	307	3	1	0	0	139	e	\\x313339	19	\N	\N	\N	\N	\N
-141	2026-12-31 03:03:49.870329+00	2026-12-31 03:03:49.874915+00	310	3	1	0	0	140	e	\\x313430	20	\N	\N	\N	\N	\N
-142	2026-12-31 03:03:49.870333+00	2026-12-31 03:03:49.874915+00	313	3	1	0	0	141	e	\\x313431	21	\N	\N	\N	\N	\N
-143	2026-12-31 03:03:49.870336+00	2026-12-31 03:03:49.874915+00	316	3	1	0	0	142	e	\\x313432	22	\N	\N	\N	\N	\N
-144	2026-12-31 03:03:49.870339+00	2026-12-31 03:03:49.874915+00	319	3	1	0	0	143	e	\\x313433	23	\N	\N	\N	\N	\N
-145	2026-12-31 03:03:49.870343+00	2026-12-31 03:03:49.874915+00	322	3	1	0	0	144	e	\\x313434	24	\N	\N	\N	\N	\N
-146	2026-12-31 03:03:49.870346+00	2026-12-31 03:03:49.874915+00	325	3	1	0	0	145	e	\\x313435	25	\N	\N	\N	\N	\N
-147	2026-12-31 03:03:49.87035+00	2026-12-31 03:03:49.874915+00	328	3	1	0	0	146	e	\\x313436	26	\N	\N	\N	\N	\N
-148	2026-12-31 03:03:49.870354+00	2026-12-31 03:03:49.874915+00	331	3	1	0	0	147	e	\\x313437	27	\N	\N	\N	\N	\N
-149	2026-12-31 03:03:49.870358+00	2026-12-31 03:03:49.874915+00	334	3	1	0	0	148	e	\\x313438	28	\N	\N	\N	\N	\N
-150	2026-12-31 03:03:49.870362+00	2026-12-31 03:03:49.874915+00	337	3	1	0	0	149	e	\\x313439	29	\N	\N	\N	\N	\N
-151	2026-12-31 03:03:49.870366+00	2026-12-31 03:03:49.874915+00	340	3	1	0	0	150	e	\\x313530	30	\N	\N	\N	\N	\N
-152	2026-12-31 03:03:49.87037+00	2026-12-31 03:03:49.874915+00	343	3	1	0	0	151	e	\\x313531	31	\N	\N	\N	\N	\N
-153	2026-12-31 03:03:49.870374+00	2026-12-31 03:03:49.874915+00	346	3	1	0	0	152	e	\\x313532	32	\N	\N	\N	\N	\N
-154	2026-12-31 03:03:49.870378+00	2026-12-31 03:03:49.874915+00	349	3	1	0	0	153	e	\\x313533	33	\N	\N	\N	\N	\N
-155	2026-12-31 03:03:49.870382+00	2026-12-31 03:03:49.874915+00	352	3	1	0	0	154	e	\\x313534	34	\N	\N	\N	\N	\N
-156	2026-12-31 03:03:49.870386+00	2026-12-31 03:03:49.874915+00	355	3	1	0	0	155	e	\\x313535	35	\N	\N	\N	\N	\N
-157	2026-12-31 03:03:49.870404+00	2026-12-31 03:03:49.874915+00	358	3	1	0	0	156	e	\\x313536	36	\N	\N	\N	\N	\N
-158	2026-12-31 03:03:49.870409+00	2026-12-31 03:03:49.874915+00	361	3	1	0	0	157	e	\\x313537	37	\N	\N	\N	\N	\N
-159	2026-12-31 03:03:49.870414+00	2026-12-31 03:03:49.874915+00	364	3	1	0	0	158	e	\\x313538	38	\N	\N	\N	\N	\N
-160	2026-12-31 03:03:49.870419+00	2026-12-31 03:03:49.874915+00	367	3	1	0	0	159	e	\\x313539	39	\N	\N	\N	\N	\N
-161	2026-12-31 03:03:49.870423+00	2026-12-31 03:03:49.874915+00	370	3	1	0	0	160	e	\\x313630	40	\N	\N	\N	\N	\N
-162	2026-12-31 03:03:49.870428+00	2026-12-31 03:03:49.874915+00	373	3	1	0	0	161	e	\\x313631	41	\N	\N	\N	\N	\N
-163	2026-12-31 03:03:49.870433+00	2026-12-31 03:03:49.874915+00	376	3	1	0	0	162	e	\\x313632	42	\N	\N	\N	\N	\N
-164	2026-12-31 03:03:49.870438+00	2026-12-31 03:03:49.874915+00	379	3	1	0	0	163	e	\\x313633	43	\N	\N	\N	\N	\N
-165	2026-12-31 03:03:49.870443+00	2026-12-31 03:03:49.874915+00	382	3	1	0	0	164	e	\\x313634	44	\N	\N	\N	\N	\N
-166	2026-12-31 03:03:49.870448+00	2026-12-31 03:03:49.874915+00	385	3	1	0	0	165	e	\\x313635	45	\N	\N	\N	\N	\N
-167	2026-12-31 03:03:49.870452+00	2026-12-31 03:03:49.874915+00	388	3	1	0	0	166	e	\\x313636	46	\N	\N	\N	\N	\N
-168	2026-12-31 03:03:49.870456+00	2026-12-31 03:03:49.874915+00	391	3	1	0	0	167	e	\\x313637	47	\N	\N	\N	\N	\N
-169	2026-12-31 03:03:49.870459+00	2026-12-31 03:03:49.874915+00	394	3	1	0	0	168	e	\\x313638	48	\N	\N	\N	\N	\N
-170	2026-12-31 03:03:49.870463+00	2026-12-31 03:03:49.874915+00	397	3	1	0	0	169	e	\\x313639	49	\N	\N	\N	\N	\N
-171	2026-12-31 03:03:49.870466+00	2026-12-31 03:03:49.874915+00	400	3	1	0	0	170	e	\\x313730	50	\N	\N	\N	\N	\N
-172	2026-12-31 03:03:49.87047+00	2026-12-31 03:03:49.874915+00	403	3	1	0	0	171	e	\\x313731	51	\N	\N	\N	\N	\N
-173	2026-12-31 03:03:49.870487+00	2026-12-31 03:03:49.874915+00	406	3	1	0	0	172	e	\\x313732	52	\N	\N	\N	\N	\N
-174	2026-12-31 03:03:49.870491+00	2026-12-31 03:03:49.874915+00	409	3	1	0	0	173	e	\\x313733	53	\N	\N	\N	\N	\N
-175	2026-12-31 03:03:49.870494+00	2026-12-31 03:03:49.874915+00	412	3	1	0	0	174	e	\\x313734	54	\N	\N	\N	\N	\N
-176	2026-12-31 03:03:49.870498+00	2026-12-31 03:03:49.874915+00	415	3	1	0	0	175	e	\\x313735	55	\N	\N	\N	\N	\N
-177	2026-12-31 03:03:49.870501+00	2026-12-31 03:03:49.874915+00	418	3	1	0	0	176	e	\\x313736	56	\N	\N	\N	\N	\N
-178	2026-12-31 03:03:49.870504+00	2026-12-31 03:03:49.874915+00	421	3	1	0	0	177	e	\\x313737	57	\N	\N	\N	\N	\N
-179	2026-12-31 03:03:49.870507+00	2026-12-31 03:03:49.874915+00	424	3	1	0	0	178	e	\\x313738	58	\N	\N	\N	\N	\N
-180	2026-12-31 03:03:49.870511+00	2026-12-31 03:03:49.874915+00	427	3	1	0	0	179	e	\\x313739	59	\N	\N	\N	\N	\N
-181	2026-12-31 03:03:49.870515+00	2026-12-31 03:03:49.874915+00	430	3	1	0	0	180	e	\\x313830	\N	\N	\N	\N	\N	\N
-182	2026-12-31 03:03:49.925143+00	2026-12-31 03:03:49.930515+00	433	3	1	0	0	181	e	\\x313831	\N	\N	\N	\N	\N	\N
-183	2026-12-31 03:03:49.972862+00	2026-12-31 03:03:49.974509+00	436	3	1	0	0	182	e	\\x313832	\N	\N	\N	\N	\N	\N
-184	2026-12-31 03:03:49.995976+00	2026-12-31 03:03:49.997599+00	439	3	1	0	0	183	e	\\x313833	\N	\N	\N	\N	\N	\N
-185	2026-12-31 03:03:50.014419+00	2026-12-31 03:03:50.015825+00	442	3	1	0	0	184	e	\\x313834	\N	\N	\N	\N	\N	\N
-186	2026-12-31 03:03:50.03704+00	2026-12-31 03:03:50.038541+00	445	3	1	0	0	185	e	\\x313835	\N	\N	\N	\N	\N	\N
-187	2026-12-31 03:03:50.066285+00	2026-12-31 03:03:50.068336+00	448	3	1	0	0	186	e	\\x313836	\N	\N	\N	\N	\N	\N
-188	2026-12-31 03:03:50.097016+00	2026-12-31 03:03:50.099348+00	451	3	1	0	0	187	e	\\x313837	\N	\N	\N	\N	\N	\N
-189	2026-12-31 03:03:50.128251+00	2026-12-31 03:03:50.129966+00	454	3	1	0	0	188	e	\\x313838	\N	\N	\N	\N	\N	\N
-190	2026-12-31 03:03:50.152101+00	2026-12-31 03:03:50.153713+00	457	3	1	0	0	189	e	\\x313839	\N	\N	\N	\N	\N	\N
-191	2026-12-31 03:03:50.181823+00	2026-12-31 03:03:50.18334+00	460	3	1	0	0	190	e	\\x313930	\N	\N	\N	\N	\N	\N
-192	2026-12-31 03:03:50.209073+00	2026-12-31 03:03:50.210706+00	463	3	1	0	0	191	e	\\x313931	\N	\N	\N	\N	\N	\N
-193	2026-12-31 03:03:50.231326+00	2026-12-31 03:03:50.233615+00	466	3	1	0	0	192	e	\\x313932	\N	\N	\N	\N	\N	\N
-194	2026-12-31 03:03:50.253666+00	2026-12-31 03:03:50.255254+00	469	3	1	0	0	193	e	\\x313933	\N	\N	\N	\N	\N	\N
-196	2026-12-31 03:03:50.304022+00	2026-12-31 03:03:50.305869+00	475	3	1	0	0	195	e	\\x313935	\N	\N	\N	\N	\N	\N
-197	2026-12-31 03:03:50.329299+00	2026-12-31 03:03:50.33088+00	478	3	1	0	0	196	e	\\x313936	\N	\N	\N	\N	\N	\N
-200	2026-12-31 03:03:50.421455+00	2026-12-31 03:03:50.423235+00	487	3	1	0	0	199	e	\\x313939	\N	\N	\N	\N	\N	\N
-1	2026-12-31 03:03:55.862722+00	2026-12-31 03:03:55.864565+00	0	2	4	0	1	kept	blob	\\x00ff	kept	\N	\N	\N	\N	\N
-2	2026-12-31 03:03:55.862738+00	2026-12-31 03:03:55.864565+00	2	2	4	0	2	erased	blob	\\x	erased	\N	\N	\N	\N	\N
-7	2023-11-14 22:13:20.000016+00	2026-12-31 03:03:55.970756+00	110	19	5	0	0	15	placed	\\x7b226e223a31352c2022c3a9223a312e31307d	k0	\N	\N	\N	s/1	{"h":"v"}
-10	2023-11-14 22:13:20.000017+00	2026-12-31 03:03:55.970756+00	165	19	5	1	0	16	placed	\\x7b226e223a31362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-11	2023-11-14 22:13:20.000018+00	2026-12-31 03:03:55.970756+00	184	19	5	1	0	17	placed	\\x7b226e223a31372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-12	2023-11-14 22:13:20.000019+00	2026-12-31 03:03:55.970756+00	203	19	5	1	0	18	placed	\\x7b226e223a31382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-8	2023-11-14 22:13:20.00002+00	2026-12-31 03:03:55.970756+00	129	19	5	0	0	19	placed	\\x7b226e223a31392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-9	2023-11-14 22:13:20.000021+00	2026-12-31 03:03:55.970756+00	148	19	5	0	0	20	placed	\\x7b226e223a32302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-13	2023-11-14 22:13:20.000022+00	2026-12-31 03:03:55.970756+00	222	19	5	1	0	21	placed	\\x7b226e223a32312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-14	2023-11-14 22:13:20.000023+00	2026-12-31 03:03:55.970756+00	241	19	5	1	0	22	placed	\\x7b226e223a32322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-15	2023-11-14 22:13:20.000024+00	2026-12-31 03:03:55.970756+00	260	19	5	1	0	23	placed	\\x7b226e223a32332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-10	2023-11-14 22:13:20.000025+00	2026-12-31 03:03:55.970756+00	167	19	5	0	0	24	placed	\\x7b226e223a32342c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-11	2023-11-14 22:13:20.000026+00	2026-12-31 03:03:55.970756+00	186	19	5	0	0	25	placed	\\x7b226e223a32352c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-16	2023-11-14 22:13:20.000027+00	2026-12-31 03:03:55.970756+00	279	19	5	1	0	26	placed	\\x7b226e223a32362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-17	2023-11-14 22:13:20.000028+00	2026-12-31 03:03:55.970756+00	298	19	5	1	0	27	placed	\\x7b226e223a32372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-18	2023-11-14 22:13:20.000029+00	2026-12-31 03:03:55.970756+00	317	19	5	1	0	28	placed	\\x7b226e223a32382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-12	2023-11-14 22:13:20.00003+00	2026-12-31 03:03:55.970756+00	205	19	5	0	0	29	placed	\\x7b226e223a32392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-195	2026-12-31 03:03:50.280623+00	2026-12-31 03:03:50.282641+00	472	3	1	0	0	194	e	\\x313934	\N	\N	\N	\N	\N	\N
-198	2026-12-31 03:03:50.355546+00	2026-12-31 03:03:50.359771+00	481	3	1	0	0	197	e	\\x313937	\N	\N	\N	\N	\N	\N
-199	2026-12-31 03:03:50.38888+00	2026-12-31 03:03:50.390744+00	484	3	1	0	0	198	e	\\x313938	\N	\N	\N	\N	\N	\N
-201	2026-12-31 03:03:50.459408+00	2026-12-31 03:03:50.46149+00	490	3	1	0	0	200	e	\\x323030	\N	\N	\N	\N	\N	\N
-5	2023-11-14 22:13:20.000011+00	2026-12-31 03:03:55.905687+00	72	19	5	0	0	10	placed	\\x7b226e223a31302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-7	2023-11-14 22:13:20.000012+00	2026-12-31 03:03:55.905687+00	108	19	5	1	0	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-8	2023-11-14 22:13:20.000013+00	2026-12-31 03:03:55.905687+00	127	19	5	1	0	12	placed	\\x7b226e223a31322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-9	2023-11-14 22:13:20.000014+00	2026-12-31 03:03:55.905687+00	146	19	5	1	0	13	placed	\\x7b226e223a31332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-6	2023-11-14 22:13:20.000015+00	2026-12-31 03:03:55.905687+00	91	19	5	0	0	14	placed	\\x7b226e223a31342c2022c3a9223a312e31307d	k4	c	d	p	\N	\N
-1	2026-12-31 03:03:56.135747+00	2026-12-31 03:03:56.138814+00	0	24	6	0	0	2f7c056a-3d8d-8e99-a94f-a86608ba945d	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k1	11	11	tally	rheo.workflow/1	\N
-2	2026-12-31 03:03:56.180961+00	2026-12-31 03:03:56.191025+00	24	277	6	0	0	217aab9a-7a62-85f2-b64a-870b328042d6	decided	\\x7b227374617465223a312c22656d6974746564223a5b7b22746f223a22636f756e7473222c2264656c61795f6d6963726f73223a32303030303030302c226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226b6579223a226b30222c2274696d65223a22323032362d31322d33315430333a30333a35362e3138303735345a222c227061796c6f6164223a7b226a736f6e223a2231227d2c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79222c22736368656d61223a6e756c6c2c2268656164657273223a7b7d7d5d7d	k0	10	10	tally	rheo.workflow/1	\N
-3	2026-12-31 03:03:56.19766+00	2026-12-31 03:03:56.20973+00	301	24	6	0	0	e05b56ab-ec01-875b-8609-855cf32a1e49	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k4	c	14	tally	rheo.workflow/1	\N
-4	2026-12-31 03:03:56.227801+00	2026-12-31 03:03:56.229378+00	325	24	6	0	0	1aa8e305-ba54-84af-86df-1bd829364689	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k4	19	19	tally	rheo.workflow/1	\N
-1	2026-12-31 03:03:56.212677+00	2026-12-31 03:03:56.231442+00	0	253	7	0	0	217aab9a-7a62-85f2-b64a-870b328042d6	timer	\\x7b22746f223a22636f756e7473222c2264656c61795f6d6963726f73223a32303030303030302c226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226b6579223a226b30222c2274696d65223a22323032362d31322d33315430333a30333a35362e3138303735345a222c227061796c6f6164223a7b226a736f6e223a2231227d2c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79222c22736368656d61223a6e756c6c2c2268656164657273223a7b7d7d	k0	\N	\N	\N	rheo.workflow/1	\N
-5	2026-12-31 03:03:56.234984+00	2026-12-31 03:03:56.23777+00	349	24	6	0	0	29c7c626-11d7-8775-8f70-927f54ed92b5	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k1	16	16	tally	rheo.workflow/1	\N
-6	2026-12-31 03:03:56.235522+00	2026-12-31 03:03:56.253689+00	373	24	6	0	0	f8600df0-69c8-875b-b601-5c20cd5df0da	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k3	13	13	tally	rheo.workflow/1	\N
-7	2026-12-31 03:03:56.239166+00	2026-12-31 03:03:56.271572+00	397	24	6	0	0	2acd756c-084a-886e-a309-6cf5567b6651	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k2	12	12	tally	rheo.workflow/1	\N
-8	2026-12-31 03:03:56.280391+00	2026-12-31 03:03:56.285191+00	421	24	6	0	0	24d2f691-a4e5-86ed-811d-c6050391028a	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k0	15	15	tally	rheo.workflow/1	\N
-9	2026-12-31 03:03:56.287853+00	2026-12-31 03:03:56.29721+00	445	24	6	0	0	7e40c66d-13ea-8380-9e63-fc62aa9c9550	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k4	24	24	tally	rheo.workflow/1	\N
-10	2026-12-31 03:03:56.288207+00	2026-12-31 03:03:56.309048+00	469	24	6	0	0	48bf54ad-c1e4-858a-998b-1965650ec409	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k1	21	21	tally	rheo.workflow/1	\N
-11	2026-12-31 03:03:56.310353+00	2026-12-31 03:03:56.31308+00	493	24	6	0	0	854f3c3b-16e5-89a3-bf39-d1c5087a4493	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k3	18	18	tally	rheo.workflow/1	\N
-12	2026-12-31 03:03:56.316724+00	2026-12-31 03:03:56.32161+00	517	24	6	0	0	9aac3609-f526-8ed7-92cd-0e079a310151	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k2	17	17	tally	rheo.workflow/1	\N
-13	2026-12-31 03:03:56.327201+00	2026-12-31 03:03:56.336288+00	541	24	6	0	0	db33bb43-5ca5-88b4-b43f-25d6ee809a8d	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k0	20	20	tally	rheo.workflow/1	\N
-14	2026-12-31 03:03:56.333718+00	2026-12-31 03:03:56.34636+00	565	24	6	0	0	a7afdfb7-82c3-8750-ad2c-bca7032dc9bf	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k1	26	26	tally	rheo.workflow/1	\N
-15	2026-12-31 03:03:56.335693+00	2026-12-31 03:03:56.352879+00	589	24	6	0	0	943f5d82-8308-8668-be29-ac90edfe448f	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k4	29	29	tally	rheo.workflow/1	\N
-16	2026-12-31 03:03:56.339048+00	2026-12-31 03:03:56.357521+00	613	24	6	0	0	e98aa68a-bd1c-8b53-8c31-fc32a9f1ba2a	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k3	23	23	tally	rheo.workflow/1	\N
-17	2026-12-31 03:03:56.348009+00	2026-12-31 03:03:56.360503+00	637	24	6	0	0	8625961f-c4d3-84e3-ad14-553e2335aea1	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k2	22	22	tally	rheo.workflow/1	\N
-18	2026-12-31 03:03:56.373628+00	2026-12-31 03:03:56.376686+00	661	24	6	0	0	fdb8c5c6-3098-86e9-8235-5d8d50ca854f	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k0	25	25	tally	rheo.workflow/1	\N
-19	2026-12-31 03:03:56.379032+00	2026-12-31 03:03:56.38287+00	685	24	6	0	0	274c247c-541f-8ec9-9fd1-bea8ace3ebdb	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k3	28	28	tally	rheo.workflow/1	\N
-20	2026-12-31 03:03:56.392269+00	2026-12-31 03:03:56.394352+00	709	24	6	0	0	c9184246-078d-85cb-8b49-fb94eb6447db	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k2	27	27	tally	rheo.workflow/1	\N
+1	2026-12-31 06:17:07.827819+00	2026-12-31 06:17:07.842777+00	0	1	1	0	0	0	e	\\x30	0	\N	\N	\N	\N	\N
+2	2026-12-31 06:17:07.829195+00	2026-12-31 06:17:07.842777+00	1	1	1	0	0	1	e	\\x31	1	\N	\N	\N	\N	\N
+3	2026-12-31 06:17:07.829206+00	2026-12-31 06:17:07.842777+00	2	1	1	0	0	2	e	\\x32	2	\N	\N	\N	\N	\N
+4	2026-12-31 06:17:07.82921+00	2026-12-31 06:17:07.842777+00	3	1	1	0	0	3	e	\\x33	3	\N	\N	\N	\N	\N
+5	2026-12-31 06:17:07.829213+00	2026-12-31 06:17:07.842777+00	4	1	1	0	0	4	e	\\x34	4	\N	\N	\N	\N	\N
+6	2026-12-31 06:17:07.829218+00	2026-12-31 06:17:07.842777+00	5	1	1	0	0	5	e	\\x35	5	\N	\N	\N	\N	\N
+7	2026-12-31 06:17:07.829221+00	2026-12-31 06:17:07.842777+00	6	1	1	0	0	6	e	\\x36	6	\N	\N	\N	\N	\N
+8	2026-12-31 06:17:07.829225+00	2026-12-31 06:17:07.842777+00	7	1	1	0	0	7	e	\\x37	7	\N	\N	\N	\N	\N
+9	2026-12-31 06:17:07.829228+00	2026-12-31 06:17:07.842777+00	8	1	1	0	0	8	e	\\x38	8	\N	\N	\N	\N	\N
+10	2026-12-31 06:17:07.829232+00	2026-12-31 06:17:07.842777+00	9	1	1	0	0	9	e	\\x39	9	\N	\N	\N	\N	\N
+11	2026-12-31 06:17:07.829235+00	2026-12-31 06:17:07.842777+00	10	2	1	0	0	10	e	\\x3130	10	\N	\N	\N	\N	\N
+12	2026-12-31 06:17:07.829239+00	2026-12-31 06:17:07.842777+00	12	2	1	0	0	11	e	\\x3131	11	\N	\N	\N	\N	\N
+13	2026-12-31 06:17:07.829242+00	2026-12-31 06:17:07.842777+00	14	2	1	0	0	12	e	\\x3132	12	\N	\N	\N	\N	\N
+14	2026-12-31 06:17:07.829245+00	2026-12-31 06:17:07.842777+00	16	2	1	0	0	13	e	\\x3133	13	\N	\N	\N	\N	\N
+15	2026-12-31 06:17:07.829248+00	2026-12-31 06:17:07.842777+00	18	2	1	0	0	14	e	\\x3134	14	\N	\N	\N	\N	\N
+16	2026-12-31 06:17:07.829269+00	2026-12-31 06:17:07.842777+00	20	2	1	0	0	15	e	\\x3135	15	\N	\N	\N	\N	\N
+17	2026-12-31 06:17:07.829272+00	2026-12-31 06:17:07.842777+00	22	2	1	0	0	16	e	\\x3136	16	\N	\N	\N	\N	\N
+18	2026-12-31 06:17:07.829276+00	2026-12-31 06:17:07.842777+00	24	2	1	0	0	17	e	\\x3137	17	\N	\N	\N	\N	\N
+19	2026-12-31 06:17:07.829279+00	2026-12-31 06:17:07.842777+00	26	2	1	0	0	18	e	\\x3138	18	\N	\N	\N	\N	\N
+20	2026-12-31 06:17:07.829282+00	2026-12-31 06:17:07.842777+00	28	2	1	0	0	19	e	\\x3139	19	\N	\N	\N	\N	\N
+21	2026-12-31 06:17:07.829285+00	2026-12-31 06:17:07.842777+00	30	2	1	0	0	20	e	\\x3230	20	\N	\N	\N	\N	\N
+22	2026-12-31 06:17:07.829288+00	2026-12-31 06:17:07.842777+00	32	2	1	0	0	21	e	\\x3231	21	\N	\N	\N	\N	\N
+23	2026-12-31 06:17:07.829291+00	2026-12-31 06:17:07.842777+00	34	2	1	0	0	22	e	\\x3232	22	\N	\N	\N	\N	\N
+24	2026-12-31 06:17:07.829294+00	2026-12-31 06:17:07.842777+00	36	2	1	0	0	23	e	\\x3233	23	\N	\N	\N	\N	\N
+25	2026-12-31 06:17:07.829296+00	2026-12-31 06:17:07.842777+00	38	2	1	0	0	24	e	\\x3234	24	\N	\N	\N	\N	\N
+26	2026-12-31 06:17:07.829299+00	2026-12-31 06:17:07.842777+00	40	2	1	0	0	25	e	\\x3235	25	\N	\N	\N	\N	\N
+27	2026-12-31 06:17:07.829302+00	2026-12-31 06:17:07.842777+00	42	2	1	0	0	26	e	\\x3236	26	\N	\N	\N	\N	\N
+28	2026-12-31 06:17:07.829305+00	2026-12-31 06:17:07.842777+00	44	2	1	0	0	27	e	\\x3237	27	\N	\N	\N	\N	\N
+29	2026-12-31 06:17:07.829308+00	2026-12-31 06:17:07.842777+00	46	2	1	0	0	28	e	\\x3238	28	\N	\N	\N	\N	\N
+30	2026-12-31 06:17:07.829311+00	2026-12-31 06:17:07.842777+00	48	2	1	0	0	29	e	\\x3239	29	\N	\N	\N	\N	\N
+31	2026-12-31 06:17:07.829314+00	2026-12-31 06:17:07.842777+00	50	2	1	0	0	30	e	\\x3330	30	\N	\N	\N	\N	\N
+32	2026-12-31 06:17:07.829328+00	2026-12-31 06:17:07.842777+00	52	2	1	0	0	31	e	\\x3331	31	\N	\N	\N	\N	\N
+33	2026-12-31 06:17:07.829331+00	2026-12-31 06:17:07.842777+00	54	2	1	0	0	32	e	\\x3332	32	\N	\N	\N	\N	\N
+34	2026-12-31 06:17:07.829335+00	2026-12-31 06:17:07.842777+00	56	2	1	0	0	33	e	\\x3333	33	\N	\N	\N	\N	\N
+35	2026-12-31 06:17:07.829338+00	2026-12-31 06:17:07.842777+00	58	2	1	0	0	34	e	\\x3334	34	\N	\N	\N	\N	\N
+36	2026-12-31 06:17:07.829342+00	2026-12-31 06:17:07.842777+00	60	2	1	0	0	35	e	\\x3335	35	\N	\N	\N	\N	\N
+37	2026-12-31 06:17:07.829345+00	2026-12-31 06:17:07.842777+00	62	2	1	0	0	36	e	\\x3336	36	\N	\N	\N	\N	\N
+38	2026-12-31 06:17:07.829348+00	2026-12-31 06:17:07.842777+00	64	2	1	0	0	37	e	\\x3337	37	\N	\N	\N	\N	\N
+39	2026-12-31 06:17:07.829351+00	2026-12-31 06:17:07.842777+00	66	2	1	0	0	38	e	\\x3338	38	\N	\N	\N	\N	\N
+40	2026-12-31 06:17:07.829354+00	2026-12-31 06:17:07.842777+00	68	2	1	0	0	39	e	\\x3339	39	\N	\N	\N	\N	\N
+41	2026-12-31 06:17:07.829357+00	2026-12-31 06:17:07.842777+00	70	2	1	0	0	40	e	\\x3430	40	\N	\N	\N	\N	\N
+42	2026-12-31 06:17:07.82936+00	2026-12-31 06:17:07.842777+00	72	2	1	0	0	41	e	\\x3431	41	\N	\N	\N	\N	\N
+43	2026-12-31 06:17:07.829363+00	2026-12-31 06:17:07.842777+00	74	2	1	0	0	42	e	\\x3432	42	\N	\N	\N	\N	\N
+44	2026-12-31 06:17:07.829366+00	2026-12-31 06:17:07.842777+00	76	2	1	0	0	43	e	\\x3433	43	\N	\N	\N	\N	\N
+45	2026-12-31 06:17:07.829369+00	2026-12-31 06:17:07.842777+00	78	2	1	0	0	44	e	\\x3434	44	\N	\N	\N	\N	\N
+46	2026-12-31 06:17:07.829372+00	2026-12-31 06:17:07.842777+00	80	2	1	0	0	45	e	\\x3435	45	\N	\N	\N	\N	\N
+47	2026-12-31 06:17:07.829375+00	2026-12-31 06:17:07.842777+00	82	2	1	0	0	46	e	\\x3436	46	\N	\N	\N	\N	\N
+48	2026-12-31 06:17:07.829389+00	2026-12-31 06:17:07.842777+00	84	2	1	0	0	47	e	\\x3437	47	\N	\N	\N	\N	\N
+49	2026-12-31 06:17:07.829392+00	2026-12-31 06:17:07.842777+00	86	2	1	0	0	48	e	\\x3438	48	\N	\N	\N	\N	\N
+50	2026-12-31 06:17:07.829395+00	2026-12-31 06:17:07.842777+00	88	2	1	0	0	49	e	\\x3439	49	\N	\N	\N	\N	\N
+51	2026-12-31 06:17:07.829398+00	2026-12-31 06:17:07.842777+00	90	2	1	0	0	50	e	\\x3530	50	\N	\N	\N	\N	\N
+52	2026-12-31 06:17:07.829401+00	2026-12-31 06:17:07.842777+00	92	2	1	0	0	51	e	\\x3531	51	\N	\N	\N	\N	\N
+53	2026-12-31 06:17:07.829404+00	2026-12-31 06:17:07.842777+00	94	2	1	0	0	52	e	\\x3532	52	\N	\N	\N	\N	\N
+54	2026-12-31 06:17:07.829407+00	2026-12-31 06:17:07.842777+00	96	2	1	0	0	53	e	\\x3533	53	\N	\N	\N	\N	\N
+55	2026-12-31 06:17:07.82941+00	2026-12-31 06:17:07.842777+00	98	2	1	0	0	54	e	\\x3534	54	\N	\N	\N	\N	\N
+56	2026-12-31 06:17:07.829413+00	2026-12-31 06:17:07.842777+00	100	2	1	0	0	55	e	\\x3535	55	\N	\N	\N	\N	\N
+57	2026-12-31 06:17:07.829415+00	2026-12-31 06:17:07.842777+00	102	2	1	0	0	56	e	\\x3536	56	\N	\N	\N	\N	\N
+58	2026-12-31 06:17:07.829418+00	2026-12-31 06:17:07.842777+00	104	2	1	0	0	57	e	\\x3537	57	\N	\N	\N	\N	\N
+59	2026-12-31 06:17:07.829421+00	2026-12-31 06:17:07.842777+00	106	2	1	0	0	58	e	\\x3538	58	\N	\N	\N	\N	\N
+60	2026-12-31 06:17:07.829424+00	2026-12-31 06:17:07.842777+00	108	2	1	0	0	59	e	\\x3539	59	\N	\N	\N	\N	\N
+61	2026-12-31 06:17:08.252925+00	2026-12-31 06:17:08.259125+00	110	2	1	0	0	60	e	\\x3630	0	\N	\N	\N	\N	\N
+62	2026-12-31 06:17:08.252961+00	2026-12-31 06:17:08.259125+00	112	2	1	0	0	61	e	\\x3631	1	\N	\N	\N	\N	\N
+63	2026-12-31 06:17:08.252965+00	2026-12-31 06:17:08.259125+00	114	2	1	0	0	62	e	\\x3632	2	\N	\N	\N	\N	\N
+64	2026-12-31 06:17:08.25297+00	2026-12-31 06:17:08.259125+00	116	2	1	0	0	63	e	\\x3633	3	\N	\N	\N	\N	\N
+65	2026-12-31 06:17:08.252973+00	2026-12-31 06:17:08.259125+00	118	2	1	0	0	64	e	\\x3634	4	\N	\N	\N	\N	\N
+66	2026-12-31 06:17:08.252978+00	2026-12-31 06:17:08.259125+00	120	2	1	0	0	65	e	\\x3635	5	\N	\N	\N	\N	\N
+67	2026-12-31 06:17:08.252981+00	2026-12-31 06:17:08.259125+00	122	2	1	0	0	66	e	\\x3636	6	\N	\N	\N	\N	\N
+68	2026-12-31 06:17:08.252984+00	2026-12-31 06:17:08.259125+00	124	2	1	0	0	67	e	\\x3637	7	\N	\N	\N	\N	\N
+69	2026-12-31 06:17:08.252988+00	2026-12-31 06:17:08.259125+00	126	2	1	0	0	68	e	\\x3638	8	\N	\N	\N	\N	\N
+70	2026-12-31 06:17:08.252992+00	2026-12-31 06:17:08.259125+00	128	2	1	0	0	69	e	\\x3639	9	\N	\N	\N	\N	\N
+71	2026-12-31 06:17:08.252995+00	2026-12-31 06:17:08.259125+00	130	2	1	0	0	70	e	\\x3730	10	\N	\N	\N	\N	\N
+72	2026-12-31 06:17:08.252998+00	2026-12-31 06:17:08.259125+00	132	2	1	0	0	71	e	\\x3731	11	\N	\N	\N	\N	\N
+73	2026-12-31 06:17:08.253002+00	2026-12-31 06:17:08.259125+00	134	2	1	0	0	72	e	\\x3732	12	\N	\N	\N	\N	\N
+74	2026-12-31 06:17:08.253005+00	2026-12-31 06:17:08.259125+00	136	2	1	0	0	73	e	\\x3733	13	\N	\N	\N	\N	\N
+75	2026-12-31 06:17:08.253008+00	2026-12-31 06:17:08.259125+00	138	2	1	0	0	74	e	\\x3734	14	\N	\N	\N	\N	\N
+76	2026-12-31 06:17:08.253011+00	2026-12-31 06:17:08.259125+00	140	2	1	0	0	75	e	\\x3735	15	\N	\N	\N	\N	\N
+77	2026-12-31 06:17:08.253026+00	2026-12-31 06:17:08.259125+00	142	2	1	0	0	76	e	\\x3736	16	\N	\N	\N	\N	\N
+78	2026-12-31 06:17:08.25303+00	2026-12-31 06:17:08.259125+00	144	2	1	0	0	77	e	\\x3737	17	\N	\N	\N	\N	\N
+79	2026-12-31 06:17:08.253034+00	2026-12-31 06:17:08.259125+00	146	2	1	0	0	78	e	\\x3738	18	\N	\N	\N	\N	\N
+80	2026-12-31 06:17:08.253045+00	2026-12-31 06:17:08.259125+00	148	2	1	0	0	79	e	\\x3739	19	\N	\N	\N	\N	\N
+81	2026-12-31 06:17:08.253048+00	2026-12-31 06:17:08.259125+00	150	2	1	0	0	80	e	\\x3830	20	\N	\N	\N	\N	\N
+82	2026-12-31 06:17:08.253052+00	2026-12-31 06:17:08.259125+00	152	2	1	0	0	81	e	\\x3831	21	\N	\N	\N	\N	\N
+83	2026-12-31 06:17:08.253055+00	2026-12-31 06:17:08.259125+00	154	2	1	0	0	82	e	\\x3832	22	\N	\N	\N	\N	\N
+84	2026-12-31 06:17:08.253058+00	2026-12-31 06:17:08.259125+00	156	2	1	0	0	83	e	\\x3833	23	\N	\N	\N	\N	\N
+85	2026-12-31 06:17:08.253061+00	2026-12-31 06:17:08.259125+00	158	2	1	0	0	84	e	\\x3834	24	\N	\N	\N	\N	\N
+86	2026-12-31 06:17:08.253064+00	2026-12-31 06:17:08.259125+00	160	2	1	0	0	85	e	\\x3835	25	\N	\N	\N	\N	\N
+87	2026-12-31 06:17:08.253067+00	2026-12-31 06:17:08.259125+00	162	2	1	0	0	86	e	\\x3836	26	\N	\N	\N	\N	\N
+88	2026-12-31 06:17:08.25307+00	2026-12-31 06:17:08.259125+00	164	2	1	0	0	87	e	\\x3837	27	\N	\N	\N	\N	\N
+89	2026-12-31 06:17:08.253073+00	2026-12-31 06:17:08.259125+00	166	2	1	0	0	88	e	\\x3838	28	\N	\N	\N	\N	\N
+90	2026-12-31 06:17:08.253076+00	2026-12-31 06:17:08.259125+00	168	2	1	0	0	89	e	\\x3839	29	\N	\N	\N	\N	\N
+91	2026-12-31 06:17:08.25308+00	2026-12-31 06:17:08.259125+00	170	2	1	0	0	90	e	\\x3930	30	\N	\N	\N	\N	\N
+92	2026-12-31 06:17:08.253083+00	2026-12-31 06:17:08.259125+00	172	2	1	0	0	91	e	\\x3931	31	\N	\N	\N	\N	\N
+93	2026-12-31 06:17:08.253098+00	2026-12-31 06:17:08.259125+00	174	2	1	0	0	92	e	\\x3932	32	\N	\N	\N	\N	\N
+94	2026-12-31 06:17:08.253102+00	2026-12-31 06:17:08.259125+00	176	2	1	0	0	93	e	\\x3933	33	\N	\N	\N	\N	\N
+95	2026-12-31 06:17:08.253105+00	2026-12-31 06:17:08.259125+00	178	2	1	0	0	94	e	\\x3934	34	\N	\N	\N	\N	\N
+96	2026-12-31 06:17:08.253108+00	2026-12-31 06:17:08.259125+00	180	2	1	0	0	95	e	\\x3935	35	\N	\N	\N	\N	\N
+97	2026-12-31 06:17:08.253111+00	2026-12-31 06:17:08.259125+00	182	2	1	0	0	96	e	\\x3936	36	\N	\N	\N	\N	\N
+98	2026-12-31 06:17:08.253114+00	2026-12-31 06:17:08.259125+00	184	2	1	0	0	97	e	\\x3937	37	\N	\N	\N	\N	\N
+99	2026-12-31 06:17:08.253117+00	2026-12-31 06:17:08.259125+00	186	2	1	0	0	98	e	\\x3938	38	\N	\N	\N	\N	\N
+100	2026-12-31 06:17:08.25312+00	2026-12-31 06:17:08.259125+00	188	2	1	0	0	99	e	\\x3939	39	\N	\N	\N	\N	\N
+101	2026-12-31 06:17:08.253124+00	2026-12-31 06:17:08.259125+00	190	3	1	0	0	100	e	\\x313030	40	\N	\N	\N	\N	\N
+102	2026-12-31 06:17:08.253127+00	2026-12-31 06:17:08.259125+00	193	3	1	0	0	101	e	\\x313031	41	\N	\N	\N	\N	\N
+103	2026-12-31 06:17:08.25313+00	2026-12-31 06:17:08.259125+00	196	3	1	0	0	102	e	\\x313032	42	\N	\N	\N	\N	\N
+104	2026-12-31 06:17:08.253133+00	2026-12-31 06:17:08.259125+00	199	3	1	0	0	103	e	\\x313033	43	\N	\N	\N	\N	\N
+105	2026-12-31 06:17:08.253136+00	2026-12-31 06:17:08.259125+00	202	3	1	0	0	104	e	\\x313034	44	\N	\N	\N	\N	\N
+106	2026-12-31 06:17:08.253139+00	2026-12-31 06:17:08.259125+00	205	3	1	0	0	105	e	\\x313035	45	\N	\N	\N	\N	\N
+107	2026-12-31 06:17:08.253141+00	2026-12-31 06:17:08.259125+00	208	3	1	0	0	106	e	\\x313036	46	\N	\N	\N	\N	\N
+108	2026-12-31 06:17:08.253144+00	2026-12-31 06:17:08.259125+00	211	3	1	0	0	107	e	\\x313037	47	\N	\N	\N	\N	\N
+109	2026-12-31 06:17:08.253159+00	2026-12-31 06:17:08.259125+00	214	3	1	0	0	108	e	\\x313038	48	\N	\N	\N	\N	\N
+110	2026-12-31 06:17:08.253162+00	2026-12-31 06:17:08.259125+00	217	3	1	0	0	109	e	\\x313039	49	\N	\N	\N	\N	\N
+111	2026-12-31 06:17:08.253165+00	2026-12-31 06:17:08.259125+00	220	3	1	0	0	110	e	\\x313130	50	\N	\N	\N	\N	\N
+112	2026-12-31 06:17:08.253168+00	2026-12-31 06:17:08.259125+00	223	3	1	0	0	111	e	\\x313131	51	\N	\N	\N	\N	\N
+113	2026-12-31 06:17:08.253171+00	2026-12-31 06:17:08.259125+00	226	3	1	0	0	112	e	\\x313132	52	\N	\N	\N	\N	\N
+114	2026-12-31 06:17:08.253174+00	2026-12-31 06:17:08.259125+00	229	3	1	0	0	113	e	\\x313133	53	\N	\N	\N	\N	\N
+115	2026-12-31 06:17:08.253177+00	2026-12-31 06:17:08.259125+00	232	3	1	0	0	114	e	\\x313134	54	\N	\N	\N	\N	\N
+116	2026-12-31 06:17:08.25318+00	2026-12-31 06:17:08.259125+00	235	3	1	0	0	115	e	\\x313135	55	\N	\N	\N	\N	\N
+117	2026-12-31 06:17:08.253183+00	2026-12-31 06:17:08.259125+00	238	3	1	0	0	116	e	\\x313136	56	\N	\N	\N	\N	\N
+118	2026-12-31 06:17:08.253186+00	2026-12-31 06:17:08.259125+00	241	3	1	0	0	117	e	\\x313137	57	\N	\N	\N	\N	\N
+119	2026-12-31 06:17:08.253189+00	2026-12-31 06:17:08.259125+00	244	3	1	0	0	118	e	\\x313138	58	\N	\N	\N	\N	\N
+120	2026-12-31 06:17:08.253192+00	2026-12-31 06:17:08.259125+00	247	3	1	0	0	119	e	\\x313139	59	\N	\N	\N	\N	\N
+121	2026-12-31 06:17:08.253195+00	2026-12-31 06:17:08.259125+00	250	3	1	0	0	120	e	\\x313230	0	\N	\N	\N	\N	\N
+122	2026-12-31 06:17:08.253198+00	2026-12-31 06:17:08.259125+00	253	3	1	0	0	121	e	\\x313231	1	\N	\N	\N	\N	\N
+123	2026-12-31 06:17:08.253201+00	2026-12-31 06:17:08.259125+00	256	3	1	0	0	122	e	\\x313232	2	\N	\N	\N	\N	\N
+124	2026-12-31 06:17:08.253203+00	2026-12-31 06:17:08.259125+00	259	3	1	0	0	123	e	\\x313233	3	\N	\N	\N	\N	\N
+125	2026-12-31 06:17:08.253218+00	2026-12-31 06:17:08.259125+00	262	3	1	0	0	124	e	\\x313234	4	\N	\N	\N	\N	\N
+126	2026-12-31 06:17:08.253222+00	2026-12-31 06:17:08.259125+00	265	3	1	0	0	125	e	\\x313235	5	\N	\N	\N	\N	\N
+127	2026-12-31 06:17:08.253225+00	2026-12-31 06:17:08.259125+00	268	3	1	0	0	126	e	\\x313236	6	\N	\N	\N	\N	\N
+128	2026-12-31 06:17:08.253228+00	2026-12-31 06:17:08.259125+00	271	3	1	0	0	127	e	\\x313237	7	\N	\N	\N	\N	\N
+129	2026-12-31 06:17:08.253231+00	2026-12-31 06:17:08.259125+00	274	3	1	0	0	128	e	\\x313238	8	\N	\N	\N	\N	\N
+130	2026-12-31 06:17:08.253234+00	2026-12-31 06:17:08.259125+00	277	3	1	0	0	129	e	\\x313239	9	\N	\N	\N	\N	\N
+131	2026-12-31 06:17:08.253237+00	2026-12-31 06:17:08.259125+00	280	3	1	0	0	130	e	\\x313330	10	\N	\N	\N	\N	\N
+132	2026-12-31 06:17:08.25324+00	2026-12-31 06:17:08.259125+00	283	3	1	0	0	131	e	\\x313331	11	\N	\N	\N	\N	\N
+133	2026-12-31 06:17:08.253243+00	2026-12-31 06:17:08.259125+00	286	3	1	0	0	132	e	\\x313332	12	\N	\N	\N	\N	\N
+134	2026-12-31 06:17:08.253247+00	2026-12-31 06:17:08.259125+00	289	3	1	0	0	133	e	\\x313333	13	\N	\N	\N	\N	\N
+135	2026-12-31 06:17:08.25325+00	2026-12-31 06:17:08.259125+00	292	3	1	0	0	134	e	\\x313334	14	\N	\N	\N	\N	\N
+136	2026-12-31 06:17:08.253252+00	2026-12-31 06:17:08.259125+00	295	3	1	0	0	135	e	\\x313335	15	\N	\N	\N	\N	\N
+137	2026-12-31 06:17:08.253255+00	2026-12-31 06:17:08.259125+00	298	3	1	0	0	136	e	\\x313336	16	\N	\N	\N	\N	\N
+138	2026-12-31 06:17:08.253258+00	2026-12-31 06:17:08.259125+00	301	3	1	0	0	137	e	\\x313337	17	\N	\N	\N	\N	\N
+139	2026-12-31 06:17:08.253261+00	2026-12-31 06:17:08.259125+00	304	3	1	0	0	138	e	\\x313338	18	\N	\N	\N	\N	\N
+140	2026-12-31 06:17:08.253264+00	2026-12-31 06:17:08.259125+00	307	3	1	0	0	139	e	\\x313339	19	\N	\N	\N	\N	\N
+141	2026-12-31 06:17:08.253279+00	2026-12-31 06:17:08.259125+00	310	3	1	0	0	140	e	\\x313430	20	\N	\N	\N	\N	\N
+142	2026-12-31 06:17:08.253282+00	2026-12-31 06:17:08.259125+00	313	3	1	0	0	141	e	\\x313431	21	\N	\N	\N	\N	\N
+143	2026-12-31 06:17:08.253285+00	2026-12-31 06:17:08.259125+00	316	3	1	0	0	142	e	\\x313432	22	\N	\N	\N	\N	\N
+144	2026-12-31 06:17:08.253288+00	2026-12-31 06:17:08.259125+00	319	3	1	0	0	143	e	\\x313433	23	\N	\N	\N	\N	\N
+145	2026-12-31 06:17:08.253291+00	2026-12-31 06:17:08.259125+00	322	3	1	0	0	144	e	\\x313434	24	\N	\N	\N	\N	\N
+146	2026-12-31 06:17:08.253294+00	2026-12-31 06:17:08.259125+00	325	3	1	0	0	145	e	\\x313435	25	\N	\N	\N	\N	\N
+147	2026-12-31 06:17:08.253297+00	2026-12-31 06:17:08.259125+00	328	3	1	0	0	146	e	\\x313436	26	\N	\N	\N	\N	\N
+148	2026-12-31 06:17:08.2533+00	2026-12-31 06:17:08.259125+00	331	3	1	0	0	147	e	\\x313437	27	\N	\N	\N	\N	\N
+149	2026-12-31 06:17:08.253303+00	2026-12-31 06:17:08.259125+00	334	3	1	0	0	148	e	\\x313438	28	\N	\N	\N	\N	\N
+150	2026-12-31 06:17:08.253306+00	2026-12-31 06:17:08.259125+00	337	3	1	0	0	149	e	\\x313439	29	\N	\N	\N	\N	\N
+151	2026-12-31 06:17:08.25331+00	2026-12-31 06:17:08.259125+00	340	3	1	0	0	150	e	\\x313530	30	\N	\N	\N	\N	\N
+152	2026-12-31 06:17:08.253313+00	2026-12-31 06:17:08.259125+00	343	3	1	0	0	151	e	\\x313531	31	\N	\N	\N	\N	\N
+153	2026-12-31 06:17:08.253316+00	2026-12-31 06:17:08.259125+00	346	3	1	0	0	152	e	\\x313532	32	\N	\N	\N	\N	\N
+154	2026-12-31 06:17:08.253319+00	2026-12-31 06:17:08.259125+00	349	3	1	0	0	153	e	\\x313533	33	\N	\N	\N	\N	\N
+155	2026-12-31 06:17:08.253322+00	2026-12-31 06:17:08.259125+00	352	3	1	0	0	154	e	\\x313534	34	\N	\N	\N	\N	\N
+156	2026-12-31 06:17:08.253325+00	2026-12-31 06:17:08.259125+00	355	3	1	0	0	155	e	\\x313535	35	\N	\N	\N	\N	\N
+157	2026-12-31 06:17:08.25334+00	2026-12-31 06:17:08.259125+00	358	3	1	0	0	156	e	\\x313536	36	\N	\N	\N	\N	\N
+158	2026-12-31 06:17:08.253344+00	2026-12-31 06:17:08.259125+00	361	3	1	0	0	157	e	\\x313537	37	\N	\N	\N	\N	\N
+159	2026-12-31 06:17:08.253346+00	2026-12-31 06:17:08.259125+00	364	3	1	0	0	158	e	\\x313538	38	\N	\N	\N	\N	\N
+160	2026-12-31 06:17:08.253349+00	2026-12-31 06:17:08.259125+00	367	3	1	0	0	159	e	\\x313539	39	\N	\N	\N	\N	\N
+161	2026-12-31 06:17:08.253352+00	2026-12-31 06:17:08.259125+00	370	3	1	0	0	160	e	\\x313630	40	\N	\N	\N	\N	\N
+162	2026-12-31 06:17:08.253356+00	2026-12-31 06:17:08.259125+00	373	3	1	0	0	161	e	\\x313631	41	\N	\N	\N	\N	\N
+163	2026-12-31 06:17:08.253359+00	2026-12-31 06:17:08.259125+00	376	3	1	0	0	162	e	\\x313632	42	\N	\N	\N	\N	\N
+164	2026-12-31 06:17:08.253362+00	2026-12-31 06:17:08.259125+00	379	3	1	0	0	163	e	\\x313633	43	\N	\N	\N	\N	\N
+165	2026-12-31 06:17:08.253365+00	2026-12-31 06:17:08.259125+00	382	3	1	0	0	164	e	\\x313634	44	\N	\N	\N	\N	\N
+166	2026-12-31 06:17:08.253368+00	2026-12-31 06:17:08.259125+00	385	3	1	0	0	165	e	\\x313635	45	\N	\N	\N	\N	\N
+167	2026-12-31 06:17:08.253371+00	2026-12-31 06:17:08.259125+00	388	3	1	0	0	166	e	\\x313636	46	\N	\N	\N	\N	\N
+168	2026-12-31 06:17:08.253374+00	2026-12-31 06:17:08.259125+00	391	3	1	0	0	167	e	\\x313637	47	\N	\N	\N	\N	\N
+169	2026-12-31 06:17:08.253377+00	2026-12-31 06:17:08.259125+00	394	3	1	0	0	168	e	\\x313638	48	\N	\N	\N	\N	\N
+170	2026-12-31 06:17:08.25338+00	2026-12-31 06:17:08.259125+00	397	3	1	0	0	169	e	\\x313639	49	\N	\N	\N	\N	\N
+171	2026-12-31 06:17:08.253383+00	2026-12-31 06:17:08.259125+00	400	3	1	0	0	170	e	\\x313730	50	\N	\N	\N	\N	\N
+172	2026-12-31 06:17:08.253386+00	2026-12-31 06:17:08.259125+00	403	3	1	0	0	171	e	\\x313731	51	\N	\N	\N	\N	\N
+173	2026-12-31 06:17:08.253401+00	2026-12-31 06:17:08.259125+00	406	3	1	0	0	172	e	\\x313732	52	\N	\N	\N	\N	\N
+174	2026-12-31 06:17:08.253404+00	2026-12-31 06:17:08.259125+00	409	3	1	0	0	173	e	\\x313733	53	\N	\N	\N	\N	\N
+175	2026-12-31 06:17:08.253407+00	2026-12-31 06:17:08.259125+00	412	3	1	0	0	174	e	\\x313734	54	\N	\N	\N	\N	\N
+176	2026-12-31 06:17:08.25341+00	2026-12-31 06:17:08.259125+00	415	3	1	0	0	175	e	\\x313735	55	\N	\N	\N	\N	\N
+177	2026-12-31 06:17:08.253413+00	2026-12-31 06:17:08.259125+00	418	3	1	0	0	176	e	\\x313736	56	\N	\N	\N	\N	\N
+178	2026-12-31 06:17:08.253416+00	2026-12-31 06:17:08.259125+00	421	3	1	0	0	177	e	\\x313737	57	\N	\N	\N	\N	\N
+179	2026-12-31 06:17:08.25342+00	2026-12-31 06:17:08.259125+00	424	3	1	0	0	178	e	\\x313738	58	\N	\N	\N	\N	\N
+180	2026-12-31 06:17:08.253423+00	2026-12-31 06:17:08.259125+00	427	3	1	0	0	179	e	\\x313739	59	\N	\N	\N	\N	\N
+181	2026-12-31 06:17:08.253425+00	2026-12-31 06:17:08.259125+00	430	3	1	0	0	180	e	\\x313830	\N	\N	\N	\N	\N	\N
+182	2026-12-31 06:17:08.325447+00	2026-12-31 06:17:08.328735+00	433	3	1	0	0	181	e	\\x313831	\N	\N	\N	\N	\N	\N
+183	2026-12-31 06:17:08.372648+00	2026-12-31 06:17:08.373829+00	436	3	1	0	0	182	e	\\x313832	\N	\N	\N	\N	\N	\N
+184	2026-12-31 06:17:08.400495+00	2026-12-31 06:17:08.401804+00	439	3	1	0	0	183	e	\\x313833	\N	\N	\N	\N	\N	\N
+185	2026-12-31 06:17:08.429978+00	2026-12-31 06:17:08.431001+00	442	3	1	0	0	184	e	\\x313834	\N	\N	\N	\N	\N	\N
+186	2026-12-31 06:17:08.464756+00	2026-12-31 06:17:08.465936+00	445	3	1	0	0	185	e	\\x313835	\N	\N	\N	\N	\N	\N
+187	2026-12-31 06:17:08.496659+00	2026-12-31 06:17:08.497882+00	448	3	1	0	0	186	e	\\x313836	\N	\N	\N	\N	\N	\N
+188	2026-12-31 06:17:08.549146+00	2026-12-31 06:17:08.550721+00	451	3	1	0	0	187	e	\\x313837	\N	\N	\N	\N	\N	\N
+189	2026-12-31 06:17:08.576584+00	2026-12-31 06:17:08.577718+00	454	3	1	0	0	188	e	\\x313838	\N	\N	\N	\N	\N	\N
+190	2026-12-31 06:17:08.605351+00	2026-12-31 06:17:08.608633+00	457	3	1	0	0	189	e	\\x313839	\N	\N	\N	\N	\N	\N
+191	2026-12-31 06:17:08.649371+00	2026-12-31 06:17:08.650865+00	460	3	1	0	0	190	e	\\x313930	\N	\N	\N	\N	\N	\N
+192	2026-12-31 06:17:08.686995+00	2026-12-31 06:17:08.688591+00	463	3	1	0	0	191	e	\\x313931	\N	\N	\N	\N	\N	\N
+193	2026-12-31 06:17:08.719574+00	2026-12-31 06:17:08.726059+00	466	3	1	0	0	192	e	\\x313932	\N	\N	\N	\N	\N	\N
+194	2026-12-31 06:17:08.760604+00	2026-12-31 06:17:08.768856+00	469	3	1	0	0	193	e	\\x313933	\N	\N	\N	\N	\N	\N
+195	2026-12-31 06:17:08.816742+00	2026-12-31 06:17:08.818379+00	472	3	1	0	0	194	e	\\x313934	\N	\N	\N	\N	\N	\N
+196	2026-12-31 06:17:08.860816+00	2026-12-31 06:17:08.862524+00	475	3	1	0	0	195	e	\\x313935	\N	\N	\N	\N	\N	\N
+197	2026-12-31 06:17:08.909101+00	2026-12-31 06:17:08.913526+00	478	3	1	0	0	196	e	\\x313936	\N	\N	\N	\N	\N	\N
+198	2026-12-31 06:17:08.947198+00	2026-12-31 06:17:08.94886+00	481	3	1	0	0	197	e	\\x313937	\N	\N	\N	\N	\N	\N
+199	2026-12-31 06:17:08.993111+00	2026-12-31 06:17:08.994676+00	484	3	1	0	0	198	e	\\x313938	\N	\N	\N	\N	\N	\N
+200	2026-12-31 06:17:09.027085+00	2026-12-31 06:17:09.033709+00	487	3	1	0	0	199	e	\\x313939	\N	\N	\N	\N	\N	\N
+201	2026-12-31 06:17:09.068691+00	2026-12-31 06:17:09.070098+00	490	3	1	0	0	200	e	\\x323030	\N	\N	\N	\N	\N	\N
+1	2026-12-31 06:17:14.204584+00	2026-12-31 06:17:14.207003+00	0	2	4	0	1	kept	blob	\\x00ff	kept	\N	\N	\N	\N	\N
+2	2026-12-31 06:17:14.204602+00	2026-12-31 06:17:14.207003+00	2	2	4	0	2	erased	blob	\\x	erased	\N	\N	\N	\N	\N
+5	2023-11-14 22:13:20.000011+00	2026-12-31 06:17:14.286886+00	72	19	5	0	0	10	placed	\\x7b226e223a31302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+7	2023-11-14 22:13:20.000012+00	2026-12-31 06:17:14.286886+00	108	19	5	1	0	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+8	2023-11-14 22:13:20.000013+00	2026-12-31 06:17:14.286886+00	127	19	5	1	0	12	placed	\\x7b226e223a31322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+9	2023-11-14 22:13:20.000014+00	2026-12-31 06:17:14.286886+00	146	19	5	1	0	13	placed	\\x7b226e223a31332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+6	2023-11-14 22:13:20.000015+00	2026-12-31 06:17:14.286886+00	91	19	5	0	0	14	placed	\\x7b226e223a31342c2022c3a9223a312e31307d	k4	c	d	p	\N	\N
+7	2023-11-14 22:13:20.000016+00	2026-12-31 06:17:14.354755+00	110	19	5	0	0	15	placed	\\x7b226e223a31352c2022c3a9223a312e31307d	k0	\N	\N	\N	s/1	{"h":"v"}
+10	2023-11-14 22:13:20.000017+00	2026-12-31 06:17:14.354755+00	165	19	5	1	0	16	placed	\\x7b226e223a31362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+11	2023-11-14 22:13:20.000018+00	2026-12-31 06:17:14.354755+00	184	19	5	1	0	17	placed	\\x7b226e223a31372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+12	2023-11-14 22:13:20.000019+00	2026-12-31 06:17:14.354755+00	203	19	5	1	0	18	placed	\\x7b226e223a31382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+8	2023-11-14 22:13:20.00002+00	2026-12-31 06:17:14.354755+00	129	19	5	0	0	19	placed	\\x7b226e223a31392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+9	2023-11-14 22:13:20.000021+00	2026-12-31 06:17:14.354755+00	148	19	5	0	0	20	placed	\\x7b226e223a32302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+13	2023-11-14 22:13:20.000022+00	2026-12-31 06:17:14.354755+00	222	19	5	1	0	21	placed	\\x7b226e223a32312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+14	2023-11-14 22:13:20.000023+00	2026-12-31 06:17:14.354755+00	241	19	5	1	0	22	placed	\\x7b226e223a32322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+15	2023-11-14 22:13:20.000024+00	2026-12-31 06:17:14.354755+00	260	19	5	1	0	23	placed	\\x7b226e223a32332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+10	2023-11-14 22:13:20.000025+00	2026-12-31 06:17:14.354755+00	167	19	5	0	0	24	placed	\\x7b226e223a32342c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+11	2023-11-14 22:13:20.000026+00	2026-12-31 06:17:14.354755+00	186	19	5	0	0	25	placed	\\x7b226e223a32352c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+16	2023-11-14 22:13:20.000027+00	2026-12-31 06:17:14.354755+00	279	19	5	1	0	26	placed	\\x7b226e223a32362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+17	2023-11-14 22:13:20.000028+00	2026-12-31 06:17:14.354755+00	298	19	5	1	0	27	placed	\\x7b226e223a32372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+18	2023-11-14 22:13:20.000029+00	2026-12-31 06:17:14.354755+00	317	19	5	1	0	28	placed	\\x7b226e223a32382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+12	2023-11-14 22:13:20.00003+00	2026-12-31 06:17:14.354755+00	205	19	5	0	0	29	placed	\\x7b226e223a32392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+1	2026-12-31 06:17:14.616179+00	2026-12-31 06:17:14.629709+00	0	277	6	0	0	01a2cabe-d878-747e-a68c-bbe5b380eab2	decided	\\x7b227374617465223a312c22656d6974746564223a5b7b22746f223a22636f756e7473222c2264656c61795f6d6963726f73223a32303030303030302c226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226b6579223a226b30222c2274696d65223a22323032362d31322d33315430363a31373a31342e3631333734375a222c227061796c6f6164223a7b226a736f6e223a2231227d2c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79222c22736368656d61223a6e756c6c2c2268656164657273223a7b7d7d5d7d	k0	10	10	tally	rheo.workflow/2	\N
+2	2026-12-31 06:17:14.641052+00	2026-12-31 06:17:14.672037+00	277	24	6	0	0	01a2cabe-d891-71bf-94b3-d5c397810060	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k1	11	11	tally	rheo.workflow/2	\N
+3	2026-12-31 06:17:14.664284+00	2026-12-31 06:17:14.684524+00	301	24	6	0	0	01a2cabe-d8a8-7648-a34d-7bf93b8d21b9	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k3	13	13	tally	rheo.workflow/2	\N
+4	2026-12-31 06:17:14.671368+00	2026-12-31 06:17:14.693117+00	325	24	6	0	0	01a2cabe-d8af-762d-86bb-af8314140c36	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k2	12	12	tally	rheo.workflow/2	\N
+5	2026-12-31 06:17:14.701852+00	2026-12-31 06:17:14.70836+00	349	24	6	0	0	01a2cabe-d8cd-70cb-8530-ba0cf1585729	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k4	c	14	tally	rheo.workflow/2	\N
+1	2026-12-31 06:17:34.668538+00	2026-12-31 06:17:14.751848+00	0	156	7	0	1	ebceae26a42b4582eb9fcf121614bdfd	waiting.new	\\x7b226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226a736f6e223a747275652c22746f223a22636f756e7473222c226b6579223a226b30222c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79227d0a31	k0	217aab9a-7a62-85f2-b64a-870b328042d6	\N	\N	rheo-scheduled/1	\N
+6	2026-12-31 06:17:14.750412+00	2026-12-31 06:17:14.753658+00	373	24	6	0	0	01a2cabe-d8fe-77e4-aec6-80a8e3fb6c81	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k1	16	16	tally	rheo.workflow/2	\N
+7	2026-12-31 06:17:14.791626+00	2026-12-31 06:17:14.801899+00	397	24	6	0	0	01a2cabe-d91f-74b6-8a77-f20cf6a83aa3	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k3	18	18	tally	rheo.workflow/2	\N
+8	2026-12-31 06:17:14.863338+00	2026-12-31 06:17:14.865021+00	421	24	6	0	0	01a2cabe-d96f-75a6-ae7e-62e2207f20d4	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k4	19	19	tally	rheo.workflow/2	\N
+9	2026-12-31 06:17:14.879502+00	2026-12-31 06:17:14.88609+00	445	24	6	0	0	01a2cabe-d97f-710b-8baf-dbcb8a97d7b5	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k1	21	21	tally	rheo.workflow/2	\N
+10	2026-12-31 06:17:14.883768+00	2026-12-31 06:17:14.898036+00	469	24	6	0	0	01a2cabe-d983-7657-b2eb-506a855ad7ed	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k3	23	23	tally	rheo.workflow/2	\N
+11	2026-12-31 06:17:14.886773+00	2026-12-31 06:17:14.916431+00	493	24	6	0	0	01a2cabe-d986-7420-97d8-4db4e4ae8370	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k0	15	15	tally	rheo.workflow/2	\N
+12	2026-12-31 06:17:14.932122+00	2026-12-31 06:17:14.943762+00	517	24	6	0	0	01a2cabe-d9b4-73ef-83de-f1834fa57b46	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k2	17	17	tally	rheo.workflow/2	\N
+13	2026-12-31 06:17:14.941046+00	2026-12-31 06:17:14.955277+00	541	24	6	0	0	01a2cabe-d9bd-707f-85b7-e5b7716fc53e	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k4	24	24	tally	rheo.workflow/2	\N
+14	2026-12-31 06:17:14.950775+00	2026-12-31 06:17:14.968397+00	565	24	6	0	0	01a2cabe-d9c6-7405-9fb1-675e7e3b6cc0	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k3	28	28	tally	rheo.workflow/2	\N
+15	2026-12-31 06:17:14.966859+00	2026-12-31 06:17:14.987778+00	589	24	6	0	0	01a2cabe-d9d6-77eb-a2fe-76324758d08e	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k1	26	26	tally	rheo.workflow/2	\N
+16	2026-12-31 06:17:14.9929+00	2026-12-31 06:17:15.003859+00	613	24	6	0	0	01a2cabe-d9f0-76f8-8c01-2121f99ed8e5	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k0	20	20	tally	rheo.workflow/2	\N
+17	2026-12-31 06:17:14.999483+00	2026-12-31 06:17:15.028653+00	637	24	6	0	0	01a2cabe-d9f7-7778-bc79-e1ac5dd45a81	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k2	22	22	tally	rheo.workflow/2	\N
+18	2026-12-31 06:17:15.046331+00	2026-12-31 06:17:15.061267+00	661	24	6	0	0	01a2cabe-da26-7745-9b80-f31f13f8268b	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k0	25	25	tally	rheo.workflow/2	\N
+19	2026-12-31 06:17:15.047647+00	2026-12-31 06:17:15.069442+00	685	24	6	0	0	01a2cabe-da27-7591-91aa-6cca37d11c64	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k4	29	29	tally	rheo.workflow/2	\N
+20	2026-12-31 06:17:15.079675+00	2026-12-31 06:17:15.0811+00	709	24	6	0	0	01a2cabe-da47-779f-8edc-cab626ed019c	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k2	27	27	tally	rheo.workflow/2	\N
 \.
 
 
@@ -3518,16 +3806,16 @@ COPY rheo.log (sequence, "time", recorded_at, bytes_before, bytes, stream, parti
 --
 
 COPY rheo.pages (group_id, generation, id, stream, partition, page) FROM stdin;
-7649424750172012465	0	5004546217888348403	1	0	\\x01011938746865207365727669636520746861742068616e646c6573206576656e7420313020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353820646964206e6f7420616e7377657220696e2074696d65328080b0e2a8f9b10618000100010000000000008080d00d040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000080808002610001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f000000040001000100010001100000000400010001000100011100000004000100010001000112000000040001000100010001130000000400010001000100011400000004000100010001000115000000040001000100010001160000000400010001000100011700000004000100010001000118000089870851
-7649424750172012465	0	4741491797733597015	1	0	\\x01000100f378421b45b87345008080b0e2a8f9b1060c808080f2a8f9b1063b3232000000000b3c010be8e02232
-8053159538441507264	0	2380087198267124072	1	0	\\x01010137746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d653c8080c0f1a8f9b1060201386fc8ff66ebec5f010001000100010000013d3c02000121dfdbf4000201e1fc34ff73b2866b010001000100010000013e3c020001b7efdc83000201ee165e263a5e73d4010001000100010000013f3c0200010dbed51a0002018bdbbe628540074e01000100010001000001403c0200019b8ed26d000201c61fddd47777224b01000100010001000001413c020001381bb6f30002012b947be37d122def01000100010001000001423c020001ae2bb184000201b78d6e7711c0f6e701000100010001000001433c020001147ab81d0002018e8a2ce49b69027901000100010001000001443c020001824abf6a0002017721d2cd3242622c01000100010001000001453c020001135700fa00020100ed7cde271e581901000100010001000001463c0200018567078d000201a804423615dc444a01000100010001000001473c020001e1255da1000201d247cbae262bc84f01000100010001000001483c02000177155ad6000201147f5ddf31d4516b01000100010001000001493c020001cd44534f000201468cdc045fa3db3f010001000100010000014a3c0200015b745438000201691324e291a82785010001000100010000014b3c020001f8e130a60002017632d79865fa29e6010001000100010000014c3c0200016ed137d10002011e5b7a9cd1f67eb1010001000100010000014d3c020001d4803e4800020117cd04150f542345010001000100010000014e3c02000142b0393f00020176d103c29f59c94e010001000100010000014f3c020001d3ad86af000201d727b51cb2f1009401000100010001000001503c020001459d81d8000201ead6a148f738caf501000100010001000001513c0200012276708a000201a0b35f1212664b6f01000100010001000001523c020001b44677fd0002010bf332ebc73e5f7801000100010001000001533c0200010e177e640002018add257e0da35f5301000100010001000001543c020001982779130002019ce7d1e9696035c201000100010001000001553c0200013bb21d8d0002012c1f77cd7368a5b701000100010001000001563c020001ad821afa0002015774ac8cb04a9c5f01000100010001000001573c02000117d3136300020156414097cd71066701000100010001000001583c02000181e31414000201f6391dd50697e15901000100010001000001593c02000110feab840002019138c26caa5a1335010001000100010000015a3c02000186ceacf3000201fb8b9d8cc5604b62010001000100010000015b3c02000163476b930002017b691ba8e8331eeb010001000100010000015c3c020001f5776ce4000201b079620c189c9ce2010001000100010000015d3c0200014f26657d00020114534a9457acf3c6010001000100010000015e3c020001d916620a000201316186654901e586010001000100010000015f3c0200017a830694000201305b06f05a02149f01000100010001000001603c020001ecb301e3000201e9c2f1d88708a57601000100010001000001610001000156e2087a000201aefdbe0137b5617a010001000100010000016200010001c0d20f0d00020126ebcbc43221a9ae01000100010001000001630001000151cfb09d000201bc6209df4389910b010001000100010000016400010001c7ffb7ea000201847fd0ded1ce9ed5010001000100010000016500010001a4d12adc0002010fccc948934f913d01000100010001000001660001000132e12dab0002018d8e560ab45c477301000100010001000001670001000188b02432000201a08004420c73cb440100010001000100000168000100011e802345000201989adbc0a345ee71010001000100010000016900010001bd1547db000201df4ae71aad861781010001000100010000016a000100012b2540ac0002013765fc96700efc25010001000100010000016b0001000191744935000201596d91e056904831010001000100010000016c0001000107444e42000201109b0f27d90b0198010001000100010000016d000100019659f1d20002015f173e5fcada170e010001000100010000016e000100010069f6a5000201109df10e5962651a010001000100010000016f00010001e5e031c50002010ac37e19f54a1b0301000100010001000001700001000173d036b2000201b027d1f2d1c0cf41010001000100010000017100010001c9813f2b000201ae3e7d05d1dc58280100010001000100000172000100015fb1385c000201711856b66d34ca2f010001000100010000017300010001fc245cc2000201d54a397ebd0bd2020100010001000100000174000100016a145bb500020162595552efb68876010001000100010000017500010001d045522c00020172f243ce9c6437c80100010001000100000176000100014675555b00020111c150770fef0862010001000100010000017700010001d768eacb000201903e799b7e961e3e0100010001000100000178000100014158edbcd428068f
-8053159538441507264	0	3887214915499261667	1	0	\\x0100010068a92a53b2c40721008080c0f1a8f9b106018080c0f1a8f9b1063c783c0060003c019c01010153b49ae4
-7649424750172012465	0	4553994058731308657	1	0	\\x01010537746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203220646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203420646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203620646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203820646964206e6f7420616e7377657220696e2074696d650a808080f0a8f9b106040001000100000000011b9498dcee2f6a060000040001000100000000011b9498dcee2f6a060000040001000100000000011b9498dcee2f6a060000040001000100000000011b9498dcee2f6a060000040001000100000000011b9498dcee2f6a060080804011000100010001000100011b9498dcee2f6a06000004000100010001000101011b9498dcee2f6a06000004000100010001000102011b9498dcee2f6a06000004000100010001000103011b9498dcee2f6a06000004000100010001000104011b9498dcee2f6a0600a8bd2839
-7649424750172012465	0	6602917378092565001	1	0	\\x01000200f378421b45b87345008080b0e2a8f9b1060c808080f2a8f9b1063b3232000000000b3c010b007146ebe37709333f00808080f0a8f9b106028080c0f0a8f9b106090a0a00000a00010a007b2eb1a6
-7649424750172012465	0	7272132618827843456	1	0	\\x01013d38746865207365727669636520746861742068616e646c6573206576656e7420363020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031383020646964206e6f7420616e7377657220696e2074696d6579808080f0a8f9b1067c00010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000808040e9010001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f000000040001000100010001100000000400010001000100011100000004000100010001000112000000040001000100010001130000000400010001000100011400000004000100010001000115000000040001000100010001160000000400010001000100011700000004000100010001000118000000040001000100010001190000000400010001000100011a0000000400010001000100011b0000000400010001000100011c0000000400010001000100011d0000000400010001000100011e0000000400010001000100011f000000040001000100010001200000000400010001000100012100000004000100010001000122000000040001000100010001230000000400010001000100012400000004000100010001000125000000040001000100010001260000000400010001000100012700000004000100010001000128000000040001000100010001290000000400010001000100012a0000000400010001000100012b0000000400010001000100012c0000000400010001000100012d0000000400010001000100012e0000000400010001000100012f000000040001000100010001300000000400010001000100013100000004000100010001000132000000040001000100010001330000000400010001000100013400000004000100010001000135000000040001000100010001360000000400010001000100013700000004000100010001000138000000040001000100010001390000000400010001000100013a0000000400010001000100013b0000000200010001000000000000000200010001000100013c0000122da9c4
-7649424750172012465	0	1761502215226419717	1	0	\\x01000300f378421b45b87345008080b0e2a8f9b1060c808080f2a8f9b1063b3232000000000b3c010b007146ebe37709333f00808080f0a8f9b106028080c0f0a8f9b106090a0a00000a00010a000080c7c36016ceeb6400808080f0a8f9b1063e8080c0f0a8f9b106b5017979000000003db501013d765cc1d0
-8053159538441507264	0	3294950851845971620	1	0	\\x010100188080c0f1a8f9b1064a01e9c2f1d88708a57600019d010001000156e2087a000201aefdbe0137b5617a00019e0100010001c0d20f0d00020126ebcbc43221a9ae00019f010001000151cfb09d000201bc6209df4389910b0001a00100010001c7ffb7ea000201847fd0ded1ce9ed50001a10100010001a4d12adc0002010fccc948934f913d0001a2010001000132e12dab0002018d8e560ab45c47730001a3010001000188b02432000201a08004420c73cb440001a401000100011e802345000201989adbc0a345ee710001a50100010001bd1547db000201df4ae71aad8617810001a601000100012b2540ac0002013765fc96700efc250001a7010001000191744935000201596d91e0569048310001a8010001000107444e42000201109b0f27d90b01980001a901000100019659f1d20002015f173e5fcada170e0001aa01000100010069f6a5000201109df10e5962651a0001ab0100010001e5e031c50002010ac37e19f54a1b030001ac010001000173d036b2000201b027d1f2d1c0cf410001ad0100010001c9813f2b000201ae3e7d05d1dc58280001ae01000100015fb1385c000201711856b66d34ca2f0001af0100010001fc245cc2000201d54a397ebd0bd2020001b001000100016a145bb500020162595552efb688760001b10100010001d045522c00020172f243ce9c6437c80001b201000100014675555b00020111c150770fef08620001b30100010001d768eacb000201903e799b7e961e3e0001b401000100014158edbc4cb43940
-8053159538441507264	0	2885801811899896387	1	0	\\x0100020068a92a53b2c40721008080c0f1a8f9b106018080c0f1a8f9b1063c783c0060003c019c01010100a45ea6a45704ba2d008080c0f1a8f9b106258080c0f1a8f9b1063c1800001800009d01b401019d01c8b0be61
+8658890569544926437	0	6557940723194525109	1	0	\\x01011938746865207365727669636520746861742068616e646c6573206576656e7420313020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353820646964206e6f7420616e7377657220696e2074696d65328080b097fff9b10618000100010000000000008080d00d040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000080808002610001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f0000000400010001000100011000000004000100010001000111000000040001000100010001120000000400010001000100011300000004000100010001000114000000040001000100010001150000000400010001000100011600000004000100010001000117000000040001000100010001180000a35081b2
+8658890569544926437	0	3076227064486257006	1	0	\\x01000100b5f513a0577c025b008080b097fff9b1060c808080a7fff9b1063b323200000000000b3c010bdc0b78de
+6101170879153083907	0	8533429399047801204	1	0	\\x01010137746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d653c8080c0a6fff9b1060201386fc8ff66ebec5f010001000100010000013d3c02000121dfdbf4000201e1fc34ff73b2866b010001000100010000013e3c020001b7efdc83000201ee165e263a5e73d4010001000100010000013f3c0200010dbed51a0002018bdbbe628540074e01000100010001000001403c0200019b8ed26d000201c61fddd47777224b010001000100010000014100010001381bb6f30002012b947be37d122def010001000100010000014200010001ae2bb184000201b78d6e7711c0f6e7010001000100010000014300010001147ab81d0002018e8a2ce49b690279010001000100010000014400010001824abf6a0002017721d2cd3242622c010001000100010000014500010001135700fa00020100ed7cde271e58190100010001000100000146000100018567078d000201a804423615dc444a010001000100010000014700010001e1255da1000201d247cbae262bc84f01000100010001000001480001000177155ad6000201147f5ddf31d4516b010001000100010000014900010001cd44534f000201468cdc045fa3db3f010001000100010000014a000100015b745438000201691324e291a82785010001000100010000014b00010001f8e130a60002017632d79865fa29e6010001000100010000014c000100016ed137d10002011e5b7a9cd1f67eb1010001000100010000014d00010001d4803e4800020117cd04150f542345010001000100010000014e0001000142b0393f00020176d103c29f59c94e010001000100010000014f00010001d3ad86af000201d727b51cb2f10094010001000100010000015000010001459d81d8000201ead6a148f738caf50100010001000100000151000100012276708a000201a0b35f1212664b6f010001000100010000015200010001b44677fd0002010bf332ebc73e5f780100010001000100000153000100010e177e640002018add257e0da35f53010001000100010000015400010001982779130002019ce7d1e9696035c20100010001000100000155000100013bb21d8d0002012c1f77cd7368a5b7010001000100010000015600010001ad821afa0002015774ac8cb04a9c5f01000100010001000001570001000117d3136300020156414097cd71066701000100010001000001580001000181e31414000201f6391dd50697e15901000100010001000001590001000110feab840002019138c26caa5a1335010001000100010000015a0001000186ceacf3000201fb8b9d8cc5604b62010001000100010000015b0001000163476b930002017b691ba8e8331eeb010001000100010000015c00010001f5776ce4000201b079620c189c9ce2010001000100010000015d000100014f26657d00020114534a9457acf3c6010001000100010000015e00010001d916620a000201316186654901e586010001000100010000015f000100017a830694000201305b06f05a02149f010001000100010000016000010001ecb301e3000201e9c2f1d88708a57601000100010001000001610001000156e2087a000201aefdbe0137b5617a010001000100010000016200010001c0d20f0d00020126ebcbc43221a9ae01000100010001000001630001000151cfb09d000201bc6209df4389910b010001000100010000016400010001c7ffb7ea000201847fd0ded1ce9ed5010001000100010000016500010001a4d12adc0002010fccc948934f913d01000100010001000001660001000132e12dab0002018d8e560ab45c477301000100010001000001670001000188b02432000201a08004420c73cb440100010001000100000168000100011e802345000201989adbc0a345ee71010001000100010000016900010001bd1547db000201df4ae71aad861781010001000100010000016a000100012b2540ac0002013765fc96700efc25010001000100010000016b0001000191744935000201596d91e056904831010001000100010000016c0001000107444e42000201109b0f27d90b0198010001000100010000016d000100019659f1d20002015f173e5fcada170e010001000100010000016e000100010069f6a5000201109df10e5962651a010001000100010000016f00010001e5e031c50002010ac37e19f54a1b0301000100010001000001700001000173d036b2000201b027d1f2d1c0cf41010001000100010000017100010001c9813f2b000201ae3e7d05d1dc58280100010001000100000172000100015fb1385c000201711856b66d34ca2f010001000100010000017300010001fc245cc2000201d54a397ebd0bd2020100010001000100000174000100016a145bb500020162595552efb68876010001000100010000017500010001d045522c00020172f243ce9c6437c80100010001000100000176000100014675555b00020111c150770fef0862010001000100010000017700010001d768eacb000201903e799b7e961e3e0100010001000100000178000100014158edbceab0da4a
+6101170879153083907	0	261112298571147731	1	0	\\x0100010074891e8ed3d46c76008080c0a6fff9b106018080c0a6fff9b1063c783c004000003c017c010113418905
+6101170879153083907	0	4249212992477182633	1	0	\\x010100388080c0a6fff9b1060a01c61fddd47777224b00017d00010001381bb6f30002012b947be37d122def00017e00010001ae2bb184000201b78d6e7711c0f6e700017f00010001147ab81d0002018e8a2ce49b6902790001800100010001824abf6a0002017721d2cd3242622c0001810100010001135700fa00020100ed7cde271e581900018201000100018567078d000201a804423615dc444a0001830100010001e1255da1000201d247cbae262bc84f000184010001000177155ad6000201147f5ddf31d4516b0001850100010001cd44534f000201468cdc045fa3db3f00018601000100015b745438000201691324e291a827850001870100010001f8e130a60002017632d79865fa29e600018801000100016ed137d10002011e5b7a9cd1f67eb10001890100010001d4803e4800020117cd04150f54234500018a010001000142b0393f00020176d103c29f59c94e00018b0100010001d3ad86af000201d727b51cb2f1009400018c0100010001459d81d8000201ead6a148f738caf500018d01000100012276708a000201a0b35f1212664b6f00018e0100010001b44677fd0002010bf332ebc73e5f7800018f01000100010e177e640002018add257e0da35f530001900100010001982779130002019ce7d1e9696035c200019101000100013bb21d8d0002012c1f77cd7368a5b70001920100010001ad821afa0002015774ac8cb04a9c5f000193010001000117d3136300020156414097cd710667000194010001000181e31414000201f6391dd50697e159000195010001000110feab840002019138c26caa5a1335000196010001000186ceacf3000201fb8b9d8cc5604b62000197010001000163476b930002017b691ba8e8331eeb0001980100010001f5776ce4000201b079620c189c9ce200019901000100014f26657d00020114534a9457acf3c600019a0100010001d916620a000201316186654901e58600019b01000100017a830694000201305b06f05a02149f00019c0100010001ecb301e3000201e9c2f1d88708a57600019d010001000156e2087a000201aefdbe0137b5617a00019e0100010001c0d20f0d00020126ebcbc43221a9ae00019f010001000151cfb09d000201bc6209df4389910b0001a00100010001c7ffb7ea000201847fd0ded1ce9ed50001a10100010001a4d12adc0002010fccc948934f913d0001a2010001000132e12dab0002018d8e560ab45c47730001a3010001000188b02432000201a08004420c73cb440001a401000100011e802345000201989adbc0a345ee710001a50100010001bd1547db000201df4ae71aad8617810001a601000100012b2540ac0002013765fc96700efc250001a7010001000191744935000201596d91e0569048310001a8010001000107444e42000201109b0f27d90b01980001a901000100019659f1d20002015f173e5fcada170e0001aa01000100010069f6a5000201109df10e5962651a0001ab0100010001e5e031c50002010ac37e19f54a1b030001ac010001000173d036b2000201b027d1f2d1c0cf410001ad0100010001c9813f2b000201ae3e7d05d1dc58280001ae01000100015fb1385c000201711856b66d34ca2f0001af0100010001fc245cc2000201d54a397ebd0bd2020001b001000100016a145bb500020162595552efb688760001b10100010001d045522c00020172f243ce9c6437c80001b201000100014675555b00020111c150770fef08620001b30100010001d768eacb000201903e799b7e961e3e0001b401000100014158edbc2a37bc5d
+6101170879153083907	0	8316640454563430755	1	0	\\x0100020074891e8ed3d46c76008080c0a6fff9b106018080c0a6fff9b1063c783c004000003c017c010100a9ba930fb43cf83a008080c0a6fff9b106058080c0a6fff9b1063c380000380000007db401017de2cc532f
+8658890569544926437	0	4874246634478946480	1	0	\\x01010537746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203220646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203420646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203620646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203820646964206e6f7420616e7377657220696e2074696d650a808080a5fff9b106040001000100000000018dce816f0e3fe1110000040001000100000000018dce816f0e3fe1110000040001000100000000018dce816f0e3fe1110000040001000100000000018dce816f0e3fe1110000040001000100000000018dce816f0e3fe1110080804011000100010001000100018dce816f0e3fe111000004000100010001000101018dce816f0e3fe111000004000100010001000102018dce816f0e3fe111000004000100010001000103018dce816f0e3fe111000004000100010001000104018dce816f0e3fe11100ee5dfea9
+8658890569544926437	0	4614733037015547840	1	0	\\x01000200b5f513a0577c025b008080b097fff9b1060c808080a7fff9b1063b323200000000000b3c010b00b0c8c23b7dcda44300808080a5fff9b106028080c0a5fff9b106090a0a00000a0000010a00ab713600
+8658890569544926437	0	637315559277455792	1	0	\\x01013d38746865207365727669636520746861742068616e646c6573206576656e7420363020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031383020646964206e6f7420616e7377657220696e2074696d6579808080a5fff9b1067c00010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000808040040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000080808004ed010001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f000000040001000100010001100000000400010001000100011100000004000100010001000112000000040001000100010001130000000400010001000100011400000004000100010001000115000000040001000100010001160000000400010001000100011700000004000100010001000118000000040001000100010001190000000400010001000100011a0000000400010001000100011b0000000400010001000100011c0000000400010001000100011d0000000400010001000100011e0000000400010001000100011f000000040001000100010001200000000400010001000100012100000004000100010001000122000000040001000100010001230000000400010001000100012400000004000100010001000125000000040001000100010001260000000400010001000100012700000004000100010001000128000000040001000100010001290000000400010001000100012a0000000400010001000100012b0000000400010001000100012c0000000400010001000100012d0000000400010001000100012e0000000400010001000100012f000000040001000100010001300000000400010001000100013100000004000100010001000132000000040001000100010001330000000400010001000100013400000004000100010001000135000000040001000100010001360000000400010001000100013700000004000100010001000138000000040001000100010001390000000400010001000100013a0000000400010001000100013b0000000400010001000100013c0000dfcf6335
+8658890569544926437	0	353070790198029796	1	0	\\x01000300b5f513a0577c025b008080b097fff9b1060c808080a7fff9b1063b323200000000000b3c010b00b0c8c23b7dcda44300808080a5fff9b106028080c0a5fff9b106090a0a00000a0000010a0000b0e98fe01f33d80800808080a5fff9b1063e8080c0a9fff9b106b501797900000000003db501013dcfdaed41
 \.
 
 
@@ -3540,8 +3828,8 @@ COPY rheo.partitions (stream, partition, floor, recorded_at, bytes, deleted) FRO
 2	0	0	1970-01-01 00:00:00+00	0	0
 3	0	0	1970-01-01 00:00:00+00	0	0
 4	0	0	1970-01-01 00:00:00+00	0	0
-5	1	6	2026-12-31 03:03:55.887788+00	108	6
-5	0	4	2026-12-31 03:03:55.887788+00	72	4
+5	0	4	2026-12-31 06:17:14.251676+00	72	4
+5	1	6	2026-12-31 06:17:14.251676+00	108	6
 6	0	0	1970-01-01 00:00:00+00	0	0
 7	0	0	1970-01-01 00:00:00+00	0	0
 \.
@@ -3560,7 +3848,7 @@ COPY rheo.row_changes (xid, serial, stream, file, is_latest, staged, old_version
 --
 
 COPY rheo.staged (serial, xid, "time", stream, partition, format, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-1	845	2023-11-14 22:13:20.000001+00	2	0	0	0	placed	\\x7b226e223a302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+1	1131	2023-11-14 22:13:20.000001+00	2	0	0	0	placed	\\x7b226e223a302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
 \.
 
 
@@ -3569,13 +3857,13 @@ COPY rheo.staged (serial, xid, "time", stream, partition, format, id, type, payl
 --
 
 COPY rheo.streams (id, number, name, partitions, max_payload, tag, catalog, groups) FROM stdin;
-2228858412779538323	1	paged	1	4194304	5716013564036676765	\\x0101000000000002b17f152a4837286a03616e790100010001000a808ece1c80a4a7da0680b48913808c8d9e020000c0d15ac8ee91c26f036b65790100010001010a808ece1c80a4a7da0680b48913808c8d9e02000000ad992eb6	[{"id": 7649424750172012465, "name": "any", "epoch": 1, "start": [0]}, {"id": 8053159538441507264, "name": "key", "epoch": 1, "start": [0]}]
-7250936871319922044	2	outbox	1	4194304	5324826485489623588	\\x0101000000000000007300d83d	[]
-6271683577802856041	3	counts	1	4194304	5595950627790513362	\\x0101000000000000007300d83d	[]
-2993583679176122048	4	blobs	1	4194304	4316777094567664444	\\x0101000000000000007300d83d	[]
-4892977065888101823	5	orders	2	4194304	2800847700457027003	\\x010204060001e807000004899fd8ecfa7f7060046275737901000204010601010a80b4891380a4a7da0680b48913808c8d9e020000274245130ffe8f75046c61746502000204010601000a808ece1c80a4a7da0680897a808c8d9e020203012a0c01016e010502323801062f3dc4ee53ea76047365656e01000204010601020a808ece1c80a4a7da0680897a808c8d9e020000435d351dcc4d970e0574616c6c7901000204010601010a808ece1c80a4a7da0680897a808c8d9e02000000971153ad	[{"id": 6949194940724846473, "name": "busy", "epoch": 1, "start": [4, 6]}, {"id": 8471268764808462887, "name": "late", "epoch": 1, "start": [4, 6]}, {"id": 8568753525985455878, "name": "seen", "epoch": 1, "start": [4, 6]}, {"id": 1051394577073003843, "name": "tally", "epoch": 1, "start": [4, 6]}]
-7719199049594000710	6	orders.tally.state	1	12582912	2522561729313126323	\\x010100000000010000446a1a3c	[]
-3199440134919422081	7	orders.tally.timers	1	12582912	9154758559083154580	\\x01010000000000015dc5b776c6b6e82c0674696d6572730100010001000a808ece1c80a4a7da0680897a808c8d9e02000000913464de	[{"id": 3236037295777236317, "name": "timers", "epoch": 1, "start": [0]}]
+2532648797062207683	1	paged	1	4194304	211682912833567344	\\x0201000000000002e584b4a2188f2a7803616e790100010001000a808ece1c80a4a7da0680b48913808c8d9e02000000000396e0d596b6ab54036b65790100010001010a808ece1c80a4a7da0680b48913808c8d9e0200000000000000fcfae1c5	[{"id": 8658890569544926437, "name": "any", "epoch": 1, "start": [0]}, {"id": 6101170879153083907, "name": "key", "epoch": 1, "start": [0]}]
+4127886975564411469	2	outbox	1	4194304	1226094135537184200	\\x0201000000000000000000136329dc	[]
+7519047600214671892	3	counts	1	4194304	8328082761925522397	\\x0201000000000000000000136329dc	[]
+4074871286236772000	4	blobs	1	4194304	7587060928374956432	\\x0201000000000000000000136329dc	[]
+518052437378079554	6	orders.tally.state	1	12582912	1004178047332866000	\\x0201000000000100000000a34a49e1	[]
+5687628650092130238	5	orders	2	4194304	5282569146289772526	\\x020204060001e807000004dffb4ac04af2b675046275737901000204010601010a80b4891380a4a7da0680b48913808c8d9e02000000009515b6bb37a0bd6f046c61746502000204010601000a808ece1c80a4a7da0680897a808c8d9e020203012a0c01016e010502323801000055a803fc20756877047365656e01000204010601020a808ece1c80a4a7da0680897a808c8d9e0200000100ccc8fb38c8043f680574616c6c7901000204010601010a808ece1c80a4a7da0680897a808c8d9e0200000100000001a917708b	[{"id": 8482233351066549215, "name": "busy", "epoch": 1, "start": [4, 6]}, {"id": 8051767870041232789, "name": "late", "epoch": 1, "start": [4, 6]}, {"id": 8604255872618834005, "name": "seen", "epoch": 1, "start": [4, 6]}, {"id": 7511727961473272012, "name": "tally", "epoch": 1, "start": [4, 6]}]
+7819058953694677027	7	orders.rheo-scheduled	1	12582912	3432199838932561082	\\x020100018080bbdd830500000001c4b1d67c8ba234370673656e646572010001000100ffffffff0f80dac40980a4a7da0680897a808ece1c01030977616974696e672e2a000000000000cfe743ae	[{"id": 3977983090853589444, "name": "sender", "epoch": 1, "start": [0]}]
 \.
 
 
@@ -3584,7 +3872,7 @@ COPY rheo.streams (id, number, name, partitions, max_payload, tag, catalog, grou
 --
 
 COPY rheo.tombstones (group_id, sequence, death, stream, partition) FROM stdin;
-6949194940724846473	10	8131828408976812855	5	1
+8482233351066549215	10	7290149160448678008	5	1
 \.
 
 
@@ -3810,6 +4098,13 @@ REVOKE ALL ON FUNCTION rheo._capture() FROM PUBLIC;
 --
 
 REVOKE ALL ON FUNCTION rheo._check_and_stage(_name text, _type text, _json text, _bytes bytea, _key text, _id text, _time timestamp with time zone, _headers jsonb, _correlation text, _causation text, _producer text, _schema text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION _check_key(_id bigint, _partition smallint, _key text, _expected bigint, _ids text[], _lock boolean, OUT _taken text, OUT _is_resent boolean, OUT _is_staged boolean, OUT _last bigint, OUT _is_current boolean); Type: ACL; Schema: rheo; Owner: -
+--
+
+REVOKE ALL ON FUNCTION rheo._check_key(_id bigint, _partition smallint, _key text, _expected bigint, _ids text[], _lock boolean, OUT _taken text, OUT _is_resent boolean, OUT _is_staged boolean, OUT _last bigint, OUT _is_current boolean) FROM PUBLIC;
 
 
 --
