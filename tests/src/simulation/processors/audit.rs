@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rheo_core::{Log, Position, Record, Result};
+use rheo_core::{Format, Log, Position, Record, Result};
 use serde::Deserialize;
 
 use super::{
@@ -103,7 +103,9 @@ impl Audit<'_> {
         }
 
         let (mut states, mut decided) = (BTreeMap::new(), Vec::new());
-        for entry in log.query(JOURNAL).by_position().await? {
+        let entries = log.query(JOURNAL).by_position().await?.into_iter();
+        // An erasure leaves an entry under its key, which no event has.
+        for entry in entries.filter(|entry| entry.format() != Format::Erased) {
             let Entry { mut state } = entry.decode()?;
             let before = states.insert(entry.key().map(str::to_owned), state.clone());
             let (added, position) = (state.pop(), entry.position());
