@@ -14,11 +14,17 @@ use tokio::{process::Command, time::sleep};
 
 const ORDERS: usize = 1000;
 
-/// One process is killed each time that about so many more orders have come due.
-const KILL_EVERY: usize = 150;
+/// How many times a process is killed, at even steps as the orders come due.
+const KILLS: usize = 6;
+
+/// A workflow's step is many commands on MongoDB, so all the orders take minutes there. They are
+/// placed only if `RHEO_FAULTS_LONG` is set.
+fn orders_on_mongo() -> usize {
+    if std::env::var_os("RHEO_FAULTS_LONG").is_some() { ORDERS } else { ORDERS / 10 }
+}
 
 /// The log is in an `F`, and the read model in an `M`.
-async fn no_order_is_both_paid_and_cancelled<F: Fixture, M: Fixture>() {
+async fn no_order_is_both_paid_and_cancelled<F: Fixture, M: Fixture>(total: usize) {
     let (here, there) = (F::create().await, M::create().await);
     let urls = [here.url().unwrap(), there.url().unwrap()];
     let (database, model) = (Database::open(urls[0]).await, Database::open(urls[1]).await);
@@ -34,7 +40,7 @@ async fn no_order_is_both_paid_and_cancelled<F: Fixture, M: Fixture>() {
     // Each payment sets out as its order comes due, and so does the workflow's cancellation.
     let (orders, due) =
         (log.entities::<Order>(RATES), log.tail(RATES).event_type("Due").await.unwrap());
-    let placed = (0..ORDERS).map(|n| Change::event(Change::Placed, &n.to_string()));
+    let placed = (0..total).map(|n| Change::event(Change::Placed, &n.to_string()));
     for batch in Vec::from_iter(placed).chunks(100) {
         log.append(RATES, batch.to_vec()).await.unwrap();
     }
@@ -45,9 +51,9 @@ async fn no_order_is_both_paid_and_cancelled<F: Fixture, M: Fixture>() {
         }
     };
     let mut payments = std::pin::pin!(due.map(pay).buffer_unordered(8));
-    for count in 1..=ORDERS {
+    for count in 1..=total {
         within("an order to come due", payments.next()).await.unwrap();
-        if count % KILL_EVERY == 0 {
+        if count % (total / (KILLS + 1) + 1) == 0 {
             sleep(Duration::from_millis(random.u64(..20))).await;
             let doomed = &mut workers[random.usize(..2)];
             doomed.kill().await.unwrap();
@@ -69,7 +75,7 @@ async fn no_order_is_both_paid_and_cancelled<F: Fixture, M: Fixture>() {
             "{order:?}: {history:?}"
         );
     }
-    assert_eq!(histories.len(), ORDERS);
+    assert_eq!(histories.len(), total);
     assert_eq!(model.sums().await, sums(records.iter().map(Record::event)));
     for worker in &mut workers {
         worker.kill().await.unwrap();
@@ -81,20 +87,20 @@ async fn no_order_is_both_paid_and_cancelled<F: Fixture, M: Fixture>() {
 
 #[tokio::test]
 async fn sqlite_has_no_order_both_paid_and_cancelled() {
-    no_order_is_both_paid_and_cancelled::<SqliteFile, SqliteFile>().await;
+    no_order_is_both_paid_and_cancelled::<SqliteFile, SqliteFile>(ORDERS).await;
 }
 
 #[tokio::test]
 async fn postgres_has_no_order_both_paid_and_cancelled() {
-    no_order_is_both_paid_and_cancelled::<PostgresSchema, PostgresSchema>().await;
+    no_order_is_both_paid_and_cancelled::<PostgresSchema, PostgresSchema>(ORDERS).await;
 }
 
 #[tokio::test]
 async fn mongo_has_no_order_both_paid_and_cancelled() {
-    no_order_is_both_paid_and_cancelled::<MongoDatabase, MongoDatabase>().await;
+    no_order_is_both_paid_and_cancelled::<MongoDatabase, MongoDatabase>(orders_on_mongo()).await;
 }
 
 #[tokio::test]
 async fn mongo_standalone_has_no_order_both_paid_and_cancelled() {
-    no_order_is_both_paid_and_cancelled::<MongoStandalone, SqliteFile>().await;
+    no_order_is_both_paid_and_cancelled::<MongoStandalone, SqliteFile>(orders_on_mongo()).await;
 }
