@@ -83,7 +83,7 @@ pub use futures;
 pub use jiff::{self, Timestamp};
 #[cfg(feature = "test-hooks")]
 #[doc(hidden)]
-pub use ledger::{listed_pages, root_page, scale_ledgers};
+pub use ledger::{listed_pages, root_page, scale_ledgers, unscale_searches};
 pub use log::Log;
 pub use model::{Appended, Event, Format, Health, Position, Problem, Record, limits};
 pub use query::{Bookmark, Comparison, Field, Filter};

@@ -98,4 +98,12 @@ pub(crate) mod scaled {
             search_rows: 2,
         }));
     }
+
+    /// Undoes [`scale_ledgers`] for the choice between a scan and a search by key. A search costs a
+    /// real server as much with small pages as with large ones.
+    #[cfg(feature = "test-hooks")]
+    #[doc(hidden)]
+    pub fn unscale_searches() {
+        CURRENT.set(Caps { search_rows: REAL.search_rows, ..CURRENT.get() });
+    }
 }

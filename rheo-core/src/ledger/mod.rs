@@ -35,7 +35,7 @@ use std::{
 
 pub(crate) use caps::caps;
 #[cfg(feature = "test-hooks")]
-pub use caps::scaled::scale_ledgers;
+pub use caps::scaled::{scale_ledgers, unscale_searches};
 pub(crate) use claim::{Demand, Grant, Wanted};
 use fastrand::Rng;
 pub(crate) use intervene::{InLine, Refusal};

@@ -18,7 +18,7 @@ mod worker;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use rheo_core::scale_ledgers;
+use rheo_core::{scale_ledgers, unscale_searches};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{client::Orders, database::Backend, disk::Disk};
@@ -48,8 +48,16 @@ fn main() -> ExitCode {
 
 /// `page_events` is for [`scale_ledgers`], on this thread and on the runtime's.
 fn runtime(page_events: Option<usize>) -> Runtime {
-    scale_ledgers(page_events);
+    let scale = move || {
+        scale_ledgers(page_events);
+        // Short runs search for nearly every parked event, so that faults meet searches. Behind a
+        // backlog of a million that is slower by far than the scans that real sizes would choose.
+        if storm::is_long() {
+            unscale_searches();
+        }
+    };
+    scale();
     let mut builder = Builder::new_multi_thread();
-    builder.on_thread_start(move || scale_ledgers(page_events));
+    builder.on_thread_start(scale);
     builder.worker_threads(2).enable_all().build().unwrap()
 }

@@ -95,7 +95,7 @@ struct Sight {
     lag: u64,
 }
 
-fn is_long() -> bool {
+pub(crate) fn is_long() -> bool {
     given("RHEO_FAULTS_LONG").is_some()
 }
 
