@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rheo_core::{
     Result, listed_pages, root_page,
-    store::{GroupId, LedgerRow, PageKey, Store, StreamRef, Swap, Tag},
+    store::{GroupId, LedgerRow, Ledgers, PageKey, Store, StreamRef, Swap, Tag},
 };
 
 use super::{database::at_once, scenario::Operation, world::World};
@@ -46,10 +46,7 @@ impl World {
         }
         let root = root_page(&next.blob.bytes).unwrap();
         if root.as_ref() != pages.ledgers.get(&id).and_then(|ledger| ledger.in_use.first()) {
-            let mut in_use = Vec::from_iter(root);
-            for root in at_once(store.load_pages(stream, id.0, id.1, &in_use))? {
-                in_use.extend(listed_pages(&root.bytes).unwrap());
-            }
+            let in_use = self.pages_under(stream, id, root)?;
             let mut stored = at_once(store.list_pages(stream, id.0, id.1))?;
             if let Some(key) = in_use.iter().find(|key| !stored.contains(key)) {
                 self.recorder.broke(format_args!("a swap named {key:?}, which is not stored"));
@@ -71,6 +68,28 @@ impl World {
         Ok(swap)
     }
 
+    /// The `root`, and then the pages that it lists.
+    fn pages_under(
+        &self,
+        stream: &StreamRef,
+        (group, partition): (GroupId, u32),
+        root: Option<PageKey>,
+    ) -> Result<Vec<PageKey>> {
+        let mut keys = Vec::from_iter(root);
+        for root in at_once(self.database.store.load_pages(stream, group, partition, &keys))? {
+            keys.extend(listed_pages(&root.bytes).unwrap());
+        }
+        Ok(keys)
+    }
+
+    /// The pages that the stored ledger needs. The run's own log swaps ledgers unwatched, as when it
+    /// resumes a group, so these may not be the ones that the last watched swap named.
+    fn pages_in_use(&self, stream: &StreamRef, id: (GroupId, u32)) -> Result<Vec<PageKey>> {
+        let stored = at_once(self.database.store.snapshot(stream, Ledgers::Group(id.0), &[]))?;
+        let ledger = stored.ledgers.iter().find(|ledger| ledger.partition == id.1);
+        self.pages_under(stream, id, ledger.and_then(|it| root_page(&it.blob.bytes).unwrap()))
+    }
+
     /// Whether a ledger's count of settled events may fall without a seek. A redrive lowers it, and
     /// a new filter can let through events that were not counted when their key was parked.
     fn may_unsettle(&self) -> bool {
@@ -89,7 +108,8 @@ impl World {
         if let Some(ledger) = ledgers.get_mut(&(group, partition)) {
             // A seek takes the pages out of use before any swap says so.
             let current = epochs.get(&group) <= Some(&ledger.epoch);
-            if let Some(key) = keys.iter().find(|key| current && ledger.in_use.contains(key)) {
+            let in_use = self.pages_in_use(stream, (group, partition))?;
+            if let Some(key) = keys.iter().find(|key| current && in_use.contains(key)) {
                 self.recorder.broke(format_args!("{key:?} was deleted while it was in use"));
             }
             ledger.to_delete.retain(|key| !keys.contains(key));

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rheo_core::{Format, Log, Position, Record, Result};
+use rheo_core::{ErrorKind, Format, Log, Position, Record, Result};
 use serde::Deserialize;
 
 use super::{
@@ -81,13 +81,15 @@ impl Audit<'_> {
             }
         }
         let steady = !self.world.scenario.faults.contains(&Fault::ClockForward);
+        // The two times are read from the clock, which may have been set back between them.
+        let set_back = self.world.state().clock_set_back;
         for event in &output {
             let sent: Decision = event.decode()?;
             let Some((_, entry)) = decided.iter().find(|(decision, _)| *decision == sent) else {
                 self.flag(format_args!("{sent:?} was emitted, and is not in the journal"));
                 continue;
             };
-            let early = event.recorded_at() < entry.recorded_at() + sent.delay;
+            let early = event.recorded_at() + set_back < entry.recorded_at() + sent.delay;
             if event.event_type() == DELAYED && early && steady {
                 self.flag(format_args!("{sent:?} did not wait for its delay"));
             }
@@ -103,7 +105,11 @@ impl Audit<'_> {
         }
 
         let (mut states, mut decided) = (BTreeMap::new(), Vec::new());
-        let entries = log.query(JOURNAL).by_position().await?.into_iter();
+        let entries = match log.query(JOURNAL).by_position().await {
+            // A run without inputs can end before its workflow has made a journal.
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new().into_iter(),
+            entries => entries?.into_iter(),
+        };
         // An erasure leaves an entry under its key, which no event has.
         for entry in entries.filter(|entry| entry.format() != Format::Erased) {
             let Entry { mut state } = entry.decode()?;
