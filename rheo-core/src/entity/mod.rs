@@ -46,9 +46,9 @@ use crate::{
 ///     }
 /// }
 ///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), rheo_core::BoxError> {
 /// Account::given([Change::Moved(5)]).when(-6).then_refuses("overdrawn");
 ///
-/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), rheo_core::BoxError> {
 /// # let log = Log::memory();
 /// # log.create_stream("accounts").await?;
 /// let accounts = log.entities::<Account>("accounts");
