@@ -70,8 +70,10 @@ pub(crate) async fn is_indexed(db: &Database, stream: &StreamRef, field: &Field)
     Ok(!db.all(call.bind(stream.id.0).bind(field.path()), |_| Ok(())).await?.is_empty())
 }
 
+/// Reads each field back from its index's definition. The SQL is no routine, since an export only
+/// looks, and so may meet a schema that has not been migrated.
 pub(crate) async fn list(db: &Database, stream: &StreamRef) -> Result<Vec<Field>> {
-    let call = Call::read("SELECT rheo._indexed_fields($1)").bind(stream.id.0);
+    let call = Call::read(include_str!("../sql/indexed_fields.sql")).bind(stream.id.0);
     db.all(call, |row| Ok(Field::nested(row.array::<String>()?))).await
 }
 

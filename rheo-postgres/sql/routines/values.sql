@@ -51,17 +51,3 @@ RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('log_field_%s_%s', _stream,
                   left(encode(sha256(convert_to(_path::text, 'UTF8')), 'hex'), 24))
 $$;
-
--- The path of each field that has an index, read back from the index's definition.
-CREATE OR REPLACE FUNCTION rheo._indexed_fields(_id bigint)
-RETURNS SETOF text[] LANGUAGE plpgsql STABLE SET standard_conforming_strings = on AS $$
-BEGIN
-    RETURN QUERY
-    SELECT ARRAY(
-        SELECT replace(name[1], '''''', '''')
-        FROM regexp_matches(pg_get_expr(i.indexprs, i.indrelid), '''((?:[^'']|'''')*)''::text', 'g') name
-    )
-    FROM rheo.streams s, pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-    WHERE s.id = _id AND i.indrelid = 'rheo.log'::regclass AND i.indisvalid
-      AND starts_with(c.relname, format('log_field_%s_', s.number));
-END $$;
