@@ -13,6 +13,7 @@ mod orders;
 mod parked;
 mod postgres;
 mod projection;
+mod recipes;
 mod scheduling;
 mod sqlite_file;
 mod sqlite_outbox;
