@@ -9,7 +9,6 @@ mod harness;
 mod memory;
 mod mongo;
 mod moving;
-mod orders;
 mod parked;
 mod postgres;
 mod projection;

@@ -10,6 +10,7 @@ mod client;
 mod cluster;
 mod database;
 mod disk;
+mod orders;
 mod pages;
 mod restore;
 mod storm;
@@ -40,8 +41,13 @@ fn main() -> ExitCode {
             runtime(None).block_on(restore::run(backend));
             Ok(())
         }));
+        let name = format!("{}::faults::no_order_is_both_paid_and_cancelled", backend.name());
+        trials.push(Trial::test(name, move || {
+            runtime(None).block_on(orders::run(backend));
+            Ok(())
+        }));
     }
-    // One storm keeps a small machine busy.
+    // One run keeps a small machine busy.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -12,19 +12,26 @@ use rheo_tests::{
 };
 use tokio::{process::Command, time::sleep};
 
+use crate::{database::Backend, storm};
+
 const ORDERS: usize = 1000;
 
 /// How many times a process is killed, at even steps as the orders come due.
 const KILLS: usize = 6;
 
-/// A workflow's step is many commands on MongoDB, so all the orders take minutes there. They are
-/// placed only if `RHEO_FAULTS_LONG` is set.
-fn orders_on_mongo() -> usize {
-    if std::env::var_os("RHEO_FAULTS_LONG").is_some() { ORDERS } else { ORDERS / 10 }
+pub(crate) async fn run(backend: Backend) {
+    // A workflow's step is many commands on MongoDB, so all the orders take minutes there.
+    let on_mongo = if storm::is_long() { ORDERS } else { ORDERS / 10 };
+    match backend {
+        Backend::Sqlite => race::<SqliteFile, SqliteFile>(ORDERS).await,
+        Backend::Postgres => race::<PostgresSchema, PostgresSchema>(ORDERS).await,
+        Backend::Mongo => race::<MongoDatabase, MongoDatabase>(on_mongo).await,
+        Backend::MongoStandalone => race::<MongoStandalone, SqliteFile>(on_mongo).await,
+    }
 }
 
 /// The log is in an `F`, and the read model in an `M`.
-async fn no_order_is_both_paid_and_cancelled<F: Fixture, M: Fixture>(total: usize) {
+async fn race<F: Fixture, M: Fixture>(total: usize) {
     let (here, there) = (F::create().await, M::create().await);
     let urls = [here.url().unwrap(), there.url().unwrap()];
     let (database, model) = (Database::open(urls[0]).await, Database::open(urls[1]).await);
@@ -83,24 +90,4 @@ async fn no_order_is_both_paid_and_cancelled<F: Fixture, M: Fixture>(total: usiz
     log.close().await.unwrap();
     here.destroy().await;
     there.destroy().await;
-}
-
-#[tokio::test]
-async fn sqlite_has_no_order_both_paid_and_cancelled() {
-    no_order_is_both_paid_and_cancelled::<SqliteFile, SqliteFile>(ORDERS).await;
-}
-
-#[tokio::test]
-async fn postgres_has_no_order_both_paid_and_cancelled() {
-    no_order_is_both_paid_and_cancelled::<PostgresSchema, PostgresSchema>(ORDERS).await;
-}
-
-#[tokio::test]
-async fn mongo_has_no_order_both_paid_and_cancelled() {
-    no_order_is_both_paid_and_cancelled::<MongoDatabase, MongoDatabase>(orders_on_mongo()).await;
-}
-
-#[tokio::test]
-async fn mongo_standalone_has_no_order_both_paid_and_cancelled() {
-    no_order_is_both_paid_and_cancelled::<MongoStandalone, SqliteFile>(orders_on_mongo()).await;
 }
