@@ -10,7 +10,10 @@ use rheo_postgres::{
     prelude::*,
     store::{Batch, Ledgers},
 };
-use rheo_tests::{servers::Postgres, wait::until};
+use rheo_tests::{
+    servers::Postgres,
+    wait::{until, until_some},
+};
 use serde_json::{Value, json};
 use sqlx::{Executor, PgConnection, PgPool, postgres::PgPoolOptions};
 
@@ -78,11 +81,15 @@ impl Watched {
         work.await;
         self.explaining.store(false, Relaxed);
 
-        let (log, mut scans) = (self.server.log(), Vec::new());
-        let plan = |text| serde_json::Deserializer::from_str(text).into_iter::<Value>().next();
-        let mut nodes: Vec<Value> = (log[before..].split("plan:\n").skip(1))
-            .map(|text| plan(text).unwrap().unwrap()["Plan"].take())
-            .collect();
+        // A background call may be halfway through logging its plan.
+        let mut nodes: Vec<Value> = until_some("whole plans", async || {
+            let plan = |text| serde_json::Deserializer::from_str(text).into_iter::<Value>().next();
+            let log = self.server.log();
+            let texts = log[before..].split("plan:\n").skip(1);
+            texts.map(|text| Some(plan(text)?.ok()?["Plan"].take())).collect()
+        })
+        .await;
+        let mut scans = Vec::new();
         while let Some(mut node) = nodes.pop() {
             let number = |name: &str| node[name].as_u64().unwrap();
             let kind = node["Node Type"].as_str().unwrap();
