@@ -7,7 +7,7 @@ use crate::{
     Error, ErrorKind, Record, Result,
     catalog::Group,
     ledger::{Anchor, InLine, PagedKeys, Sequences, Stage},
-    ledger_io::{Attempt, Change, Editor, Fetch},
+    ledger_io::{Attempt, Change, Editor, Fetch, FoundBundles},
     link::{Link, View, outran},
     model::limits,
     store::Ledgers,
@@ -102,7 +102,7 @@ impl Reject {
             }
             line => line?,
         };
-        let mut verdict = Ok(false);
+        let (mut verdict, mut found) = (Ok(false), FoundBundles::default());
         loop {
             let reject = |change: &mut Change<'_>, paged: PagedKeys<'_>| {
                 verdict = match change.ledger.epoch() == group.epoch {
@@ -111,7 +111,8 @@ impl Reject {
                 };
                 (matches!(verdict, Ok(true)) && !self.dry_run).then_some(())
             };
-            if !matches!(editor.try_edit_promoted(record, reject).await?, Attempt::Collided) {
+            let attempt = editor.try_edit_promoted((record, &mut found), reject).await?;
+            if !matches!(attempt, Attempt::Collided) {
                 break;
             }
             verdict = Ok(false);

@@ -28,6 +28,9 @@ pub(crate) struct Caps {
     /// Pages that are merged at a time. Each event is then rewritten about four times on the way to
     /// ten million.
     pub(super) merge_pages: usize,
+    /// Pages that a consumer reads ahead of those that it has begun, and how many it may keep in all.
+    pub(super) pages_ahead: usize,
+    pub(super) kept_pages: usize,
     /// Unused pages that are worth the calls that delete them.
     pub(super) unused_pages: u32,
     /// How long the upkeep of pages is left to a holder that has gone silent. After that, anybody does it.
@@ -50,6 +53,8 @@ const REAL: Caps = Caps {
     soon: 5_000_000,
     page_events: 8192,
     merge_pages: 8,
+    pages_ahead: 8,
+    kept_pages: 48,
     unused_pages: 32,
     upkeep_grace: 2_000_000,
     dying_bytes: 256 << 10,
@@ -92,6 +97,8 @@ pub(crate) mod scaled {
             soon: 1000,
             page_events: events,
             merge_pages: 2 + events % 2,
+            pages_ahead: 2,
+            kept_pages: 12,
             unused_pages: 3,
             upkeep_grace: 50_000,
             dying_bytes: 256 * events,

@@ -173,8 +173,18 @@ impl Ledger {
         let backlogged = self.paging.paged.as_ref().is_some_and(|paged| paged.backlogged);
         match backlogged || self.dead_letter_backlog() > caps().dying_bytes {
             true => 0,
-            false => self.open_cap().saturating_sub(self.count(|_| true)) as usize,
+            false => self.open_room() as usize,
         }
+    }
+
+    fn open_room(&self) -> u64 {
+        (self.open_cap() + self.keyed_redriven()).saturating_sub(self.count(|_| true))
+    }
+
+    /// Under per-key order, the redriven events outside the pages. They may all be of one key and go
+    /// out one by one, so they take no room from others. They have a cap of their own.
+    pub(super) fn keyed_redriven(&self) -> u64 {
+        if self.order == Order::PerKey { self.redriven.len() as u64 } else { 0 }
     }
 
     pub(super) fn open_cap(&self) -> u64 {
@@ -188,9 +198,7 @@ impl Ledger {
 
     /// Whether a cap is holding the cursor back.
     pub(crate) fn is_full(&self) -> bool {
-        self.count(|_| true) >= self.open_cap()
-            || self.parked.len() >= caps().keyed
-            || self.pages_are_full()
+        self.open_room() == 0 || self.parked.len() >= caps().keyed || self.pages_are_full()
     }
 
     /// The waiting events to lease, lowest first, and whether the claim may go on to others.

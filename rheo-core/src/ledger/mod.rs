@@ -43,8 +43,8 @@ use paging::Paging;
 #[cfg(feature = "test-hooks")]
 pub use paging::test_hooks::{listed_pages, root_page};
 pub(crate) use paging::{
-    Bundle, ImportedPages, Loaded, Merge, NewPages, PageCache, PageEntry, PagedKeys, Slot, Spill,
-    Summary, Sweep, Upkeep, UpkeepDone, decode_page, encode_bundles,
+    Bundle, ImportedPages, Loaded, Merge, NewPages, PageCache, PageEntry, PagedKeys, Rewrites,
+    Slot, Spill, Summary, Sweep, Upkeep, UpkeepDone, decode_page, encode_bundles,
 };
 pub(crate) use parked::{Found, KeySearch, Parked};
 pub(crate) use read_buffer::ReadBuffer;

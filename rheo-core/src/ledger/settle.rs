@@ -192,7 +192,11 @@ impl Standing {
             Outcome::Retry(delay, reason) => Self { expiries: 0, interruptions: 0, ..self }
                 .failed(reason.clone())
                 .retried(*delay, turn),
-            Outcome::Release(delay) => self.waiting(*delay, turn),
+            Outcome::Release(0) => self.waiting(0, turn),
+            // Only a handler that has returned puts an event off.
+            Outcome::Release(delay) => {
+                Self { expiries: 0, interruptions: 0, ..self }.waiting(*delay, turn)
+            }
             // Only an event that was alone can be blamed.
             Outcome::Expire if solo => self.failed(EXPIRED.into()).retried(None, turn),
             Outcome::Panic if solo => self.failed(PANICKED.into()).retried(None, turn),

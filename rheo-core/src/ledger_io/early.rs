@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     editor::{Attempt, Change, Editor},
+    inspect::FoundBundles,
     reader::PageResults,
 };
 use crate::{
@@ -23,14 +24,15 @@ struct Early {
 }
 
 impl Editor<'_> {
-    /// One try at a change that needs `record`, and all of its key, to be out of the pages.
+    /// One try at a change that needs `record`, and all of its key, to be out of the pages. Give
+    /// each try the same `found`.
     pub(crate) async fn try_edit_promoted<T>(
         &mut self,
-        record: &Record,
+        (record, found): (&Record, &mut FoundBundles),
         change: impl FnOnce(&mut Change<'_>, PagedKeys<'_>) -> Option<T>,
     ) -> Result<Attempt<T>> {
         let link = self.link;
-        let slots = self.slots_of(link, record).await?;
+        let slots = self.bundles_of(link, record, found).await?.iter().map(|it| it.slot).collect();
         self.try_edit_promoting(slots, change).await
     }
 
@@ -56,9 +58,10 @@ impl Editor<'_> {
 
     /// Takes the events that a forced trim has removed out of the pages, and counts them as missed.
     pub(crate) async fn drop_trimmed(&mut self) -> Result<()> {
+        let mut found = PageResults::new();
         while self.ledger.paged().lowest_unsettled.is_some_and(|lowest| lowest <= self.floor) {
             let (tag, floor) = (self.tag, self.floor);
-            let early = self.next_trimmed().await?;
+            let early = self.next_trimmed(&mut found).await?;
             if !early.slots.is_empty() && self.load_for(&early).await? && self.tag == tag {
                 let overtake = |next: &mut Change<'_>| {
                     next.promote(&early)?;
@@ -76,11 +79,11 @@ impl Editor<'_> {
         Ok(())
     }
 
-    /// Some of the slots that have trimmed events, from one page.
-    async fn next_trimmed(&mut self) -> Result<Early> {
+    /// Some of the slots that have trimmed events, from one page. `found` has those of the page
+    /// that was chosen last, each with whether it is a key's.
+    async fn next_trimmed(&mut self, found: &mut PageResults<Vec<(Slot, bool)>>) -> Result<Early> {
         let (link, floor) = (self.link, self.floor);
         let trimmed = |it: Option<u64>| it.is_some_and(|lowest| lowest <= floor);
-        let mut found = PageResults::new();
         self.fill(link, |ledger, cache| ledger.missing_pages(cache, None, true)).await?;
         // A page that has been begun may have had its trimmed events promoted already.
         let has_trimmed =
@@ -90,11 +93,10 @@ impl Editor<'_> {
             let bundles = bundles.iter().filter(|it| trimmed(it.summary().lowest_unsettled));
             bundles.map(|bundle| (bundle.slot, bundle.key.is_some())).collect()
         };
-        self.map_pages(link, &mut found, |entry: &PageEntry| Some(entry.key) == chosen, read)
-            .await?;
+        self.map_pages(link, found, |entry: &PageEntry| Some(entry.key) == chosen, read).await?;
 
         let mut early = Early { slots: BTreeSet::new(), pages: Vec::from_iter(chosen) };
-        for (slot, keyed) in found.into_values().flatten() {
+        for &(slot, keyed) in found.iter().flatten() {
             if early.pages.len() > REWRITES {
                 break;
             }
@@ -110,8 +112,11 @@ impl Editor<'_> {
     async fn load_for(&mut self, early: &Early) -> Result<bool> {
         let link = self.link;
         self.fill(link, |ledger, cache| ledger.missing_pages(cache, None, true)).await?;
-        if !early.pages.is_empty() {
-            let Some(loaded) = self.load(link, &early.pages).await? else { return Ok(false) };
+        self.rewrites.keep_for(&self.reader.ledger, &early.slots);
+        let lacks = |&key: &PageKey| !self.rewrites.has(key) && self.cache.page(key).is_none();
+        let lacking = Vec::from_iter(early.pages.iter().copied().filter(lacks));
+        if !lacking.is_empty() {
+            let Some(loaded) = self.load(link, &lacking).await? else { return Ok(false) };
             self.cache.insert(loaded);
         }
         Ok(true)
@@ -122,7 +127,8 @@ impl Change<'_> {
     fn promote(&mut self, early: &Early) -> Option<()> {
         if !early.slots.is_empty() {
             let Early { slots, pages } = early;
-            self.pages = Some(self.ledger.promote_early(&self.turn, self.cache, slots, pages)?);
+            let known = (self.cache, &mut self.rewrites);
+            self.pages = Some(self.ledger.promote_early(&self.turn, known, slots, pages)?);
         }
         Some(())
     }

@@ -1,6 +1,9 @@
 //! Changes a ledger from outside any consumer.
 
-use std::ops::{Deref, DerefMut};
+use std::{
+    mem,
+    ops::{Deref, DerefMut},
+};
 
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +17,7 @@ use crate::{
     ErrorKind, Result,
     backoff::Backoff,
     catalog::Group,
-    ledger::{Draws, HOLDER_MEMORY, Ledger, NewPages, PageCache, Spill, Token, Turn},
+    ledger::{Draws, HOLDER_MEMORY, Ledger, NewPages, PageCache, Rewrites, Spill, Token, Turn},
     link::{Link, View},
     model::{
         ids::{self, HolderId},
@@ -37,11 +40,14 @@ const UPKEEP_STEPS: usize = 16;
 #[derive(Debug)]
 pub(crate) struct Editor<'a> {
     pub(super) link: &'a Link,
-    reader: LedgerReader,
+    pub(super) reader: LedgerReader,
     pub(crate) holder: HolderId,
     token: Token,
     /// Since when swaps have been colliding, and how many have.
     contention: Option<(Instant, u32)>,
+    /// What those swaps have made of pages, and how many pages they have stored.
+    pub(super) rewrites: Rewrites,
+    wasted: usize,
 }
 
 /// A copy of the ledger that is being changed.
@@ -49,6 +55,7 @@ pub(crate) struct Change<'a> {
     pub(crate) ledger: Ledger,
     pub(crate) turn: Turn<'a>,
     pub(super) cache: &'a PageCache,
+    pub(super) rewrites: Rewrites,
     /// The pages that it adds, once it has made a new root.
     pub(crate) pages: Option<NewPages>,
 }
@@ -66,7 +73,8 @@ pub(crate) enum Attempt<T> {
 impl<'a> Editor<'a> {
     pub(crate) fn new(link: &'a Link, view: &View, group: &Group, partition: u32) -> Result<Self> {
         let (reader, holder) = (LedgerReader::new(view, group, partition)?, HolderId::random());
-        Ok(Self { link, reader, holder, token: Token::default(), contention: None })
+        let (token, rewrites) = Default::default();
+        Ok(Self { link, reader, holder, token, contention: None, rewrites, wasted: 0 })
     }
 
     /// Stores what `change` makes of the ledger, and returns its answer. It is called again after
@@ -93,19 +101,22 @@ impl<'a> Editor<'a> {
         let (reader, now) = (&self.reader, self.reader.now());
         let draws = Draws::new(&mut ids::rng());
         let turn = Turn::new(self.holder, self.token, now, &reader.group.settings, draws);
-        let mut next =
-            Change { ledger: reader.ledger.clone(), turn, cache: &reader.cache, pages: None };
+        let (ledger, rewrites) = (reader.ledger.clone(), mem::take(&mut self.rewrites));
+        let mut next = Change { ledger, turn, cache: &reader.cache, rewrites, pages: None };
+        next.ledger.note_unused_pages(self.wasted);
         let Some(answer) = change(&mut next) else { return Ok(Attempt::Declined) };
-        let Change { mut ledger, cache, pages, .. } = next;
+        let Change { mut ledger, cache, rewrites, pages, .. } = next;
         let pages = pages.or_else(|| ledger.update_pages(&turn, cache, Spill::NotDue, None));
         ledger.sign(&turn, NAME, false);
         let whose = (&reader.stream, &reader.group, reader.partition);
         let swap = LedgerSwap::new(whose, reader.tag, ledger, pages.unwrap_or_default(), &turn)?;
+        let written = swap.new_pages();
         if self.swap(swap, now.latest).await? {
-            self.contention = None;
+            (self.contention, self.wasted) = (None, 0);
             self.link.store.signal(&self.reader.stream);
             return Ok(Attempt::Stored(answer));
         }
+        (self.rewrites, self.wasted) = (rewrites, self.wasted + written);
         let (since, tries) = self.contention.get_or_insert((Instant::now(), 0));
         *tries += 1;
         if tries.is_multiple_of(QUICK_TRIES) {
@@ -224,7 +235,7 @@ impl<'a> Editor<'a> {
         loop {
             self.fill(link, writable).await?;
             let update = |change: &mut Change<'_>| {
-                let Change { ledger, turn, cache, pages } = change;
+                let Change { ledger, turn, cache, pages, .. } = change;
                 *pages = ledger.update_pages(turn, cache, Spill::All, done.as_ref());
                 pages.as_ref().filter(|pages| done.is_some() || pages.len() > 0).map(drop)
             };

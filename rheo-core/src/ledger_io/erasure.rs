@@ -53,10 +53,10 @@ impl Editor<'_> {
         loop {
             let Some(is_all) = self.survey(&mut survey, events).await? else { continue };
             self.cache.insert(survey.to_rewrite.clone());
-            let erase = |Change { ledger, turn, cache, pages }: &mut Change<'_>| {
+            let erase = |Change { ledger, turn, cache, rewrites, pages }: &mut Change<'_>| {
                 ledger.erase(events);
-                let keys = survey.to_rewrite.keys().copied();
-                *pages = Some(ledger.erase_in_pages(turn, cache, keys, events)?);
+                let keys = Vec::from_iter(survey.to_rewrite.keys().copied());
+                *pages = Some(ledger.erase_in_pages(turn, (cache, rewrites), &keys, events)?);
                 Some(())
             };
             if matches!(self.try_edit(erase).await?, Attempt::Stored(())) && is_all {

@@ -8,7 +8,7 @@ use std::{
 use super::reader::{LedgerReader, PageResults};
 use crate::{
     Record, Result,
-    ledger::{Bundle, KeyHash, PageEntry, Parked, Slot, Standing},
+    ledger::{Bundle, KeyHash, PageEntry, Parked, Standing},
     link::Link,
     store::DeathId,
 };
@@ -29,6 +29,13 @@ pub(crate) struct Revised {
     spent: BTreeSet<(u64, DeathId)>,
 }
 
+/// What each page has of one event, or of its `key`. Given again, it spares reading them again.
+#[derive(Debug, Default)]
+pub(crate) struct FoundBundles {
+    key: Option<KeyHash>,
+    pages: PageResults<Vec<Bundle>>,
+}
+
 impl Unsettled {
     /// `None` for an event that is only open to block its key, since that is a dead letter.
     fn open(standing: Standing, redriven: Option<DeathId>) -> Option<Self> {
@@ -46,7 +53,7 @@ impl LedgerReader {
     /// Where the event stands, unless it is settled, dead or past the cursor. An event that fails the
     /// group's filter may be given as parked.
     pub(crate) async fn find(&mut self, link: &Link, record: &Record) -> Result<Option<Unsettled>> {
-        let bundles = self.bundles_of(link, record).await?;
+        let bundles = self.bundles_of(link, record, &mut FoundBundles::default()).await?;
         let (sequence, unpaged) = (record.sequence(), self.ledger.unpaged());
         if let Some(standing) = unpaged.standing(sequence) {
             let redriven = unpaged.redriven().get(&sequence).copied();
@@ -67,7 +74,7 @@ impl LedgerReader {
         link: &Link,
         record: &Record,
     ) -> Result<Option<u64>> {
-        let bundles = self.bundles_of(link, record).await?;
+        let bundles = self.bundles_of(link, record, &mut FoundBundles::default()).await?;
         let first = self.parked(record, &bundles).map_or(self.ledger.cursor(), |it| it.first);
         Ok(Some(first).filter(|&first| first <= record.sequence()))
     }
@@ -80,7 +87,12 @@ impl LedgerReader {
     }
 
     /// What the pages have of the event, or under per-key order, of its key.
-    async fn bundles_of(&mut self, link: &Link, record: &Record) -> Result<Vec<Bundle>> {
+    pub(super) async fn bundles_of(
+        &mut self,
+        link: &Link,
+        record: &Record,
+        found: &mut FoundBundles,
+    ) -> Result<Vec<Bundle>> {
         loop {
             let (sequence, order) = (record.sequence(), self.ledger.order());
             let key = KeyHash::of(record, order);
@@ -90,23 +102,15 @@ impl LedgerReader {
                 Some(_) => bundle.key == key,
                 None => bundle.waiting.iter().any(|it| it.sequence == sequence),
             };
-            let (mut found, read) = (PageResults::new(), |bundles: &[Bundle]| {
-                bundles.iter().filter(own).cloned().collect::<Vec<_>>()
-            });
-            self.map_pages(link, &mut found, wanted, read).await?;
+            if found.key != key {
+                *found = FoundBundles { key, ..FoundBundles::default() };
+            }
+            let read = |bundles: &[Bundle]| bundles.iter().filter(own).cloned().collect();
+            self.map_pages(link, &mut found.pages, wanted, read).await?;
             if self.ledger.order() == order {
-                return Ok(found.into_values().flatten().collect());
+                return Ok(found.pages.iter().flatten().cloned().collect());
             }
         }
-    }
-
-    /// The slots that [`bundles_of`](Self::bundles_of) the event are in.
-    pub(super) async fn slots_of(
-        &mut self,
-        link: &Link,
-        record: &Record,
-    ) -> Result<BTreeSet<Slot>> {
-        Ok(self.bundles_of(link, record).await?.iter().map(|bundle| bundle.slot).collect())
     }
 
     /// The standing of the first unsettled event, if it is open. It reads one page at most.

@@ -15,7 +15,7 @@ mod swap;
 pub(crate) use dead_letters::{DeadLetterProgress, DeadLetterStep};
 pub(crate) use editor::{Attempt, Change, Editor};
 pub(crate) use fetch::Fetch;
-pub(crate) use inspect::{Revised, Unsettled};
+pub(crate) use inspect::{FoundBundles, Revised, Unsettled};
 pub(crate) use pages::Pages;
 pub(crate) use reader::{LedgerReader, PageResults};
 pub(crate) use search::{Searched, search_parked};

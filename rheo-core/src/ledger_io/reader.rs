@@ -38,7 +38,7 @@ pub(crate) struct LedgerReader {
 }
 
 /// What [`LedgerReader::map_pages`] has made of each page. Given again, it spares reading them again.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct PageResults<T>(BTreeMap<(PageKey, Slot), T>);
 
 impl<T> PageResults<T> {
@@ -163,6 +163,12 @@ impl LedgerReader {
                 self.ledger.pages(&self.cache).filter(|(it, _)| wanted(it)).collect();
             pages.sort_by_key(|(entry, _)| entry.summary.lowest);
             let pages = pages.into_iter().map(|(entry, start)| (entry.key, start));
+            // Where a begun page starts moves with each promotion, but the cache may have that page.
+            for (key, start) in pages.clone() {
+                if let Some(page) = self.cache.page(key) {
+                    results.0.entry((key, start)).or_insert_with(|| read(page.from(start)));
+                }
+            }
             let (done, lacking): (Vec<_>, Vec<_>) =
                 pages.partition(|it| results.0.contains_key(it));
             if lacking.is_empty() {

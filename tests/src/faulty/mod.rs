@@ -126,8 +126,13 @@ impl FaultyStore {
 
     /// Drops every rule, and lets frozen calls go on.
     pub fn heal(&self) {
+        self.state().rules.clear();
+        self.thaw();
+    }
+
+    /// Lets frozen calls go on, and keeps the rules.
+    pub fn thaw(&self) {
         let mut state = self.state();
-        state.rules.clear();
         state.frozen = 0;
         self.healed.send_replace(());
     }

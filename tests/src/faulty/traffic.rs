@@ -20,6 +20,8 @@ pub struct Seen {
 pub struct Traffic {
     /// The bytes of ledgers, of pages, and of dead letters' payloads and reasons.
     pub bytes_written: usize,
+    /// The pages that have been written, roots included.
+    pub pages_written: usize,
     /// Events that scans and queries have returned.
     pub rows_read: usize,
 }
@@ -30,6 +32,7 @@ impl Traffic {
     }
 
     pub(super) fn add_pages(&mut self, pages: &[PageRow]) {
+        self.pages_written += pages.len();
         self.bytes_written += pages.iter().map(|page| page.bytes.len()).sum::<usize>();
     }
 

@@ -119,6 +119,7 @@ impl Row {
 
     fn end(&mut self, outcome: &Outcome, now: Micros, crowd: u64) {
         let solo = matches!(self.place, Place::Leased { solo: true, .. });
+        self.expiries *= u8::from(!matches!(outcome, Outcome::Release(1..)));
         self.place = match outcome {
             Outcome::Ack => Place::Settled,
             Outcome::Release(0) => Place::Waiting(AT_ONCE),

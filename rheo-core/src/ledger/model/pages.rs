@@ -79,7 +79,8 @@ impl Pages {
         let slots: BTreeSet<_> =
             bundles.flat_map(|page| page.bundles().to_vec()).map(|it| it.slot).collect();
         cache.insert(pages);
-        whole.promote_early(turn, &cache, &slots, &keys).expect("a page in use has been deleted");
+        let promoted = whole.promote_early(turn, (&cache, &mut Default::default()), &slots, &keys);
+        promoted.expect("a page in use has been deleted");
         assert_eq!(whole.paging.paged, None);
         whole
     }

@@ -15,9 +15,8 @@ use crate::{
 /// Pages that are read in one call.
 const BATCH: usize = 8;
 
-/// A page that was written or read is kept if it is among so many that come due first, and if that
-/// is this soon.
-const KEPT: usize = 48;
+/// A page that was written or read is kept if it is among those that come due first, and if that is
+/// this soon.
 const KEPT_FOR: Micros = 10_000_000;
 
 /// A page that has been decoded.
@@ -100,7 +99,7 @@ impl PageCache {
         self.root.as_ref().filter(|(key, _)| *key == paged.root).map(|(_, entries)| &**entries)
     }
 
-    pub(super) fn page(&self, key: PageKey) -> Option<&Page> {
+    pub(crate) fn page(&self, key: PageKey) -> Option<&Page> {
         self.pages.get(&key).map(|page| &**page)
     }
 
@@ -125,8 +124,7 @@ impl PageCache {
         }
         if !self.pages.is_empty() {
             let horizon = now.earliest.saturating_add(KEPT_FOR);
-            let begun = paged.live(&root).take_while(|entry| paged.has_begun(entry)).count();
-            let near = paged.live(&root).take(KEPT.max(begun + BATCH));
+            let near = paged.live(&root).take(caps().kept_pages.max(paged.front(&root)));
             let near = near.filter(|entry| paged.has_begun(entry) || entry.first.due <= horizon);
             self.pages = near.filter_map(|entry| self.pages.remove_entry(&entry.key)).collect();
         }
@@ -183,17 +181,15 @@ impl Ledger {
             return Vec::new();
         }
         let Some(root) = cache.root(paged) else { return vec![paged.root] };
-        let mut ahead = 0;
-        let needed = paged.live(root).filter(|entry| {
-            let begun = paged.has_begun(entry);
-            ahead += usize::from(!begun);
-            begun && (writing || due_by.is_some())
-                || ahead <= BATCH && due_by.is_some_and(|now| entry.first.due <= now)
+        let front = paged.front(root);
+        let needed = paged.live(root).enumerate().filter(|&(place, entry)| {
+            paged.has_begun(entry) && (writing || due_by.is_some())
+                || place < front && due_by.is_some_and(|now| entry.first.due <= now)
                 || indexing
                     && entry.summary.keys > 0
                     && !cache.index.pages.contains_key(&entry.key.id)
         });
-        let keys = needed.map(|entry| entry.key);
+        let keys = needed.map(|(_, entry)| entry.key);
         keys.filter(|key| !cache.pages.contains_key(key)).take(BATCH).collect()
     }
 

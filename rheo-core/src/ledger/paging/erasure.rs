@@ -1,6 +1,8 @@
 //! Writes pages again without the failure reasons of erased events.
 
-use super::{Loaded, NewPages, PageCache};
+use std::collections::BTreeSet;
+
+use super::{Loaded, NewPages, PageCache, Rewrites};
 use crate::{
     ledger::{Ledger, Sequences, Turn},
     store::PageKey,
@@ -21,18 +23,20 @@ impl Ledger {
     pub(crate) fn erase_in_pages(
         &mut self,
         turn: &Turn<'_>,
-        cache: &PageCache,
-        pages: impl IntoIterator<Item = PageKey>,
+        (cache, rewrites): (&PageCache, &mut Rewrites),
+        pages: &[PageKey],
         events: &Sequences,
     ) -> Option<NewPages> {
+        rewrites.keep_for(self, &BTreeSet::new());
         let mut edit = self.edit_root(turn, cache)?;
-        for key in pages {
-            let Some(entry) = edit.remove(key) else { continue };
-            let mut bundles = cache.page(key)?.from(entry.first).to_vec();
-            for waiting in bundles.iter_mut().flat_map(|bundle| &mut bundle.waiting) {
-                waiting.failure.take_if(|_| events.contains(waiting.sequence));
-            }
-            edit.add(bundles, entry.level);
+        for entry in edit.entries.clone().iter().filter(|entry| pages.contains(&entry.key)) {
+            rewrites.apply(&mut edit, (entry, cache), |bundles| {
+                let mut bundles = bundles.to_vec();
+                for waiting in bundles.iter_mut().flat_map(|bundle| &mut bundle.waiting) {
+                    waiting.failure.take_if(|_| events.contains(waiting.sequence));
+                }
+                Some((bundles, Vec::new()))
+            })?;
         }
         let (written, root) = self.set_root(edit);
         self.paging.begin_sweep();

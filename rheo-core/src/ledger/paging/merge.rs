@@ -8,7 +8,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Loaded, NewPages, Page, PageEntry, Slot,
+    NewPages, Page, PageEntry, Slot,
     root::{PageWriter, RootEdit},
 };
 use crate::{ledger::caps, store::PageKey};
@@ -103,15 +103,6 @@ impl Merged {
 
     /// Puts the outputs in the place of the inputs. It must [fit](Self::fits).
     pub(super) fn apply(&self, edit: &mut RootEdit) {
-        // What has been promoted since the merge began lies before all that is left of any input.
-        let firsts = self.inputs.iter().filter_map(|&key| edit.remove(key)).map(|it| it.first);
-        let Some(first) = firsts.min() else { return };
-        for (key, output) in &self.outputs.0 {
-            let Loaded::Page(page) = output else { continue };
-            match page.entry(*key, self.level, first) {
-                Some(entry) => edit.entries.push(entry),
-                None => edit.dropped += 1,
-            }
-        }
+        edit.replace(&self.inputs, &self.outputs, self.level);
     }
 }

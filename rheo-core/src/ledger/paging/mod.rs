@@ -7,6 +7,7 @@
 //! - `spill` moves waiting events from the ledger to a new page, and `promote` moves those that are
 //!   due back, which writes no page.
 //! - `merge` keeps the pages few, and keeps few of them overlapping in time.
+//! - `rewrite` changes pages for an operator.
 //! - `upkeep` says who merges and deletes pages, and when.
 //!
 //! A page is written before the swap that names it. Each has the ledger's generation in its key,
@@ -19,6 +20,7 @@ mod format;
 mod merge;
 mod page;
 mod promote;
+mod rewrite;
 mod root;
 mod spill;
 #[cfg(feature = "test-hooks")]
@@ -32,12 +34,14 @@ pub(crate) use format::{decode as decode_page, encode_bundles};
 pub(crate) use merge::Merge;
 pub(crate) use page::{Bundle, Page, PageEntry, Slot, Summary};
 pub(super) use promote::MOST_OPEN;
+pub(crate) use rewrite::Rewrites;
 pub(crate) use root::NewPages;
 pub(crate) use spill::Spill;
 pub(crate) use transfer::ImportedPages;
 pub(crate) use upkeep::{Sweep, Upkeep, UpkeepDone};
 
 use crate::{
+    ledger::caps,
     model::{ids::HolderId, time::Micros},
     store::PageKey,
 };
@@ -102,6 +106,15 @@ impl Paged {
     /// Whether part of the page has been promoted since the root summed it up.
     fn has_begun(&self, entry: &PageEntry) -> bool {
         entry.first < self.from
+    }
+
+    /// How many of the live pages to have at hand for a promotion: those that have been begun, and
+    /// the next few. A slot leaves all pages at once, so that includes all that begin with the next.
+    fn front(&self, root: &[PageEntry]) -> usize {
+        let begun = self.live(root).take_while(|entry| self.has_begun(entry)).count();
+        let ahead = || self.live(root).skip(begun).map(|entry| entry.first);
+        let next = ahead().next();
+        begun + ahead().take_while(|&first| Some(first) == next).count().max(caps().pages_ahead)
     }
 
     /// Where what is left of the page begins.

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, BinaryHeap},
 };
 
-use super::{Bundle, NewPages, PageCache, Paged, Slot, Summary};
+use super::{Bundle, NewPages, PageCache, Paged, Rewrites, Slot, Summary};
 use crate::{
     ledger::{Demand, Ledger, Sequences, Stage, Standing, Turn, caps},
     store::PageKey,
@@ -60,7 +60,7 @@ impl Ledger {
         let waiting = self.open.iter().filter(|(it, _)| matches!(it.stage, Stage::Waiting { .. }));
         let waiting: u64 = waiting.map(|(_, sequences)| sequences.len_through(demand.last)).sum();
         // Half of the room is kept for fresh events.
-        let room = (self.open_cap() / 2).saturating_sub(waiting) as usize;
+        let room = (self.open_cap() / 2 + self.keyed_redriven()).saturating_sub(waiting) as usize;
         if self.count(|_| true) >= MOST_OPEN || self.parked.len() >= 2 * caps().keyed {
             return 0;
         }
@@ -101,23 +101,21 @@ impl Ledger {
     pub(crate) fn promote_early(
         &mut self,
         turn: &Turn<'_>,
-        cache: &PageCache,
+        (cache, rewrites): (&PageCache, &mut Rewrites),
         slots: &BTreeSet<Slot>,
         pages: &[PageKey],
     ) -> Option<NewPages> {
+        rewrites.keep_for(self, slots);
         let mut edit = self.edit_root(turn, cache)?;
         let mut promoted = Vec::new();
         for entry in edit.entries.clone().iter().filter(|entry| pages.contains(&entry.key)) {
-            let bundles = cache.page(entry.key)?.from(entry.first).iter();
-            let (going, staying): (Vec<_>, Vec<_>) =
-                bundles.partition(|it| slots.contains(&it.slot));
-            if !going.is_empty() {
-                edit.remove(entry.key);
-                edit.add(staying.into_iter().cloned().collect(), entry.level);
-                promoted.extend(going);
-            }
+            let stays = |bundle: &Bundle| !slots.contains(&bundle.slot);
+            let split = |bundles: &[Bundle]| {
+                (!bundles.iter().all(stays)).then(|| bundles.iter().cloned().partition(stays))
+            };
+            promoted.extend(rewrites.apply(&mut edit, (entry, cache), split)?);
         }
-        self.put_bundles(promoted);
+        self.put_bundles(&promoted);
         let (written, root) = self.set_root(edit);
         self.plan_upkeep(turn, &root, false);
         Some(written)

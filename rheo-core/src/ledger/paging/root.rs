@@ -21,7 +21,7 @@ pub(crate) struct NewPages(pub(super) Vec<(PageKey, Loaded)>);
 pub(super) struct RootEdit {
     pub(super) entries: Vec<PageEntry>,
     /// How many pages it has taken out of use.
-    pub(super) dropped: usize,
+    dropped: usize,
     writer: PageWriter,
 }
 
@@ -114,8 +114,29 @@ impl RootEdit {
         self.entries.extend(self.writer.write(bundles, level));
     }
 
+    /// Writes pages that the root does not list yet.
+    pub(super) fn write(&mut self, bundles: Vec<Bundle>, level: u8) -> NewPages {
+        let before = self.writer.written.len();
+        self.writer.write(bundles, level);
+        NewPages(self.writer.written.0[before..].to_vec())
+    }
+
+    /// Lists `outputs` in the place of the `inputs` that they were made from.
+    pub(super) fn replace(&mut self, inputs: &[PageKey], outputs: &NewPages, level: u8) {
+        // What has been promoted since they were made lies before all that is left of any input.
+        let firsts = inputs.iter().filter_map(|&key| self.remove(key)).map(|it| it.first);
+        let Some(first) = firsts.min() else { return };
+        for (key, output) in &outputs.0 {
+            let Loaded::Page(page) = output else { continue };
+            match page.entry(*key, level, first) {
+                Some(entry) => self.entries.push(entry),
+                None => self.dropped += 1,
+            }
+        }
+    }
+
     /// Takes a page out of use, and returns its entry if it had one.
-    pub(super) fn remove(&mut self, key: PageKey) -> Option<PageEntry> {
+    fn remove(&mut self, key: PageKey) -> Option<PageEntry> {
         let index = self.entries.iter().position(|entry| entry.key == key)?;
         self.dropped += 1;
         Some(self.entries.swap_remove(index))

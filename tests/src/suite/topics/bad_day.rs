@@ -9,7 +9,7 @@ use rheo_core::prelude::*;
 
 use crate::{
     faulty::{Call, Fault, FaultyStore},
-    suite::{Case, data::*, steps::*},
+    suite::{Case, data::*, paged, steps::*},
     wait::within,
 };
 
@@ -18,6 +18,7 @@ tests![
     a_healthy_event_costs_little_more_beside_snoozed_ones,
     a_healthy_event_costs_little_more_beside_stuck_keys,
     delivery_goes_on_past_33_000_stuck_keys,
+    stuck_keys_come_back_though_many_pages_begin_with_the_same_one,
     different_reasons_cost_little_more_than_one,
     freeing_a_key_reads_its_own_events_and_not_those_between,
 ];
@@ -165,6 +166,34 @@ async fn delivery_goes_on_past_33_000_stuck_keys(case: Case) {
     assert_eq!(healthy.key(), Some("healthy"));
     healthy.ack_confirmed().await.unwrap();
     assert_eq!(lag(&log).await.waiting, keys + keys / 1000);
+}
+
+async fn stuck_keys_come_back_though_many_pages_begin_with_the_same_one(case: Case) {
+    const KEYS: u64 = 64;
+    let log = case.log_with(1, []).await;
+    let mut worker = Worker::start(&case, GROUP, Order::PerKey, Start::Beginning).await;
+    let (mut sent, mut healthy) = (0, 1 << 40);
+    // Each round makes a page for so many keys. Too few are of a size for any to be merged.
+    for keys in [KEYS, KEYS, KEYS, 20, 20, 20, 20, 20, 5, 5] {
+        let pages = worker.store.calls(Call::PutPages);
+        let round = (0..keys).map(|key| one(sent + key).with_key(format!("k{key}")));
+        log.append(STREAM, round).await.unwrap();
+        if sent == 0 {
+            let stick = |it: Delivery| {
+                let delay = HOUR + Duration::from_secs(number(&it));
+                it.retry_after(delay, "stuck");
+            };
+            worker.handle(KEYS, stick).await;
+        }
+        sent += keys;
+        while worker.store.calls(Call::PutPages) == pages {
+            log.append(STREAM, [one(healthy)]).await.unwrap();
+            next(&mut worker.consumer).await.ack_confirmed().await.unwrap();
+            healthy += 1;
+        }
+    }
+    paged::close(worker.consumer).await;
+    paged::assert_left(&case, Order::PerKey, 0..sent).await;
 }
 
 async fn different_reasons_cost_little_more_than_one(case: Case) {

@@ -11,6 +11,7 @@ tests![with pages of 64:
     a_redrive_after_a_seek_doubles_no_event_in_a_page,
     a_seek_makes_dead_letters_of_redriven_events_again,
 ];
+tests![with pages of 8: a_long_redrive_of_one_key_holds_up_no_other];
 
 /// More than one batch of a redrive or a discard.
 const DEAD: u64 = 1200;
@@ -102,4 +103,26 @@ async fn a_seek_makes_dead_letters_of_redriven_events_again(case: Case) {
     assert_lag(&case, &log, Counts { dead: DEAD, ..waiting(0, DEAD) }).await;
     assert_eq!(dead(&log).discard().await.unwrap(), DEAD);
     assert_lag(&case, &log, waiting(0, DEAD)).await;
+}
+
+async fn a_long_redrive_of_one_key_holds_up_no_other(case: Case) {
+    // More than a ledger of these sizes keeps open.
+    const HOT: u64 = 300;
+    let log = case.log_with(1, keyed("hot", 0..HOT)).await;
+    log.create_group(STREAM, GROUP).await.unwrap();
+    handle(&case, HOT, |it| it.reject("bad")).await;
+    log.update_group(STREAM, GROUP).order(Order::PerKey).await.unwrap();
+    log.append(STREAM, keyed("other", HOT..HOT + 1)).await.unwrap();
+    handle(&case, 1, Delivery::ack).await;
+    for _ in 0..2 {
+        assert_eq!(dead(&log).limit(HOT as usize / 2).redrive().await.unwrap().events, HOT / 2);
+    }
+
+    let mut consumer = eager(&log).await;
+    let first = next(&mut consumer).await;
+    log.append(STREAM, keyed("other", HOT + 1..HOT + 2)).await.unwrap();
+    assert_eq!((number(&first), ack_next(&mut consumer, 1).await), (0, vec![HOT + 1]));
+    first.ack();
+    close(consumer).await;
+    assert_left(&case, Order::PerKey, 1..HOT).await;
 }

@@ -5,8 +5,9 @@ use std::{cell::RefCell, collections::BTreeMap};
 use rheo_core::{ErrorKind, EventState, Format, prelude::*};
 
 use crate::{
-    faulty::Fault,
+    faulty::{Call, Fault},
     suite::{Case, data::*, paged::*, steps::*},
+    wait::until,
 };
 
 tests![with pages of 8:
@@ -14,6 +15,9 @@ tests![with pages of 8:
     rejecting_the_first_of_a_stuck_key_frees_that_key_alone,
     rejecting_a_parked_event_leaves_its_key_stuck_and_in_order,
     rejecting_an_event_ahead_lets_none_before_it_overtake_a_stuck_key,
+    a_rejection_that_loses_races_reads_and_rewrites_its_pages_once,
+    an_erasure_that_loses_races_reads_and_rewrites_its_pages_once,
+    a_forced_trim_that_loses_races_reads_and_rewrites_its_pages_once,
     a_reclaim_takes_leases_and_leaves_what_waits,
     a_seek_counts_waiting_events_and_drops_their_pages,
     a_seek_counts_parked_events_and_frees_their_keys,
@@ -97,6 +101,52 @@ async fn rejecting_an_event_ahead_lets_none_before_it_overtake_a_stuck_key(case:
     let left = Vec::from_iter((0..4 * KEYS).chain(300..360).chain([364, 365, 366, 368, 369]));
     assert_lag(&case, &log, Counts { dead: 2, ..waiting(left.len() as u64, 0) }).await;
     assert_left(&case, Order::PerKey, left).await;
+}
+
+/// Has a consumer win the first races against `change`. A try that did all its work on the pages
+/// again would take so long that a busy consumer won them all.
+async fn assert_tries_again_with_a_root_alone<T>(case: &Case, change: impl AsyncFnOnce(Log) -> T) {
+    let (rival, (operator, store)) = (case.log().await, case.faulty_log().await);
+    store.on_every(Call::SwapLedger, Fault::Freeze);
+    let races = async {
+        let mut totals = Vec::new();
+        for n in 1000..1006 {
+            until("a swap", async || store.frozen() == 1).await;
+            totals.push((store.calls(Call::LoadPages), store.traffic().pages_written));
+            rival.append(STREAM, [one(n)]).await.unwrap();
+            handle(case, 1, Delivery::ack).await;
+            store.thaw();
+        }
+        store.heal();
+        totals
+    };
+    let (_, totals) = futures::join!(change(operator), races);
+    // Now and then, the consumer has changed the pages too.
+    let costs = Vec::from_iter(totals.windows(2).map(|it| (it[1].0 - it[0].0, it[1].1 - it[0].1)));
+    assert!(totals[0].1 > 1 && costs.contains(&(0, 1)), "{:?} and then {costs:?}", totals[0]);
+}
+
+async fn a_rejection_that_loses_races_reads_and_rewrites_its_pages_once(case: Case) {
+    let log = with_stuck_keys(&case).await;
+    assert_tries_again_with_a_root_alone(&case, async |log| reject(&log, 140).await).await;
+    assert_eq!(deaths(&log).await, [(140, 0, "by hand".into())]);
+    assert_left(&case, Order::PerKey, (0..4 * KEYS).filter(|&n| n != 140)).await;
+}
+
+async fn an_erasure_that_loses_races_reads_and_rewrites_its_pages_once(case: Case) {
+    let log = with_waiting(&case).await;
+    let erase = async |log: Log| log.erase(STREAM, "k4").await.unwrap();
+    assert_tries_again_with_a_root_alone(&case, erase).await;
+    let pending = format!("{:?}", log.pending(STREAM, GROUP).await.unwrap());
+    assert!(pending.contains("failure 16\"") && !pending.contains("failure 14\""), "{pending}");
+    assert_left(&case, Order::Any, (0..EVENTS).filter(waits)).await;
+}
+
+async fn a_forced_trim_that_loses_races_reads_and_rewrites_its_pages_once(case: Case) {
+    with_waiting(&case).await;
+    let trim = async |log: Log| log.trim(STREAM).keep(EVENTS - 2).force().await.unwrap();
+    assert_tries_again_with_a_root_alone(&case, trim).await;
+    assert_left(&case, Order::Any, (2..EVENTS).filter(waits)).await;
 }
 
 async fn a_reclaim_takes_leases_and_leaves_what_waits(case: Case) {

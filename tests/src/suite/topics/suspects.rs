@@ -1,6 +1,7 @@
 //! An event that takes its neighbours down with it, and is the only one to pay.
 
 use std::{
+    collections::BTreeSet,
     panic::{AssertUnwindSafe, resume_unwind},
     sync::Arc,
     time::Duration,
@@ -21,6 +22,7 @@ tests![
     an_event_that_kills_its_process_is_the_only_dead_letter,
     an_event_that_panics_through_its_neighbours_is_the_only_dead_letter,
     two_crashes_do_not_make_suspects_of_a_whole_prefetch,
+    a_suspect_that_snoozes_is_cleared,
 ];
 
 const POISON: u64 = 25;
@@ -122,4 +124,26 @@ async fn two_crashes_do_not_make_suspects_of_a_whole_prefetch(case: Case) {
     // Each suspect costs two.
     let swaps = store.calls(Call::SwapLedger);
     assert!(swaps < 1000, "{swaps} swaps");
+}
+
+async fn a_suspect_that_snoozes_is_cleared(case: Case) {
+    let admin = case.log_with(1, numbered(0..4)).await;
+    admin.create_group(STREAM, GROUP).lease(HOUR).await.unwrap();
+    let mut killed = Vec::new();
+    for life in 0..2 {
+        let (log, store) = case.log_after(HOUR * 2 * life).await;
+        let mut consumer = consumer(&log).await;
+        killed.push((hold_next::<4>(&mut consumer).await, consumer));
+        store.on_all(Fault::Freeze);
+    }
+
+    let mut consumer = eager(&case.log_after(HOUR * 4).await.0).await;
+    let mut snoozed = BTreeSet::new();
+    while snoozed.len() < 4 {
+        let delivery = next(&mut consumer).await;
+        snoozed.insert(number(&delivery));
+        delivery.snooze(MOMENT * 20);
+    }
+    let together = hold_next::<4>(&mut consumer).await;
+    assert_eq!(sorted(together.map(|it| number(&acked(it)))), [0, 1, 2, 3]);
 }
