@@ -50,6 +50,7 @@ async fn finish(
         let (left, partitions) = (writer.left(), Vec::from_iter(writer.pending().into_keys()));
         let ends = snapshot::ends(db, stream, &partitions).await?;
         if let Some(condition) = batch.condition()
+            && db.is_replicated()
             && ends.key_locks.is_some()
             && lock.is_none()
         {

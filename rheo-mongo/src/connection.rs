@@ -131,6 +131,11 @@ impl Connection {
         self.deployment != Deployment::Standalone
     }
 
+    /// The read concern that comes nearest to reading all as of one moment.
+    pub(crate) fn strictest_read(&self) -> &'static str {
+        if self.is_replicated() { "snapshot" } else { "majority" }
+    }
+
     /// The write concern of every write. Asked for a majority, a standalone server answers at once
     /// and writes its journal afterwards, whatever `j` says.
     pub(crate) fn durable(&self) -> RawDocumentBuf {

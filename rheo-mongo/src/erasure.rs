@@ -6,12 +6,10 @@ use rheo_core::{Result, store::StreamRef};
 use crate::{connection::Connection, dead, document::array, mirror::OPAQUE, staged};
 
 pub(crate) async fn erase(db: &Connection, stream: &StreamRef, key: &str) -> Result<u64> {
-    if db.is_replicated() {
-        erase_in(db, &db.names.outbox, key, rawdoc! { "stream": stream.id.0 }).await?;
-        // Another process may have read those payloads already. Once their ids are in the log it
-        // cannot insert them, and whatever it has inserted is there for the next step to find.
-        staged::promote(db, stream).await?;
-    }
+    erase_in(db, &db.names.outbox, key, rawdoc! { "stream": stream.id.0 }).await?;
+    // Another process may have read those payloads already. Once their ids are in the log it cannot
+    // insert them, and whatever it has inserted is there for the next step to find.
+    staged::promote(db, stream).await?;
     let erased = erase_in(db, &db.names.events(stream), key, rawdoc! {}).await?;
     erase_in(db, &db.names.dead, key, dead::within(stream, None)).await?;
     let mut with_reason = dead::within(stream, None);

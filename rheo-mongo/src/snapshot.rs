@@ -117,8 +117,7 @@ pub(crate) async fn snapshot(
     }
     while may_split_batch(db, stream, &ends.batches).await? {
         // A standalone server cannot read all as of one moment, so its answer is checked again.
-        let level = if db.is_replicated() { "snapshot" } else { "majority" };
-        (ends, found, ledgers) = assemble(stream, once(level).await?)?;
+        (ends, found, ledgers) = assemble(stream, once(db.strictest_read()).await?)?;
         if db.is_replicated() {
             break;
         }
@@ -195,14 +194,13 @@ fn pipeline(
             { "$replaceWith": { "ledger": with_bytes(fields, "$ledger") } },
         ] } });
     }
-    if db.is_replicated() {
-        stages.push(rawdoc! { "$unionWith": { "coll": db.names.outbox.as_str(), "pipeline": [
-            { "$match": { "stream": stream.id.0 } },
-            { "$sort": { "staged": -1 } },
-            { "$limit": 1 },
-            { "$project": { "_id": 0, "staged": 1 } },
-        ] } });
-    }
+    // A standalone server stages nothing, but its data may have come from a replica set.
+    stages.push(rawdoc! { "$unionWith": { "coll": db.names.outbox.as_str(), "pipeline": [
+        { "$match": { "stream": stream.id.0 } },
+        { "$sort": { "staged": -1 } },
+        { "$limit": 1 },
+        { "$project": { "_id": 0, "staged": 1 } },
+    ] } });
     stages.extend(heads(db, stream, partitions));
     aggregate(&db.names.streams, stages)
 }

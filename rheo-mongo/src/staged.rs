@@ -72,7 +72,7 @@ async fn move_all(
         find.append("sort", rawdoc! { "staged": 1 });
         // A majority read can move on in time as it scans, and show only the later events of a
         // transaction that commits meanwhile.
-        let reply = db.read_at("snapshot", find).await?;
+        let reply = db.read_at(db.strictest_read(), find).await?;
         let (mut places, mut events) = (Vec::<Place>::new(), Vec::new());
         for document in reply.documents()? {
             let document = document?;

@@ -240,7 +240,7 @@ impl<'a> Writer<'a> {
     async fn insert(&mut self, ends: &Ends, slots: &[Slot]) -> Result<usize> {
         let (db, entries, bodies) = (self.db, self.batch.entries(), &self.bodies);
         let number = self.number.filter(|_| self.is_open);
-        let is_fenced = number.is_none() && self.batch.condition().is_some();
+        let is_fenced = db.is_replicated() && number.is_none() && self.batch.condition().is_some();
         let documents = (0..slots.len()).map(|index| {
             let slot = slots[index];
             let mut place = rawdoc! {

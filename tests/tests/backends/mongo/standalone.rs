@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
-use mongodb::bson::doc;
+use mongodb::{
+    Client,
+    bson::{Document, doc},
+};
 use rheo_mongo::{ErrorKind, Options, prelude::*, store::Batch};
 use rheo_tests::{
     servers::Mongo,
     wait::{PATIENCE, until, within},
 };
 
-use super::{finish, keyed, log_at, numbered, spy::Spy, standalone_url, stored, stream};
+use super::{
+    finish, keyed, log_at, numbered, outbox::staging, spy::Spy, standalone_url, stored, stream, url,
+};
 
 #[tokio::test]
 async fn outbox_is_refused_by_name() {
@@ -20,6 +25,35 @@ async fn outbox_is_refused_by_name() {
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("standalone"), "{error}");
     assert!(stored(&log).await.is_empty());
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn a_replica_sets_staged_events_and_conditions_go_on_in_a_copy() {
+    let source = log_at(&url().await).await;
+    let mut session = staging(&source, Vec::new()).await;
+    source.append_in_if(&mut session, "s", keyed("k", 0..1), "k", None).await.unwrap();
+    session.commit_transaction().await.unwrap();
+    let url = standalone_url().await;
+    let (from, to) = (source.database(), Client::with_uri_str(&url).await.unwrap());
+    let to = to.default_database().unwrap();
+    for name in from.list_collection_names().await.unwrap() {
+        for (read, write, field) in
+            [("listIndexes", "createIndexes", "indexes"), ("find", "insert", "documents")]
+        {
+            let found = from.run_cursor_command(doc! { read: &name }).await.unwrap();
+            let found: Vec<Document> = found.try_collect().await.unwrap();
+            if !found.is_empty() {
+                to.run_command(doc! { write: &name, field: found }).await.unwrap();
+            }
+        }
+    }
+
+    let log = rheo_mongo::connect(&url).await.unwrap();
+    assert_eq!(stored(&log).await, [0]);
+    log.append("s", keyed("k", 1..2)).if_last("k", Position::new(0, 1)).await.unwrap();
+    assert_eq!(stored(&log).await, [0, 1]);
+    finish(source).await;
     finish(log).await;
 }
 
