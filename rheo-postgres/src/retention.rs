@@ -10,7 +10,8 @@ use rheo_core::{Position, Result, store::StreamRef};
 use crate::{
     call::Call,
     connection::Database,
-    row::{Time, bigint, smallint},
+    error::was_cancelled,
+    row::{Columns, Time, bigint, smallint},
 };
 
 /// Rows deleted or rewritten in one transaction: some tens of milliseconds' work.
@@ -25,28 +26,56 @@ pub(crate) async fn delete_events(
     through: Position,
     limit: usize,
 ) -> Result<u64> {
-    let call = Call::write("CALL rheo._delete_events($1, $2, $3, $4)")
-        .bind(stream.id.0)
-        .bind(smallint(through.partition()))
-        .bind(bigint(through.sequence()))
-        .bind(bigint(limit));
-    db.one(call, |row| row.count()).await
+    let (mut deleted, mut step) = (0, limit as u64);
+    loop {
+        step = step.min(limit as u64 - deleted);
+        let call = |step| {
+            Call::write("CALL rheo._delete_events($1, $2, $3, $4)")
+                .bind(stream.id.0)
+                .bind(smallint(through.partition()))
+                .bind(bigint(through.sequence()))
+                .bind(bigint(step))
+        };
+        let count = within_timeout(db, &mut step, call, |row| row.count()).await?;
+        deleted += count;
+        if count < step || deleted == limit as u64 {
+            return Ok(deleted);
+        }
+    }
 }
 
 pub(crate) async fn erase(db: &Database, stream: &StreamRef, key: &str) -> Result<u64> {
-    let (mut erased, mut from) = (0, None);
+    let (mut erased, mut from, mut step) = (0, None, STEP_ROWS as u64);
     loop {
-        let call = Call::write("CALL rheo._erase($1, $2, $3, $4)")
-            .bind(stream.id.0)
-            .bind(key)
-            .bind(STEP_ROWS)
-            .bind(from);
-        let (next, count) = db.one(call, |row| Ok((row.maybe_time()?, row.count()?))).await?;
+        let call = |step| {
+            Call::write("CALL rheo._erase($1, $2, $3, $4)")
+                .bind(stream.id.0)
+                .bind(key)
+                .bind(step as i32)
+                .bind(from.map(Time))
+        };
+        let read = |row: &mut Columns<'_>| Ok((row.maybe_time()?, row.count()?));
+        let (next, count) = within_timeout(db, &mut step, call, read).await?;
         erased += count;
-        if count < STEP_ROWS as u64 {
+        if count < step {
             return Ok(erased);
         }
-        from = next.map(Time);
+        from = next;
+    }
+}
+
+/// Makes a call for `step` rows, and lowers that for as long as a `statement_timeout` cancels it.
+async fn within_timeout<T>(
+    db: &Database,
+    step: &mut u64,
+    call: impl Fn(u64) -> Call,
+    read: impl Fn(&mut Columns<'_>) -> Result<T>,
+) -> Result<T> {
+    loop {
+        match db.one(call(*step), &read).await {
+            Err(error) if was_cancelled(&error) && *step > 1 => *step = step.div_ceil(4),
+            answer => return answer,
+        }
     }
 }
 

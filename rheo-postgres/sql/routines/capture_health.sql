@@ -103,7 +103,10 @@ $$;
 CREATE OR REPLACE FUNCTION rheo._unseen(_settings jsonb, _table oid)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT coalesce(rheo._capture_fault(_table, '{}'), CASE
-        WHEN first_key <> key AND first_key <@ columns THEN
+        WHEN first_key <> key AND first_key <@ columns OR EXISTS (
+            SELECT FROM rheo.captures c JOIN pg_constraint p ON p.conrelid = c.relation
+            WHERE c.relation = _table AND c.xmin = c.written_by AND p.contype = 'p' AND p.conkey <> c.key
+        ) THEN
             'its primary key has changed; remove the capture, and add it again with a backfill'
         WHEN omit <> '{}' AND cardinality(unknown) > 0 THEN format(
             'it leaves columns out, so it does not take in new ones such as %s; remove the '
@@ -138,8 +141,12 @@ DECLARE
     _name    text;
 BEGIN
     FOR _capture IN
-        SELECT coalesce(c.id, t.capture) AS id, t.relation, c.xmin = c.written_by AS is_original,
-               coalesce(c.settings, t.settings) AS settings, s.name AS stream
+        SELECT coalesce(c.id, t.capture) AS id, t.relation,
+               coalesce(c.settings, t.settings) AS settings, s.name AS stream,
+               -- A dump changes the row, and pg_upgrade the trigger.
+               c.xmin = c.written_by AND EXISTS (
+                   SELECT FROM pg_trigger WHERE oid = c.trigger AND tgrelid = t.relation
+               ) AS is_original
         FROM rheo.captures c JOIN rheo.streams s ON s.number = c.stream
         FULL JOIN (
             SELECT DISTINCT x.capture, x.settings, x.relation FROM rheo._capture_triggers() x
@@ -171,6 +178,11 @@ BEGIN
             to_add := CASE WHEN fault IS NOT NULL THEN table_name END;
             IF fault IS NULL THEN
                 fault := rheo._unseen(rheo._current_settings(_capture.settings, relation), relation);
+            END IF;
+            IF fault IS NULL AND NOT _capture.is_original AND EXISTS (SELECT FROM rheo._leaves(relation))
+            THEN
+                fault := 'since a restore or an upgrade, the loss of a partition would go unnoticed; '
+                         'add the capture again';
             END IF;
         END IF;
 

@@ -70,12 +70,18 @@ DECLARE
     _current jsonb := coalesce(rheo._current_settings(_settings, _table), _settings);
     _keep    text[] := _current ->> 'keep';
     _omit    text[] := _current ->> 'omit';
+    -- The key stays the one that the stream's events have had.
+    _key     smallint[] := coalesce(
+        (SELECT key FROM rheo.captures WHERE id = _id AND relation = _table AND xmin = written_by),
+        (SELECT conkey FROM pg_constraint WHERE conrelid = _table AND contype = 'p')
+    );
 BEGIN
     DELETE FROM rheo.captures WHERE id = _id;
     INSERT INTO rheo.captures (
-        id, stream, settings, written_by, relation, kept, omitted, leaves, trigger, trigger_version
+        id, stream, settings, written_by, relation, key, kept, omitted, leaves,
+        trigger, trigger_version
     )
-    SELECT _id, (_settings ->> 'stream')::integer, _settings, pg_current_xact_id()::xid, _table,
+    SELECT _id, (_settings ->> 'stream')::integer, _settings, pg_current_xact_id()::xid, _table, _key,
            coalesce(array_agg(attnum) FILTER (WHERE attname = ANY (_keep)), '{}'),
            coalesce(array_agg(attnum) FILTER (WHERE attname = ANY (_omit)), '{}'),
            ARRAY(SELECT rheo._leaves(_table)), (array_agg(t.oid))[1], (array_agg(t.xmin))[1]
@@ -136,6 +142,10 @@ BEGIN
     _outcome := CASE WHEN FOUND THEN 'exists' ELSE 'added' END;
     IF NOT FOUND THEN
         PERFORM rheo._drop_triggers(_table), rheo._forget_captures(_ended);
+        -- A table that has given up its name to this one would go on feeding the stream under it.
+        PERFORM rheo._drop_triggers(relation), rheo._forget_captures(ARRAY[id])
+        FROM rheo._list_captures()
+        WHERE named = _table AND relation <> _table AND stream = _settings ->> 'stream_name';
     END IF;
 
     _settings := coalesce(_existing, _settings);

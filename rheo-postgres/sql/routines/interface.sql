@@ -109,6 +109,7 @@ CREATE OR REPLACE FUNCTION rheo._check_and_stage(
 DECLARE
     _stream record;
 BEGIN
+    PERFORM rheo._refuse_replica();
     SELECT number, partitions INTO _stream FROM rheo.streams WHERE name = _name;
     _id := coalesce(_id, rheo._new_id());
     _time := coalesce(_time, clock_timestamp());

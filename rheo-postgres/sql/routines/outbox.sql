@@ -9,6 +9,7 @@ BEGIN
     IF _stream IS NULL THEN
         RETURN NULL;
     END IF;
+    PERFORM rheo._refuse_replica();
     INSERT INTO rheo.staged (
         stream, partition, id, type, key, time, format, payload, correlation, causation, producer,
         schema, headers

@@ -8,6 +8,7 @@ DECLARE
     _checkpoint bytea;
     _lock_timeout text := current_setting('lock_timeout');
 BEGIN
+    PERFORM rheo._refuse_replica();
     IF current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') THEN
         _ := set_config('synchronous_commit', 'on', true);
     END IF;

@@ -36,6 +36,15 @@ BEGIN
     );
 END $$;
 
+-- The subscription's own worker is let through, since an error would stop it.
+CREATE OR REPLACE FUNCTION rheo._refuse_replica() RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF rheo._is_replica() AND current_setting('session_replication_role') <> 'replica' THEN
+        RAISE read_only_sql_transaction USING MESSAGE =
+            'this log is a logical replica, and takes no writes until its subscription is dropped';
+    END IF;
+END $$;
+
 -- An amount of work that takes a fifth of a second or so, cut down to fit a statement_timeout.
 CREATE OR REPLACE FUNCTION rheo._fit_timeout(_amount integer) RETURNS integer LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN seconds > 0 THEN ceil(_amount * least(seconds / 2, 1)) ELSE _amount END::integer
@@ -46,10 +55,7 @@ CREATE OR REPLACE PROCEDURE rheo._commit() LANGUAGE plpgsql AS $$
 DECLARE
     _timeout interval := current_setting('statement_timeout');
 BEGIN
-    IF rheo._is_replica() THEN
-        RAISE read_only_sql_transaction USING MESSAGE =
-            'this log is a logical replica, and takes no writes until its subscription is dropped';
-    END IF;
+    PERFORM rheo._refuse_replica();
     COMMIT;
     -- A statement timeout ends the wait for a synchronous standby with only a warning.
     IF _timeout > '0' AND clock_timestamp() - statement_timestamp() >= _timeout THEN

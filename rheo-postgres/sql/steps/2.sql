@@ -23,6 +23,7 @@ CREATE TABLE rheo.captures (
     written_by      xid NOT NULL,
     relation        oid NOT NULL,
     -- Columns by number, so that they are followed through a rename.
+    key             smallint[],
     kept            smallint[] NOT NULL,
     omitted         smallint[] NOT NULL,
     leaves          oid[] NOT NULL,

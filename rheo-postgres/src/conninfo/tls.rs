@@ -1,6 +1,6 @@
 //! What the parameters ask of TLS.
 
-use std::path::PathBuf;
+use std::{env, path::PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rheo_core::Result;
@@ -123,6 +123,10 @@ fn identity(parameters: &Parameters) -> Result<Option<(PathBuf, PathBuf)>> {
     let modes = [("disable", Some(false)), ("allow", None), ("require", Some(true))];
     match parameters.choice("sslcertmode", &modes)?.flatten() {
         Some(true) => Err(unsupported("sslcertmode", "proof that the server wants a certificate")),
+        // The driver reads that variable itself, and cannot be made to forget it.
+        Some(false) if env::var_os("PGSSLCERT").is_some() => {
+            Err(unsupported("sslcertmode", "PGSSLCERT to be ignored"))
+        }
         Some(false) => Ok(None),
         None => {
             let existing = |name, default| parameters.file(name, default).filter(|it| it.exists());

@@ -16,6 +16,8 @@ pub(crate) fn split(url: &str) -> Result<Vec<(String, String)>> {
     // What was taken for the host would be part of a password, and errors name the host.
     if database.contains('@') {
         return Err(malformed("it has a stray / or @"));
+    } else if [credentials, addresses, database].iter().any(|part| part.contains("password=")) {
+        return Err(malformed("password= is not among its parameters, which follow /DATABASE?"));
     }
     let addresses: Vec<_> = addresses.split(',').map(split_address).collect::<Result<_>>()?;
     let (hosts, ports): (Vec<_>, Vec<_>) = addresses.into_iter().unzip();

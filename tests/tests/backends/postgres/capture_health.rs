@@ -61,9 +61,8 @@ async fn missed_changes_are_shown_until_a_backfill_makes_up_for_them() {
         log.add_capture(&items, S).backfill().await.unwrap();
         assert_eq!(fault(&log).await, "", "{damage}");
 
-        for capture in log.captures().await.unwrap() {
-            log.remove_capture(capture.table()).await.unwrap();
-        }
+        // A table that has been replaced must feed the stream no longer.
+        log.remove_capture(&items).await.unwrap();
         assert_eq!(db.one::<i64>("SELECT count(*) FROM rheo._capture_triggers()").await, 0);
         db.run(DROP_ALL).await;
     }
@@ -98,6 +97,22 @@ async fn a_table_that_changes_beyond_a_captures_sight_is_shown() {
     assert!(fault(&log).await.contains("the table is gone"));
     log.remove_capture("items").await.unwrap();
     assert_eq!(log.captures().await.unwrap(), []);
+    db.finish().await;
+}
+
+#[tokio::test]
+async fn a_primary_key_that_takes_the_place_of_a_dropped_one_is_shown() {
+    let db = Db::shared().await;
+    let (log, items) = table(&db, 1, "id integer PRIMARY KEY, uid uuid NOT NULL").await;
+    log.add_capture(&items, S).await.unwrap();
+    for change in ["DROP id, ADD PRIMARY KEY (uid)", "RENAME uid TO id"] {
+        db.run(&format!("ALTER TABLE rheo.items {change}")).await;
+        assert!(fault(&log).await.contains("primary key has changed"), "{change}");
+    }
+    // Mending something else does not hide it.
+    db.run("ALTER TABLE rheo.items DISABLE TRIGGER ALL").await;
+    log.add_capture(&items, S).backfill().await.unwrap();
+    assert!(fault(&log).await.contains("primary key has changed"));
     db.finish().await;
 }
 

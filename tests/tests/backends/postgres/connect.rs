@@ -134,6 +134,19 @@ async fn passwords_and_tls_are_checked_and_no_password_is_shown() {
 }
 
 #[tokio::test]
+async fn a_password_that_would_be_taken_for_a_host_or_a_database_is_not_shown() {
+    for rest in [
+        "127.0.0.1:1?user=me@%2Fnowhere&password=s3cret",
+        "127.0.0.1:1?password=a@127.0.0.1:1/s3cret",
+        "127.0.0.1:1/shop&password=s3cret",
+    ] {
+        let connected = rheo_postgres::connect(format!("postgres://{rest}")).await;
+        let error = refused(connected, ErrorKind::Invalid, "percent-encode");
+        assert!(!format!("{error:?}").contains("s3cret"), "{error:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_never_answers_times_out() {
     let (proxy, url) = Proxy::for_url(&Db::shared().await.url).await;
     proxy.set(Mode::Swallow);

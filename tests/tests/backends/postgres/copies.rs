@@ -92,6 +92,30 @@ async fn a_capture_survives_a_whole_dump_and_a_lone_table_feeds_no_other_stream(
 }
 
 #[tokio::test]
+async fn a_restored_capture_says_that_it_no_longer_watches_partitions() {
+    let db = Db::shared().await;
+    let (log, items) = (db.log(1).await, db.qualify("rheo.items"));
+    db.run(
+        "CREATE TABLE rheo.items (id integer PRIMARY KEY) PARTITION BY RANGE (id);
+         CREATE TABLE rheo.rest PARTITION OF rheo.items DEFAULT",
+    )
+    .await;
+    log.add_capture(&items, S).await.unwrap();
+    let (other, drop_other) = beside(&db).await;
+    copy(&db, &["--schema", &db.schema], &other).await;
+
+    let log = rheo_postgres::connect(&other.url).await.unwrap();
+    let fault = async || log.captures().await.unwrap()[0].fault().unwrap_or_default().to_owned();
+    assert!(fault().await.contains("add the capture again"));
+    log.add_capture(&items, S).await.unwrap();
+    assert_eq!(fault().await, "");
+    other.run("DROP TABLE rheo.rest").await;
+    assert!(fault().await.contains("detached or dropped"));
+    db.run(&drop_other).await;
+    db.finish().await;
+}
+
+#[tokio::test]
 async fn nothing_that_is_done_on_a_logical_replica_breaks_its_subscription() {
     let server = Postgres::start_with(&[("wal_level", "logical")]).await;
     let db = Db::at(&server.url());
@@ -118,6 +142,13 @@ async fn nothing_that_is_done_on_a_logical_replica_breaks_its_subscription() {
     let stream = log.store().load_stream(S).await.unwrap().unwrap().stream;
     let batch = rheo_postgres::store::Batch::new(&stream, events(0..1)).unwrap();
     refused(log.store().append(&stream, batch.into()).await, ErrorKind::Unavailable, "replica");
+    let mut transaction = log.pool().begin().await.unwrap();
+    let staged = log.append_in(&mut transaction, S, events(0..1)).await;
+    refused(staged, ErrorKind::Unavailable, "replica");
+    transaction.rollback().await.unwrap();
+    let by_sql = sqlx::query(db.sql("SELECT rheo.append($1, 't', '{}'::jsonb)")).bind(S);
+    let error = by_sql.execute(log.pool()).await.unwrap_err();
+    assert!(error.to_string().contains("replica"), "{error}");
     assert!(matches!(log.health().await.problems(), [Problem::Database(_)]));
 
     assert_eq!(drain(&publisher).await, 1);

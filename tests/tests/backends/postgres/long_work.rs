@@ -37,6 +37,18 @@ async fn work_that_outlasts_a_statement_timeout_is_done_in_steps() {
         assert_eq!(within("a search", query.count()).await.unwrap(), 1);
     }
     index(&log, "n").await.unwrap();
+
+    db.run(
+        "CREATE FUNCTION rheo.slow() RETURNS trigger LANGUAGE plpgsql
+         AS $$ BEGIN PERFORM pg_sleep(0.001); RETURN NULL; END $$;
+         CREATE TRIGGER slow AFTER UPDATE OR DELETE ON rheo.log
+         FOR EACH ROW EXECUTE FUNCTION rheo.slow()",
+    )
+    .await;
+    assert_eq!(log.erase(S, "k.1").await.unwrap(), u64::from(EVENTS));
+    assert_eq!(db.one::<i64>("SELECT count(*) FROM rheo.log WHERE payload <> ''").await, 0);
+    log.trim(S).keep(0).force().await.unwrap();
+    assert_eq!(db.one::<i64>("SELECT count(*) FROM rheo.log").await, 0);
     db.finish().await;
 }
 

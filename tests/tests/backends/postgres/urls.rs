@@ -148,6 +148,7 @@ async fn tls_is_as_strict_as_psqls_or_refused_by_name() {
         SSL_CERT_FILE=$CA $NAME?sslrootcert=system&sslmode=require => no: sslrootcert
         $IP?user=holder&sslcert=$CERT&sslkey=$KEY => holder postgres tls
         $IP?user=holder&sslcert=$CERT&sslkey=$KEY&sslcertmode=disable => no: certificate
+        PGSSLCERT=$CERT PGSSLKEY=$KEY $IP?user=holder&sslcertmode=disable => no: sslcertmode
         $SOCKET?host=$DIR&sslmode=verify-full => postgres postgres socket
         $SOCKET?host=$DIR&requirepeer=somebody => no: requirepeer
         $IP?channel_binding=prefer&gssencmode=disable&keepalives=1 => postgres postgres tls
