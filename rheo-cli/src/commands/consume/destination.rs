@@ -114,6 +114,10 @@ impl Pipe {
 
 #[cfg(unix)]
 fn unread(pipe: &File) -> io::Result<u64> {
+    // On macOS, FIONREAD counts nothing at the end that is written to. There the size is the count.
+    if cfg!(target_vendor = "apple") {
+        return Ok(pipe.metadata()?.len());
+    }
     Ok(rustix::io::ioctl_fionread(pipe)?)
 }
 
