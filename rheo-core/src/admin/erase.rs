@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::awaitable;
 use crate::{
     ErrorKind, Event, Format, Query, Record, Result,
-    companion::{self, Companion, JOURNAL},
+    companion::{self, Companion, JOURNAL, SCHEDULED, SNAPSHOTS},
     ledger::Sequences,
     ledger_io::Editor,
     link::Link,
@@ -79,27 +79,39 @@ impl Erase {
         let companions = companion::of(link, &stream.name).await?;
         let is_workflow =
             |group: &str| companions.iter().any(|it| it.suffix == format!(".{group}{JOURNAL}"));
-        // Whoever has read a scheduled event that is due then finds it sent already.
+        // Whoever has read one of the key's scheduled events then finds it cancelled, or sent already.
+        self.cancel_scheduled(link, &companions).await?;
         link.send_due(&stream, link.view_of(&stream, Ledgers::None).await?.catalog.policy).await?;
         // The companions go first, so that none gives the old data back to the stream meanwhile, and
         // again last, for what a workflow has stored from the events that it had in hand.
         self.erase_companions(link, &companions).await?;
         erase_key(link, &stream, &self.key, is_workflow).await?;
-        for journal in companions.iter().filter(|it| it.suffix.ends_with(JOURNAL)) {
-            self.end_state(link, &journal.stream).await?;
+        // The first snapshot or timer makes its companion.
+        let companions = companion::of(link, &stream.name).await?;
+        let has_state = |it: &&Companion| it.suffix.ends_with(JOURNAL) || it.suffix == SNAPSHOTS;
+        for companion in companions.iter().filter(has_state) {
+            self.end_state(link, &companion.stream).await?;
         }
+        self.cancel_scheduled(link, &companions).await?;
         self.erase_companions(link, &companions).await?;
         let scrubbed = link.retry(|| link.store.scrub()).await?;
         Ok(Erased { events, derived_in: Vec::new(), in_journal: !scrubbed })
     }
 
-    /// Gives the key an erased last entry in a journal. A decision that was made on the old state is
-    /// appended on condition that nothing has followed that state, and now fails.
-    async fn end_state(&self, link: &Link, journal: &StreamRef) -> Result<()> {
+    async fn cancel_scheduled(&self, link: &Arc<Link>, companions: &[Companion]) -> Result<()> {
+        match companions.iter().find(|it| it.suffix == SCHEDULED) {
+            Some(schedule) => link.cancel_scheduled(&schedule.stream, &self.key).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the key an erased last entry among a workflow's decisions or an entity's snapshots. One that
+    /// was made from the old state is appended on condition that nothing has followed, and now fails.
+    async fn end_state(&self, link: &Link, stream: &StreamRef) -> Result<()> {
         let entry =
             Event { format: Format::Erased, ..Event::bytes("erased", "").with_key(&self.key) };
-        let batch = Arc::new(Batch::new(journal, [entry])?);
-        link.retry(|| link.store.append(journal, batch.clone())).await.map(drop)
+        let batch = Arc::new(Batch::new(stream, [entry])?);
+        link.retry(|| link.store.append(stream, batch.clone())).await.map(drop)
     }
 
     async fn erase_companions(&self, link: &Arc<Link>, all: &[Companion]) -> Result<()> {
@@ -133,7 +145,7 @@ awaitable!(Erase => u64);
 
 /// Rheo's own consumers store what they have read elsewhere, so it waits for what they have in hand.
 /// `is_own` picks their groups.
-async fn erase_key(
+pub(super) async fn erase_key(
     link: &Arc<Link>,
     stream: &StreamRef,
     key: &str,

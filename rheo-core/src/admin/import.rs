@@ -1,17 +1,25 @@
 //! Writing an export into a stream, with each record at the position that it had.
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use futures::{Stream, StreamExt, future::join};
 
 use super::{
     Manifest,
+    erase::erase_key,
     export::{EVENTS_ONLY, WITH_STATE, ids_after},
     import_state::StateImport,
     stream::{check, find_or_create},
 };
 use crate::{
-    Error, ErrorKind, Event, Format, Position, Record, Result, Totals,
+    Error, ErrorKind, Event, Format, Position, Query, Record, Result, Totals,
     append::{Writer, Writers},
     link::Link,
     model::time,
@@ -46,7 +54,7 @@ pub(crate) async fn import(
         let (name, checked) = (format!("{name}{suffix}"), section.clone());
         let (stream, heads) = link.run(|link| prepare(link, name, checked)).await?;
         let writer = writers.of(link, stream.clone());
-        targets.push((section, Target { link, stream, heads, writer }));
+        targets.push((section, Target { link, stream, heads, writer, has_erased: false.into() }));
     }
 
     let (mut records, mut totals) = (pin!(records), Vec::new());
@@ -56,9 +64,13 @@ pub(crate) async fn import(
     for (section, Target { stream, .. }) in
         targets.iter().filter(|_| manifest.version == WITH_STATE)
     {
-        let mut state = StateImport { link, stream, records: &mut records };
+        let mut state =
+            StateImport { link, stream, floors: &section.floors, records: &mut records };
         let what = format!("the groups and settings of stream {:?}", stream.name);
         state.run(section.source).await.map_err(|error| error.about(what))?;
+    }
+    if targets.iter().any(|(_, target)| target.has_erased.load(Relaxed)) {
+        link.run(|link| async move { link.retry(|| link.store.scrub()).await }).await?;
     }
     match records.next().await.transpose()? {
         Some(record) => {
@@ -131,6 +143,8 @@ struct Target<'a> {
     /// Its heads when the import began.
     heads: Vec<u64>,
     writer: Arc<Writer>,
+    /// Whether it has had events that the source has erased, whose bytes may be in the files.
+    has_erased: AtomicBool,
 }
 
 impl Target<'_> {
@@ -164,6 +178,7 @@ impl Target<'_> {
         };
         let (copies, batch): (Vec<_>, Vec<_>) = batch.into_iter().partition(is_copy);
         self.check_copies(&copies).await?;
+        self.erase_copies(&copies).await?;
         totals.duplicates += copies.len() as u64;
         if batch.is_empty() {
             return Ok(());
@@ -199,6 +214,31 @@ impl Target<'_> {
             traits.get(&mark.position) == Some(&(&*mark.id, mark.recorded_at, mark.time))
         };
         if self.link.run(read).await?.iter().all(same) { Ok(()) } else { Err(Pin::misplaced()) }
+    }
+
+    /// Erases the keys whose newest events here are erased at the source. It does so at each import
+    /// until the key has a later event, since the last may have been cut off halfway.
+    async fn erase_copies(&self, copies: &[Entry]) -> Result<()> {
+        let erased = copies.iter().filter(|it| it.event.format() == Format::Erased);
+        let lasts = erased.filter_map(|it| {
+            Some((it.event.key()?.to_owned(), Position::new(it.partition, it.pin?.sequence)))
+        });
+        for (key, last) in lasts.collect::<BTreeMap<_, _>>() {
+            let here = Query::new(self.link.clone(), &self.stream.name).key(key.as_str());
+            if here
+                .by_position()
+                .descending()
+                .first()
+                .await?
+                .is_some_and(|it| it.position() == last)
+            {
+                let stream = self.stream.clone();
+                let erase = |link| async move { erase_key(&link, &stream, &key, |_| false).await };
+                self.link.run(erase).await?;
+            }
+            self.has_erased.store(true, Relaxed);
+        }
+        Ok(())
     }
 }
 

@@ -28,6 +28,8 @@ use crate::{
 pub(super) struct StateImport<'a, R> {
     pub(super) link: &'a Arc<Link>,
     pub(super) stream: &'a StreamRef,
+    /// The floors of the stream that was exported.
+    pub(super) floors: &'a [u64],
     pub(super) records: &'a mut R,
 }
 
@@ -142,7 +144,10 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
                     link.run(|link| import.put_dead(link, rows)).await?
                 }
                 Part::Page(page) => link.run(|link| import.put_page(link, page)).await?,
-                Part::Ledger(ledger) => return link.run(|link| import.finish(link, ledger)).await,
+                Part::Ledger(ledger) => {
+                    let floor = self.floors[partition as usize];
+                    return link.run(|link| import.finish(link, ledger, floor)).await;
+                }
                 Part::Catalog(_) | Part::Fields(_) => return Err(out_of_place()),
             }
         }
@@ -268,7 +273,7 @@ impl LedgerImport {
         Ok(self)
     }
 
-    async fn finish(self, link: Arc<Link>, ledger: Bytes) -> Result<bool> {
+    async fn finish(self, link: Arc<Link>, ledger: Bytes, source_floor: u64) -> Result<bool> {
         let Self { view, group, partition, .. } = &self;
         let mut source =
             Ledger::decode(&ledger).map_err(|it| it.about("a ledger of the export"))?;
@@ -277,6 +282,13 @@ impl LedgerImport {
                 "group {:?} has read past the export's events",
                 group.name
             )));
+        }
+        if view.catalog.floor(*partition) > source.frontier().max(source_floor) {
+            let message = format!(
+                "group {:?} is owed events that have been trimmed here; import into a new stream",
+                group.name
+            );
+            return Err(Error::new(ErrorKind::Conflict, message));
         }
         source.match_letters(&self.letters);
         let (is_new, origin) =

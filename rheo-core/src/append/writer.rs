@@ -329,7 +329,10 @@ impl Task {
         match result {
             Ok(outcomes) => {
                 link.store.signal(stream);
-                self.writer.enforcers.appended(link, stream, load.events, load.bytes);
+                // An import brings the groups after the events, so a trim would go by stale ones.
+                if batch.entries().first().is_none_or(|entry| entry.pin.is_none()) {
+                    self.writer.enforcers.appended(link, stream, load.events, load.bytes);
+                }
                 self.writer.check_forward(&outcomes);
                 let answers = batch.answers(outcomes);
                 requests.for_each(|(range, request)| request.succeed(link, &answers[range]));

@@ -25,6 +25,8 @@ pub(super) struct History<E: Entity> {
     pub(super) from_snapshot: u64,
     /// The position and the id of the last.
     pub(super) last: Option<(Position, String)>,
+    /// Where the key's last entry among the snapshots was, before its events were read.
+    pub(super) last_snapshot: Option<Position>,
     /// The events of the command that was asked about.
     pub(super) of_command: Vec<E::Event>,
     is_whole: bool,
@@ -50,11 +52,12 @@ impl<E: Entity> History<E> {
             None => view().await.map(|view| (view.stream, view.catalog.floors))?,
         };
         loop {
-            let snapshot = match &entities.snapshots {
+            let (snapshot, last_snapshot) = match &entities.snapshots {
                 Some(snapshots) => snapshots.find(&entities.log, name, key).await?,
-                None => None,
+                None => (None, None),
             };
             let read = Self::read_from(link, &stream, key, command_id, snapshot).await;
+            let read = read.map(|history| Self { last_snapshot, ..history });
             let partition = partition(key, stream.partitions) as usize;
             // A condition cannot see a trimmed event, so the last one must be retained as well.
             let is_retained =
@@ -137,7 +140,15 @@ impl<E: Entity> History<E> {
 
     fn new() -> Self {
         let (state, of_command) = (E::default(), Vec::new());
-        Self { state, version: 0, from_snapshot: 0, last: None, of_command, is_whole: false }
+        Self {
+            state,
+            version: 0,
+            from_snapshot: 0,
+            last: None,
+            last_snapshot: None,
+            of_command,
+            is_whole: false,
+        }
     }
 
     fn fold(&mut self, records: &[Record], command_id: Option<&str>) -> Result<()> {

@@ -194,7 +194,8 @@ impl<E: Entity> Entities<E> {
                     if let Some(snapshot) =
                         self.snapshots.as_ref().and_then(|it| it.due(key, &history))
                     {
-                        snapshot::store(&self.log, &self.stream, snapshot).await;
+                        let after = (key, history.last_snapshot);
+                        snapshot::store(&self.log, &self.stream, after, snapshot).await;
                     }
                     return Ok(Ok(Executed { state: history.state, events, is_duplicate: false }));
                 }

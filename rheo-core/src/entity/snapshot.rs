@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Entity, history::History};
 use crate::{
-    ErrorKind, Event, Log, Record, Result, catalog::Catalog, companion, link::Link, model::time,
+    ErrorKind, Event, Log, Position, Record, Result, catalog::Catalog, companion, link::Link,
+    model::time,
 };
 
 const SCHEMA: &str = "rheo-snapshot/1";
@@ -46,22 +47,30 @@ impl<E: Entity> Snapshots<E> {
         }
     }
 
-    /// The key's latest, if that can be read.
+    /// The key's latest, if that can be read, and where its last entry of any name is.
     pub(super) async fn find(
         &self,
         log: &Log,
         parent: &str,
         key: &str,
-    ) -> Result<Option<Snapshot<E>>> {
+    ) -> Result<(Option<Snapshot<E>>, Option<Position>)> {
         let stream = companion::wanted(parent, companion::SNAPSHOTS)?.name;
-        let latest =
-            match log.query(&stream).key(key).event_type(&self.name).descending().first().await {
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    create(log, parent).await.map(|()| None)?
-                }
-                latest => latest?,
-            };
-        Ok(latest.filter(|it| it.schema() == Some(SCHEMA)).and_then(|it| (self.decode)(&it).ok()))
+        let newest = || log.query(&stream).key(key).by_position().descending();
+        let last = match newest().first().await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                create(log, parent).await.map(|()| None)?
+            }
+            last => last?,
+        };
+        let position = last.as_ref().map(Record::position);
+        let latest = match last {
+            Some(other) if other.event_type() != self.name => {
+                newest().event_type(&self.name).first().await?
+            }
+            last => last,
+        };
+        let latest = latest.filter(|it| it.schema() == Some(SCHEMA));
+        Ok((latest.and_then(|it| (self.decode)(&it).ok()), position))
     }
 
     /// The snapshot to store, if enough has happened since the last.
@@ -74,10 +83,25 @@ impl<E: Entity> Snapshots<E> {
     }
 }
 
-/// The command has been carried out by now, so a failure is only logged.
-pub(super) async fn store(log: &Log, parent: &str, snapshot: Result<Event>) {
+/// Stores a snapshot if the `last` entry of its `key` is still that, which an erasure ends. The command
+/// has been carried out by now, so a failure is only logged.
+pub(super) async fn store(
+    log: &Log,
+    parent: &str,
+    (key, last): (&str, Option<Position>),
+    snapshot: Result<Event>,
+) {
     let stream = format!("{parent}{}", companion::SNAPSHOTS);
-    if let Err(error) = async { log.append(&stream, [snapshot?]).await }.await {
+    let append = async {
+        let append = log.append(&stream, [snapshot?]);
+        match last {
+            Some(last) => append.if_last(key, last).await,
+            None => append.if_new(key).await,
+        }
+    };
+    if let Err(error) = append.await
+        && error.kind() != ErrorKind::Conflict
+    {
         tracing::warn!(stream, "cannot store a snapshot: {error}");
     }
 }

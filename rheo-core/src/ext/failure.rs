@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{BoxError, Error, ErrorKind, Verdict};
+use crate::{BoxError, Error, ErrorKind, Format, Record, Verdict, model::ERASED_PAYLOAD};
 
 /// Why a handler or a processor did not finish an event, and what is to become of it.
 ///
@@ -67,6 +67,14 @@ impl Failure {
             Answer::Settle(verdict) => Some(verdict),
             Answer::Stop(_) => None,
         }
+    }
+
+    /// Whether it comes of decoding `record`, which has been erased. No later try would do better,
+    /// and no operator could mend it. A failure keeps only the text of its cause.
+    pub(super) fn is_for_erased(&self, record: &Record) -> bool {
+        record.format() == Format::Erased
+            && self.verdict().is_some()
+            && self.to_string().contains(ERASED_PAYLOAD)
     }
 
     /// Its `error.type` in a span. A snooze is no error.

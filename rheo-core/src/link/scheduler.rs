@@ -16,6 +16,14 @@ pub(crate) trait Scheduler: Send + Sync {
 
     /// Returns once the events that are due now have been sent.
     fn send_due(&self, link: Arc<Link>, stream: StreamRef) -> BoxFuture<'static, Result<()>>;
+
+    /// Cancels each event that waits under `key` in the companion `schedule`, unless it has been sent.
+    fn cancel(
+        &self,
+        link: &Link,
+        schedule: StreamRef,
+        key: String,
+    ) -> BoxFuture<'static, Result<()>>;
 }
 
 impl Link {
@@ -38,5 +46,12 @@ impl Link {
             return Ok(false);
         };
         scheduler.send_due(self.clone(), stream.clone()).await.map(|()| true)
+    }
+
+    pub(crate) async fn cancel_scheduled(&self, schedule: &StreamRef, key: &str) -> Result<()> {
+        match &self.scheduler {
+            Some(scheduler) => scheduler.cancel(self, schedule.clone(), key.to_owned()).await,
+            None => Ok(()),
+        }
     }
 }

@@ -10,6 +10,9 @@ use uuid::Uuid;
 
 use crate::{Error, Result, model::time};
 
+/// Why an erased event does not decode.
+pub(crate) const ERASED_PAYLOAD: &str = "the payload was erased";
+
 /// How to read a payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -200,7 +203,7 @@ impl Event {
     /// With serde's message if it is not a `T`, and if the payload was erased.
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         if self.format == Format::Erased {
-            return Err(Error::invalid("the payload was erased"));
+            return Err(Error::invalid(ERASED_PAYLOAD));
         }
         serde_json::from_slice(&self.payload)
             .map_err(|error| Error::invalid(format!("the payload does not decode: {error}")))

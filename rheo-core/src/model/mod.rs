@@ -13,7 +13,7 @@ pub(crate) mod time;
 mod typed;
 
 pub use appended::Appended;
-pub(crate) use event::Extras;
+pub(crate) use event::{ERASED_PAYLOAD, Extras};
 pub use event::{Event, Format};
 pub use health::{Health, Problem};
 pub use position::Position;

@@ -80,7 +80,7 @@ type Json<'a> = serde_json::Deserializer<SliceRead<'a>>;
 impl<'a> Variant<'a> {
     fn content(&self) -> serde_json::Result<Json<'a>> {
         match self.0.format {
-            Format::Erased => Err(serde_json::Error::custom("the payload was erased")),
+            Format::Erased => Err(serde_json::Error::custom(super::ERASED_PAYLOAD)),
             _ => Ok(serde_json::Deserializer::from_slice(self.0.payload())),
         }
     }

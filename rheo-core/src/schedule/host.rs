@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
 use super::{
-    row,
+    outcome, row,
     sender::{Sender, progress, view_of},
     setup::GROUP,
 };
@@ -61,6 +61,20 @@ impl Scheduler for Senders {
             sent
         })
     }
+
+    fn cancel(
+        &self,
+        link: &Link,
+        schedule: StreamRef,
+        key: String,
+    ) -> BoxFuture<'static, Result<()>> {
+        let log = own_log(link, link.patience());
+        Box::pin(async move {
+            let cancelled = outcome::cancel_key(&log, &schedule, &key).await;
+            log.link.finish_tasks().await;
+            cancelled
+        })
+    }
 }
 
 /// A log on the same store, so that a sender's faults are not those of the application's log.
@@ -100,14 +114,14 @@ async fn send_due(log: &Log, stream: StreamRef, stop: CancellationToken) -> Resu
     }
     // The group's alarm can be a little late, so this does not wait for it.
     let (now, end) = (start.clock.reading, row::end_of(time::timestamp(start.clock.reading)));
-    sender.send_through(end).await?;
+    sender.send_through(end, now).await?;
 
     // Only the group knows of rows that were stored late, or whose sender died.
     let is_sent = async || -> Result<bool> {
         let view = view_of(log, &schedule, Ledgers::All).await?;
         // While events keep coming due, some are always in flight.
         let moved_on = view.ledger(view.group(GROUP)?, 0)?.1.cursor() > start.head(0)
-            && progress(log, &schedule).await? > end;
+            && progress(log, &schedule, view.clock.reading).await? > end;
         Ok(moved_on || nothing_is_due(&view, GROUP, &start.heads, now)?)
     };
     if is_sent().await? {

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use super::row;
 use crate::{
-    Event, Log, Record, Result,
+    Event, Log, Position, Record, Result,
     ledger::Sequences,
     ledger_io::Fetch,
     link::Link,
@@ -12,6 +13,9 @@ use crate::{
 
 /// What one read of outcomes returns.
 const READ_BYTES: usize = 4 << 20;
+
+/// Rows that are cancelled in one commit.
+const CANCELLATIONS: usize = 1000;
 
 /// What a waiting row turned out to have.
 #[derive(Debug)]
@@ -62,4 +66,17 @@ pub(super) async fn decide(
         }
     });
     Ok(outcomes.collect())
+}
+
+/// Cancels each row of `key` that has no outcome yet. Only waiting rows have a key.
+pub(super) async fn cancel_key(log: &Log, schedule: &StreamRef, key: &str) -> Result<()> {
+    let mut done = Position::new(0, 0);
+    // A row that is carried forward meanwhile has a copy, which a later round finds.
+    loop {
+        let rows = log.query(&schedule.name).key(key).by_position().after(done);
+        let rows = rows.limit(CANCELLATIONS).await?;
+        let Some(last) = rows.last() else { return Ok(()) };
+        done = last.position();
+        decide(log, schedule, &rows, row::cancelled).await?;
+    }
 }

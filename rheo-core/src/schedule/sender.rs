@@ -25,7 +25,10 @@ use crate::{
     companion,
     ledger::Sequences,
     link::View,
-    model::{ids, limits, time},
+    model::{
+        ids, limits,
+        time::{self, CLOCK_TOLERANCE, Micros},
+    },
     query::Test,
     read::Lookup,
     store::{Ledgers, StreamRef, Tag},
@@ -124,7 +127,7 @@ impl Sender {
 
         due.sort_by_key(|row| Bookmark::from(row));
         if let Some(last) = due.last() {
-            self.send_through(last.into()).await?;
+            self.send_through(last.into(), now).await?;
         }
         // What is left was stored after the senders had passed its time, or was another's to send.
         due.retain(|row| !self.finished.contains(row.sequence()));
@@ -142,14 +145,18 @@ impl Sender {
             .collect())
     }
 
-    /// Sends the rows up to `last`, which must be due, in order and from where the senders have got to.
-    pub(super) async fn send_through(&mut self, last: Bookmark) -> Result<()> {
+    /// Sends the rows up to `last`, which must be due by `now`, in order and from where the senders
+    /// have got to.
+    pub(super) async fn send_through(&mut self, last: Bookmark, now: Micros) -> Result<()> {
+        if time::floor(self.through.time()) > now.saturating_add(CLOCK_TOLERANCE) {
+            self.through = row::beginning();
+        }
         let due = Filter::new().test(Test::To(time::floor(last.time()) + 1));
         loop {
             if self.stop.is_cancelled() {
                 return Err(Error::closed());
             }
-            self.through = self.through.max(progress(&self.log, &self.schedule).await?);
+            self.through = self.through.max(progress(&self.log, &self.schedule, now).await?);
             if self.through >= last {
                 return Ok(());
             }
@@ -258,9 +265,12 @@ impl Sender {
     }
 }
 
-/// How far the senders have been through the rows, in order of due time.
-pub(super) async fn progress(log: &Log, schedule: &StreamRef) -> Result<Bookmark> {
-    let latest = Lookup::new(schedule, Filter::new().event_type(row::DONE), 1).descending();
+/// How far the senders have been through the rows, in order of due time. A place far past `now` was
+/// reached under a clock that ran ahead, and does not count.
+pub(super) async fn progress(log: &Log, schedule: &StreamRef, now: Micros) -> Result<Bookmark> {
+    let done =
+        Filter::new().event_type(row::DONE).test(Test::To(now.saturating_add(CLOCK_TOLERANCE)));
+    let latest = Lookup::new(schedule, done, 1).descending();
     let through = latest.first(&log.link).await?.as_ref().map(row::through);
     through.unwrap_or(Ok(row::beginning())).map_err(|why| {
         why.reworded(ErrorKind::Corrupt, format!("stream {:?} is damaged: {why}", schedule.name))

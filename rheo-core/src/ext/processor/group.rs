@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Pace, Processor, Role};
-use crate::{Error, ErrorKind, Log, Order, Result, Start, admin::Given};
+use crate::{Error, ErrorKind, Filter, Log, Order, Result, Start, admin::Given};
 
 /// What a processor wants of its group.
 #[derive(Debug)]
@@ -34,6 +34,10 @@ impl GroupPlan {
         // State that is built without an event is wrong from there on.
         if processor.role != Role::Reactor {
             given.block_on_dead.get_or_insert(true);
+        }
+        // Or a version that drops its filter would be rebuilt from what the old one lets through.
+        if processor.role == Role::Projector && processor.version > 0 {
+            given.filter.get_or_insert_with(Filter::new);
         }
         Self { order: given.order.unwrap_or(usual), given, start, applied: false.into() }
     }

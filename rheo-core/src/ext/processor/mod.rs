@@ -136,6 +136,8 @@ impl Processor {
     /// be made afresh: the first process with a higher version than the model's
     /// [rebuilds](Self::rebuild) it, once. Those with a lower one
     /// [stand down](ProcessorStatus::superseded) before they apply anything more.
+    ///
+    /// With a version above 0, its group has the [filter](Self::filter) that is given here, or none.
     pub fn version(mut self, version: u32) -> Self {
         self.version = version;
         self

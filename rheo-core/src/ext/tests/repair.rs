@@ -268,3 +268,12 @@ async fn a_newer_version_rebuilds_once_and_an_older_one_stands_down() {
     run(&log, newer()).await.unwrap();
     assert_eq!(model.get().await, Vec::from_iter([1].into_iter().chain((4..60).step_by(2))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_version_that_names_no_filter_has_none() {
+    let (log, model) = (stream_of(0..10).await, Model::default());
+    run(&log, plain(&model).filter(Filter::new().event_type("other"))).await.unwrap();
+    assert!(model.get().await.is_empty());
+    run(&log, plain(&model).version(1)).await.unwrap();
+    assert_eq!(model.get().await, Vec::from_iter(0..10));
+}

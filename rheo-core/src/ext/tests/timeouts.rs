@@ -189,9 +189,14 @@ async fn a_payment_counts_even_while_its_own_decision_is_overtaken() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_failure_of_a_newer_event_is_its_own() {
-    for bad in ["junk", "flaky"] {
-        assert_eq!(shipping(true, &["due", bad]).await, [["cancelled"], [bad]]);
-        assert_eq!(shipping(true, &["due", bad, "paid"]).await, [["shipped"], [bad]]);
+async fn a_newer_event_that_is_rejected_counts_for_nothing() {
+    assert_eq!(shipping(true, &["due", "junk"]).await, [["cancelled"], ["junk"]]);
+    assert_eq!(shipping(true, &["due", "junk", "paid"]).await, [["shipped"], ["junk"]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_waits_for_a_newer_event_that_may_yet_call_it_off() {
+    for inputs in [&["due", "flaky"][..], &["due", "flaky", "paid"]] {
+        assert_eq!(shipping(true, inputs).await, [vec![], vec!["due"]]);
     }
 }

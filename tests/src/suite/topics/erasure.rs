@@ -1,6 +1,6 @@
 //! After an erasure, nothing that Rheo stores or holds has the key's data.
 
-use rheo_core::{Format, prelude::*};
+use rheo_core::{ErrorKind, Format, MemoryModel, prelude::*};
 
 use crate::{
     faulty::{Call, Fault},
@@ -13,6 +13,10 @@ tests![
     a_handler_can_erase_the_key_of_its_own_event,
     what_a_consumer_had_prefetched_or_read_comes_out_erased,
     a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure,
+    a_command_that_stalls_across_an_erasure_leaves_no_snapshot,
+    a_sender_that_stalls_across_an_erasure_carries_nothing_forward,
+    a_second_import_erases_what_has_been_erased_at_its_source,
+    processors_pass_over_an_erased_event_that_they_cannot_decode,
     an_erasure_names_the_streams_that_have_derived_events,
 ];
 tests![with pages of 8: a_marker_is_nowhere_once_its_key_is_erased];
@@ -170,6 +174,112 @@ async fn a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure(case:
     store.heal();
     paged::close(consumer).await;
     assert_nowhere(&case, &admin).await;
+}
+
+async fn a_command_that_stalls_across_an_erasure_leaves_no_snapshot(case: Case) {
+    let admin = case.log_with(1, []).await;
+    let (log, store) = case.faulty_log().await;
+    let notes = companions::notes(&log, STREAM);
+    notes.execute(KEY, MARKER.into()).await.unwrap().unwrap();
+    store.on_next(1, Call::Append, Fault::Freeze);
+    let erase = async {
+        until("the command to freeze", async || store.frozen() == 1).await;
+        admin.erase(STREAM, KEY).await.unwrap();
+        store.heal();
+    };
+    futures::join!(notes.execute(KEY, "late".into()), erase).0.unwrap().unwrap();
+    assert_eq!(notes.load(KEY).await.unwrap().0, ["late"]);
+    assert_nowhere(&case, &admin).await;
+
+    notes.execute(KEY, "later".into()).await.unwrap().unwrap();
+    let snapshots = found(admin.query("orders.rheo-snapshots").by_position()).await;
+    assert_eq!(snapshots.last().unwrap().format(), Format::Json);
+}
+
+async fn a_sender_that_stalls_across_an_erasure_carries_nothing_forward(case: Case) {
+    let admin = case.log_with(1, []).await;
+    admin.create_group(STREAM, GROUP).await.unwrap();
+    admin.schedule(STREAM, HOUR * 24 * 365, [marked(0)]).await.unwrap();
+    admin.update_group("orders.rheo-scheduled", "sender").lease(SHORT_LEASE).await.unwrap();
+    let (operator, erasing) = case.faulty_log().await;
+    erasing.on_next(1, Call::Erase, Fault::Freeze);
+    let erase = tokio::spawn(operator.erase(STREAM, KEY).into_future());
+    until("the erasure to freeze", async || erasing.frozen() == 1).await;
+
+    // To this sender the event has waited for a week, so it stores a copy.
+    let (log, store) = case.log_after(HOUR * 24 * 7).await;
+    store.on_next(1, Call::Append, Fault::Freeze);
+    let consumer = consumer(&log).await;
+    until("the sender to freeze", async || store.frozen() == 1).await;
+    store.on_all(Fault::Freeze);
+    erasing.heal();
+    within("the erasure", erase).await.unwrap().unwrap();
+    store.heal();
+    drop(consumer);
+    log.close().await.unwrap();
+    assert_nowhere(&case, &admin).await;
+}
+
+async fn a_second_import_erases_what_has_been_erased_at_its_source(case: Case) {
+    let (source, log) = (Log::memory(), case.log().await);
+    source.create_stream(STREAM).await.unwrap();
+    let copy = async || {
+        let export = source.export(STREAM).await.unwrap();
+        log.import(STREAM, export.manifest(), export).await.unwrap();
+    };
+    companions::fill(&source, STREAM, KEY, MARKER).await;
+    copy().await;
+    assert!(shown(&log).await.contains(MARKER));
+    source.erase(STREAM, KEY).await.unwrap();
+    companions::fill(&source, STREAM, KEY, "kept").await;
+    // This import is cut off within its erasure.
+    let (cut_off, store) = case.faulty_log().await;
+    store.on_every(Call::SwapLedger, Fault::Fail(ErrorKind::Denied));
+    let export = source.export(STREAM).await.unwrap();
+    fails(ErrorKind::Denied, cut_off.import(STREAM, export.manifest(), export).await);
+    for _ in 0..2 {
+        copy().await;
+        assert_nowhere(&case, &log).await;
+        assert_eq!(records(&log).await, records(&source).await);
+        assert_eq!(log.scheduled(STREAM).count().await, 3);
+    }
+}
+
+async fn processors_pass_over_an_erased_event_that_they_cannot_decode(case: Case) {
+    struct Payloads;
+
+    impl Projector<Vec<u64>> for Payloads {
+        async fn apply(&mut self, all: &mut Vec<u64>, records: &[Record]) -> Result<(), Failure> {
+            records.iter().try_for_each(|it| it.decode().map(|n| all.push(n)))?;
+            Ok(())
+        }
+    }
+
+    impl Workflow for Payloads {
+        type State = ();
+
+        fn decide(&self, (): &mut (), input: &Record) -> Result<Vec<Emit>, Failure> {
+            let n: u64 = input.decode().map_err(Failure::reject)?;
+            Ok(vec![Emit::now(Event::json("echo", &n)?).to("echoes")])
+        }
+    }
+
+    let event = |n: u64| Event::json("n", &n).unwrap().with_key([KEY, "bob"][n as usize % 2]);
+    let log = case.log_with(1, (0..4).map(event)).await;
+    log.create_stream("echoes").await.unwrap();
+    log.erase(STREAM, KEY).await.unwrap();
+    log.append(STREAM, [event(4)]).await.unwrap();
+    let model = MemoryModel::default();
+    let runner = log.runner(STREAM).with(Processor::projector("model", &model, Payloads));
+    let runner = runner.with(Processor::workflow("echo", Payloads));
+    let runner = runner.until_caught_up().await.unwrap();
+    within("the processors", runner.finished()).await.unwrap();
+    runner.close().await.unwrap();
+
+    assert_eq!(model.get().await, [1, 3, 4]);
+    let echoes = found(log.query("echoes")).await;
+    assert_eq!(sorted(echoes.iter().map(|it| it.decode::<u64>().unwrap())), [1, 3, 4]);
+    assert!(log.lags(STREAM).await.unwrap().iter().all(|it| it.lag() + it.dead() == 0));
 }
 
 async fn an_erasure_names_the_streams_that_have_derived_events(case: Case) {

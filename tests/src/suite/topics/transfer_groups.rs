@@ -13,6 +13,7 @@ tests![
     dead_letters_that_go_during_an_export_leave_their_events_waiting,
     a_second_import_updates_a_group_unless_it_has_consumed_here,
     a_second_import_goes_on_where_the_policy_has_trimmed,
+    a_second_import_starts_no_trim_and_refuses_a_group_that_one_has_overtaken,
     workflow_state_scheduled_events_and_snapshots_move_under_any_name,
     a_group_is_not_seen_until_all_of_it_is_imported,
 ];
@@ -133,6 +134,32 @@ async fn a_second_import_goes_on_where_the_policy_has_trimmed(case: Case) {
     // Another stream's events must not be taken for those that were trimmed.
     let export = in_memory(numbered(50..70)).await.export(STREAM).await.unwrap();
     fails(ErrorKind::Conflict, log.import(STREAM, export.manifest(), export).await);
+}
+
+async fn a_second_import_starts_no_trim_and_refuses_a_group_that_one_has_overtaken(case: Case) {
+    let (source, log) = (in_memory(numbered(0..10)).await, case.log().await);
+    handle(&source, GROUP, 10, Delivery::ack).await;
+    source.retain(STREAM).max_events(10).await.unwrap();
+    copy(&source, &log).await;
+    source.create_group(STREAM, "late").await.unwrap();
+    source.append(STREAM, numbered(10..3000)).await.unwrap();
+    let export = source.export(STREAM).await.unwrap();
+    let manifest = export.manifest();
+    // A trim would have time to go by the groups of the first copy.
+    let slow = export.enumerate().then(async |(count, record)| {
+        if count == 3000 {
+            tokio::time::sleep(MOMENT * 50).await;
+        }
+        record
+    });
+    log.import(STREAM, manifest, slow).await.unwrap();
+    assert_eq!(log.lag(STREAM, "late").await.unwrap().lag(), 3000);
+
+    log.delete_group(STREAM, "late").await.unwrap();
+    assert_eq!(log.trim(STREAM).await.unwrap().events, 10);
+    let export = source.export(STREAM).await.unwrap();
+    let error = fails(ErrorKind::Conflict, log.import(STREAM, export.manifest(), export).await);
+    assert_mentions(&error, ["late", "trimmed here"]);
 }
 
 async fn workflow_state_scheduled_events_and_snapshots_move_under_any_name(case: Case) {

@@ -15,6 +15,7 @@ tests![
     later_events_get_the_right_time_and_are_trimmed_by_it,
     a_retry_waits_for_its_delay_and_a_snooze_for_its_time,
     a_dead_consumers_lease_lasts_for_its_length,
+    scheduled_events_keep_their_order,
 ];
 
 async fn copy(from: &Log, to: &Log) {
@@ -77,4 +78,18 @@ async fn a_dead_consumers_lease_lasts_for_its_length(case: Case) {
     assert_eq!(ack_next(&mut eager(&log).await, 1).await, [0]);
     assert!(start.elapsed() >= SHORT_LEASE / 2);
     store.heal();
+}
+
+async fn scheduled_events_keep_their_order(case: Case) {
+    let log = case.log_with(1, []).await;
+    log.create_group(STREAM, GROUP).await.unwrap();
+    log.schedule(STREAM, HOUR, [one(0)]).await.unwrap();
+    let (ahead, _) = case.log_after(3 * HOUR).await;
+    assert_eq!(drain(&ahead).await.len(), 1);
+    ahead.close().await.unwrap();
+
+    // More than a sender takes at once.
+    log.schedule(STREAM, at(2), numbered(2..1003)).await.unwrap();
+    log.schedule(STREAM, at(1), [one(1)]).await.unwrap();
+    assert_eq!(numbers(&drain(&log).await), Vec::from_iter(1..1003));
 }

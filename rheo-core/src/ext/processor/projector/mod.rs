@@ -81,7 +81,7 @@ pub trait Projector<Tx>: Send + 'static {
     ///
     /// After a [`Failure`] the transaction is rolled back and the records are tried in halves, so
     /// that only one which fails alone is retried or rejected. A panic halts the processor, as a stop
-    /// does.
+    /// does. An [erased](crate::Format::Erased) record that fails to decode is passed over.
     fn apply(
         &mut self,
         tx: &mut Tx,
@@ -217,31 +217,34 @@ impl<'a, M: ReadModel, P: Projector<M::Tx>> Projection<'a, M, P> {
     }
 
     /// Applies records, which come with their attempts. One that is about to become a dead letter is
-    /// noted in the checkpoint first, since it leaves no trace once it has been discarded.
+    /// noted in the checkpoint first, since it leaves no trace once it has been discarded. So is an
+    /// erased one that is passed over.
     async fn apply_or_excuse(
         &self,
         following: &Following,
         batch: Vec<(u32, Record)>,
     ) -> Result<(), Failure> {
-        let alone = (batch.len() == 1).then(|| (batch[0].0, batch[0].1.position()));
+        let alone = (batch.len() == 1).then(|| batch[0].clone());
         let result = self.apply(following, batch.into_iter().map(|it| it.1).collect()).await;
-        let (Err(failure), Some((attempt, position))) = (&result, alone) else { return result };
+        let (Err(failure), Some((attempt, record))) = (&result, alone) else { return result };
+        let (position, is_erased) = (record.position(), failure.is_for_erased(&record));
         let dies = match failure.verdict() {
             Some(Verdict::Retry(_) | Verdict::RetryAfter(..)) => {
                 following.control.settings().is_some_and(|it| attempt >= it.max_attempts)
             }
             verdict => matches!(verdict, Some(Verdict::Reject(_))),
         };
-        if dies {
-            let amend = Box::new(move |checkpoint: &mut Checkpoint| checkpoint.excuse(position));
-            // After an error, the next audit finds the dead letter.
-            if let Ok(stepped) = self.prepare(Step::Amend { known: following.known(), amend }).await
-                && !following.note(stepped)
-            {
-                return Err(Failure::stop("it is being reopened"));
-            }
+        if !dies && !is_erased {
+            return result;
         }
-        result
+        let amend = Box::new(move |checkpoint: &mut Checkpoint| checkpoint.excuse(position));
+        let amended = self.prepare(Step::Amend { known: following.known(), amend }).await;
+        match amended.map(|stepped| following.note(stepped)) {
+            Ok(false) => Err(Failure::stop("it is being reopened")),
+            amended if is_erased => amended.map(drop).map_err(blame),
+            // After an error, the next audit finds the dead letter.
+            _ => result,
+        }
     }
 
     async fn apply(&self, following: &Following, records: Vec<Record>) -> Result<(), Failure> {

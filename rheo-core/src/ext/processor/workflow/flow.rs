@@ -65,11 +65,12 @@ impl<W: Workflow> Flow<'_, W> {
     pub(super) async fn process(&self, input: Record) -> Result<(), Failure> {
         let key = key_of(&input)?;
         let is_followed = self.context.runner.follows(&input, self.backlog);
-        match self.decide(key, &input, Basis::Latest, is_followed).await? {
+        let result = match self.decide(key, &input, Basis::Latest, is_followed).await? {
             Attempt::Decided(decided) => self.send(key, decided, is_followed).await,
             Attempt::Void => self.decide_overtaken(key, &input, is_followed).await,
             Attempt::Failed(failure) => Err(failure),
-        }
+        };
+        result.or_else(|failure| if failure.is_for_erased(&input) { Ok(()) } else { Err(failure) })
     }
 
     /// What the journal says that `input` emits, if it has been decided.

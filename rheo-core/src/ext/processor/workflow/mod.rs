@@ -56,7 +56,8 @@ pub trait Workflow: Send + Sync + 'static {
     type State: Default + Serialize + DeserializeOwned + Send;
 
     /// Changes the state, and says what to emit. After a [`Failure`], the change is thrown away.
-    /// A panic halts the processor, as a stop does.
+    /// A panic halts the processor, as a stop does. An [erased](crate::Format::Erased) input that
+    /// fails to decode is passed over.
     ///
     /// It may be called again for an input if its decision was not stored, and to try out orders when
     /// one is [overtaken](Emit::if_latest), so it should have no side effects.

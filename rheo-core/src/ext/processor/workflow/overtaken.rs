@@ -47,8 +47,19 @@ impl<W: Workflow> Flow<'_, W> {
             if !is_partial {
                 let (state, name) = (journal::state(backlog.entry.as_ref())?, &self.context.name);
                 let (workflow, inputs) = (self.workflow, &backlog.undecided);
-                let next = async move { precedence::next(workflow, name, &state, inputs) };
-                index = halting_on_panic(next).await?;
+                let next = async move {
+                    match precedence::first_unknown(workflow, &state, inputs)? {
+                        None => precedence::next(workflow, name, &state, inputs).map(Some),
+                        // The input has been decided, and the others can wait for their turns.
+                        Some(_) if inputs[0].position() != input.position() => Ok(None),
+                        Some((unknown, why)) => Err(Failure::retry(format_args!(
+                            "it waits for event {:?} of its key, which fails: {why}",
+                            unknown.id()
+                        ))),
+                    }
+                };
+                let Some(next) = halting_on_panic(next).await? else { return Ok(()) };
+                index = next;
             }
             while let Some(next) = backlog.undecided.get(index) {
                 let is_newer = next.position() != input.position();

@@ -21,6 +21,23 @@ pub(super) fn is_charged(failure: &Failure) -> bool {
     !matches!(failure.verdict(), None | Some(Verdict::Snooze(_)))
 }
 
+/// The first of `inputs` that asks to be retried, both alone and in its turn, with its failure. Nobody
+/// can tell yet what it does to the others. It may be one that only newer code can decode.
+pub(super) fn first_unknown<'a, W: Workflow>(
+    workflow: &W,
+    state: &W::State,
+    inputs: &'a [Record],
+) -> Result<Option<(&'a Record, Failure)>, Failure> {
+    let state = serde_json::to_string(state).map_err(Failure::reject)?;
+    let mut in_turn = state.clone();
+    Ok(inputs.iter().find_map(|input| {
+        decide(workflow, &mut in_turn, input).err()?;
+        let why = decide(workflow, &mut state.clone(), input).err()?;
+        let is_retry = matches!(why.verdict(), Some(Verdict::Retry(_) | Verdict::RetryAfter(..)));
+        (is_retry && !why.is_for_erased(input)).then_some((input, why))
+    }))
+}
+
 /// The index of the first of `inputs` whose decision has no condition, or is the same whether or not
 /// the others come before it. Failing that, of the first that they affect least.
 pub(super) fn next<W: Workflow>(
@@ -72,18 +89,25 @@ pub(super) fn next<W: Workflow>(
 }
 
 /// What `input` would emit. It changes `state`, which is JSON, unless it fails.
+fn decide<W: Workflow>(
+    workflow: &W,
+    state: &mut String,
+    input: &Record,
+) -> Result<Vec<Emit>, Failure> {
+    let mut next = serde_json::from_str(state)?;
+    let emits = workflow.decide(&mut next, input)?;
+    *state = serde_json::to_string(&next)?;
+    Ok(emits)
+}
+
+/// The same, but an input that is to blame for its failure emits nothing.
 fn try_out<W: Workflow>(
     workflow: &W,
     state: &mut String,
     input: &Record,
 ) -> Result<Vec<Emit>, Failure> {
-    let mut decide = || -> Result<Vec<Emit>, Failure> {
-        let mut next = serde_json::from_str(state)?;
-        let emits = workflow.decide(&mut next, input)?;
-        *state = serde_json::to_string(&next)?;
-        Ok(emits)
-    };
-    decide().or_else(|failure| if is_charged(&failure) { Ok(Vec::new()) } else { Err(failure) })
+    decide(workflow, state, input)
+        .or_else(|failure| if is_charged(&failure) { Ok(Vec::new()) } else { Err(failure) })
 }
 
 fn are_same(one: &[Emit], other: &[Emit]) -> bool {
