@@ -84,7 +84,8 @@ impl Log {
     /// Changes a group's settings. Live consumers follow without a restart.
     ///
     /// A new order takes effect in each partition once the events that went out under the old one
-    /// are settled. A new filter does not bring back what the old one skipped: seek for that.
+    /// are settled, and no dead letter blocks a key. Until then it hands out no new event. A new
+    /// filter does not bring back what the old one skipped: seek for that.
     pub fn update_group(&self, stream: &str, group: &str) -> UpdateGroup {
         UpdateGroup::new(self.link.clone(), stream, group, None)
     }

@@ -143,8 +143,10 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM rheo._drop_triggers(_table), rheo._forget_captures(_ended);
         -- A table that has given up its name to this one would go on feeding the stream under it.
-        PERFORM rheo._drop_triggers(relation), rheo._forget_captures(ARRAY[id])
-        FROM rheo._list_captures()
+        -- Only its owner may drop its triggers, but those of a forgotten capture stage nothing.
+        PERFORM CASE WHEN pg_has_role(relowner, 'USAGE') THEN rheo._drop_triggers(relation) END,
+                rheo._forget_captures(ARRAY[id])
+        FROM rheo._list_captures() JOIN pg_class ON oid = relation
         WHERE named = _table AND relation <> _table AND stream = _settings ->> 'stream_name';
     END IF;
 

@@ -200,3 +200,30 @@ async fn a_timeout_waits_for_a_newer_event_that_may_yet_call_it_off() {
         assert_eq!(shipping(true, inputs).await, [vec![], vec!["due"]]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_needs_the_payment_does_not_make_the_timeout_wait() {
+    struct Packing;
+
+    impl Workflow for Packing {
+        type State = Option<bool>; // Paid, or cancelled?
+
+        fn decide(&self, paid: &mut Option<bool>, input: &Record) -> Result<Vec<Emit>, Failure> {
+            match (input.event_type(), *paid) {
+                ("paid", None) => *paid = Some(true),
+                ("due", None) => {
+                    *paid = Some(false);
+                    return Ok(vec![Emit::if_latest(Event::json("cancelled", &0)?)]);
+                }
+                ("packed", None | Some(false)) => return Err(Failure::retry("it is not paid")),
+                _ => {}
+            }
+            Ok(vec![])
+        }
+    }
+
+    let log = shop(["due", "paid", "packed"].map(|name| of("a", name, 0))).await;
+    super::projector::run(&log, Processor::workflow(GROUP, Packing)).await.unwrap();
+    assert_eq!(types(&log, STREAM, "a").await, ["due", "paid", "packed"]);
+    assert!(log.dead_letters(STREAM, GROUP).await.unwrap().is_empty());
+}

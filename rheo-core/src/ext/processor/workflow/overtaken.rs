@@ -48,7 +48,7 @@ impl<W: Workflow> Flow<'_, W> {
                 let (state, name) = (journal::state(backlog.entry.as_ref())?, &self.context.name);
                 let (workflow, inputs) = (self.workflow, &backlog.undecided);
                 let next = async move {
-                    match precedence::first_unknown(workflow, &state, inputs)? {
+                    match precedence::first_unknown(workflow, name, &state, inputs)? {
                         None => precedence::next(workflow, name, &state, inputs).map(Some),
                         // The input has been decided, and the others can wait for their turns.
                         Some(_) if inputs[0].position() != input.position() => Ok(None),

@@ -21,20 +21,24 @@ pub(super) fn is_charged(failure: &Failure) -> bool {
     !matches!(failure.verdict(), None | Some(Verdict::Snooze(_)))
 }
 
-/// The first of `inputs` that asks to be retried, both alone and in its turn, with its failure. Nobody
-/// can tell yet what it does to the others. It may be one that only newer code can decode.
+/// The first of `inputs` that asks to be retried wherever it is tried, with its failure. Nobody can
+/// tell yet what it does to the others. It may be one that only newer code can decode.
 pub(super) fn first_unknown<'a, W: Workflow>(
     workflow: &W,
+    name: &str,
     state: &W::State,
     inputs: &'a [Record],
 ) -> Result<Option<(&'a Record, Failure)>, Failure> {
     let state = serde_json::to_string(state).map_err(Failure::reject)?;
-    let mut in_turn = state.clone();
-    Ok(inputs.iter().find_map(|input| {
+    let (mut in_turn, mut overtaking) = (state.clone(), state.clone());
+    Ok(inputs.iter().enumerate().find_map(|(index, input)| {
+        // It may only need the events that the first input, or a timeout, will yield to.
+        let yields = index == 0 || input.producer() == Some(name);
+        let overtakes = !yields && decide(workflow, &mut overtaking, input).is_ok();
         decide(workflow, &mut in_turn, input).err()?;
         let why = decide(workflow, &mut state.clone(), input).err()?;
         let is_retry = matches!(why.verdict(), Some(Verdict::Retry(_) | Verdict::RetryAfter(..)));
-        (is_retry && !why.is_for_erased(input)).then_some((input, why))
+        (is_retry && !overtakes && !why.is_for_erased(input)).then_some((input, why))
     }))
 }
 
