@@ -25,6 +25,9 @@ use crate::{
     open_batch::{Batches, Member, OpenBatch},
 };
 
+/// A server may allow a pipeline only 200 stages, which is fewer than a stream can have partitions.
+const HEADS_IN_A_PIPELINE: usize = 128;
+
 /// Where a stream ends, as a writer needs to know it.
 #[derive(Debug)]
 pub(crate) struct Ends {
@@ -225,15 +228,23 @@ fn heads(db: &Connection, stream: &StreamRef, partitions: &[u32]) -> Vec<RawDocu
         ] } }];
     }
     // Before MongoDB 8.3, that group reads the whole of a sharded collection.
-    let apart = |partition| {
-        rawdoc! { "$unionWith": { "coll": events.as_str(), "pipeline": [
-            { "$match": { "partition": partition } },
-            { "$sort": { "sequence": -1 } },
-            { "$limit": 1 },
-            { "$replaceWith": { "head": head.clone() } },
-        ] } }
+    let last_row = |partition: i32| {
+        vec![
+            rawdoc! { "$match": { "partition": partition } },
+            rawdoc! { "$sort": { "sequence": -1 } },
+            rawdoc! { "$limit": 1 },
+            rawdoc! { "$replaceWith": { "head": head.clone() } },
+        ]
     };
-    partitions.map(apart).collect()
+    let union = |stages: Vec<RawDocumentBuf>| {
+        rawdoc! { "$unionWith": { "coll": events.as_str(), "pipeline": array(stages) } }
+    };
+    let nested = |partitions: &[i32]| {
+        let mut stages = last_row(partitions[0]);
+        stages.extend(partitions[1..].iter().map(|&partition| union(last_row(partition))));
+        union(stages)
+    };
+    Vec::from_iter(partitions).chunks(HEADS_IN_A_PIPELINE).map(nested).collect()
 }
 
 fn assemble(stream: &StreamRef, parts: Vec<Part>) -> Result<(Ends, Stream, Vec<Ledger>)> {
