@@ -121,9 +121,14 @@ async fn a_sender_that_stalls_at_any_write_sends_each_event_once(case: Case) {
             assert_eq!(log.trim(STREAM).keep(0).await.unwrap().events, 3);
             log.create_group(STREAM, GROUP).await.unwrap();
         }
-        assert_eq!(numbers(&drain(&log).await), Vec::from_iter((write < 3).then_some(write)));
+        let other = case.log().await;
+        assert_eq!(numbers(&drain(&other).await), Vec::from_iter((write < 3).then_some(write)));
         store.heal();
         drop(within("the stalled sender", start).await.unwrap());
+        // A sender outlives its consumer for a moment, and could take the next round's event.
+        for log in [stalled, other] {
+            within("its sender to end", log.close()).await.unwrap();
+        }
     }
     assert_eq!(log.stream(STREAM).await.unwrap().partitions[0].head, 3);
 }
