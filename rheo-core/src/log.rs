@@ -157,7 +157,7 @@ impl Log {
     /// Appends `events`, all or none, and answers for each once the database has committed them.
     ///
     /// An id that its partition already has is not stored again; its answer is the first position,
-    /// marked as a duplicate.
+    /// marked as a duplicate. Concurrent calls share commits, and each keeps its own answer.
     ///
     /// # Errors
     /// After [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) the batch may be stored; after

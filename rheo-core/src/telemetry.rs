@@ -69,13 +69,14 @@ pub(crate) fn sent(
     span: Span,
     stream: &Arc<str>,
     took: Duration,
-    outcome: Result<&[Appended], &Error>,
+    outcome: Result<&[Result<Appended, Error>], &Error>,
 ) {
     let stream = [Label::new("stream", stream.clone())];
     match outcome {
         Ok(answers) => {
-            let duplicates = answers.iter().filter(|answer| answer.is_duplicate()).count();
-            let new = answers.len() - duplicates;
+            let stored = answers.iter().flatten();
+            let duplicates = stored.clone().filter(|answer| answer.is_duplicate()).count();
+            let new = stored.count() - duplicates;
             counter!("rheo_appended_total", stream.iter()).increment(new as u64);
             counter!("rheo_duplicates_total", stream.iter()).increment(duplicates as u64);
             histogram!("rheo_append_seconds", stream.iter()).record(took);

@@ -11,12 +11,24 @@ use crate::{
     snapshot, staged, transaction, writer::Writer,
 };
 
+/// The fewest events that are worth a connection of their own: they take several times as long as
+/// the commands around their insert.
+const EVENTS_PER_CONNECTION: usize = 512;
+
+/// The most connections that one stream's appends take, of the driver's usual ten.
+const CONNECTIONS: usize = 4;
+
+/// An insert keeps one of the server's cores busy, and no more.
+pub(crate) fn concurrency(events: usize) -> usize {
+    (events / EVENTS_PER_CONNECTION).clamp(1, CONNECTIONS)
+}
+
 /// Appends `batch`, after any events that wait in the outbox.
 pub(crate) async fn append(
     db: &Connection,
     stream: &StreamRef,
     batch: &Batch,
-) -> Result<Vec<Appended>> {
+) -> Result<Vec<Result<Appended>>> {
     transaction::kill_abandoned(db).await?;
     let mut writer = Writer::new(db, stream, batch).await;
     let (mut contention, mut lock) = (Contention::new(db, stream), None);
@@ -28,7 +40,7 @@ pub(crate) async fn append(
     match finished {
         Ok(()) => Ok(writer.outcomes.into_iter().flatten().collect()),
         // Whatever stopped it, part of the batch is in the log, or somebody else may yet store it.
-        Err(error) if writer.wrote && error.kind() != ErrorKind::NotFound => {
+        Err(error) if writer.wrote() && error.kind() != ErrorKind::NotFound => {
             Err(error::as_kind(ErrorKind::OutcomeUnknown, error))
         }
         Err(error) => Err(error),
@@ -45,16 +57,16 @@ async fn finish(
     let mut opens =
         batch.is_atomic() && matches!(batch.entries(), [first, _, ..] if first.pin.is_none());
     contention.wants_batch_number(opens);
-    let mut first = true;
+    let (is_conditional, mut first) = (!batch.conditions().is_empty(), true);
     loop {
+        // An open batch can be tied to the head of only one partition.
+        if opens && is_conditional {
+            writer.keep_to_one_partition();
+        }
         let (left, partitions) = (writer.left(), Vec::from_iter(writer.pending().into_keys()));
         let ends = snapshot::ends(db, stream, &partitions).await?;
-        if let Some(condition) = batch.condition()
-            && db.is_replicated()
-            && ends.key_locks.is_some()
-            && lock.is_none()
-        {
-            (*lock, first) = (Some(KeyLock::take(db, stream, batch, &condition.key).await?), true);
+        if is_conditional && db.is_replicated() && ends.key_locks.is_some() && lock.is_none() {
+            (*lock, first) = (Some(KeyLock::take(db, stream, batch).await?), true);
             // Even one event then goes in a batch, which can be fenced.
             opens = true;
             contention.wants_batch_number(opens);
@@ -69,15 +81,18 @@ async fn finish(
             let (round, is_fenced) =
                 join(writer.plan(&ends), can_be_fenced(db, stream, batch, lock)).await;
             let round = round?;
-            if !is_fenced? {
-                continue;
+            // A refusal writes nothing, and so needs no fence.
+            if writer.left() > 0 {
+                if !is_fenced? {
+                    continue;
+                }
+                let fewest = if lock.is_some() { 1 } else { 2 };
+                match opens && round.slots.len() >= fewest {
+                    true => open_batch::store(writer, &ends, round, contention).await?,
+                    false => writer.store(&ends, round).await?,
+                }
             }
-            let fewest = if lock.is_some() { 1 } else { 2 };
-            let is_stored = match opens && round.slots.len() >= fewest {
-                true => open_batch::store(writer, &ends, round, contention).await?,
-                false => writer.store(&ends, round).await?,
-            };
-            if is_stored {
+            if writer.outcomes.iter().all(Option::is_some) {
                 return Ok(());
             } else if writer.left() < left {
                 contention.gained();
@@ -88,7 +103,7 @@ async fn finish(
     }
 }
 
-/// Whether any transaction that locks the key has yet to do so, and so will [`fence`] a round at the
+/// Whether any transaction that locks one of the keys has yet to do so, and so will [`fence`] a round at the
 /// ends that have just been read. If not, the append must take the lock.
 async fn can_be_fenced(
     db: &Connection,
@@ -98,7 +113,7 @@ async fn can_be_fenced(
 ) -> Result<bool> {
     match lock {
         Some(lock) => lock.confirm(db).await.map(|()| true),
-        None if batch.condition().is_none() || !db.is_replicated() => Ok(true),
+        None if batch.conditions().is_empty() || !db.is_replicated() => Ok(true),
         None => Ok(!fence::is_announced(db, stream).await?),
     }
 }

@@ -35,14 +35,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) struct KeyLock(ClientSession);
 
 impl KeyLock {
-    /// Waits for the lock, for at most one timeout.
-    pub(crate) async fn take(
-        db: &Connection,
-        stream: &StreamRef,
-        batch: &Batch,
-        key: &str,
-    ) -> Result<Self> {
-        let (began, documents) = (Instant::now(), documents(stream, batch, key));
+    /// Locks the keys and ids of all the batch's conditions. A lone condition waits for that, for at
+    /// most one timeout.
+    pub(crate) async fn take(db: &Connection, stream: &StreamRef, batch: &Batch) -> Result<Self> {
+        let (began, documents) = (Instant::now(), documents(stream, batch));
         loop {
             let session = db.in_time(db.database().client().start_session()).await;
             let mut lock = Self(session.map_err(unsent)?);
@@ -59,9 +55,14 @@ impl KeyLock {
                     return Err(error);
                 }
             }
-            if began.elapsed() >= db.timeout {
+            let key = match batch.lone_condition() {
+                Some(_) if began.elapsed() < db.timeout => None,
+                Some(condition) => Some(format!("key {:?}", condition.key)),
+                None => Some("one of these keys".to_owned()),
+            };
+            if let Some(key) = key {
                 let message = format!(
-                    "an open transaction has a condition on key {key:?}, or one of these ids; end it"
+                    "an open transaction has a condition on {key}, or one of these ids; end it"
                 );
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
@@ -95,10 +96,9 @@ pub(crate) async fn take_in(
     session: &mut ClientSession,
     stream: &StreamRef,
     batch: &Batch,
-    key: &str,
 ) -> Result<()> {
     fence::unlocked_appends(db, stream).await?;
-    let (locks, documents) = (locks(db), documents(stream, batch, key));
+    let (locks, documents) = (locks(db), documents(stream, batch));
     write(db, session, &documents).await.map_err(unsent)?;
     for documents in documents.chunks(LOCKED_AT_ONCE) {
         let ids = Vec::from_iter(documents.iter().filter_map(|it| it.get("_id").cloned()));
@@ -135,12 +135,14 @@ fn locks(db: &Connection) -> Collection<Document> {
     db.database().collection(&db.names.outbox)
 }
 
-fn documents(stream: &StreamRef, batch: &Batch, key: &str) -> Vec<Document> {
-    let ids = batch.entries().iter().map(|entry| {
-        doc! { "stream": stream.id.0, "partition": entry.partition, "id": entry.event.id() }
+fn documents(stream: &StreamRef, batch: &Batch) -> Vec<Document> {
+    let each = batch.conditions().iter().flat_map(|condition| {
+        let ids = batch.entries()[condition.entries.clone()].iter().map(|entry| {
+            doc! { "stream": stream.id.0, "partition": entry.partition, "id": entry.event.id() }
+        });
+        std::iter::once(doc! { "stream": stream.id.0, "key": &condition.key }).chain(ids)
     });
-    let key = doc! { "stream": stream.id.0, "key": key };
-    std::iter::once(key).chain(ids).map(|id| doc! { "_id": id }).collect()
+    each.map(|id| doc! { "_id": id }).collect()
 }
 
 fn unsent(error: mongodb::error::Error) -> Error {

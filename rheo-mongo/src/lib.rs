@@ -38,6 +38,7 @@ mod fence;
 mod handle;
 mod indexes;
 mod journal;
+mod key_last;
 mod key_lock;
 mod key_scan;
 mod ledger;

@@ -9,8 +9,9 @@
 //! partitions. If it stays open for too long, whoever comes next inserts the rest and closes it. Ids
 //! make that safe beside an owner that wakes up.
 //!
-//! A conditional batch is tied to the head at which its condition held. If a writer that had not seen
-//! it takes the next position first, it is closed with nothing stored, and its owner decides again.
+//! A batch with conditions is opened for one partition at a time, without the calls that are refused,
+//! and is tied to the head at which the conditions held. If a writer that had not seen it takes the next
+//! position first, it is closed with nothing stored, and its owner decides again.
 
 use std::collections::BTreeMap;
 
@@ -103,38 +104,35 @@ impl Batches {
     }
 }
 
-/// Stores the writer's `round`, which was planned at `ends`, and the rest of its batch: all of it or
-/// none. Says whether the writer now has every answer.
+/// Stores the writer's `round`, which was planned at `ends`, and the rest of its pending entries:
+/// all of them or none.
 pub(crate) async fn store(
     writer: &mut Writer<'_>,
     ends: &Ends,
     round: Round,
     contention: &mut Contention<'_>,
-) -> Result<bool> {
+) -> Result<()> {
     let (db, stream) = (writer.db, writer.stream);
-    let Some(batch) = open(db, stream, writer.batch, ends).await? else { return Ok(false) };
+    let Some(batch) = open(writer, ends).await? else { return Ok(()) };
     writer.join(batch.number);
     let left = writer.left();
-    if !writer.store(ends, round).await? {
+    writer.store(ends, round).await?;
+    if writer.left() > 0 {
         if writer.left() < left {
             contention.gained();
         }
         fill(writer, &batch, contention).await?;
     }
     writer.leave();
-    close(db, stream, &batch).await?;
-    Ok(writer.left() == 0)
+    close(db, stream, &batch).await
 }
 
 /// `None` if another batch has been opened since `ends`.
-async fn open(
-    db: &Connection,
-    stream: &StreamRef,
-    batch: &Batch,
-    ends: &Ends,
-) -> Result<Option<OpenBatch>> {
+async fn open(writer: &Writer<'_>, ends: &Ends) -> Result<Option<OpenBatch>> {
+    let (&Writer { db, stream, batch, .. }, pending) = (writer, writer.pending());
     let (began, number, nonce) = (Instant::now(), ends.batches.last + 1, fastrand::i64(0..));
-    let events: Vec<_> = batch.entries().iter().map(|it| document::event(&it.event)).collect();
+    let event = |&index: &usize| document::event(&batch.entries()[index].event);
+    let events: Vec<_> = pending.values().flatten().map(event).collect();
     let bytes: usize = events.iter().map(|event| event.as_bytes().len()).sum();
     let grace =
         GRACE + GRACE_PER_KIB * (bytes >> 10) as i64 + GRACE_PER_EVENT * events.len() as i64;
@@ -147,15 +145,15 @@ async fn open(
         written += 1;
     }
 
-    let mut partitions: Vec<_> = batch.entries().iter().map(|entry| entry.partition).collect();
-    partitions.sort_unstable();
-    partitions.dedup();
+    let partitions = Vec::from_iter(pending.into_keys());
+    let is_conditional = !batch.conditions().is_empty();
+    let after = is_conditional.then(|| ends.heads[partitions[0] as usize].sequence);
     let open = OpenBatch {
         number,
         since: ends.now,
         until: ends.now + began.elapsed().as_micros() as i64 + grace,
         partitions,
-        after: batch.condition().map(|it| ends.heads[it.partition as usize].sequence),
+        after,
         chunks: written,
         nonce,
     };
@@ -352,7 +350,9 @@ impl OpenBatch {
         let first: Option<First> =
             writer.db.one(&writer.db.names.events(writer.stream), place).await?;
         let is_own = |first: &First| first.batch.is_some_and(|it| it.number == self.number);
-        writer.wrote &= first.as_ref().is_none_or(is_own);
+        if !first.as_ref().is_none_or(is_own) {
+            writer.lost_its_place();
+        }
         Ok(!first.as_ref().is_some_and(is_own))
     }
 }

@@ -130,7 +130,7 @@ async fn stage(
         Some((key, last)) => Batch::conditional(&stream, events, key, last)?,
         None => Batch::new(&stream, events)?,
     };
-    if let Some(condition) = batch.condition() {
+    if let Some(condition) = batch.lone_condition() {
         check_condition(db, session, &stream, &batch, condition).await?;
     }
     let outbox = db.database().collection::<RawDocumentBuf>(&db.names.outbox);
@@ -156,7 +156,7 @@ async fn check_condition(
     batch: &Batch,
     condition: &Condition,
 ) -> Result<()> {
-    key_lock::take_in(db, session, stream, batch, &condition.key).await?;
+    key_lock::take_in(db, session, stream, batch).await?;
     staged::promote(db, stream).await?;
     let ends = ends_between_batches(db, stream, condition.partition).await?;
     let new = unstored(db, stream, batch, &ends).await?;
@@ -192,7 +192,9 @@ async fn unstored<'a>(
     batch: &'a Batch,
     ends: &Ends,
 ) -> Result<Vec<&'a Entry>> {
-    let round = Writer::new(db, stream, batch).await.checking_ids().plan(ends).await?;
+    let mut writer = Writer::new(db, stream, batch).await.checking_ids();
+    let round = writer.plan(ends).await?;
+    writer.outcomes.into_iter().flatten().try_for_each(|outcome| outcome.map(drop))?;
     Ok(round.slots.iter().map(|slot| &batch.entries()[slot.entry]).collect())
 }
 

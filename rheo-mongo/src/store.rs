@@ -22,7 +22,7 @@ use crate::{
     page::Pages,
     query,
     read::{self, Sizes},
-    retention, snapshot, staged,
+    retention, snapshot, staged, writer,
 };
 
 /// How long closing waits to send the last hints. Other processes poll about as often.
@@ -122,8 +122,16 @@ impl Store for MongoStore {
         Ok(snapshot)
     }
 
-    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
         append::append(&self.db, stream, &batch).await
+    }
+
+    fn append_concurrency(&self, events: usize) -> usize {
+        append::concurrency(events)
+    }
+
+    async fn encode(&self, _: &StreamRef, batch: &Batch) {
+        batch.keep_encoding(writer::bodies(batch).await);
     }
 
     async fn scan(

@@ -3,14 +3,15 @@
 //! A round reads the heads, numbers the events from there and inserts them in order. The unique
 //! index on positions lets one writer have each; the others stop at their first refusal and start
 //! a new round with what is left. Whoever gets the position after the head therefore knows that
-//! nothing was appended since it read that head, which is what makes conditions safe.
+//! nothing was appended since it read that head, which is what makes conditions safe. The same goes for
+//! each later row of its insert, since all the rows between are its own.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use mongodb::bson::{RawDocumentBuf, oid::ObjectId, rawdoc};
 use rheo_core::{
-    Appended, Position, Result,
-    store::{Batch, Condition, Slot, StreamRef},
+    Appended, ErrorKind, Position, Result,
+    store::{Batch, Condition, KeyState, Slot, StreamRef},
 };
 use serde::Deserialize;
 
@@ -19,7 +20,7 @@ use crate::{
     command::{find, inserts},
     connection::Connection,
     document::{self, array, int, long},
-    fence, indexes, journal, mirror,
+    error, fence, indexes, journal, key_last, mirror,
     open_batch::Member,
     retention,
     schema::{BY_ID, BY_POSITION},
@@ -37,16 +38,22 @@ pub(crate) struct Writer<'a> {
     pub(crate) batch: &'a Batch,
     /// The number of the last [open batch](crate::open_batch) that this was, which marks its events.
     number: Option<i64>,
-    /// Whether it still is. The condition has then been decided.
+    /// Whether it still is. Its conditions have then been decided.
     is_open: bool,
-    /// Each entry's document but for its place, made once for all rounds.
+    /// Made once for all rounds.
     bodies: Vec<RawDocumentBuf>,
-    /// The answer for each entry that is known to be in the log.
-    pub(crate) outcomes: Vec<Option<Appended>>,
+    /// The answer for each entry that is known to be in the log, or has been refused.
+    pub(crate) outcomes: Vec<Option<Result<Appended>>>,
+    /// For each condition, the state that it was refused on. A refusal is final.
+    refused_on: Vec<Option<KeyState>>,
+    /// The one partition that rounds keep to for now, if there is one.
+    only: Option<u32>,
     /// Whether to look for the ids before inserting. Most are new, and the index refuses the rest.
     checks_ids: bool,
-    /// Whether any of the batch may have been inserted, or may yet be by somebody else.
-    pub(crate) wrote: bool,
+    /// Whether each entry may have been inserted, or may yet be by somebody else.
+    sent: Vec<bool>,
+    /// The same, as it was before the batch was last opened.
+    sent_before: Vec<bool>,
 }
 
 /// What one try would do.
@@ -65,18 +72,27 @@ struct Reached {
     is_new: bool,
 }
 
+/// Each entry's document, but for its place.
+pub(crate) async fn bodies(batch: &Batch) -> Vec<RawDocumentBuf> {
+    let mut bodies = Vec::with_capacity(batch.entries().len());
+    for entry in batch.entries() {
+        let mut body = document::event(&entry.event);
+        if let Some(json) = document::json(&entry.event) {
+            mirror::add(&mut body, json);
+        }
+        bodies.push(body);
+        tokio::task::consume_budget().await;
+    }
+    bodies
+}
+
 impl<'a> Writer<'a> {
     pub(crate) async fn new(db: &'a Connection, stream: &'a StreamRef, batch: &'a Batch) -> Self {
         let entries = batch.entries();
-        let mut bodies = Vec::with_capacity(entries.len());
-        for entry in entries {
-            let mut body = document::event(&entry.event);
-            if let Some(json) = document::json(&entry.event) {
-                mirror::add(&mut body, json);
-            }
-            bodies.push(body);
-            tokio::task::consume_budget().await;
-        }
+        let bodies = match batch.take_encoding() {
+            Some(bodies) => bodies,
+            None => bodies(batch).await,
+        };
         Self {
             db,
             stream,
@@ -86,10 +102,13 @@ impl<'a> Writer<'a> {
             is_open: false,
             bodies,
             outcomes: vec![None; entries.len()],
+            refused_on: vec![None; batch.conditions().len()],
+            only: None,
             // These can fail on what the log holds, before the index has its say.
-            checks_ids: batch.condition().is_some()
+            checks_ids: !batch.conditions().is_empty()
                 || entries.iter().any(|entry| entry.pin.is_some()),
-            wrote: false,
+            sent: vec![false; entries.len()],
+            sent_before: Vec::new(),
         }
     }
 
@@ -98,25 +117,48 @@ impl<'a> Writer<'a> {
         Self { checks_ids: true, ..self }
     }
 
-    /// The entries that are not yet in the log, by partition.
+    /// Keeps the next rounds to the first partition that has an entry with no answer.
+    pub(crate) fn keep_to_one_partition(&mut self) {
+        self.only = None;
+        self.only = self.pending().into_keys().next();
+    }
+
+    /// Whether the entry has no answer yet, and is one that rounds are for.
+    fn is_pending(&self, index: usize) -> bool {
+        let partition = self.batch.entries()[index].partition;
+        self.outcomes[index].is_none() && self.only.is_none_or(|only| only == partition)
+    }
+
+    /// Those entries, by partition.
     pub(crate) fn pending(&self) -> BTreeMap<u32, Vec<usize>> {
         let mut pending = BTreeMap::<u32, Vec<usize>>::new();
         for (index, entry) in self.batch.entries().iter().enumerate() {
-            if self.outcomes[index].is_none() {
+            if self.is_pending(index) {
                 pending.entry(entry.partition).or_default().push(index);
             }
         }
         pending
     }
 
-    /// How many those are.
+    /// How many they are.
     pub(crate) fn left(&self) -> usize {
-        self.outcomes.iter().filter(|outcome| outcome.is_none()).count()
+        (0..self.outcomes.len()).filter(|&index| self.is_pending(index)).count()
     }
 
-    /// From now on it inserts the events of the open batch `number`.
+    /// Whether any of the batch may have been inserted, or may yet be by somebody else.
+    pub(crate) fn wrote(&self) -> bool {
+        self.sent.contains(&true)
+    }
+
+    /// From now on its pending entries are the events of the open batch `number`.
     pub(crate) fn join(&mut self, number: i64) {
-        (self.number, self.is_open, self.wrote) = (Some(number), true, true);
+        (self.number, self.is_open, self.sent_before) = (Some(number), true, self.sent.clone());
+        self.pending().into_values().flatten().for_each(|index| self.sent[index] = true);
+    }
+
+    /// None of that batch has been stored, or ever will be.
+    pub(crate) fn lost_its_place(&mut self) {
+        self.sent.clone_from(&self.sent_before);
     }
 
     /// That batch is over. Somebody else may have stored the rest of it.
@@ -124,33 +166,63 @@ impl<'a> Writer<'a> {
         (self.is_open, self.checks_ids) = (false, true);
     }
 
-    /// Tries to put what is left right after `ends`. Returns whether the whole batch is now stored.
+    /// Tries to put the pending entries right after `ends`. Returns whether none is left.
     pub(crate) async fn round(&mut self, ends: &Ends) -> Result<bool> {
         let round = self.plan(ends).await?;
-        self.store(ends, round).await
+        self.store(ends, round).await?;
+        Ok(self.left() == 0)
     }
 
-    /// Checks the condition and numbers what is left, as things stood at `ends`.
-    pub(crate) async fn plan(&self, ends: &Ends) -> Result<Round> {
+    /// Refuses the calls whose conditions fail, and numbers what is left, as things stood at `ends`.
+    pub(crate) async fn plan(&mut self, ends: &Ends) -> Result<Round> {
         indexes::check(self.db, self.stream).await?;
-        let found = if self.checks_ids { self.look_up(ends).await? } else { Vec::new() };
-        let mut stored = self.outcomes.clone();
+        let (mut found, foreign) =
+            if self.checks_ids { self.look_up(ends).await? } else { Default::default() };
+        let keys = self.key_states(ends, &foreign).await?;
+        let mut stored = Vec::from_iter(self.outcomes.iter().map(|it| it.clone()?.ok()));
         found.iter().for_each(|found| stored[found.entry] = Some(found.answer));
-        let key_last = match self.batch.condition() {
-            Some(condition) if self.is_open => condition.last,
-            Some(condition) => self.key_last(condition, ends).await?,
-            None => None,
-        };
         let sequence = |index: usize| Some(stored[index]?.position().sequence());
-        let mut slots =
-            self.batch.plan(ends.now, &mut ends.heads.clone(), sequence, key_last)?.inserts;
+        let plan = self.batch.plan(ends.now, &mut ends.heads.clone(), sequence, &keys)?;
+
+        for (index, Condition { entries, .. }) in self.batch.conditions().iter().enumerate() {
+            if let Err(mut refusal) = plan.outcomes[entries.start].clone() {
+                // An earlier round may have stored the call, and a trim have taken it since.
+                if self.sent[entries.clone()].contains(&true) {
+                    refusal = error::as_kind(ErrorKind::OutcomeUnknown, refusal);
+                }
+                self.outcomes[entries.clone()].fill(Some(Err(refusal)));
+                self.refused_on[index] = Some(keys[index]);
+            }
+        }
+        let mut slots = plan.inserts;
+        slots.retain(|slot| self.is_pending(slot.entry));
+        found.retain(|found| self.is_pending(found.entry));
         // A router sends each run of one shard's documents as one command.
         slots.sort_by_key(|slot| slot.position);
         Ok(Round { found, slots })
     }
 
-    /// Carries out a round that was planned at `ends`. Returns whether the whole batch is now stored.
-    pub(crate) async fn store(&mut self, ends: &Ends, round: Round) -> Result<bool> {
+    /// What the log had at `ends` for each condition, given the entries that are `foreign`. One that
+    /// is not to be judged now gets a state that leaves it as it is.
+    async fn key_states(&self, ends: &Ends, foreign: &HashSet<usize>) -> Result<Vec<KeyState>> {
+        let conditions = self.batch.conditions();
+        let is_due = |condition: &Condition| {
+            !self.is_open && condition.entries.clone().any(|index| self.is_pending(index))
+        };
+        let due = Vec::from_iter(conditions.iter().filter(|condition| is_due(condition)));
+        let lasts = key_last::read(self.db, self.stream, ends, &due).await?;
+        let states = conditions.iter().zip(&self.refused_on).map(|(condition, refused_on)| {
+            if !is_due(condition) {
+                return refused_on.unwrap_or(KeyState { last: condition.last, taken: None });
+            }
+            let taken = condition.entries.clone().find(|index| foreign.contains(index));
+            KeyState { last: lasts.get(&condition.key).copied(), taken }
+        });
+        Ok(states.collect())
+    }
+
+    /// Carries out a round that was planned at `ends`.
+    pub(crate) async fn store(&mut self, ends: &Ends, round: Round) -> Result<()> {
         let Round { found: mut reached, slots } = round;
         let inserted = self.insert(ends, &slots).await?;
         reached.extend(slots[..inserted].iter().map(|slot| Reached {
@@ -161,11 +233,11 @@ impl<'a> Writer<'a> {
         if !reached.is_empty() {
             self.settle(&reached).await?;
         }
-        Ok(self.left() == 0)
+        Ok(())
     }
 
-    /// Finds the pending entries whose ids the log had at `ends`.
-    async fn look_up(&self, ends: &Ends) -> Result<Vec<Reached>> {
+    /// Finds the pending entries whose ids the log had at `ends`, and which of them under another key.
+    async fn look_up(&self, ends: &Ends) -> Result<(Vec<Reached>, HashSet<usize>)> {
         #[derive(Deserialize)]
         struct Found {
             partition: u32,
@@ -177,8 +249,7 @@ impl<'a> Writer<'a> {
 
         let entries = self.batch.entries();
         let pending: Vec<usize> = self.pending().into_values().flatten().collect();
-        let (mut stored, mut trimmed) = (Vec::new(), Vec::new());
-        let condition = self.batch.condition().filter(|_| !self.is_open);
+        let (mut stored, mut foreign, mut trimmed) = (Vec::new(), HashSet::new(), Vec::new());
         for chunk in pending.chunks(LOOKUP_IDS) {
             let id = |&index: &usize| entries[index].event.id();
             let wanted: HashMap<_, _> = chunk
@@ -202,8 +273,8 @@ impl<'a> Writer<'a> {
                 // A later row is left for the next round, so that this answer and the key's last
                 // event describe one moment. It has taken a position that this round wants.
                 } else if sequence <= ends.heads[partition as usize].sequence {
-                    if let Some(condition) = condition.filter(|it| key.as_ref() != Some(&it.key)) {
-                        return Err(condition.id_taken(&id));
+                    if key.as_deref() != entries[index].event.key() {
+                        foreign.insert(index);
                     }
                     let is_own = batch.is_some_and(|it| Some(it.number) == self.number);
                     let answer = Appended::new(position, !is_own);
@@ -212,35 +283,14 @@ impl<'a> Writer<'a> {
             }
         }
         retention::blank(self.db, self.stream, &trimmed).await?;
-        Ok(stored)
-    }
-
-    /// The sequence of the last event that the condition's key had at `ends`.
-    async fn key_last(&self, condition: &Condition, ends: &Ends) -> Result<Option<u64>> {
-        #[derive(Deserialize)]
-        struct Last {
-            sequence: u64,
-        }
-
-        let partition = condition.partition as usize;
-        let (floor, head) = (long(ends.floors[partition]), long(ends.heads[partition].sequence));
-        let filter = rawdoc! {
-            "key": condition.key.as_str(),
-            "partition": int(condition.partition),
-            "sequence": { "$gt": floor, "$lte": head },
-        };
-        let mut find = find(&self.collection, filter, 1);
-        find.append("sort", rawdoc! { "sequence": -1 });
-        find.append("projection", rawdoc! { "_id": 0, "sequence": 1 });
-        find.append("hint", "key");
-        Ok(self.db.all(find).await?.pop().map(|Last { sequence }| sequence))
+        Ok((stored, foreign))
     }
 
     /// Inserts `slots` in order until one is refused, and returns how many went in.
     async fn insert(&mut self, ends: &Ends, slots: &[Slot]) -> Result<usize> {
         let (db, entries, bodies) = (self.db, self.batch.entries(), &self.bodies);
         let number = self.number.filter(|_| self.is_open);
-        let is_fenced = db.is_replicated() && number.is_none() && self.batch.condition().is_some();
+        let is_fenced = db.is_replicated() && number.is_none() && !self.batch.conditions().is_empty();
         let documents = (0..slots.len()).map(|index| {
             let slot = slots[index];
             let mut place = rawdoc! {
@@ -268,8 +318,10 @@ impl<'a> Writer<'a> {
         let mut inserted = 0;
         for command in commands {
             let written = db.write(command).await?;
+            for slot in &slots[inserted..][..written.n as usize] {
+                self.sent[slot.entry] = true;
+            }
             inserted += written.n as usize;
-            self.wrote |= written.n > 0;
             if written.collided() {
                 self.checks_ids |= !written.collided_in(BY_POSITION);
                 break;
@@ -303,7 +355,7 @@ impl<'a> Writer<'a> {
             let partition = position.partition() as usize;
             let end = if is_new { lasts[partition] } else { position.sequence() };
             if end >= floors[partition] {
-                self.outcomes[entry] = Some(answer);
+                self.outcomes[entry] = Some(Ok(answer));
             } else {
                 trimmed.push(position);
             }

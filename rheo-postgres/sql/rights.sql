@@ -2,7 +2,7 @@
 -- other routine can do no more than its caller's rights on the tables allow.
 REVOKE ALL ON FUNCTION
     rheo._move_and_write, rheo._stage, rheo._check_and_stage, rheo._check_key, rheo._capture,
-    rheo._touch
+    rheo._touch, rheo._check_and_write
 FROM PUBLIC;
 
 -- What a step adds gets the grants of an older object that grant_access treats alike. So a role
@@ -19,6 +19,8 @@ BEGIN
         FROM (VALUES
             (2, 'FUNCTION rheo._check_key, rheo._touch',
                 (SELECT proacl FROM pg_proc WHERE oid = 'rheo._stage'::regproc)),
+            (2, 'FUNCTION rheo._check_and_write',
+                (SELECT proacl FROM pg_proc WHERE oid = 'rheo._move_and_write'::regproc)),
             (2, 'TABLE rheo.captures, rheo.capture_gaps',
                 (SELECT relacl FROM pg_class WHERE oid = 'rheo.streams'::regclass)),
             (2, 'TABLE rheo.row_changes',

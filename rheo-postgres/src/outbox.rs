@@ -99,7 +99,7 @@ impl PostgresLog {
             Some((key, last)) => Batch::conditional(&stream, events, key, last)?,
             None => Batch::new(&stream, events)?,
         };
-        if let Some(condition) = batch.condition()
+        if let Some(condition) = batch.lone_condition()
             && !check_condition(db, transaction, &stream, &batch, condition).await?
         {
             return Ok(ids);

@@ -23,6 +23,7 @@ const ROUTINES: &[&str] = &[
     include_str!("../sql/routines/transaction.sql"),
     include_str!("../sql/routines/catalog.sql"),
     include_str!("../sql/routines/append.sql"),
+    include_str!("../sql/routines/append_shared.sql"),
     include_str!("../sql/routines/outbox.sql"),
     include_str!("../sql/routines/read.sql"),
     include_str!("../sql/routines/ledger.sql"),
@@ -97,6 +98,15 @@ pub(crate) async fn prepare(db: &Database, create: bool) -> Result<()> {
          migrate` on it",
         db.subject()
     );
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
+
+/// Fails unless the schema has had every step. It applies none.
+pub(crate) async fn check_current(db: &Database) -> Result<()> {
+    if db.level().await?.step >= LADDER.top().step {
+        return Ok(());
+    }
+    let message = format!("{} is from an older Rheo; run `rheo migrate`", db.subject());
     Err(Error::new(ErrorKind::Unsupported, message))
 }
 

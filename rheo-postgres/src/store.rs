@@ -30,6 +30,7 @@ use crate::{
     page::Pages,
     query, read,
     retention::{self, Vacuum},
+    schema,
     tasks::Tasks,
 };
 
@@ -126,8 +127,20 @@ impl Store for PostgresStore {
         Ok(snapshot)
     }
 
-    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
+        if append::shares_conditions(&batch) {
+            // Until the schema has the routine for it, core sends the calls one by one.
+            self.migrated.get_or_try_init(|| schema::check_current(&self.db)).await?;
+        }
         append::append(&self.db, stream, &batch).await
+    }
+
+    fn append_concurrency(&self, events: usize) -> usize {
+        append::concurrency(events)
+    }
+
+    async fn encode(&self, stream: &StreamRef, batch: &Batch) {
+        batch.keep_encoding(append::call(stream, batch));
     }
 
     async fn scan(

@@ -1,8 +1,8 @@
 //! Numbering and storing a batch. The write lock stands in for a lock on each head.
 
 use rheo_core::{
-    Appended,
-    store::{Batch, Condition, Head, StreamRef},
+    Appended, Result,
+    store::{Batch, Condition, Head, KeyState, StreamRef},
 };
 use rusqlite::{Connection, OptionalExtension};
 
@@ -22,20 +22,20 @@ pub(crate) fn append(
     connection: &Connection,
     stream: &StreamRef,
     batch: &Batch,
-) -> Outcome<Vec<Appended>> {
+) -> Outcome<Vec<Result<Appended>>> {
     let places = Places::of(connection, stream)?;
     let Ends { floors, heads: before } = Ends::read(connection, places, batch)?;
     let stored = duplicates(connection, places, batch, &floors)?;
-    let key_last = match batch.condition() {
-        Some(condition) => {
-            check_copies(connection, places, condition, &stored)?;
-            let partition = condition.partition as usize;
-            last_of_key(connection, places, condition, floors[partition], before[partition])?
-        }
-        None => None,
-    };
+    let keys = batch.conditions().iter().map(|condition| {
+        let partition = condition.partition as usize;
+        Ok(KeyState {
+            last: last_of_key(connection, places, condition, floors[partition], before[partition])?,
+            taken: taken_id(connection, places, condition, &stored)?,
+        })
+    });
+    let keys = keys.collect::<Outcome<Vec<_>>>()?;
     let mut heads = before.clone();
-    let plan = batch.plan(now(), &mut heads, |index| *stored.get(index)?, key_last)?;
+    let plan = batch.plan(now(), &mut heads, |index| *stored.get(index)?, &keys)?;
     if plan.inserts.is_empty() {
         return Ok(plan.outcomes);
     }
@@ -125,24 +125,23 @@ fn duplicates(
     found.collect()
 }
 
-/// Refuses a conditional batch if one of its ids is `stored` under another key.
-fn check_copies(
+/// The first of the condition's entries whose id is `stored` under another key.
+fn taken_id(
     connection: &Connection,
     places: Places,
     condition: &Condition,
     stored: &[Option<u64>],
-) -> Outcome<()> {
-    for &sequence in stored.iter().flatten() {
-        let place = places.at(condition.partition, sequence);
-        let taken: Option<String> = connection
-            .prepare_cached("SELECT id FROM rheo_records WHERE place = ? AND key IS NOT ?")?
-            .query_row((place, &condition.key), |row| row.get(0))
-            .optional()?;
-        if let Some(id) = taken {
-            return Err(condition.id_taken(&id).into());
+) -> Outcome<Option<usize>> {
+    for entry in condition.entries.clone() {
+        if let Some(&Some(sequence)) = stored.get(entry)
+            && connection
+                .prepare_cached("SELECT 1 FROM rheo_records WHERE place = ? AND key IS NOT ?")?
+                .exists((places.at(condition.partition, sequence), &condition.key))?
+        {
+            return Ok(Some(entry));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// The last retained sequence of the condition's key.

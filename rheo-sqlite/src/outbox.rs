@@ -64,8 +64,7 @@ impl SqliteLog {
         last: Option<Position>,
     ) -> Result<Vec<Appended>> {
         self.write_in(transaction, stream, |StreamRow { stream, .. }| {
-            let batch = Batch::conditional(stream, events, key, last)?;
-            Ok(batch.answers(append::append(transaction, stream, &batch)?))
+            append_batch(transaction, stream, &Batch::conditional(stream, events, key, last)?)
         })
     }
 
@@ -139,8 +138,16 @@ fn append_all(
     stream: &StreamRef,
     events: impl IntoIterator<Item = Event>,
 ) -> Outcome<Vec<Appended>> {
-    let batch = Batch::new(stream, events)?;
-    Ok(batch.answers(append::append(connection, stream, &batch)?))
+    append_batch(connection, stream, &Batch::new(stream, events)?)
+}
+
+fn append_batch(
+    connection: &Connection,
+    stream: &StreamRef,
+    batch: &Batch,
+) -> Outcome<Vec<Appended>> {
+    let answers = batch.answers(append::append(connection, stream, batch)?);
+    Ok(answers.into_iter().collect::<Result<_>>()?)
 }
 
 /// Runs `work` under a savepoint, so that a failure halfway leaves nothing for the caller to commit.

@@ -110,11 +110,11 @@ impl Store for SqliteStore {
         self.readers.read(move |db| read::snapshot(db, &stream, ledgers, &known)).await
     }
 
-    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
         let (stream, unannounced) = (stream.clone(), self.unannounced.clone());
         let appended = self.writer.write(move |db| {
             let appended = append::append(db, &stream, &batch)?;
-            if appended.iter().any(|outcome| !outcome.is_duplicate()) {
+            if appended.iter().flatten().any(|outcome| !outcome.is_duplicate()) {
                 unannounced.streams().remove(&stream.id);
             }
             Ok(appended)

@@ -10,7 +10,7 @@ use rheo_core::{Event, Log};
 
 use crate::tally::Tally;
 
-/// The stream that every measurement uses. It has one partition.
+/// The stream that every measurement uses. It has one partition, unless a row says otherwise.
 pub(crate) const STREAM: &str = "bench";
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

@@ -29,6 +29,7 @@ pub(crate) enum Unit {
     Milliseconds,
     Mebibytes,
     BytesPerEvent,
+    Commits,
     PercentOfCore,
     PerSecond,
 }

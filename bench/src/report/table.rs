@@ -39,6 +39,7 @@ fn cells(finding: &Finding, is_trial: bool) -> [String; HEADING.len()] {
         Unit::Milliseconds => ("ms", 1.0),
         Unit::Mebibytes => ("MiB", 1.0),
         Unit::BytesPerEvent => ("bytes/event", 1.0),
+        Unit::Commits => ("commits", 1.0),
         Unit::PercentOfCore => ("% of a core", 1.0),
         Unit::PerSecond => ("a second", 1.0),
     };

@@ -5,6 +5,7 @@
 mod append;
 pub(crate) mod bad_day;
 mod command;
+mod commits;
 mod drain;
 mod entities;
 mod fan_out;
@@ -52,7 +53,9 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("snapshot", snapshot::run),
     scenario!("cli", command::run),
     scenario!("append", append::run),
+    scenario!("append-partitions-mongo", append::partitions_on_mongo),
     scenario!("single", single::run),
+    scenario!("commits", commits::run),
     scenario!("fan-out", fan_out::run),
     scenario!("workers", workers::run),
     scenario!("latency", latency::run),

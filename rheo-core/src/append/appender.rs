@@ -37,7 +37,9 @@ use crate::{Appended, Error, Event, Result, store::Entry};
 /// # Errors
 /// Passing faults are ridden out for the log's [patience](crate::Log::set_patience). After an
 /// error, this handle refuses every later event rather than store it out of order; a clone starts
-/// afresh. Events sent before an invalid one are still written. Sending events again is safe.
+/// afresh. Events sent before an invalid one are still written. After
+/// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown), one partition may have got further than
+/// another. Sending events again is safe.
 ///
 /// # Cancel safety
 /// Writing happens in a task of Rheo's, and goes on if the appender is dropped. A failure that

@@ -4,10 +4,7 @@ use std::{fmt, sync::Arc};
 
 use futures::future::BoxFuture;
 
-use super::{
-    Writers,
-    writer::{Refused, Writer},
-};
+use super::{Writer, Writers, request::Refused};
 use crate::{
     Appended, Event, Position, Result,
     link::Link,

@@ -2,7 +2,11 @@
 
 mod appender;
 mod call;
+mod commit;
 mod progress;
+mod request;
+mod sharing;
+mod task;
 mod writer;
 
 pub use appender::Appender;

@@ -1,4 +1,4 @@
-//! The queue of one stream's appends, and the task that commits them.
+//! The queue of one stream's appends.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -7,22 +7,22 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use tokio::{runtime::Handle, sync::oneshot, task, time::Instant};
-use tracing::Instrument;
+use tokio::{runtime::Handle, sync::oneshot};
 
-use super::progress::Progress;
+use super::{
+    commit::Commit,
+    progress::Progress,
+    request::{Load, Refused, Reply, Request},
+    sharing::{self, COMMIT},
+    task::Task,
+};
 use crate::{
-    Appended, Error, ErrorKind, Event, Position, Result,
+    Appended, Event, Position, Result,
     link::{Link, diverged},
     retention::Enforcers,
     store::{Batch, Condition, Entry, StreamRef},
     sync::lock,
-    telemetry,
 };
-
-/// The most that merging puts in one commit. Past this the commit's own cost is lost in the rows',
-/// and other writers only wait longer for the head.
-const COMMIT: Load = Load { events: 4096, bytes: 4 << 20 };
 
 /// Callers wait while this much is queued: enough to have the next commit ready.
 const QUEUE: Load = Load { events: 2 * COMMIT.events, bytes: 2 * COMMIT.bytes };
@@ -49,44 +49,10 @@ pub(crate) struct Writer {
 #[derive(Debug, Default)]
 struct Queue {
     requests: VecDeque<Request>,
+    /// Of those requests, and of a commit that has been taken ahead of its turn.
     load: Load,
     running: bool,
     waiting_for_room: Vec<Waker>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Load {
-    events: usize,
-    bytes: usize,
-}
-
-#[derive(Debug)]
-struct Request {
-    entries: Vec<Entry>,
-    load: Load,
-    atomic: bool,
-    condition: Option<Condition>,
-    queued: Instant,
-    reply: Reply,
-}
-
-#[derive(Debug)]
-enum Reply {
-    Caller(oneshot::Sender<Result<Vec<Appended>, Refused>>),
-    Sink(Arc<Progress>),
-}
-
-#[derive(Debug)]
-pub(super) struct Refused {
-    pub(super) error: Error,
-    /// The caller's events, if the stream was gone: another may have taken its name.
-    pub(super) events: Vec<Event>,
-}
-
-impl From<Error> for Refused {
-    fn from(error: Error) -> Self {
-        Self { error, events: Vec::new() }
-    }
 }
 
 impl Writers {
@@ -119,24 +85,6 @@ impl Writers {
     }
 }
 
-impl Load {
-    fn of(entries: &[Entry]) -> Self {
-        Self { events: entries.len(), bytes: entries.iter().map(|entry| entry.event.size()).sum() }
-    }
-
-    fn plus(self, other: Self) -> Self {
-        Self { events: self.events + other.events, bytes: self.bytes + other.bytes }
-    }
-
-    fn minus(self, other: Self) -> Self {
-        Self { events: self.events - other.events, bytes: self.bytes - other.bytes }
-    }
-
-    fn fits(self, limit: Self) -> bool {
-        self.events <= limit.events && self.bytes <= limit.bytes
-    }
-}
-
 impl Writer {
     pub(super) fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
         let mut queue = lock(&self.queue);
@@ -155,12 +103,12 @@ impl Writer {
         entries: Vec<Entry>,
         condition: Option<Condition>,
     ) -> Result<Vec<Appended>, Refused> {
-        let atomic = entries.len() > 1 || condition.is_some();
+        let atomic = entries.len() > 1;
         self.request(entries, atomic, condition).await
     }
 
     /// Appends events in order to this very stream, whatever has its name now. A failure may leave
-    /// a prefix.
+    /// a prefix of each partition's events.
     pub(crate) async fn append_each(self: &Arc<Self>, events: Vec<Event>) -> Result<Vec<Appended>> {
         let entries = Entry::all(&self.stream, events)?;
         self.request(entries, false, None).await.map_err(|refused| refused.error)
@@ -174,10 +122,8 @@ impl Writer {
     ) -> Result<Vec<Appended>, Refused> {
         std::future::poll_fn(|cx| self.poll_room(cx)).await;
         let (sender, answer) = oneshot::channel();
-        let load = Load::of(&entries);
-        let (queued, reply) = (Instant::now(), Reply::Caller(sender));
-        let request = Request { entries, load, atomic, condition, queued, reply };
-        self.enqueue(&Handle::current(), load, |requests| requests.push_back(request))?;
+        let request = Request { atomic, condition, ..Request::new(entries, Reply::Caller(sender)) };
+        self.enqueue(&Handle::current(), request.load, |requests| requests.push_back(request))?;
         answer.await.unwrap_or_else(|_| Err(Link::runtime_gone().into()))
     }
 
@@ -201,14 +147,7 @@ impl Writer {
                 entries.push(entry);
                 *held = held.plus(load);
             }
-            _ => requests.push_back(Request {
-                entries: vec![entry],
-                load,
-                atomic: false,
-                condition: None,
-                queued: Instant::now(),
-                reply: Reply::Sink(sink.clone()),
-            }),
+            _ => requests.push_back(Request::new(vec![entry], Reply::Sink(sink.clone()))),
         })
     }
 
@@ -226,7 +165,7 @@ impl Writer {
         (queue.load, queue.running) = (queue.load.plus(load), true);
         drop(queue);
         if let Some(token) = token {
-            let mut task = Task { writer: self.clone(), commit: Vec::new(), finished: false };
+            let mut task = Task::new(self.clone());
             runtime.spawn(async move {
                 task.run().await;
                 drop((task, token));
@@ -236,34 +175,48 @@ impl Writer {
     }
 
     /// Takes the requests that share the next commit. With none left, the task must end.
-    fn next_commit(&self) -> Vec<Request> {
+    pub(super) fn next_commit(&self) -> Option<Commit> {
         let mut queue = lock(&self.queue);
-        let (mut commit, mut load) = (Vec::<Request>::new(), Load::default());
-        // A condition or an import can fail on its own, so it shares with nobody.
-        let mergeable = |request: &Request| {
-            request.condition.is_none() && request.entries.iter().take(1).all(|e| e.pin.is_none())
-        };
-        while let Some(request) = queue.requests.pop_front_if(|next| {
-            commit.first().is_none_or(|first| {
-                let alike = mergeable(first) && mergeable(next) && first.atomic == next.atomic;
-                alike && load.plus(next.load).fits(COMMIT)
-            })
-        }) {
-            load = load.plus(request.load);
-            commit.push(request);
-        }
-        (queue.load, queue.running) = (queue.load.minus(load), !commit.is_empty());
+        let count = sharing::count(&queue.requests);
+        let requests = Vec::from_iter(queue.requests.drain(..count));
+        queue.running = count > 0;
+        drop(queue);
+        let queued = requests.iter().map(|request| request.load).reduce(Load::plus)?;
+        let mut commit = Commit::new(&self.link, &self.stream, requests);
+        commit.queued = queued;
+        Some(commit)
+    }
+
+    /// Whether more is queued than one commit takes, so that nothing could join the next.
+    pub(super) fn has_backlog(&self) -> bool {
+        !lock(&self.queue).load.fits(COMMIT)
+    }
+
+    /// Stops counting `commit` against the queue.
+    pub(super) fn make_room(&self, commit: &mut Commit) {
+        let mut queue = lock(&self.queue);
+        queue.load = queue.load.minus(mem::take(&mut commit.queued));
         let waiting = mem::take(&mut queue.waiting_for_room);
         drop(queue);
         waiting.into_iter().for_each(Waker::wake);
-        commit
+    }
+
+    /// Tells the rest of the log that the store has answered `batch` with `outcomes`.
+    pub(super) fn stored(&self, batch: &Batch, outcomes: &[Result<Appended>]) {
+        let (Self { link, stream, .. }, load) = (self, Load::of(batch.entries()));
+        link.store.signal(stream);
+        // An import brings the groups after the events, so a trim would go by stale ones.
+        if batch.entries().first().is_none_or(|entry| entry.pin.is_none()) {
+            self.enforcers.appended(link, stream, load.events, load.bytes);
+        }
+        self.check_forward(outcomes);
     }
 
     /// A new event at or below an acknowledged position means that acknowledged events are gone.
-    fn check_forward(&self, answers: &[Appended]) {
+    fn check_forward(&self, answers: &[Result<Appended>]) {
         let mut acknowledged = lock(&self.acknowledged);
         let mut reused: Option<Position> = None;
-        for answer in answers.iter().filter(|answer| !answer.is_duplicate()) {
+        for answer in answers.iter().flatten().filter(|answer| !answer.is_duplicate()) {
             let position = answer.position();
             let highest = &mut acknowledged[position.partition() as usize];
             if mem::replace(highest, position.sequence()) >= position.sequence() {
@@ -274,103 +227,6 @@ impl Writer {
         if let Some(position) = reused {
             let evidence = format_args!("position {position} was acknowledged once before");
             self.link.fail(&diverged(&self.stream, evidence));
-        }
-    }
-}
-
-/// The running writer. If the runtime drops it, it fails what is queued, so that nobody hangs.
-struct Task {
-    writer: Arc<Writer>,
-    commit: Vec<Request>,
-    finished: bool,
-}
-
-impl Task {
-    async fn run(&mut self) {
-        while !self.finished {
-            self.commit = self.writer.next_commit();
-            self.finished = self.commit.is_empty();
-            // Writing a sink's later events after an earlier one failed would reorder them.
-            let doomed = |request: &mut Request| match &request.reply {
-                Reply::Sink(sink) => sink.has_failed(),
-                Reply::Caller(_) => false,
-            };
-            for request in self.commit.extract_if(.., doomed) {
-                request.fail(&self.writer.link, &Error::closed(), Vec::new());
-            }
-            let shared = self.commit.len() > 1;
-            self.write().await;
-            // Callers that append in a loop get to join the next commit. Otherwise they split into
-            // two crowds that take turns, and each event waits for two commits.
-            if shared {
-                task::yield_now().await;
-            }
-        }
-    }
-
-    async fn write(&mut self) {
-        let Writer { link, stream, .. } = &*self.writer;
-        let Some(last) = self.commit.last_mut() else { return };
-        let (atomic, condition, queued) = (last.atomic, last.condition.take(), last.queued);
-        let mut entries = mem::take(&mut self.commit[0].entries);
-        self.commit.iter_mut().for_each(|request| entries.append(&mut request.entries));
-        let batch = Arc::new(Batch::of(entries, atomic, condition));
-
-        let span = telemetry::send_span(&stream.name, batch.entries().len());
-        let commit = link.retry_from(queued, || link.store.append(stream, batch.clone()));
-        let result = commit.instrument(span.clone()).await;
-        telemetry::sent(span, &stream.name, queued.elapsed(), result.as_deref());
-        let load = self.commit.iter().fold(Load::default(), |sum, it| sum.plus(it.load));
-        let mut start = 0;
-        let requests = self.commit.drain(..).map(|request| {
-            start += request.load.events;
-            (start - request.load.events..start, request)
-        });
-        match result {
-            Ok(outcomes) => {
-                link.store.signal(stream);
-                // An import brings the groups after the events, so a trim would go by stale ones.
-                if batch.entries().first().is_none_or(|entry| entry.pin.is_none()) {
-                    self.writer.enforcers.appended(link, stream, load.events, load.bytes);
-                }
-                self.writer.check_forward(&outcomes);
-                let answers = batch.answers(outcomes);
-                requests.for_each(|(range, request)| request.succeed(link, &answers[range]));
-            }
-            Err(error) => requests.for_each(|(range, request)| {
-                let gone = range.filter(|_| error.kind() == ErrorKind::NotFound);
-                request.fail(link, &error, gone.map(|index| batch.given(index).clone()).collect());
-            }),
-        }
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        while !self.finished {
-            for request in self.commit.drain(..) {
-                request.fail(&self.writer.link, &Link::runtime_gone(), Vec::new());
-            }
-            self.commit = self.writer.next_commit();
-            self.finished = self.commit.is_empty();
-        }
-    }
-}
-
-impl Request {
-    fn succeed(self, link: &Link, answers: &[Appended]) {
-        match self.reply {
-            Reply::Caller(caller) => drop(caller.send(Ok(answers.to_vec()))),
-            Reply::Sink(sink) => sink.finish(link, self.load.events, Ok(answers)),
-        }
-    }
-
-    fn fail(self, link: &Link, error: &Error, events: Vec<Event>) {
-        match self.reply {
-            Reply::Caller(caller) => {
-                drop(caller.send(Err(Refused { error: error.clone(), events })))
-            }
-            Reply::Sink(sink) => sink.finish(link, self.load.events, Err(error)),
         }
     }
 }

@@ -1,22 +1,30 @@
 //! An append, as a store sees it, and the rule that numbers it.
 
-use std::collections::{HashMap, hash_map};
+use std::{
+    any::Any,
+    collections::{HashMap, hash_map},
+    sync::Mutex,
+};
 
-use super::StreamRef;
+use super::{Condition, KeyState, StreamRef};
 use crate::{
     Appended, Error, ErrorKind, Event, Position, Result,
     model::{limits, partition_of, time::CLOCK_TOLERANCE},
+    sync::lock,
 };
 
-/// Events that are within the limits and routed to their partitions. No two have the same
-/// partition and id.
+/// The events of one commit, which may come from many calls. They are within the limits and routed
+/// to their partitions, and no two have the same partition and id.
 #[derive(Debug)]
 pub struct Batch {
     entries: Vec<Entry>,
-    /// For each event given, the entry that stands for it. Empty if none was repeated.
+    /// For each event given, the entry that stands for it. It may be empty if none was repeated.
     given: Vec<usize>,
+    /// The events that were dropped for repeating an id.
+    repeats: Vec<Entry>,
     atomic: bool,
-    condition: Option<Condition>,
+    conditions: Vec<Condition>,
+    encoding: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 /// One event of a [`Batch`].
@@ -41,18 +49,6 @@ pub struct Pin {
     pub recorded_at: i64,
 }
 
-/// What a conditional append expects of the one key that all its events have.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Condition {
-    /// The key.
-    pub key: String,
-    /// The key's partition.
-    pub partition: u32,
-    /// The sequence of the key's last retained event, or `None` if it must have none.
-    pub last: Option<u64>,
-}
-
 /// The end of a partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
@@ -70,8 +66,9 @@ pub struct Head {
 pub struct Plan {
     /// The rows to insert, in the batch's order.
     pub inserts: Vec<Slot>,
-    /// The answer for each entry, once those rows are committed.
-    pub outcomes: Vec<Appended>,
+    /// The answer for each entry, once those rows are committed. Every entry of a call that is
+    /// refused has that call's error.
+    pub outcomes: Vec<Result<Appended>>,
 }
 
 /// A row to insert.
@@ -135,7 +132,7 @@ impl Batch {
     /// # Errors
     /// If an event or the batch is past a [limit](crate::limits).
     pub fn new(stream: &StreamRef, events: impl IntoIterator<Item = Event>) -> Result<Self> {
-        Ok(Self::of(Entry::all(stream, events)?, true, None))
+        Ok(Self::of(Entry::all(stream, events)?, true, Vec::new()))
     }
 
     /// The same, on condition that the last retained event of `key` is at `last`, or that it has
@@ -151,11 +148,16 @@ impl Batch {
     ) -> Result<Self> {
         let entries = Entry::all(stream, events)?;
         let condition = Condition::on(&entries, key, last)?;
-        Ok(Self::of(entries, true, condition))
+        Ok(Self::of(entries, true, Vec::from_iter(condition)))
     }
 
-    pub(crate) fn of(mut entries: Vec<Entry>, atomic: bool, condition: Option<Condition>) -> Self {
-        let mut given = Vec::new();
+    /// `conditions` refer to `entries` as they are given, and are in that order.
+    pub(crate) fn of(
+        mut entries: Vec<Entry>,
+        atomic: bool,
+        mut conditions: Vec<Condition>,
+    ) -> Self {
+        let (mut given, mut repeats) = (Vec::new(), Vec::new());
         // Generated ids ascend, which shows at a glance that none is repeated.
         if !entries.is_sorted_by(|a, b| a.event.id() < b.event.id()) {
             let mut seen = HashMap::with_capacity(entries.len());
@@ -167,9 +169,13 @@ impl Batch {
                 }
             }));
             let mut firsts = firsts(&given);
-            entries.retain(|_| firsts.next() == Some(true));
+            repeats.extend(entries.extract_if(.., |_| firsts.next() == Some(false)));
+            for condition in &mut conditions {
+                let own = &given[condition.entries.clone()];
+                condition.entries = own[0]..own.iter().fold(0, |end, entry| end.max(entry + 1));
+            }
         }
-        Self { entries, given, atomic, condition }
+        Self { entries, given, repeats, atomic, conditions, encoding: Mutex::default() }
     }
 
     /// The events, in the order in which each partition must store them.
@@ -177,51 +183,66 @@ impl Batch {
         &self.entries
     }
 
-    /// Whether it must be stored whole or not at all.
+    /// Whether it must be stored whole or not at all, but for the calls that are refused.
+    ///
+    /// If it has conditions, no call that is all or nothing spans partitions. It is then enough to
+    /// store each partition's entries whole.
     pub fn is_atomic(&self) -> bool {
         self.atomic
     }
 
-    /// What must hold for it to be stored. A batch with a condition is atomic.
-    pub fn condition(&self) -> Option<&Condition> {
-        self.condition.as_ref()
+    /// The condition of each call that has one, in the order of their entries. Unless one is
+    /// [alone](Self::lone_condition), they have at most 64 entries in all.
+    pub fn conditions(&self) -> &[Condition] {
+        &self.conditions
     }
 
-    /// Drops duplicates, checks the condition and numbers the rest.
+    /// The condition, if the batch is one conditional call and nothing else.
+    pub fn lone_condition(&self) -> Option<&Condition> {
+        self.conditions.first().filter(|condition| condition.entries == (0..self.entries.len()))
+    }
+
+    /// Refuses the calls whose conditions fail, drops duplicates and numbers the rest.
     ///
     /// `heads` has one head for each partition of the stream, though only the batch's own are
     /// read, and is moved past the new rows. `stored` gives, for an entry's index, the sequence
-    /// above the floor that already has its id. `key_last` is the last such sequence of the
-    /// condition's key.
-    ///
-    /// The condition counts only if some event is new, and it also holds if the key's last event
-    /// is one of this batch's: both make it safe to send a batch again. So before it plans a
-    /// conditional batch, a store must refuse an id that is stored under another key, with
-    /// [`Condition::id_taken`].
+    /// above the floor that already has its id. `keys` has a state for each of the
+    /// [conditions](Self::conditions). All three describe the log before any of the batch.
     ///
     /// # Errors
-    /// [`Condition::failed`] or [`Pin::misplaced`]. `heads` may have moved, and is then of no use.
+    /// [`Pin::misplaced`]. `heads` may have moved, and is then of no use.
+    ///
+    /// # Panics
+    /// If `keys` has another length.
     pub fn plan(
         &self,
         now: i64,
         heads: &mut [Head],
         mut stored: impl FnMut(usize) -> Option<u64>,
-        key_last: Option<u64>,
+        keys: &[KeyState],
     ) -> Result<Plan> {
+        assert_eq!(keys.len(), self.conditions.len(), "each condition needs its key's state");
+        let refusals = self.conditions.iter().zip(keys).filter_map(|(condition, &state)| {
+            Some((&condition.entries, condition.refusal(&self.entries, &mut stored, state)?))
+        });
+        let refusals = Vec::from_iter(refusals);
+
         let count = self.entries.len();
         let mut plan =
             Plan { inserts: Vec::with_capacity(count), outcomes: Vec::with_capacity(count) };
-        let mut resumes = false;
         for (index, entry) in self.entries.iter().enumerate() {
+            if let Some((_, refusal)) = refusals.iter().find(|(call, _)| call.contains(&index)) {
+                plan.outcomes.push(Err(refusal.clone()));
+                continue;
+            }
             let head = &mut heads[entry.partition as usize];
             let first = stored(index);
             let position = Position::new(entry.partition, first.unwrap_or(head.sequence + 1));
             if entry.pin.is_some_and(|pin| pin.sequence != position.sequence()) {
                 return Err(Pin::misplaced());
             }
-            plan.outcomes.push(Appended::new(position, first.is_some()));
+            plan.outcomes.push(Ok(Appended::new(position, first.is_some())));
             if first.is_some() {
-                resumes |= first == key_last;
                 continue;
             }
             let recorded_at = entry.pin.map_or(head.next_recorded_at(now), |pin| pin.recorded_at);
@@ -229,29 +250,37 @@ impl Batch {
             let offset = head.offset + entry.event.payload().len() as u64;
             *head = Head { sequence: position.sequence(), recorded_at, offset };
         }
-        match &self.condition {
-            Some(condition)
-                if !plan.inserts.is_empty() && !resumes && condition.last != key_last =>
-            {
-                Err(condition.failed(key_last))
-            }
-            _ => Ok(plan),
-        }
+        Ok(plan)
     }
 
-    /// The event that stands for the one given at `index`.
-    pub(crate) fn given(&self, index: usize) -> &Event {
-        &self.entries[self.given.get(index).copied().unwrap_or(index)].event
+    /// Keeps what [`Store::encode`](super::Store::encode) has made of the batch.
+    pub fn keep_encoding(&self, encoding: impl Any + Send) {
+        *lock(&self.encoding) = Some(Box::new(encoding));
+    }
+
+    /// Gives that back, once.
+    pub fn take_encoding<T: Any>(&self) -> Option<T> {
+        Some(*lock(&self.encoding).take()?.downcast().ok()?)
+    }
+
+    /// A copy of the entries as they were given, with the repeats among them.
+    pub(crate) fn as_given(&self) -> Vec<Entry> {
+        if self.repeats.is_empty() {
+            return self.entries.clone();
+        }
+        let (mut entries, mut repeats) = (self.entries.iter(), self.repeats.iter());
+        let next = |first| if first { entries.next() } else { repeats.next() };
+        firsts(&self.given).filter_map(next).cloned().collect()
     }
 
     /// Turns the answers for the entries into answers for the events as they were given.
-    pub fn answers(&self, outcomes: Vec<Appended>) -> Vec<Appended> {
-        if self.given.is_empty() {
+    pub fn answers(&self, outcomes: Vec<Result<Appended>>) -> Vec<Result<Appended>> {
+        if self.repeats.is_empty() {
             return outcomes;
         }
         let answers = self.given.iter().zip(firsts(&self.given)).map(|(&entry, first)| {
-            let outcome = outcomes[entry];
-            Appended::new(outcome.position(), outcome.is_duplicate() || !first)
+            let outcome = outcomes[entry].clone()?;
+            Ok(Appended::new(outcome.position(), outcome.is_duplicate() || !first))
         });
         answers.collect()
     }
@@ -264,57 +293,6 @@ fn firsts(given: &[usize]) -> impl Iterator<Item = bool> {
         *next += usize::from(first);
         Some(first)
     })
-}
-
-impl Condition {
-    /// The condition on `key` for `entries`, unless there are none.
-    pub(crate) fn on(entries: &[Entry], key: &str, last: Option<Position>) -> Result<Option<Self>> {
-        let Some(&Entry { partition, .. }) = entries.first() else { return Ok(None) };
-        if let Some(index) = entries.iter().position(|entry| entry.event.key() != Some(key)) {
-            let message = format!("the condition is on key {key:?}, which event {index} lacks");
-            return Err(Error::invalid(message));
-        }
-        // Sequence 0 is one that no key has, as is any position in another partition.
-        let possible = |last: &Position| {
-            last.partition() == partition && last.sequence() <= Position::LAST_SEQUENCE
-        };
-        let last = last.map(|last| if possible(&last) { last.sequence() } else { 0 });
-        Ok(Some(Self { key: key.to_owned(), partition, last }))
-    }
-
-    /// The error for an event whose `id` the partition has under another key, or under none. It is
-    /// no conflict, since to read the key and try again would not help.
-    pub fn id_taken(&self, id: &str) -> Error {
-        Error::invalid(format!(
-            "the id {id:?} belongs to an event of another key than {:?}; give each event an id of \
-             its own",
-            self.key
-        ))
-    }
-
-    /// The error for a key that has an event in the outbox, which has no position yet.
-    pub fn staged(&self) -> Error {
-        let message = format!(
-            "key {:?} has a later event, which is on its way through the outbox; read it again in \
-             a new transaction and decide afresh",
-            self.key
-        );
-        Error::new(ErrorKind::Conflict, message)
-    }
-
-    /// The error for a key whose last sequence turned out to be `found`.
-    pub fn failed(&self, found: Option<u64>) -> Error {
-        let state = |last: Option<u64>| match last {
-            Some(sequence) => format!("its last event at {}:{sequence}", self.partition),
-            None => "no events".to_owned(),
-        };
-        let (key, expected, found) = (&self.key, state(self.last), state(found));
-        let message = format!(
-            "key {key:?} was expected to have {expected}, but has {found}; \
-             read it again and decide afresh"
-        );
-        Error::new(ErrorKind::Conflict, message)
-    }
 }
 
 impl Pin {

@@ -12,9 +12,10 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, DeadSource, GroupId, Head, KeyScan,
-    LatestRows, LedgerBlob, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals,
-    Snapshot, Store, StreamId, StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+    Batch, Blob, CatalogRow, Condition, DeadCount, DeadKey, DeadRow, DeadSource, GroupId, Head,
+    KeyScan, KeyState, LatestRows, LedgerBlob, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows,
+    Select, Signals, Snapshot, Store, StreamId, StreamRef, StreamRow, Swap, Tag, Watch,
+    async_trait,
 };
 use crate::{
     Appended, Bookmark, Event, Field, Format, Position, Problem, Record, Result,
@@ -98,26 +99,23 @@ impl Stream {
         self.records.range(at(sequences.start())..=at(sequences.end())).map(|(_, row)| &row.0)
     }
 
-    fn append(&mut self, batch: &Batch, now: i64) -> Result<Vec<Appended>> {
-        let key_last = batch.condition().and_then(|condition| {
-            let retained = self.floors[condition.partition as usize] + 1..=u64::MAX;
-            let mut records = self.range(condition.partition, &retained);
-            Some(records.rfind(|record| record.key() == Some(&condition.key))?.sequence())
-        });
+    fn append(&mut self, batch: &Batch, now: i64) -> Result<Vec<Result<Appended>>> {
         let stored = |index: usize| {
             let entry = &batch.entries()[index];
             let sequence = *self.ids.get(&(entry.partition, entry.event.id.clone()))?;
             (sequence > self.floors[entry.partition as usize]).then_some(sequence)
         };
-        if let Some(condition) = batch.condition() {
-            let copies = (0..batch.entries().len()).filter_map(stored);
-            let mut copies = copies.flat_map(|at| self.range(condition.partition, &(at..=at)));
-            if let Some(taken) = copies.find(|copy| copy.key() != Some(&condition.key)) {
-                return Err(condition.id_taken(taken.id()));
-            }
-        }
+        let keys =
+            batch.conditions().iter().map(|Condition { key, partition, entries, .. }| {
+                let has_key = |record: &Record| record.key() == Some(key);
+                let retained = self.floors[*partition as usize] + 1..=u64::MAX;
+                let last = self.range(*partition, &retained).rfind(|record| has_key(record));
+                let is_foreign = |at| !self.range(*partition, &(at..=at)).all(has_key);
+                let taken = entries.clone().find(|&index| stored(index).is_some_and(is_foreign));
+                KeyState { last: last.map(Record::sequence), taken }
+            });
         let mut heads = self.heads.clone();
-        let plan = batch.plan(now, &mut heads, stored, key_last)?;
+        let plan = batch.plan(now, &mut heads, stored, &Vec::from_iter(keys))?;
         self.heads = heads;
         for slot in plan.inserts {
             let (event, position) = (batch.entries()[slot.entry].event.clone(), slot.position);
@@ -231,7 +229,7 @@ impl Store for MemoryStore {
         })
     }
 
-    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
         self.with(stream, |stream| stream.append(&batch, self.now()))?
     }
 

@@ -5,6 +5,7 @@
 //! values to compare and swap.
 
 mod batch;
+mod condition;
 mod key_query;
 mod key_scan;
 mod ladder;
@@ -20,8 +21,9 @@ mod state;
 use std::{fmt::Debug, ops::RangeInclusive, sync::Arc};
 
 pub use async_trait::async_trait;
-pub use batch::{Batch, Condition, Entry, Head, Pin, Plan, Slot};
+pub use batch::{Batch, Entry, Head, Pin, Plan, Slot};
 pub use bytes::Bytes;
+pub use condition::{Condition, KeyState};
 pub use key_query::KeyQuery;
 pub use key_scan::{KeyScan, LatestRows};
 pub use ladder::{Ladder, Level, Migrator, Step};
@@ -129,11 +131,26 @@ pub trait Store: Debug + Send + Sync + 'static {
     ) -> Result<Snapshot>;
 
     /// Numbers and stores the batch as [`Batch::plan`] lays down, while holding the heads, so that
-    /// sequences have no gaps and become visible in order. Answers for each entry in turn.
+    /// sequences have no gaps and become visible in order. Answers for each entry in turn, with
+    /// the plan's outcomes: a call whose condition fails is refused there, and the rest is stored.
     ///
     /// A batch that is not [atomic](Batch::is_atomic), or whose entries are [pinned](Pin), may be
     /// left as a prefix of each partition's entries. The error is then `OutcomeUnknown`.
-    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>>;
+    ///
+    /// Where a caller's transaction can lock a key, only a [lone condition](Batch::lone_condition)
+    /// waits for that lock. Any other batch fails at once, and core sends its calls one by one.
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>>;
+
+    /// How many concurrent calls of `append`, each with other partitions, would store so many events
+    /// soonest. Core asks only about events that have no condition and need not be stored together.
+    fn append_concurrency(&self, _events: usize) -> usize {
+        1
+    }
+
+    /// Does ahead of time the part of `append` that needs no database, and leaves the result
+    /// [in the batch](Batch::keep_encoding). Under load, core calls it while the batch before is being
+    /// committed. `append` must work without it.
+    async fn encode(&self, _stream: &StreamRef, _batch: &Batch) {}
 
     /// The records of one partition in `ranges`, which ascend and do not overlap. The answer
     /// ascends too. It may stop short, and should once its payloads reach `max_bytes`, but it has

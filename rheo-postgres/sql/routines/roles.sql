@@ -38,7 +38,7 @@ BEGIN
     IF access IN ('append', 'all') THEN
         EXECUTE format(
             'GRANT EXECUTE ON FUNCTION rheo._move_and_write, rheo._stage, rheo._check_and_stage, '
-            'rheo._check_key, rheo._touch TO %I', role
+            'rheo._check_key, rheo._touch, rheo._check_and_write TO %I', role
         );
     END IF;
     IF access IN ('read', 'all') THEN

@@ -137,6 +137,13 @@ impl FaultyStore {
         self.healed.send_replace(());
     }
 
+    /// Lets frozen calls go on, and keeps the rules.
+    pub fn thaw(&self) {
+        let mut state = self.state();
+        state.frozen = 0;
+        self.healed.send_replace(());
+    }
+
     /// Moves the database's clock as snapshots report it. To core, that is the same as this
     /// machine's clock being off the other way.
     pub fn skew_clock(&self, by: SignedDuration) {
@@ -284,8 +291,16 @@ impl Store for FaultyStore {
         Ok(snapshot)
     }
 
-    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
         self.run(Call::Append, self.inner.append(stream, batch)).await
+    }
+
+    fn append_concurrency(&self, events: usize) -> usize {
+        self.inner.append_concurrency(events)
+    }
+
+    async fn encode(&self, stream: &StreamRef, batch: &Batch) {
+        self.inner.encode(stream, batch).await;
     }
 
     async fn scan(

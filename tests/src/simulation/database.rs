@@ -41,6 +41,13 @@ pub(super) struct Database {
     trimmed: Mutex<BTreeMap<Position, Record>>,
 }
 
+/// An event that a key has had.
+#[derive(Debug, PartialEq)]
+pub(super) struct KeyEvent {
+    pub(super) position: Position,
+    pub(super) is_retained: bool,
+}
+
 /// The answer of a call to the memory store, which never waits.
 pub(super) fn at_once<T>(call: impl Future<Output = T>) -> T {
     call.now_or_never().unwrap()
@@ -77,6 +84,19 @@ impl Database {
         let mut all = self.trimmed.lock().unwrap().clone();
         all.extend(retained.into_iter().map(|record| (record.position(), record)));
         all.into_values().collect()
+    }
+
+    /// Every event that `key` has had in [`STREAM`], in order. A stream that is deleted has had none.
+    pub(super) fn history(&self, key: &str) -> Vec<KeyEvent> {
+        let Some(row) = at_once(self.store.load_stream(STREAM)).unwrap() else { return Vec::new() };
+        let rows = (0..row.stream.partitions).flat_map(|partition| {
+            self.records(&row.stream, Position::new(partition, u64::MAX)).unwrap()
+        });
+        let all = self.ever_stored(rows.filter(|record| record.key() == Some(key)).collect());
+        let trimmed = self.trimmed.lock().unwrap();
+        let positions = all.iter().filter(|record| record.key() == Some(key)).map(Record::position);
+        let event = |position| KeyEvent { position, is_retained: !trimmed.contains_key(&position) };
+        positions.map(event).collect()
     }
 
     fn records(&self, stream: &StreamRef, through: Position) -> Result<Vec<Record>> {

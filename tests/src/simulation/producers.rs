@@ -7,7 +7,7 @@ use rheo_core::{ErrorKind, Event, Log, Result};
 
 use super::{
     behaviour::Behaviour,
-    database::START_TIME,
+    database::{KeyEvent, START_TIME},
     process::Process,
     random::{one_in, percent, pick, up_to, wait},
     scenario::{Mix, TYPES},
@@ -27,11 +27,12 @@ pub(super) async fn produce(process: Arc<Process>, log: Log) {
             return;
         }
         let rest = up_to(world.scenario.fault_phase * events.len() as u32 / world.scenario.events);
-        let result = match fastrand::u32(..8) {
+        let result = match fastrand::u32(..10) {
             0..=2 => batch(&process, &log, events).await,
             3..=5 => sink(&process, &log, events).await,
             6 => one_by_one(&process, &log, events).await,
-            _ => conditional(&process, &log, events).await,
+            7 => conditional(&process, &log, events).await,
+            _ => side_by_side(&process, &log, events).await,
         };
         result.unwrap_or_else(|error| world.check_error("appending", &error));
         wait(rest).await;
@@ -115,12 +116,48 @@ async fn one_by_one(process: &Process, log: &Log, events: Vec<Event>) -> Result<
     futures::future::join_all(appends).await.into_iter().collect()
 }
 
-/// Most of these are refused, and must leave nothing behind.
+/// Makes calls of one or two events at once, most with conditions, so that they share commits.
+async fn side_by_side(process: &Process, log: &Log, events: Vec<Event>) -> Result<()> {
+    let calls = events.chunks(fastrand::usize(1..=2)).map(|events| async move {
+        match one_in(4) {
+            true => batch(process, log, events.to_vec()).await,
+            false => conditional(process, log, events.to_vec()).await,
+        }
+    });
+    futures::future::join_all(calls).await.into_iter().collect()
+}
+
+/// Expects the key's last event as it is now, or a stale one. What is refused must leave nothing behind.
 async fn conditional(process: &Process, log: &Log, events: Vec<Event>) -> Result<()> {
     let key = events[0].key().unwrap_or("k0").to_owned();
     let events: Vec<_> = events.into_iter().map(|event| event.with_key(&key)).collect();
+    let history = || process.world.database.history(&key);
+    let last = history().into_iter().rev().nth(usize::from(one_in(3))).map(|it| it.position);
     let sending = process.recorder.sending(Via::Atomic, &events);
-    let result = log.append(STREAM, events).if_new(key).await;
+    let append = log.append(STREAM, events);
+    let result = match last {
+        Some(last) => append.if_last(&key, last).await,
+        None => append.if_new(&key).await,
+    };
     sending.answered(&result);
-    result.map(drop).or_else(|it| if it.kind() == ErrorKind::Conflict { Ok(()) } else { Err(it) })
+
+    let history = history();
+    let is_true = match &result {
+        // No event that is still retained came between.
+        Ok(answers) => !history.iter().any(|it| {
+            let is_earlier = answers.iter().all(|answer| it.position < answer.position());
+            it.is_retained && Some(it.position) > last && is_earlier
+        }),
+        // The key has moved on, or lost its last event to a trim.
+        Err(error) if error.kind() == ErrorKind::Conflict => {
+            let expected = last.map(|position| KeyEvent { position, is_retained: true });
+            history.last() != expected.as_ref() || process.world.state().stream_deleted
+        }
+        Err(error) => return Err(error.clone()),
+    };
+    if !is_true {
+        let answer = format_args!("a condition on {key:?} at {last:?} was answered {result:?}");
+        process.recorder.broke(format_args!("{answer}, but the key has {history:?}"));
+    }
+    Ok(())
 }

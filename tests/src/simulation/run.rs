@@ -40,6 +40,8 @@ pub struct Run {
     pub faults: u64,
     /// How many events took effect in processors.
     pub processed: u64,
+    /// How many shared commits had a condition that failed.
+    pub shared_refusals: u64,
 }
 
 /// Plays one seed on this thread. The same seed always gives the same history.
@@ -55,7 +57,8 @@ pub fn run(seed: u64) -> Run {
         world.shut_down();
         let (scenario, state) = (format!("{:?}", world.scenario), world.state());
         let (report, calls, faults) = (history::check(&history), state.calls, state.faults);
-        Run { scenario, history, report, calls, faults, processed: state.processed }
+        let (processed, shared_refusals) = (state.processed, state.shared_refusals);
+        Run { scenario, history, report, calls, faults, processed, shared_refusals }
     })
 }
 

@@ -39,14 +39,24 @@ impl Network {
     }
 }
 
-/// A prefix of each partition's part of `batch`.
-fn prefix(stream: &StreamRef, batch: &Batch) -> Arc<Batch> {
+/// A prefix of each partition's part of `batch`, which is not atomic, as a batch for each event.
+fn prefix(stream: &StreamRef, batch: &Batch) -> Vec<Arc<Batch>> {
     let mut going = vec![true; stream.partitions as usize];
-    let kept = batch.entries().iter().filter(|entry| {
+    let kept = batch.entries().iter().enumerate().filter(|(_, entry)| {
         going[entry.partition as usize] &= !one_in(3);
         going[entry.partition as usize]
     });
-    Arc::new(Batch::new(stream, kept.map(|entry| entry.event.clone())).unwrap())
+    let alone = kept.map(|(index, entry)| {
+        let events = [entry.event.clone()];
+        match batch.conditions().iter().find(|it| it.entries.contains(&index)) {
+            Some(condition) => {
+                let last = condition.last.map(|last| Position::new(condition.partition, last));
+                Batch::conditional(stream, events, &condition.key, last)
+            }
+            None => Batch::new(stream, events),
+        }
+    });
+    alone.map(|batch| Arc::new(batch.unwrap())).collect()
 }
 
 #[async_trait]
@@ -107,16 +117,28 @@ impl Store for Network {
         Ok(snapshot)
     }
 
-    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Appended>> {
+    async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
         // It can outlive its process, and bring work to groups that had drained.
         let _task = self.world().begin_task();
         let torn = !batch.is_atomic() && self.occurs(self.world().rates().cut_short);
-        let batch = if torn { prefix(stream, &batch) } else { batch };
+        let prefix = torn.then(|| prefix(stream, &batch));
+        let is_shared = !batch.conditions().is_empty() && batch.lone_condition().is_none();
         self.write(stream, move |world, stream| {
-            let answers = at_once(world.database.store.append(stream, batch))?;
-            if torn { Err(unknown()) } else { Ok(answers) }
+            let append = |batch| at_once(world.database.store.append(stream, batch));
+            let Some(prefix) = prefix else {
+                let outcomes = append(batch)?;
+                let refuses = is_shared && outcomes.iter().any(Result::is_err);
+                world.state().shared_refusals += u64::from(refuses);
+                return Ok(outcomes);
+            };
+            prefix.into_iter().try_for_each(|batch| append(batch).map(drop))?;
+            Err(unknown())
         })
         .await
+    }
+
+    fn append_concurrency(&self, _: usize) -> usize {
+        fastrand::usize(1..=3)
     }
 
     async fn scan(

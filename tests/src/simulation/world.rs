@@ -43,6 +43,8 @@ pub(super) struct WorldState {
     pub(super) writes: u64,
     pub(super) faults: u64,
     pub(super) deliveries: u64,
+    /// Shared commits in which a condition failed.
+    pub(super) shared_refusals: u64,
     pub(super) usage: Usage,
     pub(super) pages: PagedLedgers,
     /// The sum of the jumps back that the database's clock has made.

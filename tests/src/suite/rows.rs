@@ -80,7 +80,8 @@ pub(super) async fn append(
     stream: &StreamRef,
     events: impl IntoIterator<Item = Event>,
 ) -> Vec<Appended> {
-    store.append(stream, batch(stream, events)).await.unwrap()
+    let outcomes = store.append(stream, batch(stream, events)).await.unwrap();
+    outcomes.into_iter().map(Result::unwrap).collect()
 }
 
 /// Every row of a partition.

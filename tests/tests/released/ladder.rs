@@ -194,6 +194,9 @@ async fn postgres_roles_work_a_step_behind_and_get_rights_on_what_it_adds() {
     let [append, read, all] = &try_join_all(logs).await.unwrap()[..] else { panic!() };
     look(read).await;
     append.append(STREAM, [event(30)]).await.unwrap();
+    let open = |key| append.append(STREAM, [Event::bytes("t", "").with_key(key)]).if_new(key);
+    let opens = (0..20).map(|n| format!("new-{n}")).collect::<Vec<_>>();
+    try_join_all(opens.iter().map(|key| open(key).into_future())).await.unwrap();
     is_told_what_to_run(all.migrate().await);
     is_told_what_to_run(put_page(&*all.store()).await);
     let mut consumer = all.consumer(STREAM, "busy").await.unwrap();

@@ -26,12 +26,14 @@ fn every_seed_keeps_every_promise() {
 
 #[test]
 fn same_seed_gives_the_same_history() {
-    let mut processed = 0;
+    let (mut processed, mut shared_refusals) = (0, 0);
     for seed in 0..50 {
         let (first, second) = (run(seed), run(seed));
         assert!(first.history == second.history && first.calls == second.calls, "seed {seed}");
         assert!(first.history.len() > 2, "seed {seed} did nothing");
         processed += first.processed;
+        shared_refusals += first.shared_refusals;
     }
     assert!(processed > 0, "none of these seeds has a processor");
+    assert!(shared_refusals > 0, "in none of these seeds does a condition fail in a shared commit");
 }

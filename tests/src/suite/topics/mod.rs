@@ -48,6 +48,7 @@ mod query;
 mod redrive;
 mod retention;
 mod scheduling;
+mod shared_commits;
 mod shutdown;
 mod steering;
 mod store_rows;

@@ -225,3 +225,22 @@ async fn a_trim_deletes_the_chunks_that_a_dead_writer_left() {
         finish(log).await;
     }
 }
+
+#[tokio::test]
+async fn a_shared_batch_outlives_its_writer_without_the_calls_that_were_refused() {
+    let server = Failing::take().await;
+    let log = log_at(&server.url).await;
+    log.append("s", keyed("moved", 0..1)).await.unwrap();
+    log.set_patience(std::time::Duration::ZERO);
+    server.fail(&["insert"], doc! { "errorCode": 13 }).await;
+    let calls = [("a", 1..3), ("moved", 3..5), ("b", 5..6)]
+        .map(|(key, numbers)| log.append("s", keyed(key, numbers)).if_new(key).into_future());
+    for answer in futures::future::join_all(calls).await {
+        assert_eq!(answer.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    }
+
+    server.heal().await;
+    until("the batch to be finished", async || stored(&log).await.len() > 1).await;
+    assert_eq!((stored(&log).await, leftovers(&log).await), (vec![0, 1, 2, 5], 0));
+    finish(log).await;
+}

@@ -1,13 +1,14 @@
 //! A condition inside the caller's transaction.
 
+use futures::{FutureExt, future::join_all};
 use mongodb::{ClientSession, bson::doc};
 use rheo_mongo::{ErrorKind, MongoLog, prelude::*};
 use rheo_tests::wait::until;
 
 use super::{
-    finish, keyed, log_at,
+    events, finish, keyed, log_at,
     outbox::{commit, staging},
-    spy::{Spy, name},
+    spy::{Spy, Stall, name},
     stored, trim, url,
 };
 
@@ -139,5 +140,100 @@ async fn it_holds_its_ids_against_conditions_on_other_keys() {
     first.commit_transaction().await.unwrap();
     assert_eq!(rival.await.unwrap().unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(stored(&log).await, [0, 1]);
+    finish(log).await;
+}
+
+/// Starts a shared commit of a first event for each key, and holds it back before its insert.
+async fn stalled_in_shared_insert(
+    (spy, slow): &(Spy, MongoLog),
+    calls: &[(&str, u64)],
+) -> (Stall, impl Future<Output = Vec<Option<ErrorKind>>> + use<>) {
+    let mut ahead = spy.stall("insert");
+    tokio::spawn(slow.append("s", keyed("old", 9..10)).into_future());
+    ahead.reached().await;
+    let open = |&(key, n): &(&str, u64)| slow.append("s", keyed(key, n..n + 1)).if_new(key);
+    let mut calls = Vec::from_iter(calls.iter().map(|call| open(call).into_future()));
+    assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
+    let mut stall = spy.stall("insert");
+    drop(ahead);
+    stall.reached().await;
+    let insert = spy.take().into_iter().rfind(|command| name(command) == "insert").unwrap();
+    assert_eq!(insert.get_array("documents").unwrap().len(), calls.len());
+    let kind = |answer: rheo_mongo::Result<_>| answer.err().map(|error| error.kind());
+    (stall, join_all(calls).map(move |answers| answers.into_iter().map(kind).collect()))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_condition_of_a_shared_commit_is_checked_again_after_a_lost_race() {
+    let url = url().await;
+    let (log, slow) = (log_at(&url).await, Spy::open(&url).await);
+    let (stall, answers) = stalled_in_shared_insert(&slow, &[("a", 1), ("k", 2), ("b", 3)]).await;
+    log.append("s", keyed("k", 0..1)).await.unwrap();
+    drop(stall);
+
+    assert_eq!(answers.await, [None, Some(ErrorKind::Conflict), None]);
+    assert_eq!(stored(&log).await, [9, 0, 1, 3]);
+    finish(log).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shared_commit_cannot_pass_a_lock_and_makes_no_earlier_call_wait_for_it() {
+    let url = url().await;
+    let (log, slow) = (log_at(&url).await, Spy::open(&url).await);
+    let (stall, answers) = stalled_in_shared_insert(&slow, &[("a", 1), ("k", 2), ("b", 3)]).await;
+    let mut session = begin(&log).await;
+    log.append_in_if(&mut session, "s", keyed("k", 0..1), "k", None).await.unwrap();
+    drop(stall);
+    until("the earlier call to be stored", async || stored(&log).await == [9, 1]).await;
+    session.commit_transaction().await.unwrap();
+
+    assert_eq!(answers.await, [None, Some(ErrorKind::Conflict), None]);
+    assert_eq!(stored(&log).await, [9, 1, 0, 3]);
+    finish(log).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fence_whose_position_a_conditional_row_has_taken_is_placed_again() {
+    let url = url().await;
+    let (log, slow) = (log_at(&url).await, Spy::open(&url).await);
+    let (stall, answers) = stalled_in_shared_insert(&slow, &[("a", 1), ("b", 2)]).await;
+    let (spy, locker) = Spy::open(&url).await;
+    let mut session = begin(&locker).await;
+    let mut before_fence = spy.stall("insert");
+    let locking = tokio::spawn(async move {
+        locker.append_in_if(&mut session, "s", keyed("k", 0..1), "k", None).await.unwrap();
+        session.commit_transaction().await.unwrap();
+    });
+    before_fence.reached().await;
+    drop(stall);
+    assert_eq!(answers.await, [None, None]);
+    drop(before_fence);
+    locking.await.unwrap();
+
+    let fences = events(log.database()).await.count_documents(doc! { "sequence": 0 }).await;
+    assert_eq!((fences.unwrap(), stored(&log).await), (1, vec![9, 1, 2, 0]));
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn conditions_share_their_commands_with_key_locks_and_without() {
+    let url = url().await;
+    let (log, (spy, other)) = (log_at(&url).await, Spy::open(&url).await);
+    other.append("s", keyed("old", 0..1)).await.unwrap();
+    for first in [100, 200] {
+        spy.take();
+        let open = |n: u64| {
+            let key = if n == first + 5 { "old".to_owned() } else { format!("k{n}") };
+            other.append("s", keyed(&key, n..n + 1)).if_new(key).into_future()
+        };
+        let answers = join_all((first..first + 30).map(open)).await;
+        let commands = Vec::from_iter(spy.take().iter().map(|it| name(it).to_owned()));
+        assert!(commands.len() <= 20, "{commands:?}");
+        assert_eq!(answers.iter().flatten().count(), 29);
+
+        let mut session = begin(&log).await;
+        log.append_in_if(&mut session, "s", keyed("k", 1..2), "k", None).await.unwrap();
+        session.abort_transaction().await.unwrap();
+    }
     finish(log).await;
 }

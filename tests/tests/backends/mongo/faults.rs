@@ -55,7 +55,7 @@ impl Failing {
 /// One try, with none of core's retries.
 async fn append_once(log: &MongoLog, events: Vec<Event>) -> Result<Vec<Appended>> {
     let stream = stream(log).await;
-    log.store().append(&stream, Arc::new(Batch::new(&stream, events)?)).await
+    log.store().append(&stream, Arc::new(Batch::new(&stream, events)?)).await?.into_iter().collect()
 }
 
 #[tokio::test]

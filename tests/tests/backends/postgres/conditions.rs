@@ -1,5 +1,6 @@
 //! A condition inside the caller's transaction.
 
+use futures::future::join_all;
 use rheo_postgres::{ErrorKind, prelude::*};
 use rheo_tests::wait::until;
 use sqlx::{Executor, Postgres, Transaction};
@@ -122,4 +123,48 @@ async fn it_holds_its_ids_against_conditions_on_other_keys() {
         assert_eq!(ids(&log).await.len(), held.len());
         db.finish().await;
     }
+}
+
+#[tokio::test]
+async fn a_locked_key_or_id_holds_up_no_earlier_call_that_would_have_shared_its_commit() {
+    for (key, id, refusal) in [("k", 5, ErrorKind::Conflict), ("other", 0, ErrorKind::Invalid)] {
+        let db = Db::shared().await;
+        let log = db.log(1).await;
+        log.append(S, [event(9)]).await.unwrap();
+        let mut tx = begin(&db, LEVELS[0]).await;
+        log.append_in_if(&mut tx, S, keyed("k", &[0]), "k", None).await.unwrap();
+
+        let earlier = async {
+            log.append(S, keyed("free", &[1])).if_new("free").await.unwrap();
+            // This would deadlock with a commit that waited for one key and held the other.
+            let rival = log.append_in_if(&mut tx, S, keyed("free", &[2]), "free", None).await;
+            assert_eq!(rival.unwrap_err().kind(), ErrorKind::Conflict);
+            tx.commit().await.unwrap();
+        };
+        let locked = log.append(S, keyed(key, &[id])).if_new(key).into_future();
+        let ((), locked) = tokio::join!(biased; earlier, locked);
+
+        assert_eq!(locked.unwrap_err().kind(), refusal);
+        assert_eq!(ids(&log).await, ["9", "1", "0"]);
+        db.finish().await;
+    }
+}
+
+#[tokio::test]
+async fn a_shared_commit_sees_staged_events_and_not_trimmed_ones() {
+    let db = Db::shared().await;
+    let log = db.log(1).await;
+    log.append(S, keyed("trimmed", &[0])).await.unwrap();
+    db.run("UPDATE rheo.partitions SET floor = 1").await;
+    commit_through(&db.pool, &log, keyed("staged", &[1])).await;
+
+    let calls = [("staged", 2), ("trimmed", 3), ("heir", 0)]
+        .map(|(key, id)| log.append(S, keyed(key, &[id])).if_new(key).into_future());
+    let answers = join_all(calls).await.into_iter();
+    let answers =
+        answers.map(|it| it.map(|it| it[0].position().sequence()).map_err(|it| it.kind()));
+    assert_eq!(Vec::from_iter(answers), [Err(ErrorKind::Conflict), Ok(3), Ok(4)]);
+    let commits = "SELECT count(DISTINCT recorded_at) FROM rheo.log WHERE sequence > 2";
+    assert_eq!(db.one::<i64>(commits).await, 1);
+    db.finish().await;
 }

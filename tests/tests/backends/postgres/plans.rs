@@ -178,6 +178,9 @@ impl Watched {
                     .unwrap();
             }
             log.append(S, [event(&key).with_key(&key)]).if_new(&key).await.unwrap();
+            let open = |key: String| log.append(S, [event(&key).with_key(&key)]).if_new(key);
+            let shared = tokio::join!(open(format!("a-{round}")), open(format!("b-{round}")));
+            shared.0.and(shared.1).unwrap();
         };
         self.is_cheap("append", "log", appends).await;
         let reads = async {

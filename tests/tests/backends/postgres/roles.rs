@@ -7,7 +7,7 @@ use rheo_tests::{
 };
 use sqlx::{Executor, PgPool};
 
-use super::{Db, G, S, commit_through, drain, events, ids, refused};
+use super::{Db, G, S, commit_through, drain, event, events, ids, refused};
 
 /// An ordinary role that can log in.
 struct Role {
@@ -90,6 +90,10 @@ async fn an_append_only_role_appends_in_every_way_and_reads_nothing() {
     commit_through(&role.pool, &log, events(2..3)).await;
     assert_eq!(ids(&owner).await, ["sql", "0", "1", "2"]);
     assert!(log.health().await.is_ok());
+    let open = |key| log.append(S, [event(key).with_key(key)]).if_new(key).into_future();
+    tokio::try_join!(open("a"), open("b")).unwrap();
+    let commits = "SELECT count(DISTINCT recorded_at) FROM rheo.log WHERE key IS NOT NULL";
+    assert_eq!(db.one::<i64>(commits).await, 1);
 
     for sql in READS.into_iter().chain(["TABLE rheo.log", "TABLE rheo.staged"]) {
         assert!(!role.may(&db, sql).await, "{sql}");
