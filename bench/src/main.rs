@@ -12,6 +12,9 @@ mod drive;
 mod lab;
 mod one;
 mod process;
+#[allow(dead_code, unreachable_pub, clippy::unwrap_used, reason = "it is the tests' file")]
+#[path = "../../tests/src/proxy.rs"]
+mod proxy;
 mod queues;
 mod report;
 mod retention;

@@ -16,7 +16,7 @@ use crate::{
     Error, Event, Health, Result,
     admin::{self, CreateGroup, CreateStream, DeadLetters, GroupInfo, Lag, StreamInfo},
     append::{Append, Appender, Writers},
-    consumer::ConsumerBuilder,
+    consumer::{ConsumerBuilder, Sessions},
     link::Link,
     model::time,
     read::{Query, Tail},
@@ -40,6 +40,7 @@ pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Log {
     pub(crate) link: Arc<Link>,
+    sessions: Arc<Sessions>,
     pub(crate) writers: Arc<Writers>,
     pub(crate) enforcers: Arc<Enforcers>,
     closed: Arc<OnceCell<Result<()>>>,
@@ -67,7 +68,9 @@ impl Log {
         link.scheduler = Some(Box::<Senders>::default());
         let enforcers = Arc::<Enforcers>::default();
         let writers = Arc::new(Writers::new(enforcers.clone()));
-        Self { link: Arc::new(link), writers, enforcers, closed: Arc::default() }
+        let link = Arc::new(link);
+        let sessions = Arc::new(Sessions::new(link.clone(), enforcers.clone()));
+        Self { link, sessions, writers, enforcers, closed: Arc::default() }
     }
 
     /// An empty log that lives in memory, for tests. It keeps every promise but durability, and
@@ -174,9 +177,10 @@ impl Log {
         Ok(Appender::new(self.writers.find(&self.link, stream).await?, Handle::current()))
     }
 
-    /// Joins a group, as a `Stream<Item = Delivery>`.
+    /// Joins a group, as a `Stream<Item = Delivery>`. The consumers of one group that come from one
+    /// log, or its clones, share their calls to the database.
     pub fn consumer(&self, stream: &str, group: &str) -> ConsumerBuilder {
-        ConsumerBuilder::new(self.link.clone(), self.enforcers.clone(), stream, group)
+        ConsumerBuilder::new(self.sessions.clone(), stream, group)
     }
 
     /// Searches a stream's history.

@@ -102,7 +102,12 @@ impl GroupMetrics {
     }
 
     /// A swap has stored these verdicts and leased `claimed` events.
-    pub(crate) fn swapped(&self, verdicts: &Intents, claimed: usize, took: Duration) {
+    pub(crate) fn swapped<'a>(
+        &self,
+        verdicts: impl IntoIterator<Item = <&'a Intents as IntoIterator>::Item>,
+        claimed: usize,
+        took: Duration,
+    ) {
         counter!("rheo_claimed_total", self.0.iter()).increment(claimed as u64);
         histogram!("rheo_swap_seconds", self.0.iter()).record(took);
         for ((_, outcome), sequences) in verdicts {

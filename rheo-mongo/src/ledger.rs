@@ -21,7 +21,7 @@ pub(crate) fn within(stream: &StreamRef, group: Option<GroupId>) -> RawDocumentB
     rawdoc! { "_id": { "$gte": id(stream, first, 0), "$lte": id(stream, last, u32::MAX) } }
 }
 
-fn id(stream: &StreamRef, group: i64, partition: u32) -> RawDocumentBuf {
+pub(crate) fn id(stream: &StreamRef, group: i64, partition: u32) -> RawDocumentBuf {
     rawdoc! { "stream": stream.id.0, "group": group, "partition": int(partition) }
 }
 

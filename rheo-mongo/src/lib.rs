@@ -60,6 +60,7 @@ mod schema;
 mod snapshot;
 mod staged;
 mod transaction;
+mod unchanged;
 mod url;
 mod writer;
 

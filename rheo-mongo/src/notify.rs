@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use mongodb::bson::{oid::ObjectId, rawdoc};
 use rheo_core::{
     BoxError, Result,
-    store::{Channel, Notifier, Signals, StreamId, async_trait},
+    store::{Channel, Hint, Notifier, Signals, StreamId, async_trait},
 };
 
 use crate::{connection::Connection, document::array};
@@ -36,8 +36,10 @@ impl Channel for ChangeStream {
         SPACING
     }
 
-    async fn send(&self, streams: &[StreamId]) -> Result<()> {
-        let updates = array(streams.iter().map(|&StreamId(id)| {
+    /// Every hint goes as [`Hint::Changed`]. A scan on a false hint's word could show part of an open
+    /// batch, which only a snapshot knows to hide.
+    async fn send(&self, hints: &[(StreamId, Hint)]) -> Result<()> {
+        let updates = array(hints.iter().map(|&(StreamId(id), _)| {
             // A replacement that changed nothing would not reach the change stream.
             let hint = rawdoc! { "stream": id, "origin": self.origin, "nonce": fastrand::i64(..) };
             rawdoc! { "q": { "_id": id }, "u": hint, "upsert": true }

@@ -6,9 +6,9 @@ use mongodb::bson::rawdoc;
 use rheo_core::{
     Appended, ErrorKind, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen, LatestRows, LedgerRow,
         Ledgers, Mark, Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store,
-        StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+        StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
 use tokio::{sync::OnceCell, time::timeout};
@@ -22,7 +22,7 @@ use crate::{
     page::Pages,
     query,
     read::{self, Sizes},
-    retention, snapshot, staged, writer,
+    retention, snapshot, staged, unchanged, writer,
 };
 
 /// How long closing waits to send the last hints. Other processes poll about as often.
@@ -120,6 +120,10 @@ impl Store for MongoStore {
         }
         self.journaled.wait_for(&self.db, &snapshot).await?;
         Ok(snapshot)
+    }
+
+    async fn unchanged(&self, seen: &[LastSeen]) -> Result<Unchanged> {
+        unchanged::unchanged(&self.db, seen).await
     }
 
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
@@ -278,7 +282,11 @@ impl Store for MongoStore {
     }
 
     fn signal(&self, stream: &StreamRef) {
-        self.notifier.signal(stream.id);
+        self.notifier.signal(stream.id, &Hint::Changed);
+    }
+
+    fn signal_appended(&self, stream: &StreamRef, heads: &[Position]) {
+        self.notifier.signal(stream.id, &Hint::Appended(heads.to_vec()));
     }
 
     fn watch(&self, stream: &StreamRef) -> Watch {

@@ -227,7 +227,7 @@ impl<'a> Writer<'a> {
         let inserted = self.insert(ends, &slots).await?;
         reached.extend(slots[..inserted].iter().map(|slot| Reached {
             entry: slot.entry,
-            answer: Appended::new(slot.position, false),
+            answer: Appended::recorded(slot.position, slot.recorded_at),
             is_new: true,
         }));
         if !reached.is_empty() {

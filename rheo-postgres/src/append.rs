@@ -7,8 +7,10 @@ use rheo_core::{
 };
 
 use crate::{
+    announce::Announce,
     call::Call,
     connection::Database,
+    notify::Hints,
     row::{Columns, Time, batch_argument, bigint, bind_events, smallint},
 };
 
@@ -42,13 +44,15 @@ pub(crate) fn shares_conditions(batch: &Batch) -> bool {
 
 pub(crate) async fn append(
     db: &Database,
+    hints: &Hints,
     stream: &StreamRef,
     batch: &Batch,
 ) -> Result<Vec<Result<Appended>>> {
     let read = if shares_conditions(batch) { Written::read_shared } else { Written::read };
     loop {
         let call = batch.take_encoding().unwrap_or_else(|| call(stream, batch));
-        let written = db.one(call, |row| read(row, batch)).await?;
+        let mut announce = Announce::new(db, hints, stream, batch);
+        let written = announce.run(call, |row| read(row, batch)).await?;
         match written.outcome.as_str() {
             "gone" => return Err(stream.gone()),
             "again" => {}
@@ -56,7 +60,10 @@ pub(crate) async fn append(
                 let message = "an open transaction has a condition on one of these keys or ids";
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
-            _ => return written.outcomes(stream, batch),
+            _ => {
+                let outcomes = written.outcomes(stream, batch)?.into_iter();
+                return Ok(outcomes.map(|outcome| Ok(announce.answer(outcome?))).collect());
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use rheo_core::store::{Notifier, StreamId};
+use rheo_core::store::{Hint, Notifier, StreamId};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
@@ -75,7 +75,7 @@ impl Commits {
         let Ok(ended) = self.db.all(call.bind(xids), |row| row.next()).await else { return };
         let ended: BTreeSet<i64> = ended.into_iter().collect();
         for staged in self.open().extract_if(.., |staged| ended.contains(&staged.xid)) {
-            self.notifier.signal(staged.stream);
+            self.notifier.signal(staged.stream, &Hint::Changed);
         }
     }
 

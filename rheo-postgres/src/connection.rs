@@ -27,12 +27,23 @@ pub(crate) struct Database {
     /// The server and the database, for messages. It has no password.
     pub(crate) place: String,
     met_primary: AtomicBool,
+    is_migrated: AtomicBool,
 }
 
 impl Database {
     pub(crate) fn new(pool: Pool, schema: Schema, timeout: Duration) -> Self {
         let place = format!("Postgres at {pool}");
-        Self { pool, schema, timeout, place, met_primary: AtomicBool::new(false) }
+        let (met_primary, is_migrated) = Default::default();
+        Self { pool, schema, timeout, place, met_primary, is_migrated }
+    }
+
+    pub(crate) fn found_migrated(&self) {
+        self.is_migrated.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the schema has been seen to have every step, and so today's routines.
+    pub(crate) fn is_migrated(&self) -> bool {
+        self.is_migrated.load(Ordering::Relaxed)
     }
 
     /// From now on no standby is believed. One that is about to be promoted has every commit, but

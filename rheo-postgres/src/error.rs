@@ -89,8 +89,18 @@ pub(crate) fn no_connection(place: &str, limit: Duration) -> Error {
 
 /// The SQLSTATE behind `error`, if the server sent one.
 pub(crate) fn code(error: &Error) -> Option<&str> {
+    Some(refusal(error)?.code())
+}
+
+fn refusal(error: &Error) -> Option<&PgDatabaseError> {
     let source = std::error::Error::source(error)?.downcast_ref::<sqlx::Error>()?;
-    Some(source.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?.code())
+    source.as_database_error()?.try_downcast_ref()
+}
+
+/// Whether the server's queue of notifications was full. It says so only as the statement ends,
+/// outside any routine.
+pub(crate) fn refused_notification(error: &Error) -> bool {
+    refusal(error).is_some_and(|it| it.code() == "54000" && it.r#where().is_none())
 }
 
 /// Whether the server cancelled the statement, as `statement_timeout` does.

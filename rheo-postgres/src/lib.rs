@@ -11,6 +11,7 @@
 //! # }
 //! ```
 
+mod announce;
 mod append;
 mod call;
 mod capture;
@@ -31,6 +32,7 @@ mod names;
 mod notify;
 mod options;
 mod outbox;
+mod packed_scan;
 mod page;
 mod plan;
 mod pool;

@@ -4,19 +4,19 @@ use std::ops::RangeInclusive;
 
 use rheo_core::{
     Position, Record, Result,
-    store::{Blob, GroupId, LedgerBlob, Ledgers, Mark, Snapshot, StreamRef, Tag},
+    store::{Blob, GroupId, LastSeen, LedgerBlob, Ledgers, Mark, Snapshot, StreamRef, Tag, Unchanged},
 };
 
 use crate::{
     call::Call,
     connection::Database,
-    error,
+    error, packed_scan,
     row::{Columns, bigint, record_columns, smallint},
 };
 
-/// A scan of so many sequences is streamed. Core asks for rows that exist, so the table is past the
+/// A scan of so many sequences is packed. Core asks for rows that exist, so the table is past the
 /// size at which a plan could go wrong. A far longer range may be an open one, and shows nothing.
-const STREAMED: RangeInclusive<u64> = 1024..=16_384;
+const PACKED: RangeInclusive<u64> = 1024..=16_384;
 
 /// Also says whether staged events were moved into the log.
 pub(crate) async fn snapshot(
@@ -73,6 +73,27 @@ fn read_snapshot(stream: &StreamRef, row: &mut Columns<'_>) -> Result<Snapshot> 
     Ok(Snapshot { now, catalog, ledgers: ledgers.collect(), heads, staged })
 }
 
+pub(crate) async fn unchanged(db: &Database, seen: &[LastSeen]) -> Result<Unchanged> {
+    if !db.is_migrated() {
+        return Ok(Unchanged::default());
+    }
+    let rows = (0_i32..).zip(seen).flat_map(|(place, seen)| {
+        (0..seen.stream.partitions).map(move |partition| (place, seen, partition as usize))
+    });
+    let call = Call::read("SELECT * FROM rheo._changed($1, $2, $3, $4, $5, $6, $7)")
+        .bind_each(rows.clone().map(|(place, ..)| place))
+        .bind_each(rows.clone().map(|(_, seen, _)| seen.stream.id.0))
+        .bind_each(rows.clone().map(|(_, seen, _)| seen.catalog.0))
+        .bind_each(rows.clone().map(|(_, seen, _)| seen.group.0))
+        .bind_each(rows.clone().map(|(.., partition)| smallint(partition as u32)))
+        .bind_each(rows.clone().map(|(_, seen, at)| seen.heads.get(at).copied().map(bigint)))
+        .bind_each(rows.map(|(_, seen, at)| Some((*seen.ledgers.get(at)?)?.0)));
+    let (now, changed) = db.one(call, |row| Ok((row.time()?, row.array::<i32>()?))).await?;
+    let mut holds = vec![true; seen.len()];
+    changed.into_iter().for_each(|place| holds[place as usize] = false);
+    Ok(Unchanged { now, holds })
+}
+
 pub(crate) async fn scan(
     db: &Database,
     stream: &StreamRef,
@@ -81,12 +102,10 @@ pub(crate) async fn scan(
     max_bytes: usize,
 ) -> Result<Vec<Record>> {
     let lengths = ranges.iter().map(|it| it.end().saturating_sub(*it.start()).saturating_add(1));
-    let source = match STREAMED.contains(&lengths.fold(0, u64::saturating_add)) {
-        // The limit keeps the estimated cost below that at which Postgres compiles a query.
-        true => format!("_stream_rows($1, $2, $3, $4, $5) LIMIT {}", STREAMED.end()),
-        false => "_scan($1, $2, $3, $4, $5)".to_owned(),
-    };
-    let call = Call::read(format!("SELECT {} FROM rheo.{source}", record_columns!()))
+    if PACKED.contains(&lengths.fold(0, u64::saturating_add)) {
+        return packed_scan::scan(db, stream, partition, ranges, max_bytes).await;
+    }
+    let call = Call::read(concat!("SELECT ", record_columns!(), " FROM rheo._scan($1, $2, $3, $4, $5)"))
         .bind(stream.id.0)
         .bind(smallint(partition))
         .bind_each(ranges.iter().map(|range| bigint(*range.start())))

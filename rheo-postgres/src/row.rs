@@ -14,7 +14,7 @@ use sqlx::{
 use crate::call::Call;
 
 /// Microseconds from 1970 to 2000, from which Postgres counts.
-const POSTGRES_EPOCH: i64 = 946_684_800_000_000;
+pub(crate) const POSTGRES_EPOCH: i64 = 946_684_800_000_000;
 
 /// The columns that [`Columns::record`] reads.
 macro_rules! record_columns {
@@ -129,6 +129,10 @@ impl<'r> Columns<'r> {
         Ok(self.next::<Option<i64>>()?.map(|time| time.saturating_add(POSTGRES_EPOCH)))
     }
 
+    pub(crate) fn times(&mut self) -> Result<Vec<i64>> {
+        Ok(self.array::<i64>()?.into_iter().map(|it| it.saturating_add(POSTGRES_EPOCH)).collect())
+    }
+
     /// An array, which is empty if it is null.
     pub(crate) fn array<T>(&mut self) -> Result<Vec<T>>
     where
@@ -152,12 +156,7 @@ impl<'r> Columns<'r> {
             event_type: self.next()?,
             key: self.next()?,
             time: self.time()?,
-            format: match self.next::<i16>()? {
-                0 => Format::Json,
-                1 => Format::Bytes,
-                2 => Format::Erased,
-                other => return Err(unreadable(format_args!("{other} is no payload's format"))),
-            },
+            format: format(self.next()?)?,
             payload: self.next()?,
             correlation: self.next()?,
             causation: self.next()?,
@@ -169,8 +168,18 @@ impl<'r> Columns<'r> {
     }
 }
 
+/// The format that the column of that name stands for.
+pub(crate) fn format(code: i16) -> Result<Format> {
+    match code {
+        0 => Ok(Format::Json),
+        1 => Ok(Format::Bytes),
+        2 => Ok(Format::Erased),
+        other => Err(unreadable(format_args!("{other} is no payload's format"))),
+    }
+}
+
 #[cold]
-fn unreadable(cause: impl std::fmt::Display) -> Error {
+pub(crate) fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::Corrupt,
         format!("Rheo's tables hold a value that it cannot read: {cause}"),

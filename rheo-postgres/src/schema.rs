@@ -26,6 +26,7 @@ const ROUTINES: &[&str] = &[
     include_str!("../sql/routines/append_shared.sql"),
     include_str!("../sql/routines/outbox.sql"),
     include_str!("../sql/routines/read.sql"),
+    include_str!("../sql/routines/announce.sql"),
     include_str!("../sql/routines/ledger.sql"),
     include_str!("../sql/routines/page.sql"),
     include_str!("../sql/routines/dead.sql"),
@@ -142,6 +143,9 @@ impl Migrator for Database {
         };
         let (step, format): (i32, i32) =
             self.one(Call::read(sql), |row| Ok((row.next()?, row.next()?))).await?;
+        if step.unsigned_abs() >= LADDER.top().step {
+            self.found_migrated();
+        }
         Ok(Level { step: step.unsigned_abs(), format: format.unsigned_abs() })
     }
 
@@ -154,7 +158,9 @@ impl Migrator for Database {
             script()
         );
         let is_new = steps.len() == LADDER.0.len();
-        self.run(Call::script(sql).patience(6)).await.map_err(|error| refusal(self, is_new, error))
+        self.run(Call::script(sql).patience(6)).await.map_err(|error| refusal(self, is_new, error))?;
+        self.found_migrated();
+        Ok(())
     }
 }
 

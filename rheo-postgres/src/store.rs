@@ -9,9 +9,9 @@ use std::{
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
-        Ledgers, Mark, Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store,
-        StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen, LatestRows, LedgerRow,
+        Ledgers, Mark, Migrator, PageKey, PageRow, Rows, Select, Snapshot, Store,
+        StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
 use tokio::{
@@ -26,7 +26,8 @@ use crate::{
     catalog,
     commits::Commits,
     connection::Database,
-    dead, field, key_scan, ledger, notify,
+    dead, field, key_scan, ledger,
+    notify::Hints,
     page::Pages,
     query, read,
     retention::{self, Vacuum},
@@ -37,7 +38,7 @@ use crate::{
 pub(crate) struct PostgresStore {
     pub(crate) db: Arc<Database>,
     pub(crate) commits: Arc<Commits>,
-    notifier: Arc<Notifier>,
+    hints: Hints,
     tasks: Tasks,
     vacuum: Arc<Vacuum>,
     /// Builds take turns, and only the one whose turn is next needs connections.
@@ -51,14 +52,14 @@ pub(crate) struct PostgresStore {
 
 impl PostgresStore {
     pub(crate) fn new(db: Arc<Database>, listen: bool) -> Self {
-        let (tasks, notifier) = (Tasks::new(), Arc::new(notify::start(&db, listen)));
-        let commits = Arc::new(Commits::new(db.clone(), notifier.clone()));
+        let (tasks, hints) = (Tasks::new(), Hints::start(&db, listen));
+        let commits = Arc::new(Commits::new(db.clone(), hints.notifier.clone()));
         tasks.spawn(commits.clone().watch());
         let (vacuum, indexing, migrated) = Default::default();
         Self {
             db,
             commits,
-            notifier,
+            hints,
             tasks,
             vacuum,
             window: query::Window::default(),
@@ -127,12 +128,16 @@ impl Store for PostgresStore {
         Ok(snapshot)
     }
 
+    async fn unchanged(&self, seen: &[LastSeen]) -> Result<Unchanged> {
+        read::unchanged(&self.db, seen).await
+    }
+
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
         if append::shares_conditions(&batch) {
             // Until the schema has the routine for it, core sends the calls one by one.
             self.migrated.get_or_try_init(|| schema::check_current(&self.db)).await?;
         }
-        append::append(&self.db, stream, &batch).await
+        append::append(&self.db, &self.hints, stream, &batch).await
     }
 
     fn append_concurrency(&self, events: usize) -> usize {
@@ -290,12 +295,16 @@ impl Store for PostgresStore {
     }
 
     fn signal(&self, stream: &StreamRef) {
-        self.notifier.signal(stream.id);
+        self.hints.notifier.signal(stream.id, &Hint::Changed);
+    }
+
+    fn signal_appended(&self, stream: &StreamRef, heads: &[Position]) {
+        self.hints.signal_appended(stream.id, heads);
     }
 
     fn watch(&self, stream: &StreamRef) -> Watch {
         self.watching.call_once(|| self.tasks.spawn(capture::watch(self.db.clone())));
-        self.notifier.watch(stream.id)
+        self.hints.notifier.watch(stream.id)
     }
 
     async fn close(&self) -> Result<()> {
@@ -303,8 +312,8 @@ impl Store for PostgresStore {
         // Neither hints nor goodbyes are worth an error, or a long wait for a server that is down.
         let deadline = Instant::now() + self.db.timeout;
         let _ = timeout_at(deadline, self.commits.check()).await;
-        let _ = timeout_at(deadline, self.notifier.flush()).await;
-        self.notifier.stop().await;
+        let _ = timeout_at(deadline, self.hints.notifier.flush()).await;
+        self.hints.notifier.stop().await;
         let _ = timeout_at(deadline, self.db.pool.close()).await;
         Ok(())
     }

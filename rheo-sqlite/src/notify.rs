@@ -6,13 +6,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
     sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
     time::{Duration, Instant},
 };
 
 use rheo_core::{
     Result,
-    store::{Signals, StreamId, Watch},
+    store::{Hint, Signals, StreamId, Watch},
 };
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 
@@ -48,11 +49,50 @@ impl Unannounced {
     }
 }
 
+/// For each stream, the last run of counts that this store's own appends have gone through. Core has
+/// told the watchers here of those, in a way that spares them a snapshot.
+///
+/// An append that is then rolled back can hide one write of another process, which a poll finds.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OwnAppends(Arc<Mutex<BTreeMap<StreamId, RangeInclusive<i64>>>>);
+
+impl OwnAppends {
+    /// Takes note of an append that has just announced itself in this transaction.
+    pub(crate) fn note(&self, connection: &Connection, stream: StreamId) -> Outcome<()> {
+        let Some(count) = count(connection, stream)? else { return Ok(()) };
+        let mut runs = self.runs();
+        let run = runs.get(&stream).filter(|run| *run.end() == count - 1);
+        let start = run.map_or(count - 1, |run| *run.start());
+        runs.insert(stream, start..=count);
+        Ok(())
+    }
+
+    /// Whether they alone have taken the stream's count from one value to the other.
+    fn explain(&self, stream: StreamId, counts: [Option<i64>; 2]) -> bool {
+        let is_within = |run: &RangeInclusive<_>| {
+            counts.iter().all(|count| count.is_some_and(|count| run.contains(&count)))
+        };
+        self.runs().get(&stream).is_some_and(is_within)
+    }
+
+    fn runs(&self) -> MutexGuard<'_, BTreeMap<StreamId, RangeInclusive<i64>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// `None` once the stream is deleted.
+fn count(connection: &Connection, stream: StreamId) -> Outcome<Option<i64>> {
+    let mut select =
+        connection.prepare_cached("SELECT count FROM rheo_signals WHERE stream_id = ?")?;
+    Ok(select.query_row([stream.0], |row| row.get(0)).optional()?)
+}
+
 /// The watchers in this process, and the thread that looks out for them. Dropping it ends the
 /// thread.
 #[derive(Debug)]
 pub(crate) struct Notifier {
     signals: Arc<Signals>,
+    pub(crate) own_appends: OwnAppends,
     requests: mpsc::Sender<Request>,
     /// Closed when the thread has ended.
     running: tokio::sync::watch::Sender<()>,
@@ -65,12 +105,13 @@ enum Request {
 
 impl Notifier {
     pub(crate) fn start(file: Arc<File>) -> Result<Self> {
-        let signals = Arc::<Signals>::default();
+        let (signals, own_appends) = (Arc::<Signals>::default(), OwnAppends::default());
         let (requests, inbox) = mpsc::channel();
         let (running, alive) = tokio::sync::watch::channel(());
         let poller = Poller {
             file,
             signals: signals.clone(),
+            own_appends: own_appends.clone(),
             connection: None,
             version: None,
             counts: BTreeMap::new(),
@@ -79,7 +120,7 @@ impl Notifier {
             poller.serve(&inbox);
             drop(alive);
         })?;
-        Ok(Self { signals, requests, running })
+        Ok(Self { signals, own_appends, requests, running })
     }
 
     pub(crate) fn watch(&self, stream: StreamId) -> Watch {
@@ -88,8 +129,8 @@ impl Notifier {
         watch
     }
 
-    pub(crate) fn wake(&self, stream: StreamId) {
-        self.signals.wake(stream);
+    pub(crate) fn wake(&self, stream: StreamId, hint: &Hint) {
+        self.signals.hint(stream, hint);
     }
 
     /// Has the thread look now, and often for a while.
@@ -107,6 +148,7 @@ impl Notifier {
 struct Poller {
     file: Arc<File>,
     signals: Arc<Signals>,
+    own_appends: OwnAppends,
     /// It never writes, since `data_version` misses a connection's own commits.
     connection: Option<Connection>,
     version: Option<i64>,
@@ -161,12 +203,10 @@ impl Poller {
             return Ok(false);
         }
         let snapshot = Transaction::new(connection, TransactionBehavior::Deferred)?;
-        let mut select =
-            snapshot.prepare_cached("SELECT count FROM rheo_signals WHERE stream_id = ?")?;
         let (mut counts, mut news) = (BTreeMap::new(), false);
         for &stream in watched {
-            let count = select.query_row([stream.0], |row| row.get(0)).optional()?;
-            if self.counts.get(&stream) != Some(&count) {
+            let (last, count) = (self.counts.get(&stream).copied(), count(&snapshot, stream)?);
+            if last != Some(count) && !self.own_appends.explain(stream, [last.flatten(), count]) {
                 self.signals.wake(stream);
                 news = true;
             }

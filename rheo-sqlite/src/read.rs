@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use rheo_core::{
     Position, Record,
-    store::{Ledgers, Mark, Snapshot, StreamRef, Tag},
+    store::{LastSeen, Ledgers, Mark, Snapshot, StreamRef, Tag, Unchanged},
 };
 use rusqlite::{Connection, OptionalExtension, Rows};
 
@@ -98,10 +98,25 @@ pub(crate) fn snapshot(
     ledgers: Ledgers,
     known: &[Tag],
 ) -> Outcome<Snapshot> {
-    let now = now();
-    let places = Places::of(connection, stream)?;
+    snapshot_of(connection, Places::of(connection, stream)?, ledgers, known)
+}
+
+pub(crate) fn unchanged(connection: &Connection, seen: &[LastSeen]) -> Outcome<Unchanged> {
+    let holds = seen.iter().map(|seen| {
+        let Some(places) = Places::find(connection, &seen.stream)? else { return Ok(false) };
+        Ok(seen.matches(&snapshot_of(connection, places, Ledgers::Group(seen.group), &seen.tags())?))
+    });
+    Ok(Unchanged { now: now(), holds: holds.collect::<Outcome<_>>()? })
+}
+
+fn snapshot_of(
+    connection: &Connection,
+    places: Places,
+    ledgers: Ledgers,
+    known: &[Tag],
+) -> Outcome<Snapshot> {
     Ok(Snapshot {
-        now,
+        now: now(),
         catalog: catalog::current(connection, places, known)?,
         ledgers: ledger::load(connection, places, ledgers, known)?,
         heads: retained(connection, places)?.iter().map(|range| *range.end()).collect(),

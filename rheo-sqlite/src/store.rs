@@ -5,9 +5,9 @@ use std::{fmt, ops::RangeInclusive, path::Path, sync::Arc, time::Duration};
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen, LatestRows, LedgerRow,
         Ledgers, Mark, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap,
-        Tag, Watch, async_trait,
+        Tag, Unchanged, Watch, async_trait,
     },
 };
 
@@ -110,12 +110,19 @@ impl Store for SqliteStore {
         self.readers.read(move |db| read::snapshot(db, &stream, ledgers, &known)).await
     }
 
+    async fn unchanged(&self, seen: &[LastSeen]) -> Result<Unchanged> {
+        let seen = seen.to_vec();
+        self.readers.read(move |db| read::unchanged(db, &seen)).await
+    }
+
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
         let (stream, unannounced) = (stream.clone(), self.unannounced.clone());
+        let own_appends = self.notifier.own_appends.clone();
         let appended = self.writer.write(move |db| {
             let appended = append::append(db, &stream, &batch)?;
             if appended.iter().flatten().any(|outcome| !outcome.is_duplicate()) {
                 unannounced.streams().remove(&stream.id);
+                own_appends.note(db, stream.id)?;
             }
             Ok(appended)
         });
@@ -298,11 +305,16 @@ impl Store for SqliteStore {
     }
 
     fn signal(&self, &StreamRef { id, .. }: &StreamRef) {
-        self.notifier.wake(id);
+        self.notifier.wake(id, &Hint::Changed);
         if self.unannounced.streams().remove(&id) {
             // It is only a hint, so nobody waits to hear how it went.
             drop(self.writer.write(move |db| notify::announce(db, id)));
         }
+    }
+
+    /// The append has told other processes in its own transaction.
+    fn signal_appended(&self, stream: &StreamRef, heads: &[Position]) {
+        self.notifier.wake(stream.id, &Hint::Appended(heads.to_vec()));
     }
 
     fn watch(&self, stream: &StreamRef) -> Watch {

@@ -35,6 +35,10 @@ impl Fixture for Memory {
         None
     }
 
+    fn hints_say_what_was_appended(&self) -> bool {
+        true
+    }
+
     fn is_in_memory(&self) -> bool {
         true
     }
@@ -123,6 +127,10 @@ impl Fixture for PostgresSchema {
 
     fn has_notifications(&self) -> bool {
         !self.url.contains("rheo_listen=false")
+    }
+
+    fn hints_say_what_was_appended(&self) -> bool {
+        true
     }
 
     async fn lag_view(&self) -> Option<[u64; 3]> {

@@ -53,6 +53,7 @@ struct Shared {
     mode: watch::Sender<Mode>,
     cuts: watch::Sender<()>,
     accepted: AtomicUsize,
+    requests: AtomicUsize,
     swallowed: AtomicUsize,
 }
 
@@ -66,6 +67,7 @@ impl Proxy {
             mode: watch::Sender::new(Mode::Pass),
             cuts: watch::Sender::new(()),
             accepted: AtomicUsize::new(0),
+            requests: AtomicUsize::new(0),
             swallowed: AtomicUsize::new(0),
         });
         let task = tokio::spawn(accept(listener, shared.clone()));
@@ -110,6 +112,11 @@ impl Proxy {
     /// How many connections clients have made, refused ones included.
     pub fn accepted(&self) -> usize {
         self.shared.accepted.load(SeqCst)
+    }
+
+    /// How many pieces of traffic clients have sent. A small call is one.
+    pub fn requests(&self) -> usize {
+        self.shared.requests.load(SeqCst)
     }
 
     /// How many bytes it has lost.
@@ -183,6 +190,7 @@ async fn pump(
         if count == 0 {
             return Ok(());
         }
+        shared.requests.fetch_add(usize::from(!replies), SeqCst);
         let mode = *shared.mode.borrow();
         match mode {
             Mode::Delay(delay) => sleep(delay).await,

@@ -26,6 +26,7 @@ impl Series {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Unit {
     EventsPerSecond,
+    CallsPerEvent,
     Milliseconds,
     Mebibytes,
     BytesPerEvent,

@@ -36,6 +36,7 @@ pub(crate) fn table(outcomes: &[&Outcome]) -> String {
 fn cells(finding: &Finding, is_trial: bool) -> [String; HEADING.len()] {
     let (unit, divisor) = match finding.unit {
         Unit::EventsPerSecond => ("k events/s", 1000.0),
+        Unit::CallsPerEvent => ("calls/event", 1.0),
         Unit::Milliseconds => ("ms", 1.0),
         Unit::Mebibytes => ("MiB", 1.0),
         Unit::BytesPerEvent => ("bytes/event", 1.0),

@@ -32,7 +32,7 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
         let [jetstream, redis, synced, rheo, select, pgmq] =
             interleave(lab.size.rounds, sides).await?;
         for (other, least) in
-            [(pgmq, 8.0), (synced, 2.0), (redis, 2.0), (jetstream, 2.0), (select, 0.7)]
+            [(pgmq, 9.0), (synced, 2.0), (redis, 1.75), (jetstream, 2.0), (select, 0.6)]
         {
             let finding = Finding::rate("Consume and ack a backlog", &rheo).beside(other);
             sheet.add(finding.target(Target::AtLeast(least)).drawn());

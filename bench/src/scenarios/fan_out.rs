@@ -40,7 +40,7 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
         peer(Peer::RedisWithFsync).await?,
     ];
     let [pgmq, rheo, redis] = interleave(lab.size.rounds, sides).await?;
-    for (other, least) in [(pgmq, 3.0), (redis, 1.0)] {
+    for (other, least) in [(pgmq, 3.0), (redis, 1.1)] {
         let finding = Finding::rate(format!("Append while {GROUPS} groups consume"), &rheo);
         sheet.add(finding.beside(other).target(Target::AtLeast(least)));
     }

@@ -1,6 +1,9 @@
 //! What a process pays for many streams that each have a consumer, and nothing to consume.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use rheo_core::prelude::*;
@@ -13,7 +16,7 @@ use crate::{
     drive::GROUP,
     lab::Lab,
     process,
-    report::{Finding, Series, Sheet, Size, Unit},
+    report::{Finding, Series, Sheet, Size, Target, Unit},
     wait::PATIENCE,
     workload,
 };
@@ -23,6 +26,9 @@ const STREAMS: usize = 1000;
 /// Several of a consumer's polls.
 const ROUND: Duration = Duration::from_secs(3);
 
+/// Linux counts a process's time in these.
+const TICK: Duration = Duration::from_millis(10);
+
 pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
     let url = lab.postgres_url().await;
     let (rounds, scale) = (lab.size.rounds.to_string(), lab.size.scale.to_string());
@@ -30,8 +36,10 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
         let address = database.address();
         process::ask(&["idle-child", &address, &url, "--rounds", &rounds, "--scale", &scale]).await
     });
-    let Figures { processor, transactions, wakes, memory } = figures.await?;
+    let Figures { processor, server, transactions, wakes, memory } = figures.await?;
     let streams = lab.size.count(STREAMS);
+    let (work, server) = (format!("{streams} idle streams: the server's time"), Series::new("Rheo", server));
+    sheet.add(Finding::new(work, Unit::PercentOfCore, &server).target(Target::Ceiling(3.0)));
     for (what, unit, figures) in [
         ("the process's time", Unit::PercentOfCore, processor),
         ("transactions", Unit::PerSecond, vec![transactions]),
@@ -47,6 +55,7 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Figures {
     processor: Vec<f64>,
+    server: Vec<f64>,
     transactions: f64,
     wakes: Vec<f64>,
     memory: f64,
@@ -75,12 +84,16 @@ impl Child {
         sleep(round).await;
 
         let (began, committed) = (Instant::now(), commits(&mut server).await?);
-        let mut processor = Vec::new();
+        let (mut processor, mut servers) = (Vec::new(), Vec::new());
         for _ in 0..size.rounds {
+            let ticks = ticks_of_sessions(&mut server).await?;
             let (began, used) = (Instant::now(), process::processor_time()?);
             sleep(round).await;
             let used = process::processor_time()? - used;
             processor.push(100.0 * used.div_duration_f64(began.elapsed()));
+            let later = ticks_of_sessions(&mut server).await?;
+            let used = later.iter().map(|(pid, later)| later - ticks.get(pid).unwrap_or(&0));
+            servers.push(100.0 * (TICK * used.sum()).div_duration_f64(began.elapsed()));
         }
         // The server publishes this about once a second, so one round would be too short for it.
         let committed = commits(&mut server).await? - committed;
@@ -93,8 +106,23 @@ impl Child {
             wakes.push(wake(&log, stream, consumer, event?).await?);
         }
         log.close().await?;
-        Ok(Figures { processor, transactions, wakes, memory: process::peak_memory()? })
+        let memory = process::peak_memory()?;
+        Ok(Figures { processor, server: servers, transactions, wakes, memory })
     }
+}
+
+/// The processor time that each of the database's other sessions has used, by process id. It takes a
+/// superuser, and a server on Linux.
+async fn ticks_of_sessions(server: &mut PgConnection) -> Result<BTreeMap<i32, u32>> {
+    let sessions = sqlx::query_as::<_, (i32, i32)>(
+        "SELECT pid, fields[12]::integer + fields[13]::integer
+         FROM pg_stat_activity,
+              string_to_array(split_part(pg_read_file('/proc/' || pid || '/stat'), ') ', 2), ' ') fields
+         WHERE backend_type = 'client backend' AND datname = current_database()
+           AND pid <> pg_backend_pid()",
+    );
+    let sessions = sessions.fetch_all(server).await?.into_iter();
+    Ok(sessions.map(|(pid, ticks)| (pid, ticks.unsigned_abs())).collect())
 }
 
 /// Milliseconds from appending `event` until `consumer` has it.

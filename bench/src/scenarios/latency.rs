@@ -38,6 +38,12 @@ const EVENTS: usize = 3300;
 const WARM_UP: usize = 11;
 
 pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
+    let finding = measure(lab, sheet).await?;
+    sheet.add(finding);
+    Ok(())
+}
+
+pub(super) async fn measure(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<Finding> {
     let (events, url) = (workload::events(lab.size.count(EVENTS))?, lab.postgres_url().await);
     let sides = [
         Side::new("Rheo", async || {
@@ -47,9 +53,8 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
     ];
     let [rheo, bare] = interleave(lab.size.rounds, sides).await?;
     let finding = Finding::new("Append to handler at 1,000/s, p99", Unit::Milliseconds, &rheo);
-    sheet.add(finding.beside(bare).target(Target::AtMost(3.0)));
     sheet.note(format!("{} events. The producer and the consumer share no log.", events.len()));
-    Ok(())
+    Ok(finding.beside(bare).target(Target::AtMost(3.0)))
 }
 
 /// The consumer has a log of its own, so that it hears of events through the database alone.

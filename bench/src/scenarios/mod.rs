@@ -4,8 +4,10 @@
 
 mod append;
 pub(crate) mod bad_day;
+mod calls;
 mod command;
 mod commits;
+mod distant;
 mod drain;
 mod entities;
 mod fan_out;
@@ -59,6 +61,8 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("fan-out", fan_out::run),
     scenario!("workers", workers::run),
     scenario!("latency", latency::run),
+    scenario!("calls", calls::run),
+    scenario!("distant", distant::run),
     scenario!("entities", entities::run),
     scenario!("scheduled", scheduled::run),
     scenario!("sqlite", plain::sqlite),

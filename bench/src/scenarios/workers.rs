@@ -1,6 +1,6 @@
 //! Many slow consumers that compete for one partition, which makes for many small claims.
 
-use std::time::Duration;
+use std::{sync::Arc, thread, time::Duration};
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -27,9 +27,33 @@ const EVENTS: usize = 400 * CONSUMERS;
 /// The largest is a quarter of a consumer's share, so that each still has to come back for more.
 const BATCHES: [usize; 4] = [10, 25, 50, 100];
 
+/// Beside a busy thread, Rheo has collapsed if it falls below this share of pgmq's rate there.
+const NO_COLLAPSE: f64 = 0.7;
+
+/// What else the machine is doing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Load {
+    Alone,
+    BesideBusyThread,
+}
+
+/// Keeps one core busy until it is dropped.
+struct BusyThread(Arc<()>);
+
 pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
+    for finding in measure(lab, sheet, &[Load::Alone, Load::BesideBusyThread]).await? {
+        sheet.add(finding);
+    }
+    Ok(())
+}
+
+pub(super) async fn measure(
+    lab: &Lab,
+    sheet: &mut Sheet<'_>,
+    loads: &[Load],
+) -> Result<Vec<Finding>> {
     let events = workload::events(lab.size.count(EVENTS))?;
-    sheet.note(format!("{} events. Each consumer has connections of its own.", events.len()));
+    sheet.note(format!("{} events. Each of pgmq's consumers has a connection.", events.len()));
     let pgmq = Peer::Pgmq.start(lab, sheet).await?;
     load::stock(&pgmq, &events).await?;
     let drain_pgmq = async |tuning| load::drain(&pgmq, tuning, HANDLING, &events).await;
@@ -40,19 +64,41 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
         drive::fill(database, &events).await?;
         let address = database.address();
         let logs = try_join_all((0..CONSUMERS).map(|_| databases::open(&address))).await?;
+        let clones = vec![logs[0].clone(); CONSUMERS];
         // This opens the connections, as calibrating did for the peer.
         drain(&logs, &events).await?;
-        let sides = [
-            Side::new("Rheo", async || drain(&logs, &events).await),
-            Side::new(pgmq.name(), async || drain_pgmq(best).await),
-        ];
-        let [rheo, pgmq] = interleave(lab.size.rounds, sides).await?;
+        let mut findings = Vec::new();
+        for &load in loads {
+            let busy = (load == Load::BesideBusyThread).then(BusyThread::start);
+            let sides = [
+                Side::new("Rheo", async || drain(&logs, &events).await),
+                Side::new(pgmq.name(), async || drain_pgmq(best).await),
+                Side::new("Rheo", async || drain(&clones, &events).await),
+            ];
+            let [apart, pgmq, shared] = interleave(lab.size.rounds, sides).await?;
+            for (rheo, logs, least) in [(apart, "a log each", 0.9), (shared, "one log", 1.1)] {
+                let work = format!("{CONSUMERS} consumers with {HANDLING:?} handlers, {logs}");
+                let (work, least) = match busy {
+                    Some(_) => (work + ", beside a busy thread", NO_COLLAPSE),
+                    None => (work, least),
+                };
+                let finding = Finding::rate(work, &rheo).beside(pgmq.clone());
+                findings.push(finding.target(Target::AtLeast(least)));
+            }
+        }
         try_join_all(logs.iter().map(Log::close)).await?;
-        let work = format!("{CONSUMERS} consumers with {HANDLING:?} handlers");
-        sheet.add(Finding::rate(work, &rheo).beside(pgmq).target(Target::AtLeast(1.0)));
-        Ok(())
+        Ok(findings)
     })
     .await
+}
+
+impl BusyThread {
+    fn start() -> Self {
+        let busy = Self(Arc::default());
+        let wanted = Arc::downgrade(&busy.0);
+        thread::spawn(move || while wanted.strong_count() > 0 {});
+        busy
+    }
 }
 
 async fn drain(logs: &[Log], events: &[Event]) -> Result<f64> {

@@ -169,7 +169,9 @@ pub(super) async fn erase_key(
             erased => erased?,
         }
     }
-    link.retry(erase).await.map(drop)
+    link.retry(erase).await?;
+    link.tails.find(stream.id).inspect(|cache| cache.clear());
+    Ok(())
 }
 
 /// Whether `stream` has the payload of an event that `cause` caused.

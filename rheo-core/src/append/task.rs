@@ -138,6 +138,7 @@ async fn store(
     };
     let queued = requests[requests.len() - 1].queued;
     let span = telemetry::send_span(&stream.name, batch.entries().len());
+    let announcement = link.announcement(stream);
     let result = match sharing::has_shared_conditions(requests) {
         true => append().instrument(span.clone()).await,
         false => link.retry_from(queued, append).instrument(span.clone()).await,
@@ -145,7 +146,10 @@ async fn store(
     if !result.as_ref().is_err_and(|error| sharing::go_on_apart(requests, error)) {
         telemetry::sent(span, &stream.name, queued.elapsed(), result.as_deref());
     }
-    result.inspect(|outcomes| writer.stored(batch, outcomes))
+    result.inspect(|outcomes| {
+        announcement.send(batch, outcomes);
+        writer.stored(batch, outcomes);
+    })
 }
 
 /// Has the store encode a commit that is yet to have its turn. In the writer's own task, that would

@@ -204,7 +204,6 @@ impl Writer {
     /// Tells the rest of the log that the store has answered `batch` with `outcomes`.
     pub(super) fn stored(&self, batch: &Batch, outcomes: &[Result<Appended>]) {
         let (Self { link, stream, .. }, load) = (self, Load::of(batch.entries()));
-        link.store.signal(stream);
         // An import brings the groups after the events, so a trim would go by stale ones.
         if batch.entries().first().is_none_or(|entry| entry.pin.is_none()) {
             self.enforcers.appended(link, stream, load.events, load.bytes);

@@ -4,28 +4,29 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use tokio::time::Instant;
-use tracing::Instrument;
 
 use super::{
     Consumer,
-    driver::Driver,
     mailbox::Mailbox,
-    session::{Options, Session},
+    member::{Member, Options},
+    session::Session,
+    sessions::{Arrival, Driven, Sessions},
 };
 use crate::{
     Error, Result,
     inbox::Source,
     link::{Link, POLL_INTERVAL, View, check_poll_interval},
-    model::{ids, limits},
-    retention::Enforcers,
+    model::{
+        ids::{self, HolderId},
+        limits,
+    },
 };
 
 /// A consumer about to start, from [`Log::consumer`](crate::Log::consumer). Await it.
 #[derive(Debug)]
 #[must_use = "no consumer starts until this is awaited"]
 pub struct ConsumerBuilder {
-    link: Arc<Link>,
-    enforcers: Arc<Enforcers>,
+    sessions: Arc<Sessions>,
     stream: String,
     group: String,
     name: Option<String>,
@@ -34,22 +35,10 @@ pub struct ConsumerBuilder {
 }
 
 impl ConsumerBuilder {
-    pub(crate) fn new(
-        link: Arc<Link>,
-        enforcers: Arc<Enforcers>,
-        stream: &str,
-        group: &str,
-    ) -> Self {
+    pub(crate) fn new(sessions: Arc<Sessions>, stream: &str, group: &str) -> Self {
         let (stream, group) = (stream.to_owned(), group.to_owned());
-        Self {
-            link,
-            enforcers,
-            stream,
-            group,
-            name: None,
-            until_caught_up: false,
-            poll_interval: POLL_INTERVAL,
-        }
+        let (name, until_caught_up) = (None, false);
+        Self { sessions, stream, group, name, until_caught_up, poll_interval: POLL_INTERVAL }
     }
 
     /// Names the consumer, for people to read. The default is the host and the process id. Two may
@@ -71,14 +60,15 @@ impl ConsumerBuilder {
     }
 
     /// How often an idle consumer looks for events that no notification told it of. The default is
-    /// one second.
+    /// one second. A log's consumers of one group all go by the shortest of their intervals.
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.poll_interval = interval;
         self
     }
 
     async fn start(self) -> Result<Consumer> {
-        let Self { link, enforcers, stream, group, until_caught_up, .. } = self;
+        let Self { sessions, stream, group, until_caught_up, .. } = self;
+        let link = &sessions.link;
         let name = self.name.unwrap_or_else(default_name);
         limits::check_name("the consumer's name", &name)?;
         let poll_interval = check_poll_interval(self.poll_interval)?;
@@ -92,25 +82,21 @@ impl ConsumerBuilder {
         };
         let (view, group) = link.run(load).await?;
 
-        let stream = view.stream.clone();
-        let span =
-            tracing::info_span!("consumer", stream = &*stream.name, group = group.name, name);
-        let mailbox =
-            Mailbox::new(stream.name.clone(), group.name.as_str().into(), stream.partitions);
-        let mailbox = Arc::new(mailbox);
-        let source = Source::new(&link, stream.clone(), group.id);
-        let permits = link.suspects.clone();
-        let options = Options { name, until_caught_up, poll_interval };
-        let session = Session::new(&view, group, options, permits, Instant::now(), ids::rng())?;
+        let (stream, now, mut rng) = (&view.stream, Instant::now(), ids::rng());
+        let targets = until_caught_up.then(|| view.heads.clone());
+        let options = Options { name, targets: targets.clone(), poll_interval };
+        let holder = HolderId(rng.i64(0..));
+        let member = Member::new(options, holder, stream.partitions, link.suspects.clone(), now);
+        let mailbox = Arc::new(Mailbox::new(stream.name.clone(), group.name.as_str().into(), member));
+        let source = Source::new(link, stream.clone(), group.id);
+        let session = Session::new(&view, group, link.idle_polls.origin, now, rng)?;
         // Taken before the check, so that a close either refuses this consumer or waits for it.
         let _starting = link.consumers.token();
         if link.closing.borrow().is_some() {
             return Err(Error::closed());
         }
-        let driver =
-            Driver { link: link.clone(), enforcers, stream, mailbox: mailbox.clone(), session };
-        link.consumers.spawn(driver.run().instrument(span));
-        Ok(Consumer::new(mailbox, source, until_caught_up.then_some(view.heads)))
+        sessions.join(Arrival { mailbox: Driven(mailbox.clone()), session });
+        Ok(Consumer::new(mailbox, source, targets))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Consuming.
 //!
-//! The user's side is a [`Consumer`] and its guards. They touch only the `LeaseState`, under one
-//! short lock, and never wait for the database. One task for each consumer, the `Driver`, makes the
-//! calls that a pure `Session` asks for. The session has a `Claimer` for each partition, which folds
-//! verdicts, renewals and the next claim into one swap of that partition's ledger.
+//! The user's side is a [`Consumer`] and its guards. They touch only its `LeaseState`, under one
+//! short lock, and never wait for the database. All of a log's consumers of one group are `Member`s of
+//! one pure `Session`, and one task, the `Driver`, makes the calls that it asks for. The session has a
+//! `Claimer` for each partition, which folds its members' verdicts, renewals and next claims into one
+//! swap of that partition's ledger.
 
 mod builder;
 mod claimer;
@@ -16,8 +17,10 @@ mod hooks;
 mod isolation;
 mod lease_state;
 mod mailbox;
+mod member;
 mod op;
 mod outstanding;
+mod pacing;
 mod pages;
 mod plan;
 mod polling;
@@ -26,7 +29,9 @@ mod probe;
 mod queue;
 mod reads;
 mod session;
+mod sessions;
 mod stream;
+mod swaps;
 mod verdict;
 
 pub use builder::ConsumerBuilder;
@@ -36,5 +41,6 @@ pub use guard::AckGuard;
 pub(crate) use guard::verbs;
 pub(crate) use hooks::{Linger, OutcomeHook, noting_faults};
 pub use probe::Probe;
+pub(crate) use sessions::Sessions;
 pub use stream::Consumer;
 pub use verdict::Verdict;

@@ -1,6 +1,6 @@
 //! The calls that a session asks its driver to make, and their answers.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -10,7 +10,8 @@ use crate::{
     ledger_io::{
         DeadLetterProgress, DeadLetterStep, Fetch, LedgerWrite, Pages, Searched, search_parked,
     },
-    store::{GroupId, Ledgers, PageKey, Snapshot, Store, StreamRef, Swap, Tag},
+    link::{IdlePoller, Link, TailCache},
+    store::{LastSeen, PageKey, Snapshot, Store, StreamRef, Swap},
 };
 
 /// Payload bytes in one read. A window of small events fits, and large ones come one at a time.
@@ -18,9 +19,12 @@ const READ_BYTES: usize = 3 << 20;
 
 #[derive(Debug)]
 pub(super) enum Op {
-    Snapshot(GroupId, Vec<Tag>),
+    /// If it is likely to find nothing, with how long it may wait to share a call.
+    Snapshot(LastSeen, Option<Duration>),
     Swap(Arc<LedgerWrite>),
     Read(Fetch),
+    /// A read of events that a hint has told of, and that may not be there.
+    Peek(Fetch),
     Search(u32, Vec<KeySearch>),
     DeadLetters(u32, DeadLetterStep),
     /// The pages, and which of them is the root.
@@ -40,17 +44,39 @@ pub(super) enum Answer {
     Upkeep(u32, Result<UpkeepDone>),
 }
 
+/// What a driver makes its calls through.
+#[derive(Debug)]
+pub(super) struct Caller {
+    store: Arc<dyn Store>,
+    pub(super) stream: StreamRef,
+    pub(super) cache: Arc<TailCache>,
+    poller: IdlePoller,
+}
+
+impl Caller {
+    pub(super) fn new(link: &Link, stream: StreamRef) -> Self {
+        let cache = link.tails.open(stream.id);
+        Self { store: link.store.clone(), stream, cache, poller: link.idle_polls.poller() }
+    }
+}
+
 impl Op {
     /// Returns the answer, with the instant from before the call was made.
-    pub(super) async fn run(self, store: &dyn Store, stream: &StreamRef) -> (Answer, Instant) {
-        let sent = Instant::now();
+    pub(super) async fn run(self, caller: &Caller) -> (Answer, Instant) {
+        let Caller { store, stream, cache, poller } = caller;
+        let (store, sent) = (&**store, Instant::now());
         let answer = match self {
-            Self::Snapshot(group, known) => {
-                Answer::Snapshot(store.snapshot(stream, Ledgers::Group(group), &known).await)
+            Self::Snapshot(seen, gather) => {
+                Answer::Snapshot(poller.snapshot(store, seen, gather).await)
             }
             Self::Swap(write) => Answer::Swap(write.partition(), write.send(store, stream).await),
             Self::Read(fetch) => {
-                Answer::Read(fetch.partition, fetch.run(store, stream, READ_BYTES).await)
+                let records = fetch.read_through(cache, store, stream, READ_BYTES).await;
+                Answer::Read(fetch.partition, records.and_then(|it| fetch.not_missing(stream, it)))
+            }
+            Self::Peek(fetch) => {
+                let records = fetch.read_through(cache, store, stream, READ_BYTES).await;
+                Answer::Read(fetch.partition, records)
             }
             Self::Search(partition, searches) => {
                 let searched = search_parked(store, stream, partition, &searches, READ_BYTES);

@@ -30,6 +30,8 @@ pub(super) struct Outstanding {
     pub(super) posted: Vec<Posted>,
     /// How many of the first of those must not wait for others to share their swap.
     pub(super) urgent: usize,
+    /// How many of the first of those it takes to include all that are not acks.
+    pub(super) handed_back: usize,
     /// The records of retries that have been posted, for the claimer to take.
     pub(super) retried: Vec<Record>,
 }
@@ -55,13 +57,14 @@ pub(super) struct Posted {
 
 impl Outstanding {
     pub(super) fn new(deadline: Instant) -> Self {
-        Self { deadline, out: BTreeMap::new(), posted: Vec::new(), urgent: 0, retried: Vec::new() }
+        let (out, posted, retried) = Default::default();
+        Self { deadline, out, posted, urgent: 0, handed_back: 0, retried }
     }
 
     /// How many of the first verdicts have different reasons of about `bytes` in all.
     pub(super) fn verdicts_within(&self, bytes: usize) -> usize {
         let (mut reasons, mut used) = (BTreeSet::new(), 0);
-        let over = self.posted.iter().position(|posted| {
+        let over = self.posted[..self.handed_back].iter().position(|posted| {
             let new = posted.outcome.reason().filter(|reason| reasons.insert(*reason));
             let full = new.is_some() && used >= bytes;
             used += new.map_or(0, |reason| reason.len() + REASON_OVERHEAD);

@@ -22,6 +22,16 @@ const LONGEST_HORIZON: Duration = Duration::from_millis(400);
 const TURN: Duration = Duration::from_millis(12);
 const ALL_TURNS: Duration = Duration::from_millis(750);
 
+/// What each other consumer of the same session adds. They share swaps and never collide, but every
+/// swap does some work for each of them.
+const SIBLING_TURN: Duration = Duration::from_millis(3);
+const ALL_SIBLING_TURNS: Duration = Duration::from_millis(200);
+
+/// What a consumer first claims in a crowd with a deep backlog, before it has shown its speed. Swaps
+/// are scarce there, and what it cannot use goes back within a second.
+const FIRST_IN_CROWD: usize = 32;
+const CROWD: u32 = 4;
+
 /// Work that has taken this long shows the handlers' speed, however few events it was.
 const TELLING: Duration = Duration::from_millis(5);
 
@@ -65,12 +75,14 @@ impl Meter {
 #[derive(Debug, Default)]
 pub(super) struct Prefetch {
     /// How many events to keep ready. At 0, a claim is made only when the stream is waiting.
-    pub(super) window: usize,
+    window: usize,
+    is_measured: bool,
     /// Moving averages of a swap, counting the conflicts before it, and of a read.
     swap: Duration,
     read: Duration,
-    /// How many other consumers share a ledger with this one.
+    /// How many other consumers share a ledger with this one: in other sessions, and in its own.
     pub(super) rivals: u32,
+    pub(super) siblings: u32,
 }
 
 impl Prefetch {
@@ -82,13 +94,34 @@ impl Prefetch {
         self.read = (self.read * 3 + took.min(LONGEST_HORIZON)) / 4;
     }
 
-    pub(super) fn linger(&self) -> Duration {
-        // In a crowd, a verdict waits for the next claim.
-        (self.swap * 2).clamp(SHORTEST_LINGER, LONGEST_LINGER).max(self.turns() * 7 / 8)
+    /// Prefetches nothing until the stream has shown its speed again.
+    pub(super) fn stop(&mut self) {
+        (self.window, self.is_measured) = (0, true);
+    }
+
+    /// Takes note that the stream is waiting, with so many `fresh` events to be had.
+    pub(super) fn starved(&mut self, fresh: u64) {
+        let first = knob("FIRST", FIRST_IN_CROWD as u32) as usize;
+        let is_deep = fresh / u64::from(self.rivals + 1) >= 2 * first as u64;
+        if !self.is_measured && self.rivals >= knob("CROWD", CROWD) && is_deep {
+            self.window = first;
+        }
+    }
+
+    /// How long a verdict waits for others. In a crowd it waits for the next claim, unless the
+    /// consumer `is_dry`, with nothing in hand and nothing left to claim.
+    pub(super) fn linger(&self, is_dry: bool) -> Duration {
+        let next_claim = if is_dry { Duration::ZERO } else { self.turns() * 7 / 8 };
+        (self.swap * 2).clamp(SHORTEST_LINGER, LONGEST_LINGER).max(next_claim)
+    }
+
+    /// How far the queue may shrink, out of `window`, before more is claimed.
+    pub(super) fn low_water(&self, window: usize) -> usize {
+        if self.rivals >= CROWD { window * knob("LOW", 30) as usize / 100 } else { window / 2 }
     }
 
     fn turns(&self) -> Duration {
-        (TURN * self.rivals).min(ALL_TURNS)
+        (TURN * self.rivals * knob("TURN", 12) / 12).min(ALL_TURNS).max((SIBLING_TURN * self.siblings).min(ALL_SIBLING_TURNS))
     }
 
     /// The window, cut by up to half where `fresh` events would not go round.
@@ -104,19 +137,27 @@ impl Prefetch {
         let horizon = horizon.max(self.turns());
         let idle = meter.idle + meter.idle_since.map_or(Duration::ZERO, |since| now - since);
         let busy = (now - meter.since).saturating_sub(idle);
-        if meter.pulled == 0 || !meter.ran_dry && busy < horizon * 2 {
+        // In a crowd, running dry costs much, so the window must not wait for that to grow.
+        let in_crowd = self.rivals + self.siblings >= CROWD;
+        let sample = if in_crowd { horizon / 4 } else { horizon * 2 };
+        if meter.pulled == 0 || !meter.ran_dry && busy < sample {
             return;
         }
         let needed = meter.pulled as u128 * horizon.as_nanos() / busy.as_nanos().max(1);
         // Only a stream that came back for more has shown that it could use more.
         let most = match meter.ran_dry {
-            true if self.rivals > 0 && busy >= TELLING => MAX_WINDOW,
+            true if self.rivals + self.siblings > 0 && busy >= TELLING => MAX_WINDOW,
             true => (meter.pulled * GROWTH).max(self.window - self.window / 4).min(MAX_WINDOW),
+            false if in_crowd => (meter.pulled * GROWTH).max(self.window).min(MAX_WINDOW),
             false => self.window,
         };
-        self.window = needed.min(most as u128) as usize;
+        (self.window, self.is_measured) = (needed.min(most as u128) as usize, true);
         *meter = Meter { idle_since: meter.idle_since.map(|_| now), ..Meter::new(now) };
     }
+}
+
+pub(super) fn knob(name: &str, default: u32) -> u32 { // KNOB
+    std::env::var(name).map_or(default, |it| it.parse().unwrap_or(default))
 }
 
 #[cfg(test)]

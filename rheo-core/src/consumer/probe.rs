@@ -2,11 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Delivery, Verdict, mailbox::Mailbox, outstanding::Posted};
+use tokio::{sync::Semaphore, time::Instant};
+
+use super::{
+    Delivery, Verdict,
+    mailbox::Mailbox,
+    member::{Member, Options},
+    outstanding::Posted,
+};
 use crate::{
     Event, Position, Record,
     ledger::{Grant, Outcome, Token},
-    model::time,
+    link::POLL_INTERVAL,
+    model::{ids::HolderId, time},
 };
 
 /// Shows what a handler did with a delivery from [`Delivery::test`].
@@ -28,7 +36,9 @@ impl Delivery {
     }
 
     pub(crate) fn test_record(record: Record) -> (Self, Probe) {
-        let mailbox = Arc::new(Mailbox::new(record.stream().into(), "test".into(), 1));
+        let options = Options { name: "test".into(), targets: None, poll_interval: POLL_INTERVAL };
+        let member = Member::new(options, HolderId(0), 1, Semaphore::new(1).into(), Instant::now());
+        let mailbox = Arc::new(Mailbox::new(record.stream().into(), "test".into(), member));
         let grant = Grant { record, key: None, attempt: 1, redriven: false };
         let item = mailbox.with(|state, now| {
             state.confirms_at_once = true;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Record,
-    ledger::{ReadBuffer, Stage, caps},
+    ledger::{ReadBuffer, Sequences, Stage, caps},
     ledger_io::{DeadLetterStep, Fetch},
     model::time::Micros,
 };
@@ -21,6 +21,10 @@ const COPY_GRACE: Micros = 2_000_000;
 /// While dying events are being copied, each swap carries them again. So swaps are spaced out, by this
 /// much for as many as a ledger takes: they then add 64 KB a second to what is written.
 const COPY_PAUSE: Duration = Duration::from_secs(4);
+
+/// The most events that are read on a hint's word. Beside more, a snapshot costs little, and it may
+/// show that others have taken them.
+const PEEK: u64 = 64;
 
 /// A call for records, of which a claimer has one of each kind out at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +48,7 @@ impl ReadCall {
 
 impl Claimer {
     /// Reads what the next claim lacks.
-    pub(super) fn next_read(&mut self, member: &Membership) -> Option<Op> {
+    pub(super) fn next_read(&mut self, membership: &Membership) -> Option<Op> {
         let wanted = &self.wanted.records;
         if self.read.is_out() || !std::mem::take(&mut self.should_read) || wanted.is_empty() {
             return None;
@@ -57,28 +61,53 @@ impl Claimer {
             return None;
         }
         self.read = ReadCall::Out;
-        let (redriven, floor) = (self.expected().unpaged().redriven(), self.floor(member));
+        let (redriven, floor) = (self.expected().unpaged().redriven(), self.floor(membership));
         let fetch = Fetch::new(self.partition, lacking);
-        Some(Op::Read(fetch.with_copies(member.group.id, redriven, floor)))
+        Some(Op::Read(fetch.with_copies(membership.group.id, redriven, floor)))
+    }
+
+    /// Takes note of a hint that the partition goes to `head`. Says whether to go by it, and take no
+    /// snapshot.
+    ///
+    /// Whatever else may have changed, a swap on a stale ledger fails. But one that creates a ledger
+    /// would succeed for a group that has been deleted.
+    pub(super) fn take_hint(&mut self, head: u64) -> bool {
+        let is_near = self.tag.is_some() && head <= self.head.saturating_add(PEEK);
+        if is_near {
+            self.hinted_head = self.hinted_head.max(head);
+        }
+        is_near
+    }
+
+    /// Reads past the head as far as hints say, once all before it has been claimed. The head moves
+    /// only over the rows that this finds.
+    pub(super) fn next_peek(&mut self) -> Option<Op> {
+        let is_next = self.hinted_head > self.head && self.expected().cursor() > self.head;
+        if !is_next || self.read.is_out() {
+            return None;
+        }
+        self.read = ReadCall::Out;
+        let hinted = Sequences::range(self.head + 1..=self.hinted_head);
+        Some(Op::Peek(Fetch::new(self.partition, hinted)))
     }
 
     /// Buffers the records of events that have failed, so that a quick retry needs no read.
     pub(super) fn keep_retried(
         &mut self,
-        member: &Membership,
+        membership: &Membership,
         retried: &mut Vec<Record>,
         now: Instant,
     ) {
         // A swap that is out would drop them as it lands, since their verdicts have yet to be seen.
         if !retried.is_empty() && self.proposal.is_none() {
             let unchanged = retried.drain(..).filter(|it| !self.ledger.is_erased(it.sequence()));
-            self.received(member, unchanged.collect(), now);
+            self.received(membership, unchanged.collect(), now);
         }
     }
 
     /// Drops what has been read, or is being read, since some of it has been erased.
     pub(super) fn forget_records(&mut self) {
-        self.buffer = ReadBuffer::default();
+        (self.buffer, self.distrusts_cache) = (ReadBuffer::default(), true);
         for call in [&mut self.read, &mut self.search].into_iter().filter(|call| call.is_out()) {
             *call = ReadCall::Outdated;
         }
@@ -95,14 +124,15 @@ impl Claimer {
     }
 
     /// Copies dying events to the dead letters, and removes spent ones.
-    pub(super) fn update_dead_letters(&mut self, member: &Membership, now: Instant) -> Option<Op> {
-        let stale = self.is_behind(member) || self.is_superseded();
+    pub(super) fn update_dead_letters(&mut self, membership: &Membership, now: Instant) -> Option<Op> {
+        let stale = self.is_behind(membership) || self.is_superseded();
         if self.copying || self.copied.is_some() || stale {
             return None;
         }
-        let overdue = member.clock.at(now).earliest.saturating_sub(COPY_GRACE);
-        let (ours, floor) = (|by, at| by == member.holder || at <= overdue, self.floor(member));
-        let step = DeadLetterStep::of(&self.ledger, member.group.id, self.partition, floor, ours)?;
+        let overdue = membership.clock.at(now).earliest.saturating_sub(COPY_GRACE);
+        let ours = |by, at| membership.holders.contains(&by) || at <= overdue;
+        let floor = self.floor(membership);
+        let step = DeadLetterStep::of(&self.ledger, membership.group.id, self.partition, floor, ours)?;
         self.copying = true;
         Some(Op::DeadLetters(self.partition, step))
     }
@@ -112,7 +142,7 @@ impl Claimer {
         let (backlog, most) =
             (self.copying.then(|| self.ledger.dead_letter_backlog())?, caps().dying_bytes);
         let share = backlog.min(most) as f64 / most as f64;
-        (backlog > most / 128).then(|| self.swapped_at + COPY_PAUSE.mul_f64(share))
+        (backlog > most / 128).then(|| self.pacing.swapped_at + COPY_PAUSE.mul_f64(share))
     }
 
     /// Whether the ledger has no room for more dying events until the copy that is under way ends.
@@ -126,13 +156,5 @@ impl Claimer {
             Stage::Dying { at, .. } => Some(at.saturating_add(COPY_GRACE)),
             _ => None,
         })
-    }
-
-    /// Whether it has yet to store a dead letter of its own making, or to note that it has.
-    pub(super) fn owes_dead_letters(&self, member: &Membership) -> bool {
-        let own = |stage| matches!(stage, Stage::Dying { by, .. } if by == member.holder);
-        self.copying
-            || self.copied.is_some()
-            || self.ledger.dying().any(|(standing, _)| own(standing.stage))
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{KeyHash, Ledger, PagedKeys, Stage, Turn};
+use super::{KeyHash, Ledger, Now, PagedKeys, Stage, Turn};
 use crate::{
     Order, Record,
-    model::{key_hash, time::Micros},
+    model::{ids::HolderId, key_hash, time::Micros},
 };
 
 /// The key of every event under [`Order::Strict`].
@@ -136,11 +136,13 @@ impl Ledger {
 
     /// How many other holders have asked for work lately.
     pub(crate) fn rivals(&self, turn: &Turn<'_>) -> u32 {
-        let hungry_since = turn.now.earliest.saturating_sub(HUNGER);
-        let rivals = self.holders.iter().filter(|&(&id, holder)| {
-            id != turn.holder && holder.hungry && holder.seen >= hungry_since
-        });
-        rivals.count() as u32
+        self.hungry_holders(turn.now).filter(|&id| id != turn.holder).count() as u32
+    }
+
+    /// The holders that have asked for work lately.
+    pub(crate) fn hungry_holders(&self, now: Now) -> impl Iterator<Item = HolderId> {
+        let since = now.earliest.saturating_sub(HUNGER);
+        self.holders.iter().filter(move |(_, it)| it.hungry && it.seen >= since).map(|(&id, _)| id)
     }
 
     /// Whether a holder that found nothing should write all the same, to be counted in the sharing.

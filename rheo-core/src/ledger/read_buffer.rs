@@ -15,6 +15,8 @@ pub(crate) struct ReadBuffer {
     /// What searches have found of parked keys. It outlasts the records, since it never changes.
     found: BTreeMap<KeyHash, Found>,
     bytes: usize,
+    /// When the oldest of the records was read.
+    oldest: Option<Micros>,
 }
 
 #[derive(Debug)]
@@ -36,7 +38,7 @@ impl ReadBuffer {
         self.held.extend(held);
         self.held.sort_by_key(|held| held.sequence);
         self.held.dedup_by_key(|held| held.sequence);
-        self.count_bytes();
+        self.recount();
     }
 
     pub(crate) fn add_found(&mut self, found: Vec<Found>) {
@@ -54,16 +56,19 @@ impl ReadBuffer {
             ledger.parked.get(key).is_some_and(|it| found.next_of(it).is_some())
         });
         self.held.retain(|held| held.sequence >= cursor || wanted.contains(held.sequence));
-        self.count_bytes();
+        self.recount();
     }
 
     pub(crate) fn forget_before(&mut self, time: Micros) {
-        self.held.retain(|held| held.read_at >= time);
-        self.count_bytes();
+        if self.oldest.is_some_and(|oldest| oldest < time) {
+            self.held.retain(|held| held.read_at >= time);
+            self.recount();
+        }
     }
 
-    fn count_bytes(&mut self) {
+    fn recount(&mut self) {
         self.bytes = self.held.iter().map(|held| held.bytes).sum();
+        self.oldest = self.held.iter().map(|held| held.read_at).min();
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -76,7 +81,7 @@ impl ReadBuffer {
     }
 
     pub(crate) fn sequences(&self) -> Sequences {
-        self.held.iter().map(|held| held.sequence).collect()
+        self.runs(0..=u64::MAX).map(|run| run[0].sequence..=run[run.len() - 1].sequence).collect()
     }
 
     /// The stretches with no gap that lie within `range`.

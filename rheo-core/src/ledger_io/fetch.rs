@@ -1,11 +1,11 @@
 //! Reads records by sequence, and refuses to step over one that is missing.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     Position, Record, Result,
     ledger::Sequences,
-    link::diverged,
+    link::{TailCache, diverged},
     store::{DeadKey, DeathId, GroupId, Store, StreamRef},
 };
 
@@ -52,6 +52,50 @@ impl Fetch {
         stream: &StreamRef,
         max_bytes: usize,
     ) -> Result<Vec<Record>> {
+        self.not_missing(stream, self.read(store, stream, max_bytes).await?)
+    }
+
+    /// The same from `cache` if it has the first, but with no error for a row that is not there.
+    pub(crate) async fn read_through(
+        &self,
+        cache: &Arc<TailCache>,
+        store: &dyn Store,
+        stream: &StreamRef,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
+        let _leading = cache.lead_read(self.partition, &self.wanted).await;
+        let cached = cache.get(self.partition, &self.wanted, max_bytes);
+        if !cached.is_empty() {
+            return Ok(cached);
+        }
+        let fill = cache.is_shared().then(|| cache.begin_fill());
+        let records = self.read(store, stream, max_bytes).await?;
+        // A dead letter's copy is its own group's, and must not stand in for a trimmed event.
+        if let Some(fill) = fill.filter(|_| self.copies.iter().all(|it| it.1.is_empty())) {
+            fill.add(&records);
+        }
+        Ok(records)
+    }
+
+    /// `records`, which have been read for it, unless they lack even the first that is wanted.
+    pub(crate) fn not_missing(
+        &self,
+        stream: &StreamRef,
+        records: Vec<Record>,
+    ) -> Result<Vec<Record>> {
+        let Some(first) = self.wanted.first().filter(|_| records.is_empty()) else {
+            return Ok(records);
+        };
+        let first = Position::new(self.partition, first);
+        Err(diverged(stream, format_args!("the event at {first} is missing")))
+    }
+
+    async fn read(
+        &self,
+        store: &dyn Store,
+        stream: &StreamRef,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>> {
         let Some(first) = self.wanted.first() else { return Ok(Vec::new()) };
         let first = Position::new(self.partition, first);
         let mut records = match &self.copies {
@@ -67,14 +111,14 @@ impl Fetch {
             }
             _ => {
                 let ranges: Vec<_> = self.wanted.ranges().take(MAX_RANGES).collect();
+                // Each record counts a reference to the name. With one name for each scan, the thread
+                // that makes records does not contend for that count with those that drop them.
+                let stream = &StreamRef { name: (*stream.name).into(), ..*stream };
                 store.scan(stream, self.partition, &ranges, max_bytes).await?
             }
         };
         let pairs = records.iter().zip(self.wanted.iter());
         records.truncate(pairs.take_while(|(record, at)| record.sequence() == *at).count());
-        match records.is_empty() {
-            true => Err(diverged(stream, format_args!("the event at {first} is missing"))),
-            false => Ok(records),
-        }
+        Ok(records)
     }
 }

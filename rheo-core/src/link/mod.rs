@@ -1,11 +1,14 @@
 //! What all the parts of one [`Log`](crate::Log) share: its store, its tasks and its
 //! failures, and the snapshots that are read through them.
 
+mod announcement;
 mod clock;
 mod dead;
 mod divergence;
+mod idle_polls;
 mod scheduler;
 mod start;
+mod tail_cache;
 mod view;
 
 use std::{
@@ -17,7 +20,9 @@ use std::{
 
 pub(crate) use clock::Clock;
 pub(crate) use divergence::{SIGHTINGS, diverged, outran, went_backwards};
+pub(crate) use idle_polls::{IdlePoller, IdlePolls};
 pub(crate) use scheduler::Scheduler;
+pub(crate) use tail_cache::{TailCache, TailCaches};
 use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, sleep},
@@ -52,6 +57,8 @@ pub(crate) struct Link {
     pub(crate) store: Arc<dyn Store>,
     /// Lets one suspect out at a time. The logs of a process share it.
     pub(crate) suspects: Arc<Semaphore>,
+    pub(crate) tails: TailCaches,
+    pub(crate) idle_polls: Arc<IdlePolls>,
     /// The consumers' tasks. A close waits for them first, since their handlers may still append.
     pub(crate) consumers: TaskTracker,
     /// Every other task.
@@ -83,6 +90,8 @@ impl Link {
         Self {
             store,
             suspects,
+            tails: TailCaches::default(),
+            idle_polls: Arc::default(),
             consumers: TaskTracker::new(),
             tasks: TaskTracker::new(),
             closing: watch::Sender::new(None),

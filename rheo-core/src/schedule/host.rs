@@ -79,7 +79,9 @@ impl Scheduler for Senders {
 
 /// A log on the same store, so that a sender's faults are not those of the application's log.
 fn own_log(link: &Link, patience: Duration) -> Log {
-    let log = Log::over(Link::new(link.store.clone(), Arc::new(Semaphore::new(1))));
+    let mut own = Link::new(link.store.clone(), Arc::new(Semaphore::new(1)));
+    own.idle_polls = link.idle_polls.clone();
+    let log = Log::over(own);
     log.set_patience(patience);
     log
 }

@@ -207,7 +207,8 @@ impl Batch {
     /// `heads` has one head for each partition of the stream, though only the batch's own are
     /// read, and is moved past the new rows. `stored` gives, for an entry's index, the sequence
     /// above the floor that already has its id. `keys` has a state for each of the
-    /// [conditions](Self::conditions). All three describe the log before any of the batch.
+    /// [conditions](Self::conditions). All three describe the log before any of the batch. A store
+    /// that leaves the times to its database gives 0 for `now`, and the outcomes then have none.
     ///
     /// # Errors
     /// [`Pin::misplaced`]. `heads` may have moved, and is then of no use.
@@ -241,11 +242,15 @@ impl Batch {
             if entry.pin.is_some_and(|pin| pin.sequence != position.sequence()) {
                 return Err(Pin::misplaced());
             }
-            plan.outcomes.push(Ok(Appended::new(position, first.is_some())));
             if first.is_some() {
+                plan.outcomes.push(Ok(Appended::new(position, true)));
                 continue;
             }
             let recorded_at = entry.pin.map_or(head.next_recorded_at(now), |pin| pin.recorded_at);
+            plan.outcomes.push(Ok(match now {
+                0 => Appended::new(position, false),
+                _ => Appended::recorded(position, recorded_at),
+            }));
             plan.inserts.push(Slot { entry: index, position, recorded_at, offset: head.offset });
             let offset = head.offset + entry.event.payload().len() as u64;
             *head = Head { sequence: position.sequence(), recorded_at, offset };

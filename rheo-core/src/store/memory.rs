@@ -12,9 +12,9 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Batch, Blob, CatalogRow, Condition, DeadCount, DeadKey, DeadRow, DeadSource, GroupId, Head,
-    KeyScan, KeyState, LatestRows, LedgerBlob, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows,
-    Select, Signals, Snapshot, Store, StreamId, StreamRef, StreamRow, Swap, Tag, Watch,
+    Batch, Blob, CatalogRow, Condition, DeadCount, DeadKey, DeadRow, DeadSource, GroupId, Head, Hint,
+    KeyScan, KeyState, LastSeen, LatestRows, LedgerBlob, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows,
+    Select, Signals, Snapshot, Store, StreamId, StreamRef, StreamRow, Swap, Tag, Unchanged, Watch,
     async_trait,
 };
 use crate::{
@@ -227,6 +227,15 @@ impl Store for MemoryStore {
             heads: stream.heads.iter().map(|head| head.sequence).collect(),
             staged: 0,
         })
+    }
+
+    async fn unchanged(&self, seen: &[LastSeen]) -> Result<Unchanged> {
+        let mut holds = Vec::new();
+        for seen in seen {
+            let snapshot = self.snapshot(&seen.stream, Ledgers::Group(seen.group), &[]).await;
+            holds.push(snapshot.is_ok_and(|snapshot| seen.matches(&snapshot)));
+        }
+        Ok(Unchanged { now: self.now(), holds })
     }
 
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
@@ -502,6 +511,10 @@ impl Store for MemoryStore {
 
     fn signal(&self, stream: &StreamRef) {
         self.0.signals.wake(stream.id);
+    }
+
+    fn signal_appended(&self, stream: &StreamRef, heads: &[Position]) {
+        self.0.signals.hint(stream.id, &Hint::Appended(heads.to_vec()));
     }
 
     fn watch(&self, stream: &StreamRef) -> Watch {

@@ -9,6 +9,7 @@ mod condition;
 mod key_query;
 mod key_scan;
 mod ladder;
+mod last_seen;
 mod memory;
 mod notifier;
 mod page;
@@ -27,13 +28,14 @@ pub use condition::{Condition, KeyState};
 pub use key_query::KeyQuery;
 pub use key_scan::{KeyScan, LatestRows};
 pub use ladder::{Ladder, Level, Migrator, Step};
+pub use last_seen::{LastSeen, Unchanged};
 pub use memory::MemoryStore;
 pub use notifier::{Channel, Notifier};
 pub use page::{PageKey, PageRow};
 pub use projection::{CheckpointLock, InboxRow, ReadModel, Work};
 pub use row::{DeadCount, DeadKey, DeadRow, DeadSource, Mark, Row, headers_json};
 pub use select::{Rows, Select, narrowing};
-pub use signals::{Signals, Watch};
+pub use signals::{Hint, Signals, Watch};
 pub use state::{
     Blob, CatalogRow, GroupRow, LedgerBlob, LedgerRow, Ledgers, Snapshot, StreamRef, StreamRow,
     Swap,
@@ -120,7 +122,7 @@ pub trait Store: Debug + Send + Sync + 'static {
     ) -> Result<Swap>;
 
     /// Reads the clock, the catalogue, the chosen ledgers and the heads: at one instant, or else
-    /// in that order. An idle consumer makes this call once a second and no other.
+    /// in that order. A consumer makes this call once a second, unless it is idle.
     ///
     /// A value whose tag is in `known` may come back with its bytes left out.
     async fn snapshot(
@@ -130,9 +132,21 @@ pub trait Store: Debug + Send + Sync + 'static {
         known: &[Tag],
     ) -> Result<Snapshot>;
 
+    /// Says which of `seen` a [`snapshot`](Self::snapshot) would show no change in, with no staged
+    /// event to move. It writes nothing. All of a log's idle consumers share one such call a second,
+    /// so it should be one round trip.
+    ///
+    /// It may answer no wherever it is in doubt, as for a deleted stream: core then takes that
+    /// snapshot. The default answers no for all.
+    async fn unchanged(&self, _seen: &[LastSeen]) -> Result<Unchanged> {
+        Ok(Unchanged::default())
+    }
+
     /// Numbers and stores the batch as [`Batch::plan`] lays down, while holding the heads, so that
     /// sequences have no gaps and become visible in order. Answers for each entry in turn, with
     /// the plan's outcomes: a call whose condition fails is refused there, and the rest is stored.
+    /// Where an answer [has its time](Appended::recorded), core caches the event, so that time must
+    /// be the stored one.
     ///
     /// A batch that is not [atomic](Batch::is_atomic), or whose entries are [pinned](Pin), may be
     /// left as a prefix of each partition's entries. The error is then `OutcomeUnknown`.
@@ -288,6 +302,15 @@ pub trait Store: Debug + Send + Sync + 'static {
     /// Hints to the stream's watchers, in this process and in others, that there is something new
     /// to read. Core calls it after a write. It must not block, and hints may be merged or lost.
     fn signal(&self, stream: &StreamRef);
+
+    /// The same after an append, whose last position in each partition is in `heads`.
+    ///
+    /// Pass this on as [`Hint::Appended`] to spare consumers a snapshot. They then scan as far as
+    /// the hint says, and a hint from another process can be forged. So send it between processes
+    /// only if `scan` never shows an event that a snapshot's heads would not.
+    fn signal_appended(&self, stream: &StreamRef, _heads: &[Position]) {
+        self.signal(stream);
+    }
 
     /// Subscribes to those hints. Polling backs them.
     fn watch(&self, stream: &StreamRef) -> Watch;

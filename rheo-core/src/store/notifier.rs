@@ -1,7 +1,7 @@
 //! Carries hints between processes: merges them, sends them, listens and reconnects.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     fmt::Debug,
     mem,
     sync::{Arc, Mutex},
@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Signals, StreamId, Watch};
+use super::{Hint, Signals, StreamId, Watch};
 use crate::{BoxError, Result, backoff::Backoff, sync::lock};
 
 /// The first wait before listening again.
@@ -30,8 +30,8 @@ pub trait Channel: Debug + Send + Sync + 'static {
     /// The least time between two sends. Hints that come meanwhile are merged.
     fn spacing(&self) -> Duration;
 
-    /// Tells other processes that `streams` have something new.
-    async fn send(&self, streams: &[StreamId]) -> Result<()>;
+    /// Sends each stream's hint to other processes. Any hint may go as [`Hint::Changed`].
+    async fn send(&self, hints: &[(StreamId, Hint)]) -> Result<()>;
 
     /// Subscribes, wakes all of `signals` since hints may have been missed, and then wakes the
     /// stream of each hint from another process, until the connection is lost.
@@ -52,7 +52,7 @@ pub struct Notifier {
 struct Shared {
     channel: Option<Arc<dyn Channel>>,
     signals: Signals,
-    unsent: Mutex<BTreeSet<StreamId>>,
+    unsent: Mutex<BTreeMap<StreamId, Hint>>,
     /// Held while hints are on their way, so that a flush waits for them.
     sending: tokio::sync::Mutex<()>,
     signalled: Notify,
@@ -77,13 +77,18 @@ impl Notifier {
         Self { shared, tasks, stop }
     }
 
-    /// Wakes the stream's watchers in this process at once, and those in others soon.
-    pub fn signal(&self, stream: StreamId) {
-        self.shared.signals.wake(stream);
+    /// Gives `hint` to the stream's watchers in this process at once, and to those in others soon.
+    pub fn signal(&self, stream: StreamId, hint: &Hint) {
+        self.shared.signals.hint(stream, hint);
         if self.shared.channel.is_some() {
-            lock(&self.shared.unsent).insert(stream);
+            lock(&self.shared.unsent).entry(stream).or_insert(Hint::EMPTY).merge(hint);
             self.shared.signalled.notify_one();
         }
+    }
+
+    /// The watchers in this process, for a hint that the others have had already.
+    pub fn local(&self) -> &Signals {
+        &self.shared.signals
     }
 
     /// Subscribes to the stream's hints.
@@ -122,9 +127,9 @@ impl Shared {
 
     async fn send(&self) {
         let _sending = self.sending.lock().await;
-        let streams = Vec::from_iter(mem::take(&mut *lock(&self.unsent)));
-        if let Some(channel) = self.channel.as_ref().filter(|_| !streams.is_empty())
-            && let Err(error) = channel.send(&streams).await
+        let hints = Vec::from_iter(mem::take(&mut *lock(&self.unsent)));
+        if let Some(channel) = self.channel.as_ref().filter(|_| !hints.is_empty())
+            && let Err(error) = channel.send(&hints).await
         {
             tracing::debug!(%error, "a hint to other processes was lost; they will poll");
         }
@@ -163,8 +168,8 @@ mod tests {
             Duration::from_secs(1)
         }
 
-        async fn send(&self, streams: &[StreamId]) -> Result<()> {
-            lock(&self.sent).push(streams.iter().map(|stream| stream.0).collect());
+        async fn send(&self, hints: &[(StreamId, Hint)]) -> Result<()> {
+            lock(&self.sent).push(hints.iter().map(|(stream, _)| stream.0).collect());
             Ok(())
         }
 
@@ -183,7 +188,7 @@ mod tests {
         let channel = Arc::<Recording>::default();
         let notifier = Notifier::start(Some(channel.clone()), true);
         for stream in [1, 2, 1, 2, 3] {
-            notifier.signal(StreamId(stream));
+            notifier.signal(StreamId(stream), &Hint::Changed);
             sleep(Duration::from_millis(300)).await;
         }
         notifier.flush().await;

@@ -78,6 +78,44 @@ BEGIN
     WHERE s.id = _id AND s.name IS NOT NULL;
 END $$;
 
+-- Which of many partitions are not as consumers last saw them. Each has one element in every array.
+-- The answer has the _places of those for which _snapshot would show a change, or move staged events.
+CREATE OR REPLACE FUNCTION rheo._changed(
+    _places integer[], _ids bigint[], _catalogs bigint[], _groups bigint[], _partitions smallint[],
+    _heads bigint[], _ledgers bigint[], OUT _now timestamptz, OUT _changed integer[]
+) LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET enable_incremental_sort = off SET jit = off AS $$
+BEGIN
+    _now := clock_timestamp();
+    _changed := ARRAY(
+        SELECT seen.place
+        FROM unnest(_places, _ids, _catalogs, _groups, _partitions, _heads, _ledgers)
+            AS seen (place, id, catalog, group_id, partition, head, ledger)
+        WHERE (
+            SELECT s.tag = seen.catalog
+               AND seen.head = (
+                   SELECT sequence FROM rheo._heads h
+                   WHERE h.stream = s.number AND h.partition = seen.partition
+               )
+               AND seen.ledger IS NOT DISTINCT FROM (
+                   SELECT tag FROM rheo.ledgers l
+                   WHERE l.stream = s.number AND l.group_id = seen.group_id
+                     AND l.partition = seen.partition
+                   ORDER BY era DESC LIMIT 1
+               )
+               AND CASE
+                   WHEN seen.partition > 0 THEN true
+                   -- Most streams have never used the outbox, and are spared the call.
+                   WHEN (SELECT true FROM rheo.horizons WHERE stream = s.number LIMIT 1)
+                       THEN cardinality(rheo._unmoved(s.number, 1)) = 0
+                   ELSE (SELECT true FROM rheo.staged WHERE stream = s.number LIMIT 1) IS NULL
+               END
+            FROM rheo.streams s WHERE s.id = seen.id AND s.name IS NOT NULL
+        ) IS NOT TRUE
+    );
+END $$;
+
 -- A stream's number, and the sequence at which a scan of the ranges _firsts[n] to _lasts[n] reaches
 -- _max_bytes or ends.
 CREATE OR REPLACE FUNCTION rheo._extent(

@@ -13,12 +13,12 @@ use jiff::SignedDuration;
 use rheo_core::{
     Appended, Error, ErrorKind, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows, LedgerRow,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LastSeen, LatestRows, LedgerRow,
         Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef,
-        StreamRow, Swap, Tag, Watch, async_trait,
+        StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 pub use traffic::{Seen, Traffic};
 
 /// A method of [`Store`] that reaches the database.
@@ -33,6 +33,7 @@ pub enum Call {
     DeleteStream,
     SwapCatalog,
     Snapshot,
+    Unchanged,
     Append,
     Scan,
     Query,
@@ -54,6 +55,12 @@ pub enum Call {
     RemoveDead,
     DeleteTombstones,
     CountDead,
+}
+
+impl Call {
+    fn is_poll(self) -> bool {
+        matches!(self, Self::Snapshot | Self::Unchanged)
+    }
 }
 
 /// What goes wrong with a call.
@@ -88,9 +95,11 @@ struct State {
     frozen: usize,
     skew: i64,
     deaf: bool,
+    /// The server's cores, and how long each call keeps one.
+    server: Option<(Arc<Semaphore>, Duration)>,
     seen: Seen,
     traffic: Traffic,
-    /// Calls that have ended, other than snapshots.
+    /// Calls that have ended, other than polls.
     ended: usize,
 }
 
@@ -155,6 +164,11 @@ impl FaultyStore {
         self.state().deaf = true;
     }
 
+    /// Every call first waits for one of `cores`, and keeps it for `cost`, as on a busy server.
+    pub fn take_turns(&self, cores: Arc<Semaphore>, cost: Duration) {
+        self.state().server = Some((cores, cost));
+    }
+
     /// How many such calls have begun.
     pub fn calls(&self, call: Call) -> usize {
         self.state().calls.get(&call).copied().unwrap_or(0)
@@ -180,10 +194,10 @@ impl FaultyStore {
         self.state().traffic
     }
 
-    /// How many calls other than snapshots have been made, unless one is under way.
+    /// How many calls other than polls have been made, unless one is under way.
     pub fn work_done(&self) -> Option<usize> {
         let state = self.state();
-        let begun = state.calls.iter().filter(|(call, _)| **call != Call::Snapshot);
+        let begun = state.calls.iter().filter(|(call, _)| !call.is_poll());
         Some(begun.map(|(_, count)| count).sum()).filter(|&begun| begun == state.ended)
     }
 
@@ -193,10 +207,14 @@ impl FaultyStore {
 
     async fn run<T>(&self, call: Call, real: impl Future<Output = Result<T>>) -> Result<T> {
         // Subscribed under the lock, so that a heal comes either before the rule or after both.
-        let (fault, healed) = {
+        let (fault, healed, server) = {
             let mut state = self.state();
-            (state.begin(call), self.healed.subscribe())
+            (state.begin(call), self.healed.subscribe(), state.server.clone())
         };
+        if let Some((cores, cost)) = server {
+            let _core = cores.acquire().await;
+            tokio::time::sleep(cost).await;
+        }
         let answer = match fault {
             None => real.await,
             Some(Fault::Fail(kind)) => Err(Error::new(kind, format!("{call:?} was made to fail"))),
@@ -219,7 +237,7 @@ impl FaultyStore {
                 real.await
             }
         };
-        self.state().ended += usize::from(call != Call::Snapshot);
+        self.state().ended += usize::from(!call.is_poll());
         answer
     }
 
@@ -289,6 +307,12 @@ impl Store for FaultyStore {
         let mut snapshot = self.run(Call::Snapshot, real).await?;
         snapshot.now += self.state().skew;
         Ok(snapshot)
+    }
+
+    async fn unchanged(&self, seen: &[LastSeen]) -> Result<Unchanged> {
+        let mut found = self.run(Call::Unchanged, self.inner.unchanged(seen)).await?;
+        found.now += self.state().skew;
+        Ok(found)
     }
 
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
@@ -366,7 +390,9 @@ impl Store for FaultyStore {
     ) -> Result<Swap> {
         self.state().seen.ledger = Some(next.clone());
         self.state().traffic.add_ledger(next);
-        self.run(Call::SwapLedger, self.inner.swap_ledger(stream, expected, next)).await
+        let swap = self.run(Call::SwapLedger, self.inner.swap_ledger(stream, expected, next)).await?;
+        self.state().traffic.conflicts += usize::from(swap != Swap::Applied);
+        Ok(swap)
     }
 
     async fn put_pages(
@@ -455,6 +481,10 @@ impl Store for FaultyStore {
 
     fn signal(&self, stream: &StreamRef) {
         self.inner.signal(stream);
+    }
+
+    fn signal_appended(&self, stream: &StreamRef, heads: &[Position]) {
+        self.inner.signal_appended(stream, heads);
     }
 
     fn watch(&self, stream: &StreamRef) -> Watch {

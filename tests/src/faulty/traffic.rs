@@ -24,6 +24,8 @@ pub struct Traffic {
     pub pages_written: usize,
     /// Events that scans and queries have returned.
     pub rows_read: usize,
+    /// Swaps of a ledger that lost.
+    pub conflicts: usize,
 }
 
 impl Traffic {

@@ -29,6 +29,7 @@ pub(super) struct Process {
     pub(super) id: u32,
     pub(super) world: Arc<World>,
     pub(super) recorder: Recorder,
+    pub(super) signals: Signals,
     /// One process serves every group, and runs the operator. Its successors do the same.
     primary: bool,
     state: Mutex<ProcessState>,
@@ -43,8 +44,6 @@ pub(super) struct ProcessState {
     pub(super) closing: bool,
     pub(super) frozen_until: Instant,
     pub(super) unreachable_until: Instant,
-    /// One for each watch: Tokio wakes the receivers of one channel in a random order.
-    pub(super) watches: Vec<Signals>,
     /// The start of the current second, and the calls made in it.
     pub(super) recent_calls: (Instant, u32),
     pub(super) controls: Vec<rheo_core::Control>,
@@ -62,14 +61,13 @@ impl Process {
             closing: false,
             frozen_until: now,
             unreachable_until: now,
-            watches: Vec::new(),
             recent_calls: (now, 0),
             controls: Vec::new(),
         };
         let (recorder, state) = (world.recorder.as_client(id), Mutex::new(state));
-        let runners = tokio::sync::Mutex::default();
+        let (runners, signals) = Default::default();
         let process =
-            Arc::new(Self { id, world: world.clone(), recorder, primary, state, runners });
+            Arc::new(Self { id, world: world.clone(), recorder, signals, primary, state, runners });
         let log = Log::as_own_process(Arc::new(Network(process.clone())));
         process.state().log = Some(log.clone());
         (process, log)
@@ -112,7 +110,9 @@ impl Process {
     /// Starts consuming a group, or leaves it to others.
     pub(super) fn start_consumer(self: &Arc<Self>, group: &str) {
         if self.primary || !one_in(5) {
-            self.spawn(|process, log| consumers::consume(process, log, group.to_owned()));
+            for _ in 0..fastrand::u32(1..=self.world.scenario.siblings) {
+                self.spawn(|process, log| consumers::consume(process, log, group.to_owned()));
+            }
         }
     }
 

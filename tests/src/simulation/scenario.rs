@@ -16,6 +16,8 @@ pub(super) struct Scenario {
     pub(super) partitions: u32,
     pub(super) processes: usize,
     pub(super) groups: usize,
+    /// The most consumers that a process has of one group. They share a session.
+    pub(super) siblings: u32,
     /// The events of the fault phase, their keys, how many are appended at once, and what they do.
     pub(super) events: u32,
     pub(super) keys: u32,
@@ -76,6 +78,9 @@ pub(super) struct Rates {
     pub(super) late: u32,
     pub(super) cut_short: u32,
     pub(super) hint_dropped: u32,
+    pub(super) hint_late: u32,
+    /// A hint comes with a false one, of events that are not there.
+    pub(super) hint_forged: u32,
     /// A handler hands its event back, or rejects it.
     pub(super) failure: u32,
     /// A handler drops or leaks its guard, panics, or takes the process down.
@@ -161,6 +166,7 @@ impl Scenario {
             partitions: pick(&[1, 1, 2, 3]),
             processes: pick(&[1, 2, 2, 3]),
             groups: pick(&[1, 1, 1, 2]),
+            siblings: pick(&[1, 1, 2, 3]),
             events: pick(&[4, 8, 12, 20, 40]),
             keys: pick(&[1, 2, 3, 8]),
             batch_sizes: &[1, 2, 4, 12],
@@ -178,6 +184,8 @@ impl Scenario {
                 late: rate(),
                 cut_short: rate() * 3,
                 hint_dropped: pick(&[0, 30, 100]),
+                hint_late: rate() * 3,
+                hint_forged: rate() * 3,
                 failure: rate() * 2,
                 mishandled: rate(),
                 slow_handler: rate() * 2,
@@ -226,10 +234,11 @@ impl Scenario {
         }
     }
 
-    /// The lease is long beside a poll, since a handler's time is measured by it.
+    /// The lease is long beside a poll, since a handler's time is measured by it. A suspect is alone
+    /// only within its consumer, so a process has just one.
     fn with_crashes(self) -> Self {
         let (lease, processes) = (Duration::from_millis(1500), pick(&[1, 1, 2]));
-        Self { lease, processes, events: 8, ..self.with_load(Workload::Crashes) }
+        Self { lease, processes, siblings: 1, events: 8, ..self.with_load(Workload::Crashes) }
     }
 
     /// Leaves out what would excuse their missing an event, or be a reason for one to halt.

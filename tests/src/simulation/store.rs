@@ -6,16 +6,16 @@ use bytes::Bytes;
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LatestRows,
-        LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store,
-        StreamRef, StreamRow, Swap, Tag, Watch, async_trait,
+        Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen, LatestRows,
+        LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Snapshot, Store,
+        StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
 
 use super::{
     database::at_once,
     network::{Network, unknown},
-    random::{one_in, percent, up_to, wait},
+    random::{one_in, percent, pick, up_to, wait},
     world::World,
 };
 
@@ -36,6 +36,30 @@ impl Network {
             snapshot.heads = read().await?.heads;
         }
         Ok(snapshot)
+    }
+
+    /// Brings `hint` to each process, unless it is lost. It may come late, or after a false one.
+    fn spread(&self, stream: &StreamRef, hint: &Hint) {
+        let (world, rates, id) = (self.world(), self.world().rates(), stream.id);
+        for process in world.processes() {
+            if self.occurs(rates.hint_forged) {
+                let partition = fastrand::u32(..=stream.partitions);
+                let head = fastrand::u64(..=pick(&[10, 100, u64::MAX]));
+                process.signals.hint(id, &Hint::Appended(vec![Position::new(partition, head)]));
+            }
+            if percent(rates.hint_dropped) {
+                continue;
+            } else if !self.occurs(rates.hint_late) {
+                process.signals.hint(id, hint);
+                continue;
+            }
+            let (hint, delay, task) = (hint.clone(), up_to(world.scenario.lease), world.begin_task());
+            tokio::spawn(async move {
+                wait(delay).await;
+                process.signals.hint(id, &hint);
+                drop(task);
+            });
+        }
     }
 }
 
@@ -115,6 +139,20 @@ impl Store for Network {
             self.world().saw_snapshot(self.0.id, group, asked);
         }
         Ok(snapshot)
+    }
+
+    async fn unchanged(&self, seen: &[LastSeen]) -> Result<Unchanged> {
+        let (asked, world) = (self.0.recorder.now(), self.world());
+        let read = async {
+            let found = self.store().unchanged(seen).await?;
+            Ok(Unchanged { now: world.database.now(), ..found })
+        };
+        let mut found = self.read(read).await?;
+        self.cut_short(&mut found.holds);
+        for (seen, _) in seen.iter().zip(&found.holds).filter(|(_, holds)| **holds) {
+            world.saw_snapshot(self.0.id, seen.group, asked);
+        }
+        Ok(found)
     }
 
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
@@ -325,17 +363,15 @@ impl Store for Network {
     }
 
     fn signal(&self, stream: &StreamRef) {
-        let dropped = self.world().rates().hint_dropped;
-        for process in self.world().processes().iter().filter(|_| !percent(dropped)) {
-            process.state().watches.iter().for_each(|watch| watch.wake(stream.id));
-        }
+        self.spread(stream, &Hint::Changed);
+    }
+
+    fn signal_appended(&self, stream: &StreamRef, heads: &[Position]) {
+        self.spread(stream, &Hint::Appended(heads.to_vec()));
     }
 
     fn watch(&self, stream: &StreamRef) -> Watch {
-        let signals = Signals::default();
-        let watch = signals.watch(stream.id);
-        self.0.state().watches.push(signals);
-        watch
+        self.0.signals.watch(stream.id)
     }
 
     async fn close(&self) -> Result<()> {

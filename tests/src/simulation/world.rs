@@ -55,9 +55,10 @@ pub(super) struct WorldState {
     pub(super) processed: u64,
     /// Guards that handlers have lost track of.
     pub(super) leaked: Vec<Held>,
-    /// The running consumers, by process and group, with when each last asked for the database's
-    /// state and got an answer.
-    consumers: BTreeMap<(u32, String), u64>,
+    /// The running consumers, by process, group and number, with when each last asked for the
+    /// database's state and got an answer.
+    consumers: BTreeMap<(u32, String, u32), u64>,
+    consumers_started: u32,
     /// Changes that some consumer may not have heard of, with when they were made.
     unseen_changes: Vec<(u64, Changing, Outcome)>,
 }
@@ -132,7 +133,8 @@ impl World {
 
     /// Counts a consumer as running until the result is dropped.
     pub(super) fn register_consumer(&self, process: u32, group: &str) -> OnDrop<impl FnMut()> {
-        let key = (process, group.to_owned());
+        self.state().consumers_started += 1;
+        let key = (process, group.to_owned(), self.state().consumers_started);
         self.state().consumers.insert(key.clone(), self.recorder.now());
         OnDrop(move || {
             let mut state = self.state();
@@ -155,7 +157,7 @@ impl World {
     /// Notes that a consumer got a snapshot that it had `asked` for then.
     pub(super) fn saw_snapshot(&self, process: u32, id: GroupId, asked: u64) {
         let state = &mut *self.state();
-        for ((owner, group), saw_snapshot) in &mut state.consumers {
+        for ((owner, group, _), saw_snapshot) in &mut state.consumers {
             if *owner == process && state.groups[group].stored.is_some_and(|it| it.0 == id) {
                 *saw_snapshot = asked.max(*saw_snapshot);
             }

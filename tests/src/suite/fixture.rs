@@ -33,6 +33,11 @@ pub trait Fixture: Debug + Send + Sync + 'static {
         true
     }
 
+    /// Whether those watchers are told how far an append went, and so need no snapshot.
+    fn hints_say_what_was_appended(&self) -> bool {
+        false
+    }
+
     /// Whether its calls cost next to nothing. Some tests then use far more events.
     fn is_in_memory(&self) -> bool {
         false

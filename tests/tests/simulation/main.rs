@@ -4,4 +4,5 @@
 
 mod checker;
 mod found;
+mod pacing;
 mod seeds;

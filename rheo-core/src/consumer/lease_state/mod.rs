@@ -268,9 +268,14 @@ impl LeaseState {
 
     fn file(&mut self, partition: u32, posted: Posted) {
         let outstanding = &mut self.partitions[partition as usize];
-        let urgent = posted.confirm.is_some();
-        self.wakes.session |= urgent || outstanding.posted.is_empty();
+        let (urgent, hands_back) = (posted.confirm.is_some(), posted.outcome != Outcome::Ack);
+        // Acks alone may wait longer than others.
+        let is_sooner = outstanding.posted.is_empty() || hands_back && outstanding.handed_back == 0;
+        self.wakes.session |= urgent || is_sooner;
         outstanding.posted.push(posted);
+        if hands_back {
+            outstanding.handed_back = outstanding.posted.len();
+        }
         if urgent {
             outstanding.urgent = outstanding.posted.len();
         }
@@ -373,6 +378,7 @@ impl LeaseState {
     ) {
         let outstanding = self.outstanding(partition);
         outstanding.urgent = outstanding.urgent.saturating_sub(count);
+        outstanding.handed_back = outstanding.handed_back.saturating_sub(count);
         for posted in outstanding.posted.drain(..count) {
             if let Some(confirm) = posted.confirm {
                 drop(confirm.send(answer(posted.ticket)));

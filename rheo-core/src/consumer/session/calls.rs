@@ -1,185 +1,166 @@
 //! Which calls a session makes at one step: how much to claim, from which partitions, and when to poll.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
-use super::{Session, Step};
+use super::{Observing, Session, Step};
 use crate::{
     Order, Result,
     consumer::{
         claimer::Claimer,
-        isolation::{Activity, Mode},
-        lease_state::LeaseState,
+        member::{Admission, BUFFER_BYTES, Member, Supply, share_out},
         op::Op,
-        plan::Want,
-        prefetch::MAX_WINDOW,
     },
-    ledger::{Allowance, ON_PROBATION},
+    ledger::Allowance,
     ledger_io::Pages,
+    store::LastSeen,
 };
-
-/// Bytes that are buffered or queued, past which nothing is read unless the stream is waiting.
-const BUFFER_BYTES: usize = 12 << 20;
 
 /// Reads that are out at once. With two, one is decoded while the database works on the other.
 const READS: usize = 2;
 
 impl Session {
-    /// Sizes the claims of this step.
-    pub(super) fn want(&mut self, state: &mut LeaseState, step: &mut Step, now: Instant) -> Want {
-        let waiting = state.waiting.is_some();
-        // A batch's cost is mostly fixed, so sizing it by speed would shrink it to one event.
-        let asked = if waiting { state.batch_size.min(MAX_WINDOW) } else { 0 };
-        // Claims of such events are small, and must not pile up in the queue either.
-        let wary = self.claimers.iter().any(|claimer| claimer.ledger.has_probation());
-        let most = if wary { ON_PROBATION } else { MAX_WINDOW };
-        let fresh =
-            |claimer: &Claimer| (claimer.last() + 1).saturating_sub(claimer.ledger.cursor());
-        let fresh = self.claimers.iter().map(fresh).fold(0, u64::saturating_add);
-        let (member, window) = (&self.member, self.prefetch.share(fresh).max(asked).min(most));
-        let proposals = self.claimers.iter().filter_map(|claimer| claimer.proposal.as_ref());
-        let coming: usize = proposals.map(|proposal| proposal.grants.len()).sum();
-        // Events behind their keys are no use to a stream that is waiting: it needs other keys.
-        let supply = coming + if waiting { 0 } else { state.queue.len() };
-        state.low_water = window / 2;
-        let active = state.is_open() && !member.group.paused;
-        let hungry = active && supply <= state.low_water && state.queue.len() < 2 * MAX_WINDOW;
-        let room = if hungry { window.max(usize::from(waiting)) - supply } else { 0 };
-
-        let next = |claimer: &'_ Claimer| {
-            claimer.proposal.as_ref().is_some_and(|it| it.swap.next.has_solo(member.holder))
-        };
-        let activity = Activity {
-            suspect_ready: active
-                && self.claimers.iter().any(|claimer| claimer.has_lone_suspect(member, now)),
-            suspect_out: self
-                .claimers
-                .iter()
-                .any(|claimer| claimer.ledger.has_solo(member.holder) || next(claimer)),
-            has_room: room > 0,
-            stream_waiting: waiting,
-            drained: coming + state.out() + state.queue.len() == 0 && state.is_flushed(),
-            lease: member.lease(),
-        };
-        let (mode, until) = self.isolation.mode(activity, now);
-        step.wake(until);
-        if mode != Mode::Usual && !activity.suspect_out {
-            state.take_back(now);
+    /// Sizes each member's claims for this step, and puts the members in the order of serving.
+    pub(super) fn size_claims(&self, members: &mut [&mut Member], step: &mut Step, now: Instant) {
+        let (membership, claimers) = (&self.membership, &self.claimers);
+        let has_probation = claimers.iter().any(|claimer| claimer.ledger.has_probation());
+        let has_suspects = |it: &&Claimer| it.ledger.has_suspects() || it.expected().has_suspects();
+        let with_suspects: Vec<_> = claimers.iter().filter(has_suspects).collect();
+        for member in members.iter_mut() {
+            let (holder, shown) = (member.holder, &**member);
+            let fresh = |it: &Claimer| (it.last(shown) + 1).saturating_sub(it.ledger.cursor());
+            let parts = claimers.iter().filter_map(|it| it.proposal.as_ref()?.part(holder));
+            let supply = Supply {
+                fresh: claimers.iter().map(fresh).fold(0, u64::saturating_add),
+                coming: parts.map(|part| part.grants.len()).sum(),
+                has_probation,
+                suspect_ready: (with_suspects.iter())
+                    .any(|it| it.has_lone_suspect(membership, shown, now)),
+                suspect_out: (with_suspects.iter())
+                    .any(|it| it.ledger.has_solo(holder) || it.expected().has_solo(holder)),
+                is_caught_up: shown.is_waiting() && self.is_caught_up(shown),
+            };
+            step.wake(member.size_claims(&membership.group, supply, now));
         }
-        let (count, ahead) = match mode {
-            Mode::Usual => (room, if room > 0 { window.max(1) } else { 0 }),
-            Mode::Hold => (0, 0),
-            Mode::Solo => (1, 1),
-        };
-        // No other verdict is coming to share the swap, and something is waiting for this one.
-        let last = self.isolation.is_active() || !state.is_open() && state.out() == 0;
-        // A few stuck keys must not fill the queue, or no other key could be claimed.
-        let crowded =
-            state.queue.bytes() > BUFFER_BYTES || state.queue.len() + coming >= MAX_WINDOW;
-        let finishing = waiting && coming == 0 && self.is_caught_up();
-        Want {
-            count,
-            ahead,
-            depth: if crowded { 1 } else { window + 1 },
-            suspects: Allowance::FULL,
-            solo: mode == Mode::Solo,
-            linger: if last || finishing { Duration::ZERO } else { self.prefetch.linger() },
-            staying: state.is_open(),
+        if members.len() > 1 {
+            members.sort_by_key(|it| (it.want.count == 0, !it.is_waiting(), it.served_at));
+            let unleased = |claimer: &Claimer| {
+                let ledger = claimer.expected();
+                let fresh = (claimer.head + 1).saturating_sub(ledger.cursor());
+                fresh.saturating_add(ledger.unsettled().saturating_sub(ledger.in_flight()))
+            };
+            share_out(members, claimers.iter().map(unleased).fold(0, u64::saturating_add));
         }
     }
 
     pub(super) fn serve_partitions(
         &mut self,
-        state: &LeaseState,
-        mut want: Want,
+        members: &mut [&mut Member],
         step: &mut Step,
         now: Instant,
     ) -> Result<()> {
-        let (member, count) = (&self.member, self.claimers.len());
+        let (membership, count) = (&self.membership, self.claimers.len());
+        let claiming = members.iter().any(|member| member.want.ahead > 0);
+        let staying = members.iter().any(|member| member.leases.is_open());
         let rotation = |first: usize| (first..count).chain(0..first);
         for index in rotation(self.first) {
-            want.suspects = self.suspects_beside(index);
+            self.allow_suspects(members, index);
             let claimer = &mut self.claimers[index];
-            step.ops.extend(claimer.update_dead_letters(member, now));
+            step.ops.extend(claimer.update_dead_letters(membership, now));
             let fresh = claimer.proposal.is_none();
-            if let Some(swap) = claimer.propose(member, &state.partitions[index], want, now)? {
-                step.ops.push(swap);
-                let claimed: usize =
-                    claimer.proposal.iter().filter(|_| fresh).map(|it| it.grants.len()).sum();
-                want.count -= claimed;
-                self.first = if claimed > 0 { (index + 1) % count } else { self.first };
+            step.ops.extend(claimer.propose(membership, members, now)?);
+            if fresh && claimer.proposal.as_ref().is_some_and(|proposal| proposal.granted() > 0) {
+                self.first = (index + 1) % count;
             }
             step.ops.extend(claimer.next_search());
-            if !claimer.is_behind(member) && !claimer.is_superseded() {
+            if !claimer.is_behind(membership) && !claimer.is_superseded() {
                 let (turn, Claimer { partition, ledger, pages, rng, .. }) =
-                    (claimer.turn(member, now), claimer);
-                let whose = || Pages::of(&member.group, *partition);
-                let calls =
-                    pages.calls((ledger, &turn), whose, (want.ahead > 0, want.staying), rng);
+                    (claimer.chore_turn(membership, now), claimer);
+                let whose = || Pages::of(&membership.group, *partition);
+                let calls = pages.calls((ledger, &turn), whose, (claiming, staying), rng);
                 step.ops.extend(calls.into_iter().flatten());
             }
         }
-        let bytes = state.queue.bytes()
-            + self.claimers.iter().map(|claimer| claimer.buffer.bytes()).sum::<usize>();
+        let queued = members.iter().map(|member| member.leases.queue.bytes());
+        let bytes: usize = queued.chain(self.claimers.iter().map(|it| it.buffer.bytes())).sum();
         let mut reads = self.claimers.iter().filter(|claimer| claimer.read.is_out()).count();
-        let starving = state.waiting.is_some() && want.count > 0;
+        let starving = members.iter().any(|member| member.is_waiting() && member.want.count > 0);
         let most = if bytes < BUFFER_BYTES { READS } else { usize::from(starving) };
+        let following = members.iter().any(|it| it.want.ahead > 0 && it.targets.is_none());
         for index in rotation(self.first) {
             let claimer = &mut self.claimers[index];
             if reads < most
-                && let Some(read) = claimer.next_read(member)
+                && let Some(read) =
+                    claimer.next_read(membership).or_else(|| following.then(|| claimer.next_peek())?)
             {
                 step.ops.push(read);
                 reads += 1;
             }
-            if claimer.proposal.is_none() {
-                claimer.rest(now);
+            if claimer.proposal.is_none() && !claimer.read.is_out() && !claimer.should_read {
+                claimer.pacing.rest(now);
             }
         }
         Ok(())
     }
 
-    /// What the consumer's other partitions leave of its allowance of suspects.
-    fn suspects_beside(&self, index: usize) -> Allowance {
+    /// Allows each member the suspects that its leases in the other partitions leave.
+    fn allow_suspects(&self, members: &mut [&mut Member], index: usize) {
         let matters = self.claimers[index].ledger.has_suspects();
-        let others = self
-            .claimers
-            .iter()
-            .take_while(|_| matters)
-            .filter(|it| it.partition as usize != index);
-        others.fold(Allowance::FULL, |left, it| left.less_leases(it.expected(), self.member.holder))
+        let others = self.claimers.iter().take_while(|_| matters);
+        let others = others.filter(|claimer| claimer.partition as usize != index);
+        for member in members {
+            let less = |left: Allowance, it: &Claimer| left.less_leases(it.expected(), member.holder);
+            member.want.suspects = others.clone().fold(Allowance::FULL, less);
+        }
     }
 
-    pub(super) fn poll(&mut self, want: Want, step: &mut Step, now: Instant) {
+    pub(super) fn poll(&mut self, members: &mut [&mut Member], step: &mut Step, now: Instant) {
         if self.observing.is_some() {
             return;
         }
-        let member = &self.member;
-        let busy = |claimer: &Claimer| {
-            claimer.read.is_out()
-                || claimer.ledger.cursor() <= claimer.last() && claimer.proposal.is_some()
+        let membership = &self.membership;
+        let hungry = || members.iter().filter(|member| member.want.count > 0);
+        let is_busy = |claimer: &Claimer| {
+            let has_fresh = hungry().any(|member| claimer.ledger.cursor() <= claimer.last(member));
+            claimer.read.is_out() || claimer.proposal.is_some() && has_fresh
         };
-        let eager = want.count > 0 && !self.claimers.iter().any(busy);
-        // Other consumers send no hint when they ack, and an ack may be what this one waits for.
-        let awaits_others = self.claimers.iter().any(|claimer| {
-            let depends = claimer.ledger.order() != Order::Any || claimer.target.is_some();
-            depends && claimer.ledger.leasing().any(|holder| holder != member.holder)
-        });
+        let eager = hungry().next().is_some() && !self.claimers.iter().any(is_busy);
+        // Other sessions send no hint when they ack, and an ack may be what a member waits for.
+        let catching_up = hungry().any(|member| member.targets.is_some());
+        let awaits_others = |claimer: &Claimer| {
+            (catching_up || claimer.ledger.order() != Order::Any)
+                && claimer.ledger.leasing().any(|holder| !membership.holders.contains(&holder))
+        };
+        let claiming = members.iter().find(|member| member.want.ahead > 0);
         let awaits_clock = |claimer: &Claimer| {
-            want.ahead > 0 && claimer.ledger.awaits_clock(&claimer.turn(member, now))
+            let turn = claiming.map(|member| claimer.turn(membership, member.holder, now));
+            turn.is_some_and(|turn| claimer.ledger.awaits_clock(&turn))
         };
-        if self.claimers.iter().any(|claimer| claimer.is_behind(member) || awaits_clock(claimer)) {
+        if self.claimers.iter().any(|it| it.is_behind(membership) || awaits_clock(it))
+            || members.iter().any(|member| member.admission == Admission::Requested)
+        {
             self.polling.insist();
         }
-        let due = self.polling.due(eager, eager && awaits_others);
+        let due = self.polling.due(eager, eager && self.claimers.iter().any(awaits_others));
         if due > now {
             return step.wake(due);
         }
-        self.polling.polled(now);
-        self.observing = Some(self.claimers.iter().map(Claimer::known).collect());
-        let known =
-            self.claimers.iter().filter_map(|claimer| claimer.tag).chain([self.catalog_tag]);
-        step.ops.push(Op::Snapshot(member.group.id, known.collect()));
+
+        let is_settled = |it: &Claimer| it.proposal.is_none() && it.hinted_head <= it.head;
+        let gather = self.polling.polled(now).filter(|_| self.claimers.iter().all(is_settled));
+        // This snapshot will show whatever the hints so far were right about.
+        self.claimers.iter_mut().for_each(|claimer| claimer.hinted_head = 0);
+        for member in members.iter_mut().filter(|it| it.admission == Admission::Requested) {
+            member.admission = Admission::SnapshotSent;
+        }
+        let seen = LastSeen {
+            stream: membership.stream.clone(),
+            group: membership.group.id,
+            catalog: self.catalog_tag,
+            heads: self.claimers.iter().map(|claimer| claimer.head).collect(),
+            ledgers: self.claimers.iter().map(|claimer| claimer.tag).collect(),
+        };
+        let before = self.claimers.iter().map(Claimer::known).collect();
+        self.observing = Some(Observing { before, seen: seen.clone() });
+        step.ops.push(Op::Snapshot(seen, gather));
     }
 }

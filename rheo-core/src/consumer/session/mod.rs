@@ -1,80 +1,75 @@
-//! A consumer's bookkeeping across its partitions.
+//! The bookkeeping of all of a log's consumers of one group, across its partitions.
 
+mod answers;
 mod calls;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, time::Duration};
 
 use fastrand::Rng;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 
 use super::{
     claimer::{Claimer, Known, Membership},
-    faults::{Call, Faults, call_of},
-    isolation::Isolation,
-    lease_state::{LeaseState, Phase},
-    op::{Answer, Op},
+    faults::Faults,
+    lease_state::Phase,
+    member::{Admission, Member},
+    op::Op,
     polling::Polling,
-    prefetch::Prefetch,
 };
 use crate::{
-    Error, ErrorKind, Result,
-    catalog::{Catalog, Group, Policy, Settings},
-    ledger::Outcome,
-    link::{Clock, View, diverged},
-    model::{ids::HolderId, time},
-    store::{Snapshot, Tag},
+    Result,
+    catalog::{Group, Policy},
+    link::{View, diverged},
+    store::{LastSeen, StreamRef, Tag},
     telemetry::GroupMetrics,
 };
-
-/// How long a prefetched event may wait to be yielded before other consumers get their chance.
-const STALE: Duration = Duration::from_secs(1);
 
 /// How long a consumer that is ending goes on trying to store its verdicts in a failing database.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
 
-/// How long an ordered consumer waits on guards in the user's hands before it says so.
-const STUCK: Duration = Duration::from_secs(30);
-
-/// Decides everything that a consumer does. It owns a [`Claimer`] for each partition.
+/// Decides every call that its [members](Member) need. It owns a [`Claimer`] for each partition.
 ///
 /// It is pure: it is given the time and its random numbers, and does no I/O. The driver calls
 /// [`hear`](Self::hear) with each answer and then [`step`](Self::step), which says which calls to
-/// make and when to step again.
+/// make and when to step again. It lends the members to both, and they drop from that list the ones
+/// that have ended.
 #[derive(Debug)]
 pub(super) struct Session {
-    member: Membership,
+    membership: Membership,
     catalog_tag: Tag,
     claimers: Vec<Claimer>,
     /// The partition that is served first. It moves on past each that claims, so none starves.
     first: usize,
-    prefetch: Prefetch,
-    pub(super) polling: Polling,
-    isolation: Isolation,
+    polling: Polling,
     faults: Faults,
-    /// While a snapshot is out, what each claimer knew when it was sent.
-    observing: Option<Vec<Known>>,
-    check_holds_at: Instant,
-    give_up_at: Option<Instant>,
-    warned_stuck: bool,
+    observing: Option<Observing>,
+    /// Something has happened since the last step that may let any member claim.
+    has_news: bool,
+    /// What the last step asked for.
+    wake_at: Option<Instant>,
+    /// The group's dead letters that hold back their keys, and the events that forced trims took.
+    blocking: u64,
+    missed: u64,
     /// A swap has handed events back, and other consumers should hear of it.
     pub(super) released: bool,
     /// The stream's retention policy, whenever a catalogue has been loaded, for the driver to take.
     pub(super) policy: Option<Policy>,
 }
 
-/// What the user chose for one consumer.
+/// What was known when the snapshot that is out was sent.
 #[derive(Debug)]
-pub(super) struct Options {
-    pub(super) name: String,
-    pub(super) until_caught_up: bool,
-    pub(super) poll_interval: Duration,
+struct Observing {
+    before: Vec<Known>,
+    seen: LastSeen,
 }
 
 /// What a step decided.
 #[derive(Debug, Default)]
 pub(super) struct Step {
+    /// The log's cache of the stream must be cleared before any of the calls is made.
+    pub(super) clears_cache: bool,
     pub(super) ops: Vec<Op>,
     pub(super) wake_at: Option<Instant>,
 }
@@ -86,11 +81,11 @@ impl Step {
 }
 
 impl Session {
+    /// Its idle polls fall on multiples of their interval from `origin`.
     pub(super) fn new(
         view: &View,
         group: Group,
-        Options { name, until_caught_up, poll_interval }: Options,
-        permits: Arc<Semaphore>,
+        origin: Instant,
         now: Instant,
         mut rng: Rng,
     ) -> Result<Self> {
@@ -102,295 +97,146 @@ impl Session {
                     format_args!("{name:?} has read to {partition}:{read}, past the end");
                 return Err(diverged(&view.stream, evidence));
             }
-            let mut claimer = Claimer::new(partition, head, stored, now, rng.fork());
-            claimer.target = until_caught_up.then_some(head);
-            Ok(claimer)
+            Ok(Claimer::new(partition, head, stored, now, rng.fork()))
         });
         let claimers = claimers.collect::<Result<Vec<_>>>()?;
         let (stream, floors, clock) =
             (view.stream.clone(), view.catalog.floors.clone(), view.clock);
-        let (holder, metrics) =
-            (HolderId(rng.i64(0..)), GroupMetrics::new(&stream.name, &group.name));
+        let (holders, metrics) = (Default::default(), GroupMetrics::new(&stream.name, &group.name));
         Ok(Self {
-            member: Membership { stream, group, floors, clock, holder, name, metrics },
+            membership: Membership { stream, group, floors, clock, holders, metrics },
             catalog_tag: view.tag,
-            // Consumers that start together then begin on different ledgers.
+            // Sessions that start together then begin on different ledgers.
             first: rng.usize(..claimers.len()),
             claimers,
-            prefetch: Prefetch::default(),
-            polling: Polling::new(poll_interval, now),
-            isolation: Isolation::new(permits),
+            polling: Polling::new(origin, now, rng.fork()),
             faults: Faults::new(now, rng),
             observing: None,
-            check_holds_at: now,
-            give_up_at: None,
-            warned_stuck: false,
+            has_news: true,
+            wake_at: None,
+            blocking: 0,
+            missed: 0,
             released: false,
             policy: Some(view.catalog.policy),
         })
     }
 
-    pub(super) fn settings(&self) -> &Settings {
-        &self.member.group.settings
+    pub(super) fn stream(&self) -> &StreamRef {
+        &self.membership.stream
     }
 
-    /// Takes in the answer to a call that was `sent` earlier.
-    pub(super) fn hear(
-        &mut self,
-        state: &mut LeaseState,
-        answer: Answer,
-        sent: Instant,
-        now: Instant,
-    ) {
-        if matches!(state.phase, Phase::Ended(_)) {
-            return;
-        }
-        let (call, member) = (call_of(&answer), &self.member);
-        let result = match answer {
-            Answer::Snapshot(snapshot) => {
-                let before = self.observing.take().unwrap_or_default();
-                snapshot.and_then(|snapshot| self.observe(state, &snapshot, &before, sent, now))
-            }
-            Answer::Swap(partition, answer) => self.claimers[partition as usize]
-                .swapped(member, state, answer, now)
-                .map(|swapped| {
-                    if let Some(swapped) = swapped {
-                        self.prefetch.swapped(swapped.took);
-                        self.polling.progressed();
-                        self.released |= swapped.released;
-                    }
-                }),
-            Answer::Read(partition, records) => {
-                let claimer = &mut self.claimers[partition as usize];
-                let is_current = claimer.read.end();
-                self.prefetch.read(now - sent);
-                records.map(|records| {
-                    if is_current {
-                        claimer.received(member, records, now);
-                    }
-                })
-            }
-            Answer::Search(partition, searched) => {
-                let claimer = &mut self.claimers[partition as usize];
-                let is_current = claimer.search.end();
-                searched.map(|searched| {
-                    claimer.buffer.add_found(searched.found);
-                    if is_current {
-                        claimer.received(member, searched.records, now);
-                    }
-                })
-            }
-            Answer::LoadPages(partition, loaded) => {
-                let Claimer { pages, ledger, .. } = &mut self.claimers[partition as usize];
-                pages.loading = false;
-                loaded.map(|loaded| {
-                    pages.cache.insert(loaded);
-                    pages.cache.follow(ledger, member.clock.at(now));
-                })
-            }
-            Answer::Upkeep(partition, done) => {
-                self.claimers[partition as usize].pages.upkeep_ended(done)
-            }
-            Answer::DeadLetters(partition, copied) => {
-                let claimer = &mut self.claimers[partition as usize];
-                claimer.copying = false;
-                copied.map(|copied| {
-                    member.metrics.copied(copied.copies());
-                    claimer.copied = Some(copied);
-                })
-            }
-        };
-        match result {
-            Ok(()) => self.faults.succeeded(call, now),
-            Err(error) => self.failed(state, error, Some(call), now),
-        }
-        state.fault = self.faults.fault().cloned();
+    pub(super) fn group(&self) -> &Group {
+        &self.membership.group
     }
 
-    fn failed(&mut self, state: &mut LeaseState, error: Error, call: Option<Call>, now: Instant) {
-        self.member.metrics.faulted();
-        self.claimers.iter_mut().for_each(Claimer::distrust);
-        self.polling.insist();
-        let result = match self.give_up_at {
-            Some(at) if now >= at => Err(error.about("the last verdicts could not be stored")),
-            _ => self.faults.failed(error, call, self.member.lease(), now),
-        };
-        if result.is_err() {
-            state.advance(Phase::Ended(result), now);
+    /// Drops the members that have ended, takes note of new ones, and says whether any is left.
+    fn count_members(&mut self, members: &mut Vec<&mut Member>) -> bool {
+        members.retain(|member| !member.has_ended());
+        let holders = &mut self.membership.holders;
+        if holders.len() != members.len() || !members.iter().all(|it| holders.contains(&it.holder)) {
+            *holders = members.iter().map(|member| member.holder).collect();
+            let intervals = members.iter().map(|member| member.poll_interval);
+            self.polling.interval = intervals.min().unwrap_or(self.polling.interval);
+            self.has_news = true;
         }
-    }
-
-    fn observe(
-        &mut self,
-        state: &mut LeaseState,
-        snapshot: &Snapshot,
-        before: &[Known],
-        sent: Instant,
-        now: Instant,
-    ) -> Result<()> {
-        self.faults.reloaded();
-        self.member.clock = Clock { reading: snapshot.now, sent, received: now };
-        if snapshot.catalog.tag != self.catalog_tag {
-            self.load(&Catalog::decode(&self.member.stream, &snapshot.catalog.bytes)?)?;
-            (self.catalog_tag, self.check_holds_at) = (snapshot.catalog.tag, now);
-            self.claimers.iter_mut().for_each(|claimer| claimer.realign(&self.member, state, now));
-        }
-        let mut blobs = vec![None; self.claimers.len()];
-        for row in &snapshot.ledgers {
-            blobs.get_mut(row.partition as usize).into_iter().for_each(|it| *it = Some(&row.blob));
-        }
-        let shown = snapshot.heads.iter().copied().zip(blobs);
-        for ((claimer, shown), &before) in self.claimers.iter_mut().zip(shown).zip(before) {
-            claimer.observe(&self.member, state, shown, before, now)?;
-        }
-        let sum =
-            |of: fn(&Claimer) -> u64| self.claimers.iter().map(of).fold(0, u64::saturating_add);
-        let missed = sum(|claimer| claimer.ledger.missed());
-        self.member.metrics.stands_at(
-            sum(Claimer::lag),
-            sum(|claimer| claimer.ledger.in_flight()),
-            missed,
-        );
-        if missed > std::mem::replace(&mut state.missed, missed) {
-            tracing::warn!(
-                missed,
-                "a forced trim has removed events that the group had not settled"
-            );
-        }
-        Ok(())
-    }
-
-    fn load(&mut self, catalog: &Catalog) -> Result<()> {
-        let Membership { stream, group: known, .. } = &self.member;
-        let Some(group) = catalog.groups.iter().find(|group| group.id == known.id) else {
-            let message =
-                format!("group {:?} of stream {:?} has been deleted", known.name, stream.name);
-            return Err(Error::new(ErrorKind::NotFound, message));
-        };
-        if group.epoch < known.epoch {
-            return Err(diverged(
-                stream,
-                format_args!("a change to group {:?} is undone", known.name),
-            ));
-        }
-        (self.member.group, self.member.floors) = (group.clone(), catalog.floors.clone());
-        self.policy = Some(catalog.policy);
-        Ok(())
+        !members.is_empty()
     }
 
     /// Does whatever is due.
-    pub(super) fn step(&mut self, state: &mut LeaseState, now: Instant) -> Step {
+    pub(super) fn step(&mut self, members: &mut Vec<&mut Member>, now: Instant) -> Step {
         let mut step = Step::default();
-        if matches!(state.phase, Phase::Ended(_)) {
+        if !self.count_members(members) {
             return step;
         }
-        state.block_on_dead = self.member.group.settings.block_on_dead;
-        self.count_blocking(state);
-        self.take_back_overdue(state, &mut step, now);
-        for (claimer, outstanding) in self.claimers.iter_mut().zip(&mut state.partitions) {
-            claimer.keep_retried(&self.member, &mut outstanding.retried, now);
-        }
-        let want = self.want(state, &mut step, now);
+        self.tend_members(members, &mut step, now);
+        self.size_claims(members, &mut step, now);
         if now < self.faults.rest_until {
             step.wake(self.faults.rest_until);
-        } else if let Err(error) = self.serve_partitions(state, want, &mut step, now) {
-            self.failed(state, error, None, now);
+        } else if let Err(error) = self.serve_partitions(members, &mut step, now) {
+            self.failed(members, error, None, now);
             step.wake(self.faults.rest_until);
         } else {
-            self.poll(want, &mut step, now);
+            self.poll(members, &mut step, now);
         }
-        for (claimer, outstanding) in self.claimers.iter().zip(&state.partitions) {
-            step.wake(claimer.wake_at(&self.member, outstanding, want, now));
+        for claimer in &mut self.claimers {
+            step.wake(claimer.wake_at(&self.membership, members, now));
+            step.clears_cache |= mem::take(&mut claimer.distrusts_cache);
         }
-        self.consider_stalling(state);
-        self.consider_ending(state, now);
+        let open = members.iter().filter(|member| member.leases.is_open()).count();
+        let mut any_left = false;
+        for member in members.iter_mut() {
+            // The step has seen everything, unless its own last act is to move a member on.
+            (member.has_news, member.leases.wakes.session) = (false, false);
+            self.consider_stalling(member);
+            self.consider_ending(member, open > usize::from(member.leases.is_open()), now);
+            any_left |= member.has_ended();
+        }
+        // The others may have left their poll interval, or their chores, to it.
+        members.iter_mut().for_each(|member| member.leases.wakes.session |= any_left);
+        self.wake_at = step.wake_at;
         step
     }
 
-    fn count_blocking(&self, state: &mut LeaseState) {
-        let counts = self.claimers.iter().map(|claimer| claimer.ledger.blocking());
-        let blocking = counts.fold(0, u64::saturating_add);
-        if std::mem::replace(&mut state.blocking, blocking) == 0 && blocking > 0 {
+    /// Tells each member how the group stands, and takes what it has to give back.
+    fn tend_members(&mut self, members: &mut [&mut Member], step: &mut Step, now: Instant) {
+        let (membership, claimers) = (&self.membership, &mut self.claimers);
+        let blocking = claimers.iter().map(|it| it.ledger.blocking()).fold(0, u64::saturating_add);
+        if mem::replace(&mut self.blocking, blocking) == 0 && blocking > 0 {
             tracing::warn!(
                 blocking,
                 "dead letters hold back later events; redrive or discard them"
             );
         }
-    }
-
-    /// Takes back what has been held too long.
-    fn take_back_overdue(&mut self, state: &mut LeaseState, step: &mut Step, now: Instant) {
-        let rivals = self.claimers.iter().map(|it| it.ledger.rivals(&it.turn(&self.member, now)));
-        self.prefetch.rivals = rivals.max().unwrap_or(0);
-        self.prefetch.measure(&mut state.meter, now);
-        if self.member.group.paused
-            || state.queue.waiting_since().is_some_and(|at| now >= at + STALE)
-        {
-            state.take_back(now);
-            self.prefetch.window = 0;
-        }
-        step.wake(state.queue.waiting_since().map(|since| since + STALE));
-        step.wake(state.retry_dropped_when_due(now));
-        if now >= self.check_holds_at {
-            let longest = time::duration(self.member.group.settings.longest_hold);
-            self.check_holds_at = state.expire_holds(longest, now);
-        }
-        step.wake((state.out() + state.queue.len() > 0).then_some(self.check_holds_at));
-        let grace_ends = if let Phase::Closing(at) = state.phase { Some(at) } else { None };
-        step.wake(grace_ends.filter(|&at| at > now));
-        for partition in 0..self.member.stream.partitions {
-            if !state.outstanding(partition).out.is_empty() {
-                state.lapse(partition, now);
-            }
-            if grace_ends.is_some_and(|at| at <= now) {
-                state.revoke(partition, &Outcome::Release(0), |_, _| true, now);
+        let rivals = claimers.iter().map(|it| membership.rivals(&it.ledger, now)).max().unwrap_or(0);
+        let open = members.iter().filter(|member| member.leases.is_open()).count() as u32;
+        let has_news = mem::take(&mut self.has_news) || self.wake_at.is_some_and(|at| at <= now);
+        for member in members {
+            member.has_news |= has_news;
+            (member.prefetch.rivals, member.prefetch.siblings) = (rivals, open.saturating_sub(1));
+            let leases = &mut member.leases;
+            leases.block_on_dead = membership.group.settings.block_on_dead;
+            (leases.blocking, leases.missed) = (blocking, self.missed);
+            leases.fault = self.faults.fault().cloned();
+            step.wake(member.take_back_overdue(&membership.group, now));
+            for (claimer, outstanding) in claimers.iter_mut().zip(&mut member.leases.partitions) {
+                claimer.keep_retried(membership, &mut outstanding.retried, now);
             }
         }
-        self.warn_if_stuck(state, now);
     }
 
-    fn warn_if_stuck(&mut self, state: &LeaseState, now: Instant) {
-        let mut out = state.partitions.iter().flat_map(|outstanding| outstanding.out.values());
-        let suspect = !self.warned_stuck && state.waiting.is_some() && state.queue.len() > 0;
-        if suspect && out.all(|out| !out.tracked && now >= out.since + STUCK) {
-            self.warned_stuck = true;
-            tracing::warn!(
-                "each key's next event is waiting for a guard that has been held for {STUCK:?}; \
-                 to collect events of an ordered group before settling them, use \
-                 Consumer::in_batches"
-            );
-        }
-    }
-
-    fn is_caught_up(&self) -> bool {
-        self.claimers.iter().all(|claimer| claimer.is_caught_up(&self.member))
+    fn is_caught_up(&self, member: &Member) -> bool {
+        member.admission == Admission::Granted
+            && self.claimers.iter().all(|claimer| claimer.is_caught_up(member))
     }
 
     /// Tells a lingering batch to go, if no fresh event is to come or the next ones wait for it.
-    fn consider_stalling(&self, state: &mut LeaseState) {
+    fn consider_stalling(&self, member: &mut Member) {
         let read_out = |claimer: &Claimer| {
-            claimer.target.is_some_and(|target| claimer.ledger.cursor() > target)
+            member.target(claimer.partition).is_some_and(|target| claimer.ledger.cursor() > target)
         };
-        let lingering = state.lingering > 0 && !state.stalled && state.waiting.is_some();
-        if lingering && (state.queue.len() > 0 || self.claimers.iter().all(read_out)) {
-            (state.stalled, state.wakes.stream) = (true, state.waiting.clone());
+        let leases = &member.leases;
+        let lingering = leases.lingering > 0 && !leases.stalled && member.is_waiting();
+        if lingering && (leases.queue.len() > 0 || self.claimers.iter().all(read_out)) {
+            let leases = &mut member.leases;
+            (leases.stalled, leases.wakes.stream) = (true, leases.waiting.clone());
         }
     }
 
-    fn consider_ending(&mut self, state: &mut LeaseState, now: Instant) {
-        let quiet = || {
-            state.is_flushed() && self.claimers.iter().all(|claimer| claimer.is_quiet(&self.member))
-        };
+    /// If `others_stay`, the session's chores are left to them.
+    fn consider_ending(&self, member: &mut Member, others_stay: bool, now: Instant) {
+        let leases = &member.leases;
+        let is_done = |it: &Claimer| it.is_done_for(member.holder) && (others_stay || !it.has_chores());
+        let quiet = || leases.is_flushed() && self.claimers.iter().all(is_done);
         let emptied =
-            state.waiting.is_some() && state.queue.len() + state.tracked + state.lingering == 0;
-        if state.is_open() {
-            if emptied && self.is_caught_up() && quiet() {
-                state.advance(Phase::Ending, now);
+            member.is_waiting() && leases.queue.len() + leases.tracked + leases.lingering == 0;
+        if leases.is_open() {
+            if emptied && self.is_caught_up(member) && quiet() {
+                member.leases.advance(Phase::Ending, now);
             }
-        } else if state.out() == 0 && quiet() {
-            state.advance(Phase::Ended(Ok(())), now);
-        } else if state.out() == 0 {
-            self.give_up_at.get_or_insert(now + FLUSH_PATIENCE);
+        } else if leases.out() == 0 && quiet() {
+            member.leases.advance(Phase::Ended(Ok(())), now);
+        } else if leases.out() == 0 {
+            member.give_up_at.get_or_insert(now + FLUSH_PATIENCE);
         }
     }
 }

@@ -5,16 +5,18 @@ use std::{sync::Arc, task::Waker, time::Duration};
 use fastrand::Rng;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{Options, Session};
+use super::{Session, Step};
 use crate::{
     Error, ErrorKind, Event, Log,
     consumer::{
-        lease_state::{LeaseState, Phase},
-        op::{Answer, Op},
+        lease_state::Phase,
+        member::{Member, Options},
+        op::{Answer, Caller, Op},
         queue::Item,
     },
     ledger::Outcome,
-    store::{StreamRef, Swap},
+    model::ids::HolderId,
+    store::Swap,
 };
 
 const POLL: Duration = Duration::from_secs(60);
@@ -22,9 +24,9 @@ const LEASE: Duration = Duration::from_secs(30);
 
 struct Subject {
     log: Log,
-    stream: StreamRef,
+    caller: Caller,
     session: Session,
-    state: LeaseState,
+    member: Member,
     now: Instant,
 }
 
@@ -39,27 +41,31 @@ impl Subject {
 
     async fn joining(log: Log, seed: u64) -> Self {
         let ((view, group), now) = (log.link.group_view("s", "g").await.unwrap(), Instant::now());
-        let options = Options { name: "c".into(), until_caught_up: false, poll_interval: POLL };
+        let options = Options { name: "c".into(), targets: None, poll_interval: POLL };
         let (permits, rng) = (Arc::new(Semaphore::new(1)), Rng::with_seed(seed));
-        let session = Session::new(&view, group, options, permits, now, rng).unwrap();
-        let mut state = LeaseState::new(1, now);
-        assert!(state.starve::<()>(Waker::noop(), now).is_pending());
-        Self { log, stream: view.stream, session, state, now }
+        let session = Session::new(&view, group, now, now, rng).unwrap();
+        let mut member = Member::new(options, HolderId(1), 1, permits, now);
+        assert!(member.leases.starve::<()>(Waker::noop(), now).is_pending());
+        Self { caller: Caller::new(&log.link, view.stream), log, session, member, now }
+    }
+
+    fn step(&mut self) -> Step {
+        self.session.step(&mut vec![&mut self.member], self.now)
     }
 
     async fn call(&mut self, op: Op) {
-        let (answer, _) = op.run(&*self.log.link.store, &self.stream).await;
+        let (answer, _) = op.run(&self.caller).await;
         self.hear(answer);
     }
 
     fn hear(&mut self, answer: Answer) {
-        self.session.hear(&mut self.state, answer, self.now, self.now);
+        self.session.hear(&mut vec![&mut self.member], answer, self.now, self.now);
     }
 
     /// Makes every call but a swap. Returns the swap, or else when the session wants its next step.
     async fn next_swap(&mut self) -> Result<Op, Instant> {
         loop {
-            let step = self.session.step(&mut self.state, self.now);
+            let step = self.step();
             if step.ops.is_empty() {
                 return Err(step.wake_at.unwrap_or(self.now));
             }
@@ -76,7 +82,7 @@ impl Subject {
 
     /// The same, letting time pass until there is a swap or the consumer has ended.
     async fn await_swap(&mut self) -> Option<Op> {
-        while !matches!(self.state.phase, Phase::Ended(_)) {
+        while !matches!(self.member.leases.phase, Phase::Ended(_)) {
             match self.next_swap().await {
                 Ok(swap) => return Some(swap),
                 Err(wake_at) => self.now = wake_at,
@@ -88,7 +94,7 @@ impl Subject {
     async fn lease_one(&mut self) -> Item {
         let claim = self.next_swap().await.unwrap();
         self.call(claim).await;
-        self.state.pull(self.now).unwrap()
+        self.member.leases.pull(self.now).unwrap()
     }
 }
 
@@ -109,7 +115,7 @@ async fn an_idle_session_asks_for_nothing_until_its_next_poll() {
     let mut subject = Subject::with_events(0).await;
     assert_eq!(subject.next_swap().await.unwrap_err(), subject.now + POLL);
     subject.now += POLL;
-    let step = subject.session.step(&mut subject.state, subject.now);
+    let step = subject.step();
     assert!(matches!(step.ops[..], [Op::Snapshot(..)]), "{step:?}");
 }
 
@@ -121,7 +127,7 @@ async fn a_lease_is_renewed_when_a_third_of_it_has_passed() {
     let renewal = subject.await_swap().await.unwrap();
     assert_eq!(subject.now, leased_at + LEASE / 3);
     subject.call(renewal).await;
-    assert_eq!(subject.state.outstanding(0).deadline, subject.now + LEASE);
+    assert_eq!(subject.member.leases.outstanding(0).deadline, subject.now + LEASE);
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,27 +135,27 @@ async fn a_swap_whose_reply_was_lost_is_sent_again_unchanged_and_counts_once() {
     let mut subject = Subject::with_events(1).await;
     let first = subject.next_swap().await.unwrap();
     let sent = format!("{first:?}");
-    first.run(&*subject.log.link.store, &subject.stream).await;
+    first.run(&subject.caller).await;
     subject.hear(Answer::Swap(0, Err(Error::new(ErrorKind::OutcomeUnknown, "no reply"))));
-    assert!(subject.state.pull(subject.now).is_none());
+    assert!(subject.member.leases.pull(subject.now).is_none());
 
     let second = subject.await_swap().await.unwrap();
     assert_eq!(format!("{second:?}"), sent);
     subject.call(second).await;
-    assert_eq!(subject.state.queue.len(), 1);
+    assert_eq!(subject.member.leases.queue.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_ledger_that_keeps_looking_older_ends_the_consumer() {
     let mut subject = Subject::with_events(1).await;
     let item = subject.lease_one().await;
-    subject.state.post(0, (item.token, 1), Outcome::Ack, None, subject.now);
+    subject.member.leases.post(0, (item.token, 1), Outcome::Ack, None, subject.now);
     let mut conflicts = 0;
     while subject.await_swap().await.is_some() {
         subject.hear(Answer::Swap(0, Ok(Swap::Conflict(None))));
         conflicts += 1;
     }
     assert!(conflicts > 1, "one stale read must not end it");
-    let Phase::Ended(Err(error)) = &subject.state.phase else { panic!("it ended cleanly") };
+    let Phase::Ended(Err(error)) = &subject.member.leases.phase else { panic!("it ended cleanly") };
     assert_eq!(error.kind(), ErrorKind::Diverged);
 }

@@ -12,6 +12,7 @@ tests![
     a_marker_goes_from_workflows_timers_scheduled_events_and_snapshots,
     a_handler_can_erase_the_key_of_its_own_event,
     what_a_consumer_had_prefetched_or_read_comes_out_erased,
+    what_a_log_has_just_appended_comes_out_erased_whoever_erases_it,
     a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure,
     a_command_that_stalls_across_an_erasure_leaves_no_snapshot,
     a_sender_that_stalls_across_an_erasure_carries_nothing_forward,
@@ -152,6 +153,29 @@ async fn what_a_consumer_had_prefetched_or_read_comes_out_erased(case: Case) {
     for _ in before..300 {
         assert_eq!(acked(next(&mut consumer).await).format(), Format::Erased);
     }
+}
+
+async fn what_a_log_has_just_appended_comes_out_erased_whoever_erases_it(case: Case) {
+    let (other, log) = (case.log_with(1, []).await, case.log().await);
+    for group in [GROUP, "idle"] {
+        log.create_group(STREAM, group).await.unwrap();
+    }
+    // With a consumer, the log caches what it appends.
+    let (mut running, _idle) = (consumer(&log).await, log.consumer(STREAM, "idle").await.unwrap());
+    for (n, eraser) in (0..).zip([&log, &other]) {
+        log.append(STREAM, [marked(n)]).await.unwrap();
+        eraser.erase(STREAM, KEY).await.unwrap();
+        assert_eq!(acked(next(&mut running).await).format(), Format::Erased);
+        settled(&log).await;
+    }
+
+    // A group that is made afterwards has no mark to go by.
+    drop(running);
+    log.append(STREAM, [marked(2)]).await.unwrap();
+    other.erase(STREAM, KEY).await.unwrap();
+    let last = Start::Positions(vec![Position::new(0, 3)]);
+    log.create_group(STREAM, "later").start(last).await.unwrap();
+    assert_eq!(drain_group(&log, "later").await[0].format(), Format::Erased);
 }
 
 async fn a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure(case: Case) {

@@ -1,7 +1,7 @@
 //! The `Store` contract for events and dead letters.
 
 use rheo_core::{
-    Bookmark, Event, Format, Position, Record, Timestamp,
+    Bookmark, Event, Format, Position, Record, Timestamp, limits,
     store::{DeadCount, DeadRow, DeadSource, DeathId, GroupId, Select, Store, StreamRef, Test},
 };
 
@@ -15,6 +15,7 @@ tests![
     a_keys_events_in_a_range_come_in_order_however_they_are_spread,
     a_scan_gives_just_the_ranges_that_were_asked_for,
     a_scan_stops_short_at_its_budget_and_skips_nothing,
+    a_long_scan_gives_the_same_records_as_short_ones,
     a_query_resumes_after_its_bookmark_in_every_order,
     marks_give_offsets_that_sum_the_payloads,
     the_head_is_never_below_the_floor,
@@ -81,6 +82,33 @@ async fn a_scan_stops_short_at_its_budget_and_skips_nothing(case: Case) {
         assert!((1..400).contains(&found.len()), "{} rows for {budget} bytes", found.len());
         assert!(sequences(&found).into_iter().eq(1..=found.len() as u64));
     }
+}
+
+/// A store may read many rows in another way than few.
+async fn a_long_scan_gives_the_same_records_as_short_ones(case: Case) {
+    let store = case.store().await;
+    let s = create(&*store, "s", 1).await;
+    let event = |n: u64| match n % 6 {
+        0 => full_event().with_id(format!("é{n}")),
+        1 => Event::bytes("empty", ""),
+        2 => Event::bytes("bytes", vec![0, 255, 0]).with_key("erased").with_time(at(-1)),
+        3 => sized(n as usize * 5).with_causation("only this"),
+        4 => sized(1).with_header("only", "this"),
+        _ => sized(2).with_key("k".repeat(limits::KEY_BYTES)),
+    };
+    append(&*store, &s, (0..1300).map(event)).await;
+    store.erase(&s, "erased").await.unwrap();
+    let mut short = Vec::new();
+    for first in (1..=1300).step_by(100) {
+        short.extend(store.scan(&s, 0, &[first..=first + 99], usize::MAX).await.unwrap());
+    }
+    assert_eq!(short.len(), 1300);
+
+    let ranges = [2..=2, 4..=259, 261..=517, 600..=2000];
+    short.retain(|it| ranges.iter().any(|range| range.contains(&it.position().sequence())));
+    assert_eq!(store.scan(&s, 0, &ranges, usize::MAX).await.unwrap(), short);
+    let some = store.scan(&s, 0, &ranges, 100_000).await.unwrap();
+    assert!((1..short.len()).contains(&some.len()) && short.starts_with(&some), "{}", some.len());
 }
 
 async fn a_query_resumes_after_its_bookmark_in_every_order(case: Case) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use rheo_core::{
     ErrorKind, Timestamp,
-    store::{GroupId, Ledgers, PageId, PageKey, PageRow, Store, StreamId, StreamRef, Swap, Tag},
+    store::{GroupId, LastSeen, Ledgers, PageId, PageKey, PageRow, Store, StreamId, StreamRef, Swap, Tag},
 };
 use tokio::time::timeout;
 
@@ -24,6 +24,7 @@ tests![
     a_snapshot_holds_the_ledgers_that_were_asked_for,
     a_snapshot_gives_the_bytes_of_every_unknown_tag,
     a_snapshot_reads_a_clock_in_microseconds,
+    only_what_a_snapshot_would_show_again_is_unchanged,
     pages_load_whole_and_never_change,
     many_large_pages_go_in_one_call,
     pages_belong_to_one_ledger_and_go_with_its_group,
@@ -213,6 +214,42 @@ async fn pages(store: &dyn Store, stream: &StreamRef, group: i64, partition: u32
     assert_eq!(pages.len(), keys.len());
     pages.sort_by_key(|page| page.key);
     pages
+}
+
+async fn only_what_a_snapshot_would_show_again_is_unchanged(case: Case) {
+    let (store, group) = (case.store().await, GroupId(1));
+    let mut seen = Vec::new();
+    // The last is too wide to share a step with the others.
+    for (n, partitions) in [2, 2, 2, 2, 2, 2, 2, 256].into_iter().enumerate() {
+        let stream = create(&*store, &format!("s{n}"), partitions).await;
+        append(&*store, &stream, numbered(0..8)).await;
+        raise_floors(&*store, &stream, &vec![n as u64 % 2 * 20; partitions as usize]).await;
+        let (row, mut ledgers) = (ledger(group, 1).await, vec![None; partitions as usize]);
+        store.swap_ledger(&stream, None, &row).await.unwrap();
+        ledgers[1] = Some(row.blob.tag);
+        let now = store.snapshot(&stream, Ledgers::None, &[]).await.unwrap();
+        seen.push(LastSeen { stream, group, catalog: now.catalog.tag, heads: now.heads, ledgers });
+    }
+    let before = store.snapshot(&seen[0].stream, Ledgers::None, &[]).await.unwrap().now;
+    let found = store.unchanged(&seen).await.unwrap();
+    assert_eq!(found.holds, [true; 8]);
+    let after = store.snapshot(&seen[0].stream, Ledgers::None, &[]).await.unwrap().now;
+    assert!((before..=after).contains(&found.now));
+
+    let swap = async |n: usize, group, partition, expected| {
+        let next = ledger(group, partition).await;
+        assert_eq!(store.swap_ledger(&seen[n].stream, expected, &next).await.unwrap(), Swap::Applied);
+    };
+    append(&*store, &seen[0].stream, numbered(8..9)).await;
+    raise_floors(&*store, &seen[1].stream, &[20, 20]).await;
+    swap(2, group, 1, seen[2].ledgers[1]).await;
+    swap(3, group, 0, None).await;
+    store.delete_group(&seen[4].stream, group).await.unwrap();
+    store.delete_stream(&seen[5].stream).await.unwrap();
+    create(&*store, "s5", 2).await;
+    swap(6, GroupId(2), 0, None).await;
+    let holds = store.unchanged(&seen).await.unwrap().holds;
+    assert_eq!(holds, [false, false, false, false, false, false, true, true]);
 }
 
 async fn pages_load_whole_and_never_change(case: Case) {

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use mongodb::{ClientSession, bson::doc, options::WriteConcern};
-use rheo_mongo::{ErrorKind, Format, MongoLog, prelude::*, store::Ledgers};
+use rheo_mongo::{ErrorKind, Format, MongoLog, prelude::*, store::{GroupId, LastSeen, Ledgers}};
 use rheo_tests::wait::within;
 use tokio::task::JoinHandle;
 
@@ -126,6 +126,20 @@ async fn erase_reaches_a_payload_that_a_mover_has_read() {
     assert_eq!(formats.try_collect::<Vec<_>>().await.unwrap(), [Format::Erased; 2]);
     let copies = doc! { "data": { "$exists": true } };
     assert_eq!(events(log.database()).await.count_documents(copies).await.unwrap(), 0);
+    finish(log).await;
+}
+
+#[tokio::test]
+async fn a_stream_with_a_committed_staged_event_is_not_unchanged() {
+    let log = log_at(&url().await).await;
+    let (store, stream) = (log.store(), stream(&log).await);
+    let now = store.snapshot(&stream, Ledgers::None, &[]).await.unwrap();
+    let (catalog, ledgers, heads) = (now.catalog.tag, vec![None; now.heads.len()], now.heads);
+    let seen = [LastSeen { stream, group: GroupId(1), catalog, heads, ledgers }];
+    let mut session = staging(&log, numbered(0..1)).await;
+    assert_eq!(store.unchanged(&seen).await.unwrap().holds, [true]);
+    session.commit_transaction().await.unwrap();
+    assert_eq!(store.unchanged(&seen).await.unwrap().holds, [false]);
     finish(log).await;
 }
 

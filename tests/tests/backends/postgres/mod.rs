@@ -7,6 +7,7 @@ mod conditions;
 mod connect;
 mod copies;
 mod faults;
+mod hints;
 mod long_work;
 mod outbox;
 mod plans;

@@ -8,7 +8,7 @@ use std::sync::{
 use rheo_postgres::{
     Options,
     prelude::*,
-    store::{Batch, Ledgers},
+    store::{Batch, GroupId, LastSeen, Ledgers},
 };
 use rheo_tests::{
     servers::Postgres,
@@ -187,7 +187,10 @@ impl Watched {
             store.scan(&stream, 1, &[1..=2, 4..=5], 1 << 20).await.unwrap();
             store.scan(&stream, 1, &[1..=u64::MAX], 10).await.unwrap();
             store.marks(&stream, &[Position::new(1, 2)]).await.unwrap();
-            store.snapshot(&stream, Ledgers::All, &[]).await.unwrap();
+            let now = store.snapshot(&stream, Ledgers::All, &[]).await.unwrap();
+            let (group, catalog, ledgers) = (GroupId(1), now.catalog.tag, vec![None; 2]);
+            let seen = LastSeen { stream: stream.clone(), group, catalog, heads: now.heads, ledgers };
+            assert_eq!(store.unchanged(&[seen]).await.unwrap().holds, [true]);
             store.erase(&stream, &key).await.unwrap();
         };
         self.is_cheap("reads by position", "log", reads).await;
@@ -273,7 +276,7 @@ async fn plans_made_for_a_tiny_table_stay_good_when_it_grows() {
 }
 
 #[tokio::test]
-async fn a_streamed_scan_keeps_to_the_index_whatever_the_statistics_say() {
+async fn a_packed_scan_keeps_to_the_index_whatever_the_statistics_say() {
     for upkeep in ["SELECT", "VACUUM ANALYZE"] {
         let watched = Watched::start().await;
         let store = watched.log.store();
