@@ -50,12 +50,14 @@ mod retention;
 
 mod append;
 mod consumer;
+mod pull;
 mod read;
 
 mod admin;
 
 mod log;
 mod operations;
+mod receiving;
 
 mod entity;
 mod schedule;
@@ -81,13 +83,15 @@ pub use ext::{
 };
 pub use futures;
 pub use jiff::{self, Timestamp};
+pub use ledger::Settled;
 #[cfg(feature = "test-hooks")]
 #[doc(hidden)]
 pub use ledger::{listed_pages, root_page, scale_ledgers, unscale_searches};
 pub use log::Log;
 pub use model::{Appended, Event, Format, Health, Position, Problem, Record, limits};
+pub use pull::{Receipt, Received};
 pub use query::{Bookmark, Comparison, Field, Filter};
-pub use read::{Latest, Page, Query, Records};
+pub use read::{Latest, Page, Query, Records, TailPage};
 pub use retention::Trimmed;
 pub use schedule::{Due, ScheduledEvent};
 pub use store::projection::MemoryModel;
@@ -103,6 +107,7 @@ pub mod builders {
         consumer::ConsumerBuilder,
         entity::{Given, When},
         ext::RunnerBuilder,
+        pull::Receive,
         read::Tail,
     };
 }

@@ -19,6 +19,7 @@ use crate::{
     consumer::{ConsumerBuilder, Sessions},
     link::Link,
     model::time,
+    pull::Dispatchers,
     read::{Query, Tail},
     retention::Enforcers,
     schedule::Senders,
@@ -43,6 +44,7 @@ pub struct Log {
     sessions: Arc<Sessions>,
     pub(crate) writers: Arc<Writers>,
     pub(crate) enforcers: Arc<Enforcers>,
+    pub(crate) dispatchers: Arc<Dispatchers>,
     closed: Arc<OnceCell<Result<()>>>,
 }
 
@@ -70,7 +72,8 @@ impl Log {
         let writers = Arc::new(Writers::new(enforcers.clone()));
         let link = Arc::new(link);
         let sessions = Arc::new(Sessions::new(link.clone(), enforcers.clone()));
-        Self { link, sessions, writers, enforcers, closed: Arc::default() }
+        let dispatchers = Arc::new(Dispatchers::new(link.clone(), enforcers.clone()));
+        Self { link, sessions, writers, enforcers, dispatchers, closed: Arc::default() }
     }
 
     /// An empty log that lives in memory, for tests. It keeps every promise but durability, and

@@ -34,13 +34,19 @@ use serde::Serialize;
 pub struct Object<'a> {
     buffer: &'a mut Vec<u8>,
     is_empty: bool,
+    is_verbatim: bool,
 }
 
 impl<'a> Object<'a> {
     /// Begins an object after whatever `buffer` holds.
     pub fn new(buffer: &'a mut Vec<u8>) -> Self {
         buffer.push(b'{');
-        Self { buffer, is_empty: true }
+        Self { buffer, is_empty: true, is_verbatim: false }
+    }
+
+    /// Keeps the line breaks in JSON payloads from here on, so the object may take several lines.
+    pub fn verbatim(self) -> Self {
+        Self { is_verbatim: true, ..self }
     }
 
     /// Adds a member.
@@ -60,15 +66,15 @@ impl<'a> Object<'a> {
         mut form: impl FnMut(Self, T) -> Self,
     ) -> Self {
         self.escaped_name(name);
-        let mut buffer = self.buffer;
+        let Self { mut buffer, is_verbatim, .. } = self;
         buffer.push(b'[');
         for (index, item) in items.into_iter().enumerate() {
             buffer.extend((index > 0).then_some(b','));
-            buffer = form(Self::new(buffer), item).buffer;
+            buffer = form(Self { is_verbatim, ..Self::new(buffer) }, item).buffer;
             buffer.push(b'}');
         }
         buffer.push(b']');
-        Self { buffer, is_empty: false }
+        Self { buffer, is_empty: false, is_verbatim }
     }
 
     /// Writes the closing brace.

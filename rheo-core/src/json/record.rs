@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::Object;
-use crate::{DeadLetter, Delivery, Event, Explanation, Format, Record, ScheduledEvent};
+use crate::{DeadLetter, Delivery, Event, Explanation, Format, Received, Record, ScheduledEvent};
 
 impl Object<'_> {
     /// Adds the members of a record, as `rheo query` prints them.
@@ -28,6 +28,16 @@ impl Object<'_> {
     /// Adds the members of the delivery's record, and `attempt`.
     pub fn delivery(self, delivery: &Delivery) -> Self {
         self.record(delivery).put("attempt", &delivery.attempt())
+    }
+
+    /// Adds the members of the received record, and `attempt`, `redriven`, `receipt` and
+    /// `lease_seconds`, which is what is left of the lease.
+    pub fn received(self, received: &Received) -> Self {
+        self.record(received)
+            .put("attempt", &received.attempt())
+            .put("redriven", &received.is_redriven())
+            .put("receipt", &received.receipt())
+            .seconds("lease_seconds", received.lease_left())
     }
 
     /// Adds the members of the dead letter's record, and `attempts`, `reason` and `died_at`.
@@ -77,7 +87,10 @@ impl Object<'_> {
         match record.format() {
             Format::Json => {
                 self.name("payload");
-                on_one_line(self.buffer, record.payload());
+                match self.is_verbatim {
+                    true => self.buffer.extend_from_slice(record.payload()),
+                    false => on_one_line(self.buffer, record.payload()),
+                }
                 self
             }
             Format::Erased => self.put("payload", &()).put("erased", &true),

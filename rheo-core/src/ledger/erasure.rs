@@ -31,7 +31,9 @@ impl Ledger {
     /// ledger at `version`.
     pub(crate) fn has_erased_out(&self, version: u64, now: Now) -> bool {
         self.open.iter().any(|(standing, leased)| {
-            let holder = standing.holder().and_then(|id| self.holders.get(&id));
+            // What is under a receipt has been handed out, so only its handler can be waited for.
+            let holder = standing.holder().filter(|id| !id.is_deadline() || version == u64::MAX);
+            let holder = holder.and_then(|id| self.holders.get(&id));
             holder.is_some_and(|it| it.over < version && it.deadline >= now.earliest)
                 && leased.without(&self.erased) != *leased
         })

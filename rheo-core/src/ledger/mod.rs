@@ -22,6 +22,7 @@ mod model;
 mod paging;
 mod parked;
 mod read_buffer;
+mod receipts;
 mod sequences;
 mod settle;
 mod summary;
@@ -48,6 +49,8 @@ pub(crate) use paging::{
 };
 pub(crate) use parked::{Found, KeySearch, Parked};
 pub(crate) use read_buffer::ReadBuffer;
+pub use receipts::Settled;
+pub(crate) use receipts::{Action, ReceiptLeases, Settlement};
 pub(crate) use sequences::Sequences;
 use serde::{Deserialize, Serialize};
 pub(crate) use settle::{Intents, Outcome};
@@ -272,7 +275,9 @@ impl Ledger {
 
         let leasing: Vec<_> = self.leasing().collect();
         let forget_before = turn.now.earliest.saturating_sub(HOLDER_MEMORY);
-        self.holders.retain(|id, holder| holder.seen >= forget_before || leasing.contains(id));
+        self.holders.retain(|id, holder| {
+            holder.seen >= forget_before && !id.is_deadline() || leasing.contains(id)
+        });
         self.limit_failures();
         self.forget_erased();
     }

@@ -44,10 +44,14 @@ pub(crate) struct Editor<'a> {
     pub(crate) holder: HolderId,
     token: Token,
     /// Since when swaps have been colliding, and how many have.
-    contention: Option<(Instant, u32)>,
+    pub(super) contention: Option<(Instant, u32)>,
     /// What those swaps have made of pages, and how many pages they have stored.
     pub(super) rewrites: Rewrites,
     wasted: usize,
+    /// Whether it takes work, and so counts when keys are shared out.
+    pub(super) hungry: bool,
+    /// Whether the stream's watchers are told of its swaps.
+    pub(super) signals: bool,
 }
 
 /// A copy of the ledger that is being changed.
@@ -73,8 +77,8 @@ pub(crate) enum Attempt<T> {
 impl<'a> Editor<'a> {
     pub(crate) fn new(link: &'a Link, view: &View, group: &Group, partition: u32) -> Result<Self> {
         let (reader, holder) = (LedgerReader::new(view, group, partition)?, HolderId::random());
-        let (token, rewrites) = Default::default();
-        Ok(Self { link, reader, holder, token, contention: None, rewrites, wasted: 0 })
+        let (token, contention, rewrites, wasted) = Default::default();
+        Ok(Self { link, reader, holder, token, contention, rewrites, wasted, hungry: false, signals: true })
     }
 
     /// Stores what `change` makes of the ledger, and returns its answer. It is called again after
@@ -107,13 +111,15 @@ impl<'a> Editor<'a> {
         let Some(answer) = change(&mut next) else { return Ok(Attempt::Declined) };
         let Change { mut ledger, cache, rewrites, pages, .. } = next;
         let pages = pages.or_else(|| ledger.update_pages(&turn, cache, Spill::NotDue, None));
-        ledger.sign(&turn, NAME, false);
+        ledger.sign(&turn, NAME, self.hungry);
         let whose = (&reader.stream, &reader.group, reader.partition);
         let swap = LedgerSwap::new(whose, reader.tag, ledger, pages.unwrap_or_default(), &turn)?;
         let written = swap.new_pages();
         if self.swap(swap, now.latest).await? {
             (self.contention, self.wasted) = (None, 0);
-            self.link.store.signal(&self.reader.stream);
+            if self.signals {
+                self.link.store.signal(&self.reader.stream);
+            }
             return Ok(Attempt::Stored(answer));
         }
         (self.rewrites, self.wasted) = (rewrites, self.wasted + written);
@@ -219,15 +225,21 @@ impl<'a> Editor<'a> {
     }
 
     async fn tidy_once(&mut self) -> Result<Attempt<()>> {
-        let (link, holder) = (self.link, self.holder);
-        if !self.ledger.has_upkeep_for(holder) && !self.ledger.is_heavy() {
+        let owed = self.ledger.has_upkeep_for(self.holder);
+        if !owed && !self.ledger.is_heavy() {
             return Ok(Attempt::Declined);
         }
+        self.update_pages(owed, Spill::All).await
+    }
+
+    /// Makes a step of upkeep if one is `owed`, and spills.
+    pub(super) async fn update_pages(&mut self, owed: bool, spill: Spill) -> Result<Attempt<()>> {
+        let link = self.link;
         let writable = |ledger: &Ledger, cache: &PageCache| ledger.missing_pages(cache, None, true);
         self.fill(link, writable).await?;
         let mut done = None;
         let step = self.ledger.upkeep(&self.cache, ids::rng().u64(..));
-        if let Some(step) = step.filter(|_| self.ledger.has_upkeep_for(holder)) {
+        if let Some(step) = step.filter(|_| owed) {
             let pages = Pages::of(&self.group, self.partition);
             let result = link.retry(|| pages.keep_up(&*link.store, &self.stream, &step)).await;
             done = self.unless_stale(link, result).await?;
@@ -236,7 +248,7 @@ impl<'a> Editor<'a> {
             self.fill(link, writable).await?;
             let update = |change: &mut Change<'_>| {
                 let Change { ledger, turn, cache, pages, .. } = change;
-                *pages = ledger.update_pages(turn, cache, Spill::All, done.as_ref());
+                *pages = ledger.update_pages(turn, cache, spill, done.as_ref());
                 pages.as_ref().filter(|pages| done.is_some() || pages.len() > 0).map(drop)
             };
             match self.try_edit(update).await? {

@@ -31,8 +31,10 @@ pub(crate) struct LedgerReader {
     pub(super) tag: Option<Tag>,
     /// The epoch of the ledger as it is stored, before it was aligned.
     pub(super) stored_epoch: u64,
+    /// Whether its times have been moved back with the clock, since it was stored.
+    pub(super) set_back: bool,
     pub(super) cache: PageCache,
-    clock: Clock,
+    pub(super) clock: Clock,
     /// The last sign of a diverged log, and how often in a row it has been seen.
     sightings: (String, u32, Backoff),
 }
@@ -61,7 +63,8 @@ impl LedgerReader {
         let (tag, mut ledger) = view.stored_ledger(group, partition)?;
         let (stored_epoch, floor) = (ledger.epoch(), view.catalog.floor(partition));
         ledger.align(group, partition, floor);
-        ledger.follow_clock(view.clock.at(Instant::now()), &group.settings, |_, _| true);
+        let set_back =
+            ledger.follow_clock(view.clock.at(Instant::now()), &group.settings, |_, _| true);
         Ok(Self {
             stream: view.stream.clone(),
             group: group.clone(),
@@ -70,6 +73,7 @@ impl LedgerReader {
             ledger,
             tag,
             stored_epoch,
+            set_back,
             cache: PageCache::default(),
             clock: view.clock,
             sightings: (String::new(), 0, Backoff::for_faults()),
@@ -82,10 +86,15 @@ impl LedgerReader {
 
     pub(super) async fn reload(&mut self, link: &Link) -> Result<()> {
         let view = link.view_of(&self.stream, Ledgers::Group(self.group.id)).await?;
+        self.adopt(&view)
+    }
+
+    /// Moves on to the ledger in a later `view`.
+    pub(super) fn adopt(&mut self, view: &View) -> Result<()> {
         let Some(group) = view.catalog.groups.iter().find(|it| it.id == self.group.id) else {
             return Err(self.error(ErrorKind::NotFound, "the group has been deleted"));
         };
-        let mut fresh = Self::new(&view, group, self.partition)?;
+        let mut fresh = Self::new(view, group, self.partition)?;
         if fresh.ledger.version() >= self.ledger.version() {
             std::mem::swap(&mut fresh.cache, &mut self.cache);
         }

@@ -14,7 +14,10 @@ mod view;
 use std::{
     collections::BTreeMap,
     fmt, panic,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -74,6 +77,7 @@ pub(crate) struct Link {
     /// Absent from a link that serves no consumer.
     pub(crate) scheduler: Option<Box<dyn Scheduler>>,
     patience: Mutex<Duration>,
+    faults: AtomicU64,
     /// Streams by name, as last seen. A stale one is found out by its id.
     streams: Mutex<BTreeMap<Arc<str>, KnownStream>>,
 }
@@ -100,6 +104,7 @@ impl Link {
             untold: Mutex::default(),
             scheduler: None,
             patience: Mutex::new(DEFAULT_PATIENCE),
+            faults: AtomicU64::new(0),
             streams: Mutex::default(),
         }
     }
@@ -117,6 +122,11 @@ impl Link {
 
     pub(crate) fn set_patience(&self, patience: Duration) {
         *lock(&self.patience) = time::bounded(patience);
+    }
+
+    /// How many calls have failed in [`retry`](Self::retry). After one, the database may be another.
+    pub(crate) fn faults(&self) -> u64 {
+        self.faults.load(Relaxed)
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {
@@ -188,6 +198,7 @@ impl Link {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
+            self.faults.fetch_add(1, Relaxed);
             let left = self.patience().saturating_sub(start.elapsed());
             if !error.is_transient() || left.is_zero() {
                 // A later refusal does not prove that an earlier try never lands.

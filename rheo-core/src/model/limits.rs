@@ -22,6 +22,8 @@ pub const HEADER_BYTES: usize = 16 << 10;
 pub const BATCH_EVENTS: usize = 100_000;
 /// Bytes in one all-or-nothing append, counting payloads and every text field.
 pub const BATCH_BYTES: usize = 64 << 20;
+/// Events in one receive, and receipts in one call that settles or extends them.
+pub const RECEIPTS: usize = 10_000;
 /// Partitions in a stream. Each poll reads every head.
 pub const PARTITIONS: u32 = 256;
 /// Groups on a stream. They share one catalogue.

@@ -38,11 +38,19 @@ const SEARCHES: usize = 3;
 pub struct Latest {
     link: Arc<Link>,
     question: Question,
+    /// The lowest key to give.
+    from: String,
 }
 
 impl Latest {
     pub(super) fn new(link: Arc<Link>, question: Question) -> Self {
-        Self { link, question }
+        Self { link, question, from: String::new() }
+    }
+
+    /// Starts after `key`, such as the last of the page before.
+    pub fn after_key(mut self, key: &str) -> Self {
+        self.from = KeyScan::successor(key);
+        self
     }
 
     /// Leaves out events whose own time is after `time`, which gives each key as it stood then.
@@ -54,7 +62,8 @@ impl Latest {
     /// The records, in constant memory.
     pub fn into_stream(self) -> Records {
         let link = self.link.clone();
-        let begun = async move { self.link.run(|link| Scan::begin(link, self.question)).await };
+        let begun =
+            async move { self.link.run(|link| Scan::begin(link, self.question, self.from)).await };
         let steps = |scan| stream::try_unfold(scan, move |scan: Scan| scan.step(link.clone()));
         Records::new(begun.map_ok(steps).try_flatten_stream())
     }
@@ -88,7 +97,7 @@ struct Scan {
 }
 
 impl Scan {
-    async fn begin(link: Arc<Link>, question: Question) -> Result<Self> {
+    async fn begin(link: Arc<Link>, question: Question, from: String) -> Result<Self> {
         let Question { stream, filter, by_position, descending, after, limit } = question;
         if by_position || descending || after.is_some() {
             return Err(Error::invalid(
@@ -102,7 +111,8 @@ impl Scan {
         for test in filter.tests() {
             match test {
                 Test::Key(_) | Test::Keys(_) => {
-                    named = Some(test.alternatives().into_iter().rev().collect());
+                    let is_left = |it: &Test| !matches!(it, Test::Key(key) if *key < from);
+                    named = Some(test.alternatives().into_iter().rev().filter(is_left).collect());
                 }
                 Test::KeyLike(pattern) => prefix = prefix.max(pattern.prefix()),
                 Test::To(time) => before = before.min(*time),
@@ -110,7 +120,8 @@ impl Scan {
             }
         }
         let (prefix, left) = (prefix.to_owned(), limit.unwrap_or(usize::MAX));
-        let next = KeyScan::new(prefix.clone(), before.max(*time::STORABLE.start()), FIRST_STEP);
+        let from = from.max(prefix.clone());
+        let next = KeyScan::new(from, before.max(*time::STORABLE.start()), FIRST_STEP);
         Ok(Self { view, filter, named, prefix, next: Some(next), left })
     }
 

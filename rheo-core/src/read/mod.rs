@@ -11,4 +11,4 @@ pub use latest::Latest;
 pub(crate) use lookup::Lookup;
 pub use query::{Page, Query};
 pub use records::Records;
-pub use tail::Tail;
+pub use tail::{Tail, TailPage};

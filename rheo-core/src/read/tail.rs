@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{future::BoxFuture, stream};
+use futures::{Stream, StreamExt, future::BoxFuture, stream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::DropGuard;
 
@@ -33,20 +33,48 @@ pub struct Tail {
     stream: String,
     filter: Filter,
     start: Start,
+    resumes: bool,
+    read_only: bool,
     poll_interval: Duration,
+}
+
+/// One step of a tail, from [`Tail::pages`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TailPage {
+    /// How many events a trim removed before the tail could read them, since the last page.
+    pub missed: u64,
+    /// The records that passed the filter, if any. They are all of one partition.
+    pub records: Vec<Record>,
+    /// For each partition, the first position that has not been read: what [`Tail::resume`] takes.
+    pub next: Vec<Position>,
 }
 
 impl Tail {
     pub(crate) fn new(link: Arc<Link>, stream: &str) -> Self {
         let (stream, filter) = (stream.to_owned(), Filter::new());
-        Self { link, stream, filter, start: Start::End, poll_interval: POLL_INTERVAL }
+        let (start, poll_interval) = (Start::End, POLL_INTERVAL);
+        Self { link, stream, filter, start, resumes: false, read_only: false, poll_interval }
     }
 
     filter_methods!(filter);
 
     /// Where to begin. The default is the end, as it stands when this is awaited.
     pub fn start(mut self, start: Start) -> Self {
-        self.start = start;
+        (self.start, self.resumes) = (start, false);
+        self
+    }
+
+    /// Begins where a [`TailPage`] ended. Unlike with [`start`](Self::start), those positions may
+    /// have been trimmed since.
+    pub fn resume(mut self, next: Vec<Position>) -> Self {
+        (self.start, self.resumes) = (Start::Positions(next), true);
+        self
+    }
+
+    /// Leaves it to others to send the stream's scheduled events, which is all that a tail writes.
+    pub fn read_only(mut self) -> Self {
+        self.read_only = true;
         self
     }
 
@@ -56,16 +84,57 @@ impl Tail {
         self
     }
 
-    async fn begin(self, link: Arc<Link>) -> Result<Follower> {
+    /// Follows the stream in pages of at most `records`, and about `bytes` of payload, for a reader
+    /// that stores its place or must know of gaps. The first page has no records, and comes at once.
+    pub async fn pages(
+        self,
+        records: usize,
+        bytes: usize,
+    ) -> Result<impl Stream<Item = Result<TailPage>> + Send + Unpin> {
+        let mut follower = self.link.clone().run(|link| self.begin(link)).await?;
+        follower.step = (records.clamp(1, STEP), bytes.clamp(1, STEP_BYTES));
+        let first = follower.page(Vec::new());
+        let rest = stream::try_unfold(follower, |mut follower| async move {
+            match follower.next().await {
+                Err(error) if error.kind() == ErrorKind::Closed => Ok(None),
+                records => Ok(Some((follower.page(records?), follower))),
+            }
+        });
+        Ok(stream::iter([Ok(first)]).chain(rest).boxed())
+    }
+
+    async fn begin(mut self, link: Arc<Link>) -> Result<Follower> {
         self.filter.check()?;
         let poll_interval = check_poll_interval(self.poll_interval)?;
         let stream = link.stream(&self.stream).await?;
         let hints = link.store.watch(&stream);
         let view = link.view_of(&stream, Ledgers::None).await?;
+        let mut missed = 0;
+        if let (true, Start::Positions(next)) = (self.resumes, &mut self.start) {
+            for next in next.iter_mut().filter(|next| next.partition() < stream.partitions) {
+                let first = (view.catalog.floor(next.partition()) + 1).max(next.sequence());
+                missed += first - next.sequence().max(1);
+                *next = Position::new(next.partition(), first);
+            }
+        }
         let skipped = link.resolve(&view, &self.start).await?.into_iter().zip(&view.catalog.floors);
         let places = skipped.map(|(skipped, &floor)| (skipped.unwrap_or(floor), None)).collect();
-        let (filter, sending) = (self.filter, link.keep_sending(&stream, view.catalog.policy));
-        Ok(Follower { link, view, hints, poll_interval, filter, places, turn: 0, sending })
+        let Self { filter, read_only, .. } = self;
+        let mut follower = Follower {
+            link,
+            view,
+            hints,
+            poll_interval,
+            filter,
+            places,
+            turn: 0,
+            read_only,
+            sending: None,
+            step: (STEP, STEP_BYTES),
+            missed,
+        };
+        follower.keep_sending();
+        Ok(follower)
     }
 }
 
@@ -75,13 +144,8 @@ impl IntoFuture for Tail {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let follower = self.link.clone().run(|link| self.begin(link)).await?;
-            Ok(Records::new(stream::try_unfold(follower, |mut follower| async move {
-                match follower.next().await {
-                    Err(error) if error.kind() == ErrorKind::Closed => Ok(None),
-                    page => Ok(Some((page?, follower))),
-                }
-            })))
+            let pages = self.pages(STEP, STEP_BYTES).await?;
+            Ok(Records::new(pages.map(|page| Ok(page?.records))))
         })
     }
 }
@@ -96,10 +160,27 @@ struct Follower {
     places: Vec<(u64, Option<Anchor>)>,
     /// The next partition to read. The heads are read afresh after the last.
     turn: u32,
+    read_only: bool,
     sending: Option<Arc<DropGuard>>,
+    /// The most records, and about the most bytes, to read at a time.
+    step: (usize, usize),
+    /// Events that trims have taken since the last page.
+    missed: u64,
 }
 
 impl Follower {
+    fn keep_sending(&mut self) {
+        if self.sending.is_none() && !self.read_only {
+            self.sending = self.link.keep_sending(&self.view.stream, self.view.catalog.policy);
+        }
+    }
+
+    fn page(&mut self, records: Vec<Record>) -> TailPage {
+        let places = self.view.partitions().zip(&self.places);
+        let next = places.map(|(partition, place)| Position::new(partition, place.0 + 1)).collect();
+        TailPage { missed: std::mem::take(&mut self.missed), records, next }
+    }
+
     async fn next(&mut self) -> Result<Vec<Record>> {
         let (mut backoff, mut sightings) = (Backoff::for_faults(), 0);
         let mut result = self.step(false).await;
@@ -119,7 +200,7 @@ impl Follower {
         if refresh {
             self.refresh().await?;
         }
-        loop {
+        while self.missed == 0 {
             while self.turn < self.view.stream.partitions {
                 let partition = self.turn;
                 if self.has_news(partition) {
@@ -136,6 +217,7 @@ impl Follower {
             self.refresh().await?;
             self.turn = 0;
         }
+        Ok(Vec::new())
     }
 
     fn has_news(&self, partition: u32) -> bool {
@@ -146,9 +228,7 @@ impl Follower {
         let stream = self.view.stream.clone();
         let view = self.link.run(|link| async move { link.view_of(&stream, Ledgers::None).await });
         self.view = view.await?;
-        if self.sending.is_none() {
-            self.sending = self.link.keep_sending(&self.view.stream, self.view.catalog.policy);
-        }
+        self.keep_sending();
         for (partition, place) in self.view.partitions().zip(&mut self.places) {
             let (floor, stream) = (self.view.catalog.floor(partition), &self.view.stream);
             if self.view.head(partition) < place.0 {
@@ -159,6 +239,7 @@ impl Follower {
             if place.0 < floor {
                 let missed = floor - place.0;
                 tracing::warn!(stream = &*stream.name, partition, missed, "a trim overtook a tail");
+                self.missed += missed;
             }
             if place.0 <= floor {
                 *place = (floor, None);
@@ -169,11 +250,11 @@ impl Follower {
 
     async fn read(&mut self, partition: u32) -> Result<Vec<Record>> {
         let (passed, anchor) = self.places[partition as usize];
-        let wanted = Sequences::range(passed + 1..=self.view.head(partition)).lowest(STEP);
+        let (most, bytes) = self.step;
+        let wanted = Sequences::range(passed + 1..=self.view.head(partition)).lowest(most);
         let stream = self.view.stream.clone();
         let read = self.link.run(|link| async move {
-            let records =
-                Fetch::new(partition, wanted).run(&*link.store, &stream, STEP_BYTES).await?;
+            let records = Fetch::new(partition, wanted).run(&*link.store, &stream, bytes).await?;
             // Read after the records, so that it vouches for the log that they came from.
             let before = [Position::new(partition, passed)];
             if let Some(anchor) = anchor
