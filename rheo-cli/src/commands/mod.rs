@@ -18,6 +18,8 @@ mod query;
 mod retention;
 mod scheduled;
 mod seek;
+#[cfg(feature = "serve")]
+mod serve;
 mod stream;
 mod tail;
 
@@ -31,6 +33,8 @@ pub(crate) enum Command {
     Query(query::Query),
     Tail(tail::Tail),
     Consume(consume::Consume),
+    #[cfg(feature = "serve")]
+    Serve(serve::Serve),
     Lag(lag::Lag),
     Health(health::Health),
     Observe(crate::observe::Observe),
@@ -62,6 +66,8 @@ impl Command {
             Self::Query(command) => command.run(database, output).await,
             Self::Tail(command) => command.run(database, output).await,
             Self::Consume(command) => command.run(database, output).await,
+            #[cfg(feature = "serve")]
+            Self::Serve(command) => command.run(database, output).await,
             Self::Lag(command) => command.run(database, output).await,
             Self::Health(command) => command.run(database, output).await,
             Self::Observe(command) => command.run(database, output).await,

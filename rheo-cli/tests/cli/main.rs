@@ -14,5 +14,7 @@ mod pipe;
 mod query;
 mod read_only;
 mod scheduled;
+#[cfg(feature = "serve")]
+mod serve;
 mod transfer;
 mod usage;

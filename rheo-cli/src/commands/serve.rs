@@ -1,0 +1,105 @@
+//! `rheo serve`.
+
+use std::{env, fs, net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use rheo_http::Config;
+
+use crate::{
+    database::Database,
+    output::{Output, Row},
+    stop,
+};
+
+/// How long the server waits for its database at the start, and how long a request does.
+const START_PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The bounds of the histograms, in seconds: from a commit on a fast disk to a failover.
+const BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, 10.0];
+
+/// Serve the log over HTTP: append, query, pull, push and webhooks
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  rheo serve
+  rheo serve --listen 0.0.0.0:8080 --config rheo.toml")]
+pub(crate) struct Serve {
+    /// Any address but loopback needs tokens, or --behind-proxy
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = address)]
+    listen: SocketAddr,
+
+    /// A TOML file of tokens, webhooks, pushes and limits
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Refuse everything that writes, and push nothing
+    #[arg(long)]
+    read_only: bool,
+
+    /// A proxy decides who gets in, so serve any address and host name even with no tokens
+    #[arg(long)]
+    behind_proxy: bool,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.replace("localhost:", "127.0.0.1:").parse();
+    address.map_err(|_| "write an IP address and a port, such as 127.0.0.1:8080")
+}
+
+impl Serve {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let config = self.config.as_ref().map(|path| {
+            let read =
+                || anyhow::Ok(Config::parse(&fs::read_to_string(path)?, |it| env::var(it).ok())?);
+            read().with_context(|| path.display().to_string())
+        });
+        let (config, metrics) = (config.transpose()?.unwrap_or_default(), record_metrics()?);
+        allow_many_files();
+        let log = match self.read_only {
+            true => database.open().await?,
+            false => database.open_or_create_within(START_PATIENCE).await?,
+        };
+        log.set_patience(REQUEST_PATIENCE);
+
+        let stop = stop::on_signal()?;
+        let mut api = config.api(log.clone()).metrics(move || metrics.render());
+        api = if self.read_only { api.read_only() } else { api };
+        api = if self.behind_proxy { api.behind_proxy() } else { api };
+        let server = api.stop_on(stop.clone()).listen(self.listen)?;
+        let url = format!("http://{}", server.address());
+        output.done(format!("Serving at {url}. Ctrl-C ends it."), &Row::new().with("url", url));
+        // Nobody need be reading: a server often has its output closed.
+        output.flush().await.ok();
+
+        let pushes = async { if self.read_only { Ok(()) } else { config.push(log, &stop).await } };
+        Ok(tokio::join!(server.run(), pushes).1?)
+    }
+}
+
+fn record_metrics() -> Result<PrometheusHandle> {
+    let handle = PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder()?;
+    let tended = handle.clone();
+    // Otherwise the histograms' samples would pile up while nobody scrapes.
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            tended.run_upkeep();
+        }
+    });
+    Ok(handle)
+}
+
+/// The usual soft limit of 1,024 files is below the limit on connections.
+fn allow_many_files() {
+    #[cfg(unix)]
+    {
+        use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+        let raised =
+            getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
+        if let Err(error) = raised {
+            tracing::debug!("the limit on open files stays as it is: {error}");
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Who may do what: tokens, and the checks that keep other sites' pages out.
+
+use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
+
+use axum::http::{HeaderMap, header, request::Parts, uri::Authority};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::problem::{Problem, Result, invalid};
+
+/// Something that a [`Token`] allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Right {
+    /// Appending events.
+    Append,
+    /// Queries, tails, and looking at streams and groups.
+    Read,
+    /// Receiving and settling, in any group.
+    Consume,
+    /// Creating, changing and deleting streams and groups, and all that the other rights allow.
+    Admin,
+}
+
+/// A bearer token, and what it allows. Only a hash of the secret is kept.
+#[derive(Clone)]
+pub struct Token {
+    hash: [u8; 32],
+    grant: Arc<Grant>,
+}
+
+/// What a caller may do.
+#[derive(Clone, Debug)]
+pub(crate) struct Grant {
+    rights: BTreeSet<Right>,
+    /// `None` is every stream.
+    streams: Option<BTreeSet<String>>,
+}
+
+/// The rules of one API.
+#[derive(Debug, Default)]
+pub(crate) struct Access {
+    pub(crate) tokens: Vec<Token>,
+    pub(crate) read_only: bool,
+    pub(crate) behind_proxy: bool,
+}
+
+impl Token {
+    /// A token that has `rights` on every stream. Space around `secret` is ignored.
+    ///
+    /// # Errors
+    /// [`Invalid`](rheo_core::ErrorKind::Invalid) if `secret` is empty, or cannot stand in a header.
+    pub fn new(secret: &str, rights: impl IntoIterator<Item = Right>) -> rheo_core::Result<Self> {
+        let secret = secret.trim();
+        if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(invalid("a token is one word of ASCII letters, digits and punctuation"));
+        }
+        let grant = Grant { rights: rights.into_iter().collect(), streams: None };
+        Ok(Self { hash: Sha256::digest(secret).into(), grant: Arc::new(grant) })
+    }
+
+    /// Limits it to these streams.
+    #[must_use]
+    pub fn streams(mut self, streams: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Arc::make_mut(&mut self.grant).streams =
+            Some(streams.into_iter().map(Into::into).collect());
+        self
+    }
+
+    pub(crate) fn has_secret_of(&self, other: &Self) -> bool {
+        self.hash == other.hash
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Token").field("grant", &self.grant).finish_non_exhaustive()
+    }
+}
+
+impl Right {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Append => "append",
+            Self::Read => "read",
+            Self::Consume => "consume",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+impl Grant {
+    pub(crate) fn none() -> Arc<Self> {
+        Arc::new(Self { rights: BTreeSet::new(), streams: Some(BTreeSet::new()) })
+    }
+
+    pub(crate) fn has(&self, right: Right) -> bool {
+        self.rights.contains(&right) || self.rights.contains(&Right::Admin)
+    }
+
+    pub(crate) fn covers(&self, stream: &str) -> bool {
+        self.streams.as_ref().is_none_or(|streams| streams.contains(stream))
+    }
+
+    pub(crate) fn reads_everything(&self) -> bool {
+        self.has(Right::Read) && self.streams.is_none()
+    }
+}
+
+impl Access {
+    /// What the caller may do, if it may use `right` on `stream`.
+    pub(crate) fn admit(
+        &self,
+        request: &Parts,
+        right: Right,
+        stream: Option<&str>,
+    ) -> Result<Arc<Grant>> {
+        let grant = self.identify(request)?;
+        if !grant.has(right) {
+            return Err(Problem::forbidden(format!(
+                "the token lacks the right {:?}",
+                right.name()
+            )));
+        }
+        if let Some(stream) = stream.filter(|stream| !grant.covers(stream)) {
+            return Err(Problem::forbidden(format!("the token is not for stream {stream:?}")));
+        }
+        if right != Right::Read {
+            self.check_writable()?;
+        }
+        Ok(grant)
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.read_only { Err(Problem::forbidden("this server is read-only")) } else { Ok(()) }
+    }
+
+    pub(crate) fn identify(&self, request: &Parts) -> Result<Arc<Grant>> {
+        let headers = &request.headers;
+        let host = headers.get(header::HOST).map(|host| host.as_bytes());
+        let host = host.or(request.uri.authority().map(|it| it.as_str().as_bytes()));
+        if is_from_another_site(headers, host) {
+            return Err(Problem::forbidden("a page on another site may not call this server"));
+        }
+        if !self.tokens.is_empty() {
+            return self.find_token(headers);
+        }
+        // A site can point its own name at the loopback address, and is then of the same origin.
+        if !self.behind_proxy && host.is_some_and(|host| !is_loopback(host)) {
+            return Err(Problem::forbidden(
+                "with no tokens, this server answers only as localhost; configure tokens, or say \
+                 that it is behind a proxy that guards it",
+            ));
+        }
+        Ok(Arc::new(Grant { rights: [Right::Admin].into(), streams: None }))
+    }
+
+    fn find_token(&self, headers: &HeaderMap) -> Result<Arc<Grant>> {
+        let given = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+        let given = given.and_then(|it| it.split_once(' '));
+        let Some((_, secret)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            return Err(Problem::unauthorized("send the header `Authorization: Bearer TOKEN`"));
+        };
+        let hash = Sha256::digest(secret.trim());
+        let known = self.tokens.iter().find(|token| token.hash[..].ct_eq(&hash[..]).into());
+        known
+            .map(|it| it.grant.clone())
+            .ok_or_else(|| Problem::unauthorized("the token is not known"))
+    }
+}
+
+/// A browser says so in `Sec-Fetch-Site`, which holds even where a proxy rewrites `Host`. It sends
+/// that only to https and to localhost, so elsewhere `Origin` decides.
+fn is_from_another_site(headers: &HeaderMap, host: Option<&[u8]>) -> bool {
+    if let Some(site) = headers.get("sec-fetch-site") {
+        return site != "same-origin" && site != "none";
+    }
+    headers.get(header::ORIGIN).is_some_and(|origin| {
+        let origin = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+        !origin.zip(host).is_some_and(|((_, own), host)| own.as_bytes().eq_ignore_ascii_case(host))
+    })
+}
+
+fn is_loopback(host: &[u8]) -> bool {
+    Authority::try_from(host).is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}

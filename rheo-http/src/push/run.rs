@@ -1,0 +1,117 @@
+//! Drives a push from a group, and turns the endpoint's answers into verdicts.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use futures::StreamExt;
+use metrics::counter;
+use rheo_core::{Consumer, DeliveryStreamExt, ErrorKind, Failure, Log, Record, Result};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tower::{Service, ServiceExt};
+
+use super::{Push, retry_after};
+
+/// With waits that double from a second up to an hour, these attempts span about a day.
+const ATTEMPTS: u32 = 36;
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
+
+/// Events that fail in a row before the endpoint is taken to be down, and the pause between the trials
+/// that follow.
+const FAILURES: usize = 16;
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// How long the requests that are out may take at a stop. It is a log's own grace.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// A push at work on one group.
+struct Run<'a> {
+    push: &'a Push,
+    log: &'a Log,
+    stream: &'a str,
+    group: &'a str,
+    stop: &'a CancellationToken,
+}
+
+impl Push {
+    /// Sends the events of `group` until `stop` is cancelled, with the group's order, retries and dead
+    /// letters. A 2xx acks, a 410 pauses the group, and anything else is a retry.
+    ///
+    /// It creates the stream and the group if they are missing. Such a group starts at the beginning,
+    /// and retries for about a day. While every event fails, no attempt is spent.
+    ///
+    /// # Errors
+    /// The consumer's fatal fault, or [`Conflict`](ErrorKind::Conflict) if the group has another
+    /// [order](Self::order) than was given. An outage of the database is ridden out.
+    pub async fn run(
+        &self,
+        log: &Log,
+        stream: &str,
+        group: &str,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let run = Run { push: self, log, stream, group, stop };
+        let consumer = loop {
+            match stop.run_until_cancelled(run.join()).await {
+                None => return Ok(()),
+                Some(Err(error)) if error.is_transient() => sleep(PAUSE).await,
+                Some(joined) => break joined?,
+            }
+        };
+        let control = consumer.control();
+        let attempts = consumer.map(|delivery| {
+            let attempt = delivery.attempt();
+            delivery.map(|()| attempt)
+        });
+        let deliver = |attempt, record| run.deliver(attempt, record);
+        let work = attempts.breaker(FAILURES, PAUSE).handle(self.concurrency, deliver);
+        control.run_until(work, stop.cancelled(), GRACE).await?.unwrap_or(Ok(()))
+    }
+}
+
+impl Run<'_> {
+    async fn join(&self) -> Result<Consumer> {
+        let Self { push, log, stream, group, .. } = *self;
+        log.create_stream(stream).await?;
+        let mut create = log.create_group(stream, group);
+        match log.group(stream, group).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                create = create.max_attempts(ATTEMPTS).max_retry_delay(LONGEST_WAIT);
+            }
+            found => drop(found?),
+        }
+        push.order.into_iter().fold(create, |create, order| create.order(order)).await?;
+        log.consumer(stream, group).await
+    }
+
+    async fn deliver(&self, attempt: u32, record: Record) -> Result<(), Failure> {
+        let Self { log, stream, group, .. } = *self;
+        let mut push = self.push.clone();
+        let Some(ready) = self.stop.run_until_cancelled(push.ready()).await else {
+            return Err(Failure::snooze(Duration::ZERO));
+        };
+        let answer = ready?.call(record).await;
+        if let Ok(answer) = &answer
+            && answer.status().is_success()
+        {
+            return Ok(());
+        }
+        let labels = [("stream", stream.to_owned()), ("group", group.to_owned())];
+        counter!("rheo_push_failures_total", &labels).increment(1);
+        let answer = answer?;
+        let why = format!("the endpoint answered {}", answer.status());
+        if answer.status() == StatusCode::GONE {
+            log.pause_group(stream, group).await?;
+            tracing::warn!(stream, group, "{why}, so the group is paused until you resume it");
+            return Err(Failure::snooze(PAUSE));
+        }
+        let Some(asked) = retry_after(answer.headers()) else { return Err(Failure::retry(why)) };
+        // The settings may have been changed since the start.
+        let settings = log.group(stream, group).await?;
+        let backoff = settings.retry_delay.saturating_mul(2u32.saturating_pow(attempt - 1));
+        match asked > backoff.min(settings.max_retry_delay.max(settings.retry_delay)) {
+            true => Err(Failure::retry_after(asked, why)),
+            false => Err(Failure::retry(why)),
+        }
+    }
+}
