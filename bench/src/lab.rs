@@ -19,7 +19,7 @@ use crate::{
 const BACKLOG: usize = 1_000_000;
 
 /// The name of the database that holds the backlog, and of its schema there.
-const BACKLOG_NAME: &str = "backlog";
+pub(crate) const BACKLOG_NAME: &str = "backlog";
 
 /// What differs from a server as it ships. Durability does not.
 const POSTGRES_SETTINGS: &[(&str, &str)] = &[

@@ -36,7 +36,7 @@ use crate::{
     databases::Backend,
     lab::{Lab, Places},
     report::Size,
-    scenarios::{bad_day, idle, memory},
+    scenarios::{bad_day, http, idle, memory},
 };
 
 /// Measures Rheo beside other queues and the plain database. Build it with --release.
@@ -87,6 +87,8 @@ enum Command {
     #[command(hide = true)]
     IdleChild(idle::Child),
     #[command(hide = true)]
+    HttpChild(http::server::Child),
+    #[command(hide = true)]
     BadDayChild(bad_day::limits::Child),
 }
 
@@ -115,6 +117,7 @@ async fn main() -> Result<ExitCode> {
         Command::Retention(retention) => retention.run(size, here).await?,
         Command::MemoryChild(child) => process::answer(&child.run().await?)?,
         Command::BadDayChild(child) => process::answer(&child.run().await?)?,
+        Command::HttpChild(child) => process::answer(&child.run().await?)?,
         Command::IdleChild(child) => process::answer(&child.run(size).await?)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -139,7 +139,7 @@ async fn wake(log: &Log, stream: &str, consumer: &mut Consumer, event: Event) ->
     Ok(took.as_secs_f64() * 1000.0)
 }
 
-async fn commits(server: &mut PgConnection) -> Result<i64> {
+pub(super) async fn commits(server: &mut PgConnection) -> Result<i64> {
     let sql = "SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()";
     Ok(sqlx::query_scalar(sql).fetch_one(server).await?)
 }

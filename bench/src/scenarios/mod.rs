@@ -13,6 +13,7 @@ mod entities;
 mod fan_out;
 mod footprint;
 mod groups;
+pub(crate) mod http;
 pub(crate) mod idle;
 mod latency;
 pub(crate) mod memory;
@@ -73,6 +74,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("footprint", footprint::run),
     scenario!("groups", groups::run),
     scenario!("idle", idle::run),
+    scenario!("http", http::run),
     scenario!("bad-day-limits", bad_day::limits::run),
     scenario!("scale-sqlite", scale::run, Sqlite),
     scenario!("scale-postgres", scale::run, Postgres),

@@ -36,6 +36,7 @@ mod check;
 mod fact;
 mod held;
 mod journal;
+mod leased;
 mod recorder;
 
 pub use check::{Counts, Report, Rule, Violation, check};
@@ -45,4 +46,5 @@ pub use fact::{
 };
 pub use held::Held;
 pub use journal::load;
+pub use leased::Leased;
 pub use recorder::{Changing, Recorder, Sending};

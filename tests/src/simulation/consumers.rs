@@ -154,7 +154,7 @@ async fn handle(process: &Process, held: Held, pace: Duration) {
     }
 }
 
-fn failure(lease: Duration) -> Verdict {
+pub(super) fn failure(lease: Duration) -> Verdict {
     let delay = up_to(lease);
     match fastrand::u32(..6) {
         0 | 1 => Verdict::Retry("failed".into()),

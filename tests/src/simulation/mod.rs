@@ -17,6 +17,7 @@ mod process;
 mod processors;
 mod producers;
 mod random;
+mod receivers;
 mod run;
 mod scenario;
 mod seeds;

@@ -20,6 +20,7 @@ use super::{
     network::Network,
     operator, processors, producers,
     random::{millis, one_in, up_to},
+    receivers,
     scenario::{Role, Workload},
     world::World,
 };
@@ -109,6 +110,13 @@ impl Process {
 
     /// Starts consuming a group, or leaves it to others.
     pub(super) fn start_consumer(self: &Arc<Self>, group: &str) {
+        let scenario = &self.world.scenario;
+        if scenario.receipts && !one_in(4) {
+            self.spawn(|process, log| receivers::receive(process, log, group.to_owned()));
+            if scenario.workload == Workload::Light && one_in(2) {
+                return;
+            }
+        }
         if self.primary || !one_in(5) {
             for _ in 0..fastrand::u32(1..=self.world.scenario.siblings) {
                 self.spawn(|process, log| consumers::consume(process, log, group.to_owned()));

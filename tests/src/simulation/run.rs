@@ -50,7 +50,7 @@ pub fn run(seed: u64) -> Run {
     seed_ids(fastrand::u64(..));
     let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
-        let world = World::new(Scenario::draw());
+        let world = World::new(Scenario { receipts: seed % 4 == 3, ..Scenario::draw() });
         scale_ledgers(world.scenario.page_events);
         play(&world).await;
         let history = world.recorder.take();

@@ -39,6 +39,8 @@ pub(super) struct Scenario {
     pub(super) pace: Pace,
     /// Whether a process may begin by rebuilding the projector.
     pub(super) rebuilds: bool,
+    /// Whether groups are also consumed with receipts.
+    pub(super) receipts: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,6 +198,7 @@ impl Scenario {
             processors: Vec::new(),
             pace: Pace::Independent,
             rebuilds: false,
+            receipts: false,
         };
         // A seed with processors costs several light ones, and one with a load phase many.
         match fastrand::u32(..96) {

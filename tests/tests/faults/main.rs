@@ -1,7 +1,8 @@
 //! Fault runs: real processes on real servers, judged by the history checker.
 //!
-//! The binary plays three parts, told apart by its environment: the test harness, one run on a disk
-//! of its own, and each of that run's [clients](client). See docs/guarantees.md.
+//! The binary plays four parts, told apart by its environment: the test harness, one run on a disk
+//! of its own, each of that run's [clients](client), and an [HTTP replica](http::replica).
+//! See docs/guarantees.md.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 #![allow(clippy::print_stderr, reason = "a run reports its seed, its faults and its figures")]
@@ -10,6 +11,7 @@ mod client;
 mod cluster;
 mod database;
 mod disk;
+mod http;
 mod orders;
 mod pages;
 mod restore;
@@ -30,6 +32,9 @@ fn main() -> ExitCode {
     if let Some(orders) = Orders::given() {
         client::main(orders);
     }
+    if let Some(orders) = http::replica::Orders::given() {
+        http::replica::main(orders);
+    }
     let mut trials = Vec::new();
     for backend in Backend::ALL {
         let name = format!("{}::faults::a_storm_breaks_no_promise", backend.name());
@@ -44,6 +49,13 @@ fn main() -> ExitCode {
         let name = format!("{}::faults::no_order_is_both_paid_and_cancelled", backend.name());
         trials.push(Trial::test(name, move || {
             runtime(None).block_on(orders::run(backend));
+            Ok(())
+        }));
+    }
+    for backend in [Backend::Sqlite, Backend::Postgres] {
+        let name = format!("{}::faults::killed_http_replicas_break_no_promise", backend.name());
+        trials.push(Trial::test(name, move || {
+            runtime(None).block_on(http::run(backend));
             Ok(())
         }));
     }

@@ -11,7 +11,8 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{Attribute, ImplItem, Item, ItemImpl, TraitItem, UseTree, Visibility};
 
-const CRATES: [&str; 5] = ["rheo-core", "rheo-any", "rheo-sqlite", "rheo-postgres", "rheo-mongo"];
+const CRATES: [&str; 6] =
+    ["rheo-core", "rheo-any", "rheo-http", "rheo-sqlite", "rheo-postgres", "rheo-mongo"];
 
 #[test]
 fn the_public_api_is_as_listed() {

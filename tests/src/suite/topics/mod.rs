@@ -46,6 +46,7 @@ mod paged_storage;
 mod pending;
 mod pipelines;
 mod query;
+mod receipts;
 mod redrive;
 mod retention;
 mod scheduling;
