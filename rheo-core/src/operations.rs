@@ -57,7 +57,8 @@ impl Log {
     /// The events keep their positions and every other field, and are still delivered, as
     /// [`Erased`](crate::Format::Erased). [`with_report`](Erase::with_report) says what is beyond
     /// its reach. It waits for each consumer that holds one of the events to hear of the erasure,
-    /// which takes up to a lease if that consumer has died. If the call fails, call it again.
+    /// which takes up to a lease if that consumer has died, and up to five seconds for an event that
+    /// has just gone out under a receipt. If the call fails, call it again.
     pub fn erase(&self, stream: &str, key: &str) -> Erase {
         Erase::new(self.link.clone(), stream, key)
     }

@@ -27,8 +27,8 @@ pub enum Right {
 /// A bearer token, and what it allows. Only a hash of the secret is kept.
 #[derive(Clone)]
 pub struct Token {
-    hash: [u8; 32],
-    grant: Arc<Grant>,
+    pub(crate) hash: [u8; 32],
+    pub(crate) grant: Arc<Grant>,
 }
 
 /// What a caller may do.
@@ -110,14 +110,8 @@ impl Grant {
 }
 
 impl Access {
-    /// What the caller may do, if it may use `right` on `stream`.
-    pub(crate) fn admit(
-        &self,
-        request: &Parts,
-        right: Right,
-        stream: Option<&str>,
-    ) -> Result<Arc<Grant>> {
-        let grant = self.identify(request)?;
+    /// Checks that a caller with `grant` may use `right` on `stream`.
+    pub(crate) fn check(&self, grant: &Grant, right: Right, stream: Option<&str>) -> Result<()> {
         if !grant.has(right) {
             return Err(Problem::forbidden(format!(
                 "the token lacks the right {:?}",
@@ -127,28 +121,32 @@ impl Access {
         if let Some(stream) = stream.filter(|stream| !grant.covers(stream)) {
             return Err(Problem::forbidden(format!("the token is not for stream {stream:?}")));
         }
-        if right != Right::Read {
-            self.check_writable()?;
-        }
-        Ok(grant)
+        if right == Right::Read { Ok(()) } else { self.check_writable() }
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
         if self.read_only { Err(Problem::forbidden("this server is read-only")) } else { Ok(()) }
     }
 
+    /// What the caller of a route may do.
     pub(crate) fn identify(&self, request: &Parts) -> Result<Arc<Grant>> {
-        let headers = &request.headers;
-        let host = headers.get(header::HOST).map(|host| host.as_bytes());
-        let host = host.or(request.uri.authority().map(|it| it.as_str().as_bytes()));
-        if is_from_another_site(headers, host) {
-            return Err(Problem::forbidden("a page on another site may not call this server"));
-        }
+        check_site(request)?;
+        self.identify_on_any_site(request)
+    }
+
+    /// The same, for a request that another site's page may have caused.
+    pub(crate) fn identify_on_any_site(&self, request: &Parts) -> Result<Arc<Grant>> {
         if !self.tokens.is_empty() {
-            return self.find_token(headers);
+            let given = request.headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+            return match given.and_then(|it| it.split_once(' ')) {
+                Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => {
+                    Ok(self.find_token(secret)?.grant.clone())
+                }
+                _ => Err(Problem::unauthorized("send the header `Authorization: Bearer TOKEN`")),
+            };
         }
         // A site can point its own name at the loopback address, and is then of the same origin.
-        if !self.behind_proxy && host.is_some_and(|host| !is_loopback(host)) {
+        if !self.behind_proxy && host(request).is_some_and(|host| !is_loopback(host)) {
             return Err(Problem::forbidden(
                 "with no tokens, this server answers only as localhost; configure tokens, or say \
                  that it is behind a proxy that guards it",
@@ -157,19 +155,23 @@ impl Access {
         Ok(Arc::new(Grant { rights: [Right::Admin].into(), streams: None }))
     }
 
-    fn find_token(&self, headers: &HeaderMap) -> Result<Arc<Grant>> {
-        let given = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-        let given = given.and_then(|it| it.split_once(' '));
-        let Some((_, secret)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        else {
-            return Err(Problem::unauthorized("send the header `Authorization: Bearer TOKEN`"));
-        };
+    pub(crate) fn find_token(&self, secret: &str) -> Result<&Token> {
         let hash = Sha256::digest(secret.trim());
         let known = self.tokens.iter().find(|token| token.hash[..].ct_eq(&hash[..]).into());
-        known
-            .map(|it| it.grant.clone())
-            .ok_or_else(|| Problem::unauthorized("the token is not known"))
+        known.ok_or_else(|| Problem::unauthorized("the token is not known"))
     }
+}
+
+pub(crate) fn check_site(request: &Parts) -> Result<()> {
+    match is_from_another_site(&request.headers, host(request)) {
+        true => Err(Problem::forbidden("a page on another site may not call this server")),
+        false => Ok(()),
+    }
+}
+
+fn host(request: &Parts) -> Option<&[u8]> {
+    let host = request.headers.get(header::HOST).map(|host| host.as_bytes());
+    host.or(request.uri.authority().map(|it| it.as_str().as_bytes()))
 }
 
 /// A browser says so in `Sec-Fetch-Site`, which holds even where a proxy rewrites `Host`. It sends

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Hook, Limits, Token,
     access::Access,
+    dashboard,
     problem::Problem,
     routes,
     state::{Settings, State},
@@ -87,10 +88,11 @@ impl Api {
         self
     }
 
-    /// The routes, to be served or mounted under a prefix. Limits on connections, on headers and on
-    /// clients that stop reading are then your server's to set.
+    /// The routes and the dashboard, to be served or mounted under a prefix. Limits on connections, on
+    /// headers and on clients that stop reading are then your server's to set.
     pub fn router(self) -> Router {
-        let (state, mut router) = (Arc::new(State::new(self.0)), Router::new());
+        let state = Arc::new(State::new(self.0));
+        let mut router = dashboard::router(state.clone());
         for route in routes::all().into_iter().map(Arc::new) {
             let method = MethodFilter::try_from(route.method.clone()).expect("axum has the method");
             let (path, state) = (route.path.clone(), state.clone());

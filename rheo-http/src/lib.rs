@@ -13,7 +13,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! `docs/http.md` describes the routes.
+//! The router has a web dashboard at its root. `docs/http.md` describes the routes, and
+//! `docs/dashboard.md` the dashboard.
 
 // Each module imports only from the paragraphs above its own.
 mod forms;
@@ -28,8 +29,10 @@ mod push;
 
 mod state;
 
+mod health;
 mod route;
 
+mod dashboard;
 mod routes;
 
 mod api;
@@ -51,3 +54,7 @@ pub use tokio_util::sync::CancellationToken;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/http.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/dashboard.md")]
+struct DashboardManual;

@@ -11,7 +11,7 @@ pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
 
 /// Why a request failed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Problem {
     pub(crate) status: StatusCode,
     pub(crate) kind: ErrorKind,

@@ -1,18 +1,26 @@
 //! What all the requests of one API share. None of it is needed by another replica.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use rheo_core::Log;
 use tokio::{
-    sync::{Mutex, Semaphore},
-    time::Instant,
+    sync::{Mutex, Semaphore, SemaphorePermit},
+    time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Hook, Limits, access::Access, limits::Budget};
+use crate::{
+    Hook, Limits,
+    access::Access,
+    limits::Budget,
+    problem::{Problem, Result},
+};
 
 /// Listings and searches that run at once. Each reads a few megabytes at a time.
 const SEARCHES: usize = 16;
+
+/// How long a search waits for its turn.
+const SEARCH_WAIT: Duration = Duration::from_secs(10);
 
 /// What the builder of an API gathers.
 pub(crate) struct Settings {
@@ -31,7 +39,7 @@ pub(crate) struct State {
     pub(crate) webhooks: Budget,
     pub(crate) answers: Budget,
     pub(crate) tails: Budget,
-    pub(crate) searches: Semaphore,
+    searches: Semaphore,
     /// When health was last checked, and the problems that were found.
     pub(crate) health: Mutex<Option<(Instant, Vec<String>)>>,
 }
@@ -42,6 +50,13 @@ impl State {
             [settings.limits.buffer_bytes; 4].map(Budget::new);
         let (searches, health) = (Semaphore::new(SEARCHES), Mutex::default());
         Self { settings, requests, webhooks, answers, tails, searches, health }
+    }
+
+    /// Waits for a turn at reading many events.
+    pub(crate) async fn search_turn(&self) -> Result<SemaphorePermit<'_>> {
+        let turn = timeout(SEARCH_WAIT, self.searches.acquire()).await;
+        let turn = turn.ok().and_then(std::result::Result::ok);
+        turn.ok_or_else(|| Problem::busy("the server is running as many searches as it may"))
     }
 }
 

@@ -19,7 +19,7 @@ const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
 /// The bounds of the histograms, in seconds: from a commit on a fast disk to a failover.
 const BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, 10.0];
 
-/// Serve the log over HTTP: append, query, pull, push and webhooks
+/// Serve the log over HTTP: a dashboard, and append, query, pull, push and webhooks
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -1,6 +1,6 @@
 //! Dead letters.
 
-use std::{ops::Deref, sync::Arc};
+use std::{fmt, ops::Deref, sync::Arc};
 
 use futures::{
     Stream, StreamExt, TryFutureExt, TryStreamExt,
@@ -37,6 +37,13 @@ pub struct DeadLetter {
     pub died_at: Timestamp,
 }
 
+impl DeadLetter {
+    fn of(row: DeadRow) -> Self {
+        let DeadRow { record, attempts, reason, died_at, .. } = row;
+        Self { record, attempts, reason, died_at: time::timestamp(died_at) }
+    }
+}
+
 impl Deref for DeadLetter {
     type Target = Record;
 
@@ -54,16 +61,47 @@ pub struct DeadLetters {
     pub(super) stream: String,
     pub(super) group: String,
     pub(super) filter: Filter,
+    predicates: Vec<Predicate>,
     pub(super) limit: usize,
+}
+
+#[derive(Clone)]
+struct Predicate(Arc<dyn Fn(&DeadLetter) -> bool + Send + Sync>);
+
+impl fmt::Debug for Predicate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Predicate")
+    }
 }
 
 impl DeadLetters {
     pub(crate) fn new(link: Arc<Link>, stream: &str, group: &str) -> Self {
         let (stream, group) = (stream.to_owned(), group.to_owned());
-        Self { link, stream, group, filter: Filter::new(), limit: usize::MAX }
+        Self {
+            link,
+            stream,
+            group,
+            filter: Filter::new(),
+            predicates: Vec::new(),
+            limit: usize::MAX,
+        }
     }
 
     filter_methods!(filter);
+
+    /// Only those for which `predicate` holds, such as those with one reason.
+    pub fn satisfying(
+        mut self,
+        predicate: impl Fn(&DeadLetter) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.predicates.push(Predicate(Arc::new(predicate)));
+        self
+    }
+
+    pub(super) fn takes(&self, row: &DeadRow) -> bool {
+        self.filter.matches(&row.record)
+            && self.predicates.iter().all(|predicate| predicate.0(&DeadLetter::of(row.clone())))
+    }
 
     /// Only the first `limit` of them.
     pub fn limit(mut self, limit: usize) -> Self {
@@ -112,8 +150,8 @@ impl DeadLetters {
         for partition in view.partitions() {
             revised.push(LedgerReader::new(&view, &group, partition)?.revised(&link).await?);
         }
-        let (stream, filter) = (view.stream, self.filter);
-        Ok(Listing { link, stream, group: group.id, revised, filter, after: None })
+        let stream = view.stream;
+        Ok(Listing { link, stream, group: group.id, revised, chosen: self, after: None })
     }
 }
 
@@ -131,7 +169,7 @@ struct Listing {
     stream: StreamRef,
     group: GroupId,
     revised: Vec<Revised>,
-    filter: Filter,
+    chosen: DeadLetters,
     after: Option<DeadKey>,
 }
 
@@ -143,12 +181,7 @@ impl Listing {
                 || link.store.list_dead(&self.stream, self.group, self.after, STEP, STEP_BYTES);
             let rows = link.retry(list).await?;
             self.after = rows.last().map(DeadRow::key);
-            let letters = rows.into_iter().filter(|row| self.shows(row)).map(|row| DeadLetter {
-                record: row.record,
-                attempts: row.attempts,
-                reason: row.reason,
-                died_at: time::timestamp(row.died_at),
-            });
+            let letters = rows.into_iter().filter(|row| self.shows(row)).map(DeadLetter::of);
             let letters = letters.collect();
             Ok(self.after.map(|_| (letters, self)))
         };
@@ -158,6 +191,6 @@ impl Listing {
     fn shows(&self, row: &DeadRow) -> bool {
         let revised = self.revised.get(row.record.position().partition() as usize);
         revised.is_some_and(|revised| revised.is_dead(row.record.sequence(), row.death))
-            && self.filter.matches(&row.record)
+            && self.chosen.takes(row)
     }
 }

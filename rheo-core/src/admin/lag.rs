@@ -30,6 +30,9 @@ pub struct Lag {
     pub partitions: Vec<PartitionLag>,
     /// Events that are committed to the outbox and have no position yet.
     pub staged: u64,
+    /// The consumers that hold events, or have asked for some within a lease period, by name, with
+    /// how many each holds. Those that consume with receipts are together, as `receipt`.
+    pub consumers: BTreeMap<String, u64>,
 }
 
 /// How far behind a group is in one partition.
@@ -222,7 +225,11 @@ pub(crate) async fn lags(
             }
         });
         let (stream, group, staged) = (stream.clone(), group.name.clone(), view.staged);
-        Lag { stream, group, partitions: partitions.collect(), staged }
+        let mut consumers = BTreeMap::new();
+        for (name, held) in ledgers.iter().flat_map(|(ledger, _)| ledger.consumers(now)) {
+            *consumers.entry(name.to_owned()).or_default() += held;
+        }
+        Lag { stream, group, partitions: partitions.collect(), staged, consumers }
     };
     Ok(groups.iter().zip(&ledgers).map(lag).collect())
 }

@@ -55,11 +55,26 @@ pub struct Pending {
     stream: String,
     group: String,
     limit: usize,
+    /// Whether only leased events are wanted, or only the others.
+    leased: Option<bool>,
 }
 
 impl Pending {
     pub(crate) fn new(link: Arc<Link>, stream: &str, group: &str) -> Self {
-        Self { link, stream: stream.to_owned(), group: group.to_owned(), limit: usize::MAX }
+        let (stream, group) = (stream.to_owned(), group.to_owned());
+        Self { link, stream, group, limit: usize::MAX, leased: None }
+    }
+
+    /// Only those that a consumer has. The cost does not grow with the number of others.
+    pub fn in_flight(mut self) -> Self {
+        self.leased = Some(true);
+        self
+    }
+
+    /// Only those that no consumer has.
+    pub fn waiting(mut self) -> Self {
+        self.leased = Some(false);
+        self
     }
 
     /// Only the first `limit` of them.
@@ -81,7 +96,7 @@ impl Pending {
         let (view, group) = link.group_view(&self.stream, &self.group).await?;
         let (reader, step) = (LedgerReader::new(&view, &group, 0)?, self.limit.min(STEP));
         let (window, left) = (self.limit.min(FIRST_WINDOW), BTreeMap::new());
-        Ok(Listing { link, view, step, reader, window, from: Some(1), left })
+        Ok(Listing { link, view, step, reader, window, from: Some(1), left, leased: self.leased })
     }
 }
 
@@ -98,6 +113,7 @@ struct Listing {
     link: Arc<Link>,
     view: View,
     step: usize,
+    leased: Option<bool>,
     /// The partition that is being listed.
     reader: LedgerReader,
     /// How many of its events to look up next, and from which sequence, if any are left.
@@ -121,8 +137,11 @@ impl Listing {
         while self.left.is_empty() {
             let next = self.reader.partition + 1;
             if let Some(from) = self.from {
-                (self.left, self.from) =
-                    self.reader.unsettled_from(&self.link, from, self.window).await?;
+                (self.left, self.from) = match self.leased {
+                    Some(true) => (self.reader.leased(), None),
+                    _ => self.reader.unsettled_from(&self.link, from, self.window).await?,
+                };
+                self.left.retain(|_, it| self.leased.is_none_or(|leased| leased == it.is_leased()));
                 self.window = (self.window * 4).min(LARGEST_WINDOW);
             } else if next < self.view.stream.partitions {
                 let group = self.view.group(&self.reader.group.name)?;

@@ -78,8 +78,7 @@ impl Revision<'_> {
             rows.retain(|row| row.record.position().partition() == partition);
             let Some(last) = rows.last().map(DeadRow::key) else { break };
             rows.retain(|row| {
-                (row.record.sequence() < cursor || row.died_at <= began)
-                    && self.chosen.filter.matches(&row.record)
+                (row.record.sequence() < cursor || row.died_at <= began) && self.chosen.takes(row)
             });
             if self.batch(&mut editor, &rows).await? {
                 after = last;

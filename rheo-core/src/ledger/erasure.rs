@@ -1,6 +1,7 @@
 //! What an erasure does to a ledger: it removes failure reasons, which often quote a payload.
 
-use super::{Ledger, Now, Sequences, Stage, Standing};
+use super::{HANDOVER, Holder, Ledger, Now, Sequences, Stage, Standing, Token};
+use crate::model::time::Micros;
 
 impl Ledger {
     /// Forgets why `events` failed, and marks the leased ones so that no later reason is kept either.
@@ -27,25 +28,26 @@ impl Ledger {
         self.erased.contains(sequence)
     }
 
-    /// Whether an erased event is under a live lease, whose holder has not written since it saw the
-    /// ledger at `version`.
+    /// Whether an erased event may yet be handed out as it was. It is under a live lease whose holder
+    /// has not written since it saw the ledger at `version`, or under a receipt that is new.
     pub(crate) fn has_erased_out(&self, version: u64, now: Now) -> bool {
         self.open.iter().any(|(standing, leased)| {
-            // What is under a receipt has been handed out, so only its handler can be waited for.
-            let holder = standing.holder().filter(|id| !id.is_deadline() || version == u64::MAX);
-            let holder = holder.and_then(|id| self.holders.get(&id));
-            holder.is_some_and(|it| it.over < version && it.deadline >= now.earliest)
+            let Stage::Leased { holder: id, since, .. } = standing.stage else { return false };
+            let is_unaware = |holder: &Holder| match id.is_deadline() {
+                true => since.saturating_add(HANDOVER) >= now.earliest,
+                false => holder.over < version,
+            };
+            self.holders.get(&id).is_some_and(|it| it.deadline >= now.earliest && is_unaware(it))
                 && leased.without(&self.erased) != *leased
         })
     }
 
-    /// The stage of each lease that has not run out.
-    pub(crate) fn live_leases(&self, now: Now) -> impl Iterator<Item = Stage> {
-        let is_live = move |standing: &&Standing| {
-            let holder = standing.holder().and_then(|id| self.holders.get(&id));
-            holder.is_some_and(|it| it.deadline >= now.earliest)
-        };
-        self.open.keys().filter(is_live).map(|standing| standing.stage)
+    /// Each lease that has not run out, by what stays the same when it is extended.
+    pub(crate) fn live_leases(&self, now: Now) -> impl Iterator<Item = (Token, Micros)> {
+        self.open.keys().filter_map(move |standing| {
+            let Stage::Leased { holder, token, since, .. } = standing.stage else { return None };
+            (self.holders.get(&holder)?.deadline >= now.earliest).then_some((token, since))
+        })
     }
 
     /// Unmarks the events whose leases have ended.

@@ -50,7 +50,7 @@ pub(crate) use paging::{
 pub(crate) use parked::{Found, KeySearch, Parked};
 pub(crate) use read_buffer::ReadBuffer;
 pub use receipts::Settled;
-pub(crate) use receipts::{Action, ReceiptLeases, Settlement};
+pub(crate) use receipts::{Action, HANDOVER, RECEIPT_HOLDER, ReceiptLeases, Settlement};
 pub(crate) use sequences::Sequences;
 use serde::{Deserialize, Serialize};
 pub(crate) use settle::{Intents, Outcome};

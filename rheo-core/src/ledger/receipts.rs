@@ -10,8 +10,13 @@ use fastrand::Rng;
 use super::{Holder, Intents, Ledger, Now, Outcome, Sequences, Stage, Standing, Token, Turn};
 use crate::model::{ids::HolderId, time::Micros};
 
-/// What a deadline is called among a ledger's holders.
-const NAME: &str = "receipt";
+/// What a deadline is called among a ledger's holders, and so is whoever gives receipts.
+pub(crate) const RECEIPT_HOLDER: &str = "receipt";
+
+/// How long after its claim an event may still be handed to its receiver. Nobody renews such a lease,
+/// so an erasure cannot tell when its holder has heard of it, and waits for this instead. It is far
+/// more than a swap takes.
+pub(crate) const HANDOVER: Micros = 5_000_000;
 
 /// A consumer counts its tokens from 1, so no receipt can name its leases.
 const FIRST_TOKEN: u64 = 1 << 63;
@@ -167,7 +172,7 @@ impl Ledger {
         // Rounding up, by an eighth of the length at most, keeps these holders to about sixteen.
         let step = 1 << (length / 8).max(1).ilog2();
         let deadline = turn.now.latest.saturating_add(length + step - 1).max(0) / step * step;
-        let (name, token, over) = (NAME.to_owned(), Token::default(), self.version);
+        let (name, token, over) = (RECEIPT_HOLDER.to_owned(), Token::default(), self.version);
         let holder = Holder { name, token, over, seen: turn.now.latest, deadline, hungry: false };
         // No random id is negative.
         self.holders.insert(HolderId(!deadline), holder);

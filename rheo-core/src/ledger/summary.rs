@@ -87,6 +87,16 @@ impl Ledger {
         leases.map(|(_, sequences)| sequences.len()).sum()
     }
 
+    /// The name of each live holder that takes work or has some, and how many events it holds.
+    pub(crate) fn consumers(&self, now: Now) -> impl Iterator<Item = (&str, u64)> {
+        let live = self.holders.iter().filter(move |(_, it)| it.deadline >= now.earliest);
+        live.filter_map(|(&id, holder)| {
+            let own = self.open.iter().filter(|(standing, _)| standing.holder() == Some(id));
+            let held = own.map(|(_, sequences)| sequences.len()).sum();
+            (holder.hungry || held > 0).then_some((&*holder.name, held))
+        })
+    }
+
     /// Events below the cursor that are not settled.
     pub(crate) fn unsettled(&self) -> u64 {
         let paged = self.paging.summary();

@@ -17,7 +17,7 @@ use crate::{
     ErrorKind, Result,
     backoff::Backoff,
     catalog::Group,
-    ledger::{Draws, HOLDER_MEMORY, Ledger, NewPages, PageCache, Rewrites, Spill, Token, Turn},
+    ledger::{Draws, HOLDER_MEMORY, Ledger, NewPages, PageCache, RECEIPT_HOLDER, Rewrites, Spill, Token, Turn},
     link::{Link, View},
     model::{
         ids::{self, HolderId},
@@ -52,6 +52,9 @@ pub(crate) struct Editor<'a> {
     pub(super) hungry: bool,
     /// Whether the stream's watchers are told of its swaps.
     pub(super) signals: bool,
+    /// An erasure has overtaken pages that it wrote. They may hold erased reasons, and nothing names
+    /// them, so its next swap begins a sweep.
+    owes_sweep: bool,
 }
 
 /// A copy of the ledger that is being changed.
@@ -77,8 +80,8 @@ pub(crate) enum Attempt<T> {
 impl<'a> Editor<'a> {
     pub(crate) fn new(link: &'a Link, view: &View, group: &Group, partition: u32) -> Result<Self> {
         let (reader, holder) = (LedgerReader::new(view, group, partition)?, HolderId::random());
-        let (token, contention, rewrites, wasted) = Default::default();
-        Ok(Self { link, reader, holder, token, contention, rewrites, wasted, hungry: false, signals: true })
+        let (token, contention, rewrites, wasted, hungry, owes_sweep) = Default::default();
+        Ok(Self { link, reader, holder, token, contention, rewrites, wasted, hungry, signals: true, owes_sweep })
     }
 
     /// Stores what `change` makes of the ledger, and returns its answer. It is called again after
@@ -107,22 +110,23 @@ impl<'a> Editor<'a> {
         let turn = Turn::new(self.holder, self.token, now, &reader.group.settings, draws);
         let (ledger, rewrites) = (reader.ledger.clone(), mem::take(&mut self.rewrites));
         let mut next = Change { ledger, turn, cache: &reader.cache, rewrites, pages: None };
-        next.ledger.note_unused_pages(self.wasted);
+        next.ledger.note_unused_pages(if self.owes_sweep { u32::MAX as usize } else { self.wasted });
         let Some(answer) = change(&mut next) else { return Ok(Attempt::Declined) };
         let Change { mut ledger, cache, rewrites, pages, .. } = next;
         let pages = pages.or_else(|| ledger.update_pages(&turn, cache, Spill::NotDue, None));
-        ledger.sign(&turn, NAME, self.hungry);
+        ledger.sign(&turn, if self.hungry { RECEIPT_HOLDER } else { NAME }, self.hungry);
         let whose = (&reader.stream, &reader.group, reader.partition);
         let swap = LedgerSwap::new(whose, reader.tag, ledger, pages.unwrap_or_default(), &turn)?;
-        let written = swap.new_pages();
+        let (written, erasures) = (swap.new_pages(), reader.ledger.erasures());
         if self.swap(swap, now.latest).await? {
-            (self.contention, self.wasted) = (None, 0);
+            (self.contention, self.wasted, self.owes_sweep) = (None, 0, false);
             if self.signals {
                 self.link.store.signal(&self.reader.stream);
             }
             return Ok(Attempt::Stored(answer));
         }
         (self.rewrites, self.wasted) = (rewrites, self.wasted + written);
+        self.owes_sweep |= written > 0 && self.ledger.erasures() != erasures;
         let (since, tries) = self.contention.get_or_insert((Instant::now(), 0));
         *tries += 1;
         if tries.is_multiple_of(QUICK_TRIES) {
@@ -237,7 +241,7 @@ impl<'a> Editor<'a> {
         let link = self.link;
         let writable = |ledger: &Ledger, cache: &PageCache| ledger.missing_pages(cache, None, true);
         self.fill(link, writable).await?;
-        let mut done = None;
+        let (mut done, erasures) = (None, self.ledger.erasures());
         let step = self.ledger.upkeep(&self.cache, ids::rng().u64(..));
         if let Some(step) = step.filter(|_| owed) {
             let pages = Pages::of(&self.group, self.partition);
@@ -246,6 +250,7 @@ impl<'a> Editor<'a> {
         }
         loop {
             self.fill(link, writable).await?;
+            self.owes_sweep |= done.is_some() && self.ledger.erasures() != erasures;
             let update = |change: &mut Change<'_>| {
                 let Change { ledger, turn, cache, pages, .. } = change;
                 *pages = ledger.update_pages(turn, cache, spill, done.as_ref());

@@ -41,6 +41,10 @@ impl Unsettled {
     fn open(standing: Standing, redriven: Option<DeathId>) -> Option<Self> {
         (!standing.is_blocking()).then_some(Self::Open(standing, redriven))
     }
+
+    pub(crate) fn is_leased(&self) -> bool {
+        matches!(self, Self::Open(standing, _) if standing.holder().is_some())
+    }
 }
 
 impl Revised {
@@ -174,6 +178,15 @@ impl LedgerReader {
         let parked = unpaged.parked().values().map(|parked| parked.count_through(last));
         let fresh = (last + 1).saturating_sub(self.ledger.cursor());
         Ok(parked.chain(counts.into_values()).chain([whole, open]).fold(fresh, u64::saturating_add))
+    }
+
+    /// The events that are under a lease. No page has any.
+    pub(crate) fn leased(&self) -> BTreeMap<u64, Unsettled> {
+        let unpaged = self.ledger.unpaged();
+        let leases = unpaged.open().iter().filter(|(standing, _)| standing.holder().is_some());
+        let events = leases.flat_map(|(standing, set)| set.iter().map(move |at| (at, standing)));
+        let redriven = |at| unpaged.redriven().get(&at).copied();
+        events.map(|(at, standing)| (at, Unsettled::Open(standing.clone(), redriven(at)))).collect()
     }
 
     /// The first unsettled events from the sequence `from` on: about `count` of those in pages,

@@ -242,10 +242,13 @@ impl Dispatcher {
         within.count()
     }
 
-    /// Gives the events to the receivers that have waited longest.
-    fn hand_over(&mut self, received: Vec<Received>, solo: bool) {
-        let (live, mut unused): (Vec<_>, Vec<_>) =
-            received.into_iter().partition(|event| !event.lease_left().is_zero());
+    /// Gives the events to the receivers that have waited longest. One that comes late goes back
+    /// instead: it may have been erased, or have gone to another.
+    fn hand_over(&mut self, received: Vec<(Received, Instant)>, solo: bool) {
+        let (now, mut live, mut unused) = (Instant::now(), Vec::new(), Vec::new());
+        for (event, deadline) in received {
+            if now < deadline { &mut live } else { &mut unused }.push(event);
+        }
         let mut live = live.into_iter();
         while live.len() > 0
             && let Some(waiter) = self.waiters.pop_front()

@@ -46,7 +46,8 @@ pub(super) struct Partitions<'a> {
 /// What a pass got done.
 #[derive(Debug, Default)]
 pub(super) struct Pass {
-    pub(super) received: Vec<Received>,
+    /// Each with the time after which no receiver may be given it.
+    pub(super) received: Vec<(Received, Instant)>,
     /// Whether another pass might get more done at once.
     pub(super) more: bool,
     bytes: usize,
@@ -269,7 +270,7 @@ impl Pass {
         places: &[(usize, usize)],
         requests: &mut [Request],
     ) {
-        let Stepped { answers, grants, token, epoch, lease_ends, more } = stepped;
+        let Stepped { answers, grants, token, epoch, lease_ends, hand_over_by, more } = stepped;
         for (&(request, receipt), answer) in places.iter().zip(answers) {
             requests[request].answers[receipt] = Some(answer);
         }
@@ -278,7 +279,8 @@ impl Pass {
             self.bytes += grant.record.footprint();
             let receipt = Receipt { group, position: grant.record.position(), token, epoch };
             let (record, attempt, redriven) = (grant.record, grant.attempt, grant.redriven);
-            self.received.push(Received { record, attempt, redriven, receipt, lease_ends });
+            let received = Received { record, attempt, redriven, receipt, lease_ends };
+            self.received.push((received, hand_over_by));
         }
     }
 }

@@ -7,7 +7,7 @@ mod input;
 mod openapi;
 mod output;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     body::Body,
@@ -25,7 +25,7 @@ use rheo_core::{ErrorKind, Log};
 use schemars::SchemaGenerator;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::{sync::SemaphorePermit, time::timeout};
+use tokio::time::timeout;
 
 use crate::{
     Limits, Right,
@@ -34,9 +34,6 @@ use crate::{
     problem::{Problem, Result},
     state::State,
 };
-
-/// How long a search waits for its turn.
-const SEARCH_WAIT: Duration = Duration::from_secs(10);
 
 /// Who may call a route.
 #[derive(Clone, Copy, Debug)]
@@ -134,7 +131,9 @@ impl Route {
             }
             Caller::With(right) => {
                 let stream = self.path.contains("{stream}").then_some(&*names.stream);
-                (access.admit(&head, right, stream)?, Some(&state.requests))
+                let grant = access.identify(&head)?;
+                access.check(&grant, right, stream)?;
+                (grant, Some(&state.requests))
             }
         };
         let answer = async {
@@ -166,7 +165,7 @@ fn refuse_webhook(hook: String, problem: Problem) -> Problem {
     }
 }
 
-async fn read_body(body: Body, limits: &Limits, budget: &Budget) -> Result<Bytes> {
+pub(crate) async fn read_body(body: Body, limits: &Limits, budget: &Budget) -> Result<Bytes> {
     let Limits { body_bytes, client_timeout, .. } = *limits;
     let check = |bytes: u64| match bytes > body_bytes as u64 {
         true => Err(Problem::new(
@@ -202,12 +201,5 @@ impl Call {
     /// The log, and the names of the stream and the group in the path.
     pub(crate) fn group(&self) -> (&Log, &str, &str) {
         (self.log(), &self.names.stream, &self.names.group)
-    }
-
-    /// Waits for a turn at reading many events.
-    pub(crate) async fn search_turn(&self) -> Result<SemaphorePermit<'_>> {
-        let turn = timeout(SEARCH_WAIT, self.state.searches.acquire()).await;
-        let turn = turn.ok().and_then(std::result::Result::ok);
-        turn.ok_or_else(|| Problem::busy("the server is running as many searches as it may"))
     }
 }

@@ -35,7 +35,7 @@ pub(super) async fn list_pending(
     Limit(limit): Limit,
 ) -> Result<Answer<forms::Pending>> {
     let (log, stream, group) = call.group();
-    let _turn = call.search_turn().await?;
+    let _turn = call.state.search_turn().await?;
     // Each is written as it comes, since it holds a payload that is not shown.
     let events = log.pending(stream, group).limit(limit).into_stream().map_ok(|event| {
         let mut json = Vec::new();
@@ -117,7 +117,7 @@ pub(super) async fn list_dead(
     Listing(filter, limit): Listing,
 ) -> Result<Answer<forms::DeadLetters>> {
     let (log, stream, group) = call.group();
-    let _turn = call.search_turn().await?;
+    let _turn = call.state.search_turn().await?;
     let letters = log.dead_letters(stream, group).matching(filter).into_stream();
     let (letters, more) = page(letters, limit, |letter: &DeadLetter| letter.event()).await?;
     let next = letters.last().filter(|_| more).map(|last| last.position().to_string());

@@ -61,7 +61,7 @@ pub(super) async fn query(call: Call, question: Question) -> Result<Answer<forms
     let mut query = call.log().query(&call.names.stream).matching(filter).limit(limit + 1);
     query = if descending { query.descending() } else { query };
     query = if by_position { query.by_position() } else { query };
-    let _turn = call.search_turn().await?;
+    let _turn = call.state.search_turn().await?;
     let (records, next) = match per_key {
         true => latest(query.per_key(), as_of, bookmark, limit).await?,
         false => history(query, as_of, bookmark, limit).await?,
@@ -125,7 +125,7 @@ pub(super) async fn page<T>(
 }
 
 pub(super) async fn count(call: Call, filter: Filter) -> Result<Answer<forms::Count>> {
-    let _turn = call.search_turn().await?;
+    let _turn = call.state.search_turn().await?;
     let events = call.log().query(&call.names.stream).matching(filter).count().await?;
     call.answer(|it| it.member("events", &events))
 }
@@ -147,7 +147,7 @@ impl Input for Partition {
 
 pub(super) async fn explain(call: Call, which: Partition) -> Result<Answer<forms::Explanation>> {
     let explain = call.log().explain(&call.names.stream, &call.names.id);
-    let _turn = call.search_turn().await?;
+    let _turn = call.state.search_turn().await?;
     let mut explanation = which.0.into_iter().fold(explain, |it, at| it.partition(at)).await?;
     for relatives in [&mut explanation.causes, &mut explanation.effects] {
         relatives.retain(|record| call.grant.covers(record.stream()));

@@ -13,7 +13,7 @@ pub(super) async fn list_scheduled(
     call: Call,
     Limit(limit): Limit,
 ) -> Result<Answer<forms::Scheduled>> {
-    let _turn = call.search_turn().await?;
+    let _turn = call.state.search_turn().await?;
     let events = call.log().scheduled(&call.names.stream);
     let (events, more) = page(events, limit, |it: &ScheduledEvent| &it.event).await?;
     call.answer(|it| it.array("scheduled", &events, Object::scheduled_event).member("more", &more))

@@ -1,27 +1,20 @@
 //! The server's own health, metrics and description.
 
-use std::{sync::LazyLock, time::Duration};
+use std::sync::LazyLock;
 
 use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use futures::FutureExt;
 use rheo_core::ErrorKind;
 use schemars::SchemaGenerator;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout};
 
 use crate::{
     forms,
     problem::{Problem, Result},
     route::{Answer, Call, Input, Output, describe},
-    state::Settings,
 };
-
-/// How long a check of health stands. Anybody may ask, and a check is a write.
-const FRESH: Duration = Duration::from_secs(1);
-const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Probes and scrapers add parameters of their own.
 pub(super) struct Anything;
@@ -48,28 +41,10 @@ impl Output for Health {
 }
 
 pub(super) async fn health(call: Call, _: Anything) -> Result<Health> {
-    let mut last = call.state.health.lock().await;
-    let (_, problems) = match last.take().filter(|(checked, _)| checked.elapsed() < FRESH) {
-        Some(fresh) => last.insert(fresh),
-        None => {
-            let silent = |_| vec![format!("the database did not answer within {CHECK_TIMEOUT:?}")];
-            let problems = timeout(CHECK_TIMEOUT, problems(&call.state.settings)).await;
-            last.insert((Instant::now(), problems.unwrap_or_else(silent)))
-        }
-    };
+    let problems = crate::health::problems(&call.state).await;
     let healthy = problems.is_empty();
     let shown = if call.grant.reads_everything() { &problems[..] } else { &[] };
     Ok(Health(healthy, call.answer(|it| it.member("healthy", &healthy).member("problems", shown))?))
-}
-
-async fn problems(Settings { log, access, .. }: &Settings) -> Vec<String> {
-    let mut problems: Vec<_> = match access.read_only {
-        true => log.streams().await.err().iter().map(ToString::to_string).collect(),
-        false => log.health().await.problems().iter().map(ToString::to_string).collect(),
-    };
-    let diverged = log.failed().now_or_never().filter(|it| it.kind() == ErrorKind::Diverged);
-    problems.extend(diverged.map(|error| error.to_string()));
-    problems
 }
 
 pub(super) struct Metrics(String);

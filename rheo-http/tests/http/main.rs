@@ -1,4 +1,4 @@
-//! The HTTP API and pushes, on loopback, over the memory store and SQLite.
+//! The HTTP API, pushes and the dashboard, on loopback, over the memory store and SQLite.
 //!
 //! What a receipt promises on every backend is in the conformance suite's topic `receipts`.
 
@@ -22,6 +22,7 @@ macro_rules! tests {
 
 mod access;
 mod append;
+mod dashboard;
 mod harness;
 mod hooks;
 mod limits;

@@ -21,7 +21,7 @@ tests![
     a_pause_and_a_seek_hold_at_once,
     a_delayed_event_comes_when_it_is_due,
     a_dead_letter_can_block_its_key,
-    an_erasure_waits_for_no_receipt_and_keeps_no_reason,
+    what_was_read_ahead_of_an_erasure_comes_out_erased,
     a_stop_answers_long_polls,
 ];
 
@@ -174,13 +174,11 @@ async fn a_dead_letter_can_block_its_key(database: Database) {
     assert_eq!(each(&served.receive(10, 0).await, "payload"), json!([1]));
 }
 
-async fn an_erasure_waits_for_no_receipt_and_keeps_no_reason(database: Database) {
+async fn what_was_read_ahead_of_an_erasure_comes_out_erased(database: Database) {
     let served = database.serve_group(4, json!({ "order": "strict", "lease_seconds": 600 })).await;
     // This reads ahead, to the key's second event.
-    let first = served.receive(10, 0).await;
-    served.post(&format!("{S}/erase"), json!({ "key": "k0" })).await.ok();
-    served.settle("reject", &first, json!({ "reason": "private" })).await;
-    assert!(!served.get(&format!("{G}/dead")).await.text.contains("private"));
+    served.ack(&served.receive(10, 0).await).await;
+    database.log().await.erase("s", "k0").await.unwrap();
     for erased in [Value::Null, Value::Null, true.into()] {
         let next = served.receive(10, 0).await;
         assert_eq!((&next[0]["erased"], served.ack(&next).await), (&erased, json!(["ok"])));

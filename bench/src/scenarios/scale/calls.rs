@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rheo_core::prelude::*;
 
-use super::subject::{READER, Subject};
+use super::{
+    screens::Screen,
+    subject::{READER, Subject},
+};
 use crate::{
     databases::STREAM,
     drive::GROUP,
@@ -30,6 +33,7 @@ pub(super) enum Call {
     Lag,
     Observe,
     PerKey,
+    Show(Screen),
 }
 
 impl fmt::Display for Call {
@@ -41,6 +45,7 @@ impl fmt::Display for Call {
             Self::Lag => "`lag`",
             Self::Observe => "A refresh of `rheo observe`",
             Self::PerKey => "`--per-key` over 1,000 keys",
+            Self::Show(screen) => screen.name(),
         })
     }
 }
@@ -59,6 +64,7 @@ impl Call {
                 Self::Lag => timed(log.lag(STREAM, READER)).await?.1,
                 Self::Observe => timed(observe(log)).await?.1,
                 Self::PerKey => per_key(subject).await?,
+                Self::Show(screen) => screen.time(log, event).await?,
             };
             millis.push(took.as_secs_f64() * 1000.0);
         }

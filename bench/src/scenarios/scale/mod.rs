@@ -3,11 +3,12 @@
 //! Filling takes nearly all of the time, so the two streams grow once, and stop on the way.
 
 mod calls;
+mod screens;
 mod subject;
 
 use anyhow::Result;
 
-use self::{calls::Call, subject::Subject};
+use self::{calls::Call, screens::Screen, subject::Subject};
 use crate::{
     databases::Backend,
     lab::Lab,
@@ -17,7 +18,19 @@ use crate::{
 
 /// The events in the small stream and in the large one, and what is measured there.
 const STOPS: [([usize; 2], &[Call]); 2] = [
-    ([50_000, 5_000_000], &[Call::Lag, Call::Observe, Call::PerKey]),
+    (
+        [50_000, 5_000_000],
+        &[
+            Call::Lag,
+            Call::Observe,
+            Call::PerKey,
+            Call::Show(Screen::Overview),
+            Call::Show(Screen::Stream),
+            Call::Show(Screen::Group),
+            Call::Show(Screen::DeadLetters),
+            Call::Show(Screen::Event),
+        ],
+    ),
     ([100_000, 10_000_000], &[Call::AsOf, Call::ById, Call::Claim, Call::Lag]),
 ];
 

@@ -15,8 +15,8 @@ pub(super) const READER: &str = "reader";
 const BEHIND: &str = "behind";
 const AHEAD: &str = "ahead";
 
-/// Retries that wait in the reader's ledger.
-const WAITING: usize = 1000;
+/// Events that the reader has failed. One in eleven is a dead letter, and the rest wait for a retry.
+const FAILED: usize = 1100;
 
 /// Events remembered from each growth. They are many more than are asked for, so that a call seldom
 /// finds its pages cached by an earlier one.
@@ -86,7 +86,11 @@ async fn start_reader(log: &Log, count: usize) -> Result<()> {
     log.create_group(STREAM, READER).start(Start::Positions(vec![halfway])).await?;
     let consumer = log.consumer(STREAM, READER).await?;
     let control = consumer.control();
-    let some = consumer.take(WAITING.min(count / 2));
-    some.for_each(async |delivery| delivery.retry_after(Duration::from_hours(24), "later")).await;
+    let some = consumer.take(FAILED.min(count / 2)).enumerate();
+    some.for_each(async |(index, delivery)| match index % 11 {
+        1 => delivery.reject("never"),
+        _ => delivery.retry_after(Duration::from_hours(24), "later"),
+    })
+    .await;
     Ok(control.closed().await?)
 }

@@ -13,8 +13,8 @@ use crate::{
     backoff::Backoff,
     catalog::Group,
     ledger::{
-        Action, Draws, Grant, Ledger, Now, Outcome, PageCache, ReceiptLeases, Settled, Settlement,
-        Spill, Stage, Token, Turn,
+        Action, Draws, Grant, HANDOVER, Ledger, Now, Outcome, PageCache, ReceiptLeases, Settled,
+        Settlement, Spill, Stage, Token, Turn,
     },
     link::{Link, View, diverged, outran, went_backwards},
     model::{
@@ -74,6 +74,8 @@ pub(crate) struct Stepped {
     pub(crate) epoch: u64,
     /// Nobody else gets them before this.
     pub(crate) lease_ends: Instant,
+    /// No receiver may be given them after this.
+    pub(crate) hand_over_by: Instant,
     /// Whether another step might claim more at once.
     pub(crate) more: bool,
 }
@@ -254,7 +256,8 @@ impl<'a> Leaser<'a> {
             grants.retain(|grant| leases.since(token, grant.record.sequence()).is_some());
             let (lease_ends, more) =
                 (made_at + time::duration(lease), more || collisions >= CLAIM_TRIES);
-            return Ok(Stepped { answers, grants, token, epoch, lease_ends, more });
+            let hand_over_by = made_at + time::duration(lease.min(HANDOVER));
+            return Ok(Stepped { answers, grants, token, epoch, lease_ends, hand_over_by, more });
         }
     }
 

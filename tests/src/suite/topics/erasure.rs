@@ -1,11 +1,11 @@
 //! After an erasure, nothing that Rheo stores or holds has the key's data.
 
-use rheo_core::{ErrorKind, Format, MemoryModel, prelude::*};
+use rheo_core::{ErrorKind, Format, MemoryModel, Settled, prelude::*, store::PageRow};
 
 use crate::{
     faulty::{Call, Fault},
     suite::{Case, companions, data::*, paged, steps::*},
-    wait::{until, within},
+    wait::{PATIENCE, until, within},
 };
 
 tests![
@@ -13,6 +13,8 @@ tests![
     a_handler_can_erase_the_key_of_its_own_event,
     what_a_consumer_had_prefetched_or_read_comes_out_erased,
     what_a_log_has_just_appended_comes_out_erased_whoever_erases_it,
+    what_a_frozen_receive_had_claimed_comes_out_erased,
+    a_late_verdict_on_a_receipt_brings_no_reason_back,
     a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure,
     a_command_that_stalls_across_an_erasure_leaves_no_snapshot,
     a_sender_that_stalls_across_an_erasure_carries_nothing_forward,
@@ -20,7 +22,10 @@ tests![
     processors_pass_over_an_erased_event_that_they_cannot_decode,
     an_erasure_names_the_streams_that_have_derived_events,
 ];
-tests![with pages of 8: a_marker_is_nowhere_once_its_key_is_erased];
+tests![with pages of 8:
+    a_marker_is_nowhere_once_its_key_is_erased,
+    a_page_that_a_frozen_settle_writes_after_an_erasure_is_deleted,
+];
 
 const MARKER: &str = "MARKER-7f3a";
 const KEY: &str = "ann";
@@ -176,6 +181,68 @@ async fn what_a_log_has_just_appended_comes_out_erased_whoever_erases_it(case: C
     let last = Start::Positions(vec![Position::new(0, 3)]);
     log.create_group(STREAM, "later").start(last).await.unwrap();
     assert_eq!(drain_group(&log, "later").await[0].format(), Format::Erased);
+}
+
+/// A log that has `count` marked events, and a group in which nothing comes back by itself.
+async fn for_receipts(case: &Case, count: u64) -> Log {
+    let log = case.log_with(1, (0..count).map(marked)).await;
+    let group = log.create_group(STREAM, GROUP).lease(HOUR).longest_hold(HOUR * 2);
+    group.retry_delay(HOUR).max_retry_delay(HOUR).await.unwrap();
+    log
+}
+
+async fn what_a_frozen_receive_had_claimed_comes_out_erased(case: Case) {
+    let admin = for_receipts(&case, 1).await;
+    let (log, store) = case.faulty_log().await;
+    store.on_next(1, Call::SwapLedger, Fault::FreezeReply);
+    let receive = tokio::spawn(log.receive(STREAM, GROUP).wait(PATIENCE).into_future());
+    until("the claim to freeze", async || store.frozen() == 1).await;
+    within("the erasure", admin.erase(STREAM, KEY)).await.unwrap();
+    store.heal();
+    let received = receive.await.unwrap().unwrap();
+    assert_eq!((received[0].format(), received[0].attempt()), (Format::Erased, 1));
+}
+
+async fn a_late_verdict_on_a_receipt_brings_no_reason_back(case: Case) {
+    let log = for_receipts(&case, 3).await;
+    let received = log.receive(STREAM, GROUP).max(3).wait(PATIENCE).await.unwrap();
+    // Later by more than a handover, so that there is nothing to wait for.
+    let (later, _) = case.log_after(HOUR / 60).await;
+    later.erase(STREAM, KEY).await.unwrap();
+
+    let extended = later.extend(STREAM, GROUP, [received[2].receipt()], Some(HOUR * 2)).await;
+    assert_eq!(extended.unwrap(), [Settled::Applied]);
+    for (event, verdict) in received.iter().zip([Verdict::Retry, Verdict::Reject, Verdict::Reject])
+    {
+        let settled = log.settle(STREAM, GROUP, [event.receipt()], verdict(quoting(event))).await;
+        assert_eq!(settled.unwrap(), [Settled::Applied]);
+    }
+    assert_eq!(lag(&log).await.dead, 2);
+    assert_nowhere(&case, &log).await;
+}
+
+async fn a_page_that_a_frozen_settle_writes_after_an_erasure_is_deleted(case: Case) {
+    for_receipts(&case, 200).await;
+    let (log, store) = case.faulty_log().await;
+    store.on_next(1, Call::PutPages, Fault::Freeze);
+    let retry_all = async {
+        while let [event] = &log.receive(STREAM, GROUP).await.unwrap()[..] {
+            let verdict = Verdict::Retry(quoting(event));
+            log.settle(STREAM, GROUP, [event.receipt()], verdict).await.unwrap();
+            if store.calls(Call::PutPages) > 0 {
+                break;
+            }
+        }
+    };
+    let erase = async {
+        until("a page to freeze", async || store.frozen() == 1).await;
+        case.log_after(HOUR / 60).await.0.erase(STREAM, KEY).await.unwrap();
+        store.heal();
+    };
+    tokio::join!(retry_all, erase);
+    let pages = paged::Pages::of(&case).await;
+    let has_marker = |row: &PageRow| String::from_utf8_lossy(&row.bytes).contains(MARKER);
+    until("the page to go", async || !pages.rows().await.iter().any(has_marker)).await;
 }
 
 async fn a_copy_that_a_seek_has_overtaken_does_not_arrive_after_an_erasure(case: Case) {

@@ -29,6 +29,7 @@ mod blocking;
 mod content;
 mod crashes;
 mod damage;
+mod dashboard;
 mod delivery;
 mod entities;
 mod erasure;

@@ -1,6 +1,6 @@
 //! Seeing who holds what, taking it back, rejecting by hand, and explaining one event.
 
-use rheo_core::{ErrorKind, EventState, prelude::*};
+use rheo_core::{ErrorKind, EventState, Pending, prelude::*};
 
 use crate::{
     faulty::{Call, Fault},
@@ -50,6 +50,11 @@ async fn pending_shows_holders_retries_and_parked_keys(case: Case) {
     assert!(matches!(&pending[2].state,
         EventState::InFlight { consumer, attempt: 1, expired: false, .. } if consumer == "worker-1"));
     assert_eq!(log.pending(STREAM, GROUP).limit(1).await.unwrap().len(), 1);
+
+    let listed = async |it: Pending| Vec::from_iter(it.await.unwrap().iter().map(|it| number(it)));
+    assert_eq!(listed(log.pending(STREAM, GROUP).in_flight().limit(1)).await, [4]);
+    assert_eq!(listed(log.pending(STREAM, GROUP).waiting()).await, [0, 3]);
+    assert_eq!(log.lag(STREAM, GROUP).await.unwrap().consumers["worker-1"], 1);
 }
 
 async fn a_reclaim_picks_by_consumer_or_idle_time_and_costs_no_attempt(case: Case) {

@@ -52,7 +52,9 @@ async fn a_redrive_takes_one_some_or_all_to_that_group_alone(case: Case) {
 
     assert_eq!(dead(&log).key("k0").limit(2).redrive().await.unwrap().events, 2);
     assert_eq!(numbers(&drain(&log).await), [0, 3]);
-    assert_eq!(dead(&log).redrive().await.unwrap().events, 6);
+    let even = dead(&log).satisfying(|it| it.reason == "no" && number(it).is_multiple_of(2));
+    assert_eq!((even.clone().count().await.unwrap(), even.redrive().await.unwrap().events), (3, 3));
+    assert_eq!(dead(&log).redrive().await.unwrap().events, 3);
     assert_eq!(sorted(numbers(&drain(&log).await)), [1, 2, 5, 6, 7, 8]);
     assert_eq!((deaths(&log).await, lag(&log).await.dead), (vec![], 0));
     assert_eq!((lag_of(&log, "other").await.lag, records(&log).await.len()), (0, 9));

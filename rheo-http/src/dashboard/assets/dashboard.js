@@ -1,0 +1,142 @@
+// Keeps a page current. It asks for the same URL again, and copies in what has changed.
+//
+// Nothing may move under the reader. So a figure is replaced only where it stands, and rows come and go
+// only when the reader asks, or cannot see them.
+
+const PERIOD_MS = 2000;
+const TIMEOUT_MS = 45000;
+
+const mode = document.body.dataset.refresh;
+
+/** The latest version of each live part, by its id. @type {Map<string, Element>} */
+const latest = new Map();
+
+/**
+ * Whether the reader is pressing, typing or selecting there.
+ * @param {Element} element
+ */
+function isInUse(element) {
+  const selection = getSelection();
+  const isSelected = selection?.type === "Range" && selection.containsNode(element, true);
+  return isSelected || element.matches(":active, :focus-within");
+}
+
+/** @param {Element} part */
+function rowsOf(part) {
+  return new Map([...part.querySelectorAll("[data-key]")].map((row) => [row.getAttribute("data-key"), row]));
+}
+
+/**
+ * Replaces the cells that differ, unless that changes the row's height. Says whether it could.
+ * @param {Element} row
+ * @param {Element} fresh
+ */
+function updateRow(row, fresh) {
+  if (row.children.length !== fresh.children.length) return false;
+  const changes = [...row.children]
+    .map((cell, index) => ({ cell, next: fresh.children[index].cloneNode(true) }))
+    .filter(({ cell, next }) => !cell.isEqualNode(next) && !isInUse(cell));
+  if (changes.length === 0) return true;
+  const height = row.getBoundingClientRect().height;
+  for (const { cell, next } of changes) row.replaceChild(next, cell);
+  if (Math.abs(row.getBoundingClientRect().height - height) < 0.5) return true;
+  for (const { cell, next } of changes) row.replaceChild(cell, next);
+  return false;
+}
+
+/**
+ * Replaces all the rows of a part.
+ * @param {Element} part
+ */
+function showChanges(part) {
+  const fresh = latest.get(part.id)?.querySelector(".body");
+  if (fresh) part.querySelector(".body")?.replaceWith(fresh.cloneNode(true));
+  part.classList.remove("changed");
+}
+
+/**
+ * @param {Element} part
+ * @param {Element} fresh
+ * @param {boolean} wasHidden Whether the reader has only just come back to the page.
+ */
+function updatePart(part, fresh, wasHidden) {
+  latest.set(part.id, fresh);
+  const body = part.querySelector(".body");
+  if (body && !isInUse(body)) {
+    const isFollowed = part.getAttribute("data-live") === "follow" && !body.matches(":hover");
+    if (isFollowed || wasHidden || part.getBoundingClientRect().top > innerHeight) {
+      showChanges(part);
+      return;
+    }
+  }
+  const [rows, freshRows] = [rowsOf(part), rowsOf(fresh)];
+  const added = [...freshRows.keys()].filter((key) => !rows.has(key)).length;
+  let isChanged = added > 0;
+  for (const [key, row] of rows) {
+    const next = freshRows.get(key);
+    const isCurrent = next !== undefined && updateRow(row, next);
+    row.classList.toggle("old", !isCurrent);
+    isChanged ||= !isCurrent;
+  }
+  part.classList.toggle("changed", isChanged);
+  part.querySelector(".changes")?.replaceChildren(added > 0 && !freshRows.has("none") ? `Show ${added} new` : "Show changes");
+}
+
+/** @param {string | null} cause Why the figures are old, or null if they are not. */
+function reportOutage(cause) {
+  const [outage, clock] = [document.getElementById("outage"), document.getElementById("clock")];
+  document.body.classList.toggle("stale", cause !== null);
+  if (!outage) return;
+  const message = cause === null ? "" : `${cause}. These figures are old: they are from ${clock?.textContent}.`;
+  // A screen reader announces each change.
+  if (outage.textContent !== message) outage.textContent = message;
+  outage.hidden = cause === null;
+}
+
+/** @param {boolean} wasHidden */
+async function refresh(wasHidden) {
+  /** @type {Record<string, string>} */
+  const headers = mode === "live" ? { "rheo-refresh": "1" } : {};
+  const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (mode === "retry") {
+    if (response.status < 429) location.reload();
+  } else if (response.status === 401 || response.redirected) {
+    reportOutage("You are signed out. Reload the page to sign in");
+  } else if (!response.ok) {
+    const heading = page.getElementById("problem") && page.querySelector("h1")?.textContent;
+    reportOutage(heading || `The server answered ${response.status}`);
+  } else if (!document.getElementById("first-steps") !== !page.getElementById("first-steps")) {
+    location.reload();
+  } else {
+    for (const part of document.querySelectorAll("[data-live]")) {
+      const fresh = page.getElementById(part.id);
+      if (fresh) updatePart(part, fresh, wasHidden);
+    }
+    document.getElementById("clock")?.replaceChildren(page.getElementById("clock")?.textContent ?? "");
+    reportOutage(null);
+  }
+}
+
+async function keepCurrent() {
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, PERIOD_MS));
+    // A page that nobody can see costs nothing.
+    const wasHidden = document.hidden;
+    if (wasHidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+    await refresh(wasHidden).catch(() => mode === "live" && reportOutage("The server is not answering"));
+  }
+}
+
+for (const part of document.querySelectorAll("[data-live]")) {
+  part.querySelector(".changes")?.addEventListener("click", () => showChanges(part));
+}
+
+// An action's report is not part of the address that is shared, or reloaded.
+if (document.getElementById("report")) {
+  const address = new URL(location.href);
+  for (const name of ["done", "count", "left"]) address.searchParams.delete(name);
+  history.replaceState(null, "", address);
+}
+
+if (mode) keepCurrent();

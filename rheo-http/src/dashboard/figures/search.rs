@@ -1,0 +1,72 @@
+//! One page of a search, newest first.
+//!
+//! The database is given only the tests that one index answers. It would otherwise read on until it had
+//! found enough, however far that is. The other tests are made here, where the events can be counted.
+
+use futures::TryStreamExt;
+use rheo_core::{Bookmark, Filter, Log, Timestamp, jiff::SignedDuration, parse};
+
+use super::rows::{Allowance, Row};
+use crate::{
+    dashboard::link::Link,
+    problem::{Problem, Result},
+};
+
+const PAGE: usize = 50;
+
+/// The most events that are read for one page.
+const MOST_READ: usize = 10_000;
+
+/// The tests that have an index, the narrowest first.
+const INDEXED: [&str; 4] = ["id", "correlation", "key", "type"];
+
+/// Every parameter that narrows a search.
+pub(crate) const TESTS: [&str; 8] =
+    ["id", "correlation", "key", "type", "where", "from", "to", "as_of"];
+
+pub(crate) struct Found {
+    pub(crate) rows: Vec<Row>,
+    /// How many events were read to find them.
+    pub(crate) read: usize,
+    /// The last of those, if there are older ones.
+    pub(crate) next: Option<Bookmark>,
+}
+
+pub(super) async fn search(log: &Log, question: &Link) -> Result<Found> {
+    let index = INDEXED.into_iter().find(|name| question.get(name).is_some());
+    let tests = question.only(&TESTS).without("as_of");
+    let (indexed, rest): (Vec<_>, Vec<_>) = tests
+        .parameters()
+        .partition(|&(name, _)| Some(name) == index || ["from", "to"].contains(&name));
+    let (indexed, rest) = (parse::filter(indexed)?, parse::filter(rest)?);
+    let (as_of, size) = match question.get("as_of") {
+        Some(text) => (until(text)?, 1),
+        None => (Filter::new(), PAGE),
+    };
+    let mut query = log.query(question.require("stream")?).descending();
+    query = query.matching(indexed).matching(as_of);
+    query = question.parsed("before")?.into_iter().fold(query, |query, it| query.resume(it));
+    let mut records = if rest.is_empty() { query.limit(size + 1) } else { query }.into_stream();
+
+    let mut found = Found { rows: Vec::new(), read: 0, next: None };
+    let (mut allowance, mut end) = (Allowance::new(MOST_READ), None);
+    while let Some(record) = records.try_next().await? {
+        if end.is_some() {
+            // A search as of a time has one answer.
+            found.next = end.filter(|_| size > 1 || found.rows.is_empty());
+            break;
+        }
+        found.read += 1;
+        found.rows.extend(rest.matches(&record).then(|| Row::of(&record)));
+        let goes_on = allowance.spend(&record) && found.rows.len() < size;
+        end = (!goes_on).then(|| Bookmark::from(&record));
+    }
+    Ok(found)
+}
+
+/// The events at this time or before.
+fn until(time: &str) -> Result<Filter> {
+    let time = parse::time(time).map_err(|why| Problem::from(why).about("as of"))?;
+    let after = time.checked_add(SignedDuration::from_micros(1)).unwrap_or(Timestamp::MAX);
+    Ok(Filter::new().to(after))
+}

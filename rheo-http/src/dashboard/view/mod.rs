@@ -1,0 +1,19 @@
+//! The parts that screens are made of. Maud escapes all text that goes into them.
+
+mod assets;
+mod chart;
+mod format;
+mod layout;
+mod parts;
+mod payload;
+mod trouble;
+
+pub(super) use assets::ASSETS;
+pub(super) use chart::{chart, sparkline};
+pub(super) use format::{count, duration, number, rate, size, text, time};
+pub(super) use layout::{Screen, problem_page};
+pub(super) use parts::{
+    event_link, facts, field, hidden, key_link, live_section, pager, section, table, tile,
+};
+pub(super) use payload::{payload, preview};
+pub(super) use trouble::{badge, badges, held_up, trouble_item};
