@@ -16,4 +16,4 @@ pub(super) use parts::{
     event_link, facts, field, hidden, key_link, live_section, pager, section, table, tile,
 };
 pub(super) use payload::{payload, preview};
-pub(super) use trouble::{badge, badges, held_up, trouble_item};
+pub(super) use trouble::{badges, held_up, trouble_item};

@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-pub(crate) fn badge(trouble: Trouble) -> Markup {
+fn badge(trouble: Trouble) -> Markup {
     let (class, label) = match trouble {
         Trouble::Stalled => ("bad", "Stalled"),
         Trouble::Paused => ("warn", "Paused"),

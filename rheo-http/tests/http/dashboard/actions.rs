@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::Router;
-use rheo_core::Verdict;
+use rheo_core::{HeldUp, Verdict};
 use rheo_http::Api;
 use serde_json::json;
 
@@ -20,9 +20,9 @@ async fn under_a_prefix_the_shops_stuck_key_is_found_and_its_emails_are_redriven
     let dead = async || log.lag("orders", "emails").await.unwrap().dead();
     until("the shop's faults", async || {
         let shipped = log.query("shipments").key("bjorn").first().await.unwrap();
-        dead().await == 21
-            && shipped.is_some()
-            && log.lag("orders", "billing").await.unwrap().waiting() > 0
+        let billing = log.lag("orders", "billing").await.unwrap();
+        let is_stuck = matches!(billing.held_up(), Some(HeldUp::Retry { .. }));
+        dead().await == 21 && shipped.is_some() && is_stuck
     })
     .await;
     let app = Router::new().nest("/admin/rheo", Api::new(log.clone()).behind_proxy().router());
