@@ -209,7 +209,11 @@ fn pipeline(
 }
 
 /// The stages that add the last row of each of `partitions`.
-pub(crate) fn heads(db: &Connection, stream: &StreamRef, partitions: &[u32]) -> Vec<RawDocumentBuf> {
+pub(crate) fn heads(
+    db: &Connection,
+    stream: &StreamRef,
+    partitions: &[u32],
+) -> Vec<RawDocumentBuf> {
     let events = db.names.events(stream);
     let head = rawdoc! {
         "stream": { "$literal": stream.id.0 },

@@ -6,9 +6,9 @@ use mongodb::bson::rawdoc;
 use rheo_core::{
     Appended, ErrorKind, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen, LatestRows, LedgerRow,
-        Ledgers, Mark, Migrator, Notifier, PageKey, PageRow, Rows, Select, Snapshot, Store,
-        StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen,
+        LatestRows, LedgerRow, Ledgers, Mark, Migrator, Notifier, PageKey, PageRow, Rows, Select,
+        Snapshot, Store, StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
 use tokio::{sync::OnceCell, time::timeout};

@@ -290,7 +290,8 @@ impl<'a> Writer<'a> {
     async fn insert(&mut self, ends: &Ends, slots: &[Slot]) -> Result<usize> {
         let (db, entries, bodies) = (self.db, self.batch.entries(), &self.bodies);
         let number = self.number.filter(|_| self.is_open);
-        let is_fenced = db.is_replicated() && number.is_none() && !self.batch.conditions().is_empty();
+        let is_fenced =
+            db.is_replicated() && number.is_none() && !self.batch.conditions().is_empty();
         let documents = (0..slots.len()).map(|index| {
             let slot = slots[index];
             let mut place = rawdoc! {

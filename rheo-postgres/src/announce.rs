@@ -39,7 +39,9 @@ impl<'a> Announce<'a> {
         batch: &Batch,
     ) -> Self {
         // Imported events each keep a time of their own.
-        let applies = db.is_migrated() && !append::shares_conditions(batch) && batch.entries().first().is_some_and(|it| it.pin.is_none());
+        let applies = db.is_migrated()
+            && !append::shares_conditions(batch)
+            && batch.entries().first().is_some_and(|it| it.pin.is_none());
         let origin = applies.then(|| hints.origin_for_append()).flatten();
         let wants_times = applies && hints.notifier.local().is_watched(stream.id);
         let mut counts = BTreeMap::new();

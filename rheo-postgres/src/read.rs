@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 
 use rheo_core::{
     Position, Record, Result,
-    store::{Blob, GroupId, LastSeen, LedgerBlob, Ledgers, Mark, Snapshot, StreamRef, Tag, Unchanged},
+    store::{
+        Blob, GroupId, LastSeen, LedgerBlob, Ledgers, Mark, Snapshot, StreamRef, Tag, Unchanged,
+    },
 };
 
 use crate::{
@@ -105,12 +107,13 @@ pub(crate) async fn scan(
     if PACKED.contains(&lengths.fold(0, u64::saturating_add)) {
         return packed_scan::scan(db, stream, partition, ranges, max_bytes).await;
     }
-    let call = Call::read(concat!("SELECT ", record_columns!(), " FROM rheo._scan($1, $2, $3, $4, $5)"))
-        .bind(stream.id.0)
-        .bind(smallint(partition))
-        .bind_each(ranges.iter().map(|range| bigint(*range.start())))
-        .bind_each(ranges.iter().map(|range| bigint(*range.end())))
-        .bind(bigint(max_bytes));
+    let call =
+        Call::read(concat!("SELECT ", record_columns!(), " FROM rheo._scan($1, $2, $3, $4, $5)"))
+            .bind(stream.id.0)
+            .bind(smallint(partition))
+            .bind_each(ranges.iter().map(|range| bigint(*range.start())))
+            .bind_each(ranges.iter().map(|range| bigint(*range.end())))
+            .bind(bigint(max_bytes));
     db.all(call, |row| row.record(stream, partition)).await
 }
 

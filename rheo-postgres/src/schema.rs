@@ -158,7 +158,9 @@ impl Migrator for Database {
             script()
         );
         let is_new = steps.len() == LADDER.0.len();
-        self.run(Call::script(sql).patience(6)).await.map_err(|error| refusal(self, is_new, error))?;
+        self.run(Call::script(sql).patience(6))
+            .await
+            .map_err(|error| refusal(self, is_new, error))?;
         self.found_migrated();
         Ok(())
     }

@@ -9,9 +9,9 @@ use std::{
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen, LatestRows, LedgerRow,
-        Ledgers, Mark, Migrator, PageKey, PageRow, Rows, Select, Snapshot, Store,
-        StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen,
+        LatestRows, LedgerRow, Ledgers, Mark, Migrator, PageKey, PageRow, Rows, Select, Snapshot,
+        Store, StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
 use tokio::{

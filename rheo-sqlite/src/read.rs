@@ -104,7 +104,12 @@ pub(crate) fn snapshot(
 pub(crate) fn unchanged(connection: &Connection, seen: &[LastSeen]) -> Outcome<Unchanged> {
     let holds = seen.iter().map(|seen| {
         let Some(places) = Places::find(connection, &seen.stream)? else { return Ok(false) };
-        Ok(seen.matches(&snapshot_of(connection, places, Ledgers::Group(seen.group), &seen.tags())?))
+        Ok(seen.matches(&snapshot_of(
+            connection,
+            places,
+            Ledgers::Group(seen.group),
+            &seen.tags(),
+        )?))
     });
     Ok(Unchanged { now: now(), holds: holds.collect::<Outcome<_>>()? })
 }

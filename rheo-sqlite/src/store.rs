@@ -5,9 +5,9 @@ use std::{fmt, ops::RangeInclusive, path::Path, sync::Arc, time::Duration};
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen, LatestRows, LedgerRow,
-        Ledgers, Mark, PageKey, PageRow, Rows, Select, Snapshot, Store, StreamRef, StreamRow, Swap,
-        Tag, Unchanged, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen,
+        LatestRows, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Snapshot, Store,
+        StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
 

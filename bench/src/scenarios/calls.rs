@@ -30,7 +30,8 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
     let side = |processes| {
         let events = &events;
         Side::new("Rheo", async move || {
-            lab.with_database(Backend::Postgres, async |it| count(it, processes, events).await).await
+            lab.with_database(Backend::Postgres, async |it| count(it, processes, events).await)
+                .await
         })
     };
     let [two, one] = interleave(lab.size.rounds, [side(2), side(1)]).await?;
@@ -46,7 +47,8 @@ async fn count(database: &dyn Database, processes: usize, events: &[Event]) -> R
     database.log().create_group(STREAM, GROUP).await?;
     let (proxy, address) = Proxy::for_url(&database.address()).await;
     let producer = databases::open(&address).await?;
-    let consumer = if processes == 1 { producer.clone() } else { databases::open(&address).await? };
+    let consumer =
+        if processes == 1 { producer.clone() } else { databases::open(&address).await? };
 
     let tally = Tally::expecting(events);
     let produce = async {

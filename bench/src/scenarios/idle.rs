@@ -38,7 +38,8 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
     });
     let Figures { processor, server, transactions, wakes, memory } = figures.await?;
     let streams = lab.size.count(STREAMS);
-    let (work, server) = (format!("{streams} idle streams: the server's time"), Series::new("Rheo", server));
+    let (work, server) =
+        (format!("{streams} idle streams: the server's time"), Series::new("Rheo", server));
     sheet.add(Finding::new(work, Unit::PercentOfCore, &server).target(Target::Ceiling(3.0)));
     for (what, unit, figures) in [
         ("the process's time", Unit::PercentOfCore, processor),

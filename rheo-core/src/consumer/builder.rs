@@ -87,7 +87,8 @@ impl ConsumerBuilder {
         let options = Options { name, targets: targets.clone(), poll_interval };
         let holder = HolderId(rng.i64(0..));
         let member = Member::new(options, holder, stream.partitions, link.suspects.clone(), now);
-        let mailbox = Arc::new(Mailbox::new(stream.name.clone(), group.name.as_str().into(), member));
+        let mailbox =
+            Arc::new(Mailbox::new(stream.name.clone(), group.name.as_str().into(), member));
         let source = Source::new(link, stream.clone(), group.id);
         let session = Session::new(&view, group, link.idle_polls.origin, now, rng)?;
         // Taken before the check, so that a close either refuses this consumer or waits for it.

@@ -55,8 +55,10 @@ impl Mailbox {
         work: impl FnOnce(&mut [&mut Member], Instant) -> T,
     ) -> (T, bool) {
         let mut locked: Vec<_> = mailboxes.clone().map(|mailbox| lock(&mailbox.member)).collect();
-        let result = work(&mut Vec::from_iter(locked.iter_mut().map(|it| &mut **it)), Instant::now());
-        let wakes: Vec<_> = locked.into_iter().map(|mut it| mem::take(&mut it.leases.wakes)).collect();
+        let result =
+            work(&mut Vec::from_iter(locked.iter_mut().map(|it| &mut **it)), Instant::now());
+        let wakes: Vec<_> =
+            locked.into_iter().map(|mut it| mem::take(&mut it.leases.wakes)).collect();
         (result, mailboxes.zip(wakes).fold(false, |again, (it, wakes)| it.wake(wakes) | again))
     }
 

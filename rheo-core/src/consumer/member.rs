@@ -224,7 +224,8 @@ impl Member {
         let active = leases.is_open() && !group.paused && self.admission == Admission::Granted;
         let is_heavy = leases.queue.bytes() > BUFFER_BYTES;
         let has_room = active && leases.queue.len() < 2 * MAX_WINDOW && (waiting || !is_heavy);
-        let room = if has_room { window.max(usize::from(waiting)).saturating_sub(ready) } else { 0 };
+        let room =
+            if has_room { window.max(usize::from(waiting)).saturating_sub(ready) } else { 0 };
         let is_hungry = room > 0 && ready <= leases.low_water;
 
         let activity = Activity {

@@ -43,7 +43,11 @@ impl Pacing {
             paused_until: now,
             swapped_at: now,
             contention: None,
-            pause: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE * super::prefetch::knob("CAP", 400) / 400).with_rng(rng),
+            pause: Backoff::new(
+                FIRST_PAUSE,
+                LONGEST_PAUSE * super::prefetch::knob("CAP", 400) / 400,
+            )
+            .with_rng(rng),
             cost: Duration::ZERO,
             claimed_at: None,
             gap: LONGEST_RIDE,

@@ -112,7 +112,8 @@ impl Claimer {
     /// Gives a member its share in `draft`, with its verdicts.
     fn settle(&self, draft: &mut Draft<'_>, members: &[&mut Member], index: usize, is_due: bool) {
         let (member, next) = (&*members[index], &mut draft.next);
-        let (holder, outstanding) = (member.holder, &member.leases.partitions[self.partition as usize]);
+        let (holder, outstanding) =
+            (member.holder, &member.leases.partitions[self.partition as usize]);
         // Every swap carries the reasons of dying events, so only so many may die at a time.
         let room = caps().dying_bytes.saturating_sub(next.dead_letter_backlog());
         let verdicts = outstanding.verdicts_within(room.max(caps().dying_bytes / 64));
@@ -153,7 +154,8 @@ impl Claimer {
             {
                 let demand = self.demand(member, want.room(), next);
                 let claimed = next.claim(&turn, demand, &self.buffer, paged);
-                *is_skipping |= claimed.advanced && (next.cursor() <= demand.last || next.has_parked());
+                *is_skipping |=
+                    claimed.advanced && (next.cursor() <= demand.last || next.has_parked());
                 share.is_worthwhile |= claimed.advanced
                     || !claimed.grants.is_empty()
                     || next.should_ask_for_keys(&turn);
@@ -173,7 +175,8 @@ impl Claimer {
     fn look_ahead(&mut self, draft: &Draft<'_>, members: &[&mut Member]) -> Result<()> {
         let Draft { membership, now, ref next, .. } = *draft;
         let shares = draft.shares.iter().filter(|share| share.claims);
-        let shares: Vec<_> = shares.map(|it| (&*members[it.member], it.part.grants.len())).collect();
+        let shares: Vec<_> =
+            shares.map(|it| (&*members[it.member], it.part.grants.len())).collect();
         if shares.is_empty() {
             return Ok(());
         }
@@ -313,7 +316,10 @@ impl Claimer {
         });
         let own = members.iter().flat_map(|member| {
             let outstanding = &member.leases.partitions[self.partition as usize];
-            [(!outstanding.out.is_empty()).then_some(outstanding.deadline), self.due_at(member, now)]
+            [
+                (!outstanding.out.is_empty()).then_some(outstanding.deadline),
+                self.due_at(member, now),
+            ]
         });
         let times = chores.chain(claims.into_iter().flatten()).chain(own.flatten());
         times.filter(|&at| at > now).min()

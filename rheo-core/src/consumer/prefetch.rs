@@ -121,7 +121,9 @@ impl Prefetch {
     }
 
     fn turns(&self) -> Duration {
-        (TURN * self.rivals * knob("TURN", 12) / 12).min(ALL_TURNS).max((SIBLING_TURN * self.siblings).min(ALL_SIBLING_TURNS))
+        (TURN * self.rivals * knob("TURN", 12) / 12)
+            .min(ALL_TURNS)
+            .max((SIBLING_TURN * self.siblings).min(ALL_SIBLING_TURNS))
     }
 
     /// The window, cut by up to half where `fresh` events would not go round.
@@ -156,7 +158,8 @@ impl Prefetch {
     }
 }
 
-pub(super) fn knob(name: &str, default: u32) -> u32 { // KNOB
+pub(super) fn knob(name: &str, default: u32) -> u32 {
+    // KNOB
     std::env::var(name).map_or(default, |it| it.parse().unwrap_or(default))
 }
 

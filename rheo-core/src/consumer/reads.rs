@@ -124,7 +124,11 @@ impl Claimer {
     }
 
     /// Copies dying events to the dead letters, and removes spent ones.
-    pub(super) fn update_dead_letters(&mut self, membership: &Membership, now: Instant) -> Option<Op> {
+    pub(super) fn update_dead_letters(
+        &mut self,
+        membership: &Membership,
+        now: Instant,
+    ) -> Option<Op> {
         let stale = self.is_behind(membership) || self.is_superseded();
         if self.copying || self.copied.is_some() || stale {
             return None;
@@ -132,7 +136,8 @@ impl Claimer {
         let overdue = membership.clock.at(now).earliest.saturating_sub(COPY_GRACE);
         let ours = |by, at| membership.holders.contains(&by) || at <= overdue;
         let floor = self.floor(membership);
-        let step = DeadLetterStep::of(&self.ledger, membership.group.id, self.partition, floor, ours)?;
+        let step =
+            DeadLetterStep::of(&self.ledger, membership.group.id, self.partition, floor, ours)?;
         self.copying = true;
         Some(Op::DeadLetters(self.partition, step))
     }

@@ -122,7 +122,8 @@ impl Claimer {
                 }
             };
         // All of them signed with one token, so any that the ledger remembers can tell.
-        let swapped = match proposal.parts.iter().find_map(|it| ledger.bears(it.holder, self.token)) {
+        let swapped = match proposal.parts.iter().find_map(|it| ledger.bears(it.holder, self.token))
+        {
             Some(true) => Some(self.applied(membership, members, proposal, now)),
             // None of them has a lease, whether or not the swap landed.
             None if proposal.in_doubt => {
@@ -137,7 +138,10 @@ impl Claimer {
                 self.pacing.collided(proposal.made_at, membership.rivals(&ledger, now), now);
                 self.pages.wasted += proposal.swap.new_pages();
                 // The next try may find another claim in its way. Reading for more would only slow it.
-                self.reach = self.reach.max((proposal.granted() * super::prefetch::knob("REACH", 2) as usize).clamp(LEAST_REACH, MAX_WINDOW));
+                self.reach = self.reach.max(
+                    (proposal.granted() * super::prefetch::knob("REACH", 2) as usize)
+                        .clamp(LEAST_REACH, MAX_WINDOW),
+                );
                 None
             }
         };

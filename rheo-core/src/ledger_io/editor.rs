@@ -17,7 +17,10 @@ use crate::{
     ErrorKind, Result,
     backoff::Backoff,
     catalog::Group,
-    ledger::{Draws, HOLDER_MEMORY, Ledger, NewPages, PageCache, RECEIPT_HOLDER, Rewrites, Spill, Token, Turn},
+    ledger::{
+        Draws, HOLDER_MEMORY, Ledger, NewPages, PageCache, RECEIPT_HOLDER, Rewrites, Spill, Token,
+        Turn,
+    },
     link::{Link, View},
     model::{
         ids::{self, HolderId},
@@ -81,7 +84,18 @@ impl<'a> Editor<'a> {
     pub(crate) fn new(link: &'a Link, view: &View, group: &Group, partition: u32) -> Result<Self> {
         let (reader, holder) = (LedgerReader::new(view, group, partition)?, HolderId::random());
         let (token, contention, rewrites, wasted, hungry, owes_sweep) = Default::default();
-        Ok(Self { link, reader, holder, token, contention, rewrites, wasted, hungry, signals: true, owes_sweep })
+        Ok(Self {
+            link,
+            reader,
+            holder,
+            token,
+            contention,
+            rewrites,
+            wasted,
+            hungry,
+            signals: true,
+            owes_sweep,
+        })
     }
 
     /// Stores what `change` makes of the ledger, and returns its answer. It is called again after
@@ -110,7 +124,11 @@ impl<'a> Editor<'a> {
         let turn = Turn::new(self.holder, self.token, now, &reader.group.settings, draws);
         let (ledger, rewrites) = (reader.ledger.clone(), mem::take(&mut self.rewrites));
         let mut next = Change { ledger, turn, cache: &reader.cache, rewrites, pages: None };
-        next.ledger.note_unused_pages(if self.owes_sweep { u32::MAX as usize } else { self.wasted });
+        next.ledger.note_unused_pages(if self.owes_sweep {
+            u32::MAX as usize
+        } else {
+            self.wasted
+        });
         let Some(answer) = change(&mut next) else { return Ok(Attempt::Declined) };
         let Change { mut ledger, cache, rewrites, pages, .. } = next;
         let pages = pages.or_else(|| ledger.update_pages(&turn, cache, Spill::NotDue, None));

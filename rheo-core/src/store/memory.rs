@@ -12,10 +12,10 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Batch, Blob, CatalogRow, Condition, DeadCount, DeadKey, DeadRow, DeadSource, GroupId, Head, Hint,
-    KeyScan, KeyState, LastSeen, LatestRows, LedgerBlob, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows,
-    Select, Signals, Snapshot, Store, StreamId, StreamRef, StreamRow, Swap, Tag, Unchanged, Watch,
-    async_trait,
+    Batch, Blob, CatalogRow, Condition, DeadCount, DeadKey, DeadRow, DeadSource, GroupId, Head,
+    Hint, KeyScan, KeyState, LastSeen, LatestRows, LedgerBlob, LedgerRow, Ledgers, Mark, PageKey,
+    PageRow, Rows, Select, Signals, Snapshot, Store, StreamId, StreamRef, StreamRow, Swap, Tag,
+    Unchanged, Watch, async_trait,
 };
 use crate::{
     Appended, Bookmark, Event, Field, Format, Position, Problem, Record, Result,

@@ -13,9 +13,9 @@ use jiff::SignedDuration;
 use rheo_core::{
     Appended, Error, ErrorKind, Field, Position, Problem, Record, Result,
     store::{
-        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LastSeen, LatestRows, LedgerRow,
-        Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store, StreamRef,
-        StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
+        Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, KeyScan, LastSeen, LatestRows,
+        LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Signals, Snapshot, Store,
+        StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
 use tokio::sync::{Semaphore, watch};
@@ -137,13 +137,6 @@ impl FaultyStore {
     pub fn heal(&self) {
         self.state().rules.clear();
         self.thaw();
-    }
-
-    /// Lets frozen calls go on, and keeps the rules.
-    pub fn thaw(&self) {
-        let mut state = self.state();
-        state.frozen = 0;
-        self.healed.send_replace(());
     }
 
     /// Lets frozen calls go on, and keeps the rules.
@@ -390,7 +383,8 @@ impl Store for FaultyStore {
     ) -> Result<Swap> {
         self.state().seen.ledger = Some(next.clone());
         self.state().traffic.add_ledger(next);
-        let swap = self.run(Call::SwapLedger, self.inner.swap_ledger(stream, expected, next)).await?;
+        let swap =
+            self.run(Call::SwapLedger, self.inner.swap_ledger(stream, expected, next)).await?;
         self.state().traffic.conflicts += usize::from(swap != Swap::Applied);
         Ok(swap)
     }

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use rheo_core::{
     Appended, Field, Position, Problem, Record, Result,
     store::{
-        Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen, LatestRows,
-        LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Snapshot, Store,
+        Batch, Blob, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen,
+        LatestRows, LedgerRow, Ledgers, Mark, PageKey, PageRow, Rows, Select, Snapshot, Store,
         StreamRef, StreamRow, Swap, Tag, Unchanged, Watch, async_trait,
     },
 };
@@ -53,7 +53,8 @@ impl Network {
                 process.signals.hint(id, hint);
                 continue;
             }
-            let (hint, delay, task) = (hint.clone(), up_to(world.scenario.lease), world.begin_task());
+            let (hint, delay, task) =
+                (hint.clone(), up_to(world.scenario.lease), world.begin_task());
             tokio::spawn(async move {
                 wait(delay).await;
                 process.signals.hint(id, &hint);

@@ -46,7 +46,8 @@ async fn calls_for_an_event(is_one_process: bool) -> f64 {
     const EVENTS: usize = 1000;
     let server = Server::new(1, 0).await;
     let (log, store) = server.process();
-    let (writer, writes) = if is_one_process { (log.clone(), store.clone()) } else { server.process() };
+    let (writer, writes) =
+        if is_one_process { (log.clone(), store.clone()) } else { server.process() };
     let consumer = log.consumer("s", "g").await.unwrap();
     let (control, mut rng) = (consumer.control(), fastrand::Rng::with_seed(1));
     let produce = async {
@@ -93,9 +94,11 @@ async fn busy_share(millis: u64, logs: usize) -> f64 {
     let consume = |log: &Log| {
         let (log, handled) = (log.clone(), handled.clone());
         tokio::spawn(async move {
-            let (consumer, mut count) = (log.consumer("s", "g").await.unwrap(), handled.subscribe());
+            let (consumer, mut count) =
+                (log.consumer("s", "g").await.unwrap(), handled.subscribe());
             let control = consumer.control();
-            let all = consumer.take_until(count.wait_for(|&count| count >= EVENTS));
+            let done = async move { drop(count.wait_for(|&count| count >= EVENTS).await) };
+            let all = consumer.take_until(done);
             all.for_each(async |delivery| {
                 sleep(HANDLING).await;
                 delivery.ack();
@@ -105,7 +108,10 @@ async fn busy_share(millis: u64, logs: usize) -> f64 {
             control.closed().await.unwrap();
         })
     };
-    join_all(logs.iter().cycle().take(CONSUMERS).map(consume)).await.into_iter().for_each(Result::unwrap);
+    join_all(logs.iter().cycle().take(CONSUMERS).map(consume))
+        .await
+        .into_iter()
+        .for_each(Result::unwrap);
     assert_eq!(*handled.borrow(), EVENTS);
     let share = (HANDLING * 400).div_duration_f64(began.elapsed());
     let sum = |of: &dyn Fn(&FaultyStore) -> usize| stores.iter().map(|it| of(it)).sum::<usize>();

@@ -89,8 +89,9 @@ impl Session {
         for index in rotation(self.first) {
             let claimer = &mut self.claimers[index];
             if reads < most
-                && let Some(read) =
-                    claimer.next_read(membership).or_else(|| following.then(|| claimer.next_peek())?)
+                && let Some(read) = claimer
+                    .next_read(membership)
+                    .or_else(|| following.then(|| claimer.next_peek())?)
             {
                 step.ops.push(read);
                 reads += 1;
@@ -108,7 +109,8 @@ impl Session {
         let others = self.claimers.iter().take_while(|_| matters);
         let others = others.filter(|claimer| claimer.partition as usize != index);
         for member in members {
-            let less = |left: Allowance, it: &Claimer| left.less_leases(it.expected(), member.holder);
+            let less =
+                |left: Allowance, it: &Claimer| left.less_leases(it.expected(), member.holder);
             member.want.suspects = others.clone().fold(Allowance::FULL, less);
         }
     }

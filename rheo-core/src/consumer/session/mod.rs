@@ -133,7 +133,8 @@ impl Session {
     fn count_members(&mut self, members: &mut Vec<&mut Member>) -> bool {
         members.retain(|member| !member.has_ended());
         let holders = &mut self.membership.holders;
-        if holders.len() != members.len() || !members.iter().all(|it| holders.contains(&it.holder)) {
+        if holders.len() != members.len() || !members.iter().all(|it| holders.contains(&it.holder))
+        {
             *holders = members.iter().map(|member| member.holder).collect();
             let intervals = members.iter().map(|member| member.poll_interval);
             self.polling.interval = intervals.min().unwrap_or(self.polling.interval);
@@ -187,7 +188,8 @@ impl Session {
                 "dead letters hold back later events; redrive or discard them"
             );
         }
-        let rivals = claimers.iter().map(|it| membership.rivals(&it.ledger, now)).max().unwrap_or(0);
+        let rivals =
+            claimers.iter().map(|it| membership.rivals(&it.ledger, now)).max().unwrap_or(0);
         let open = members.iter().filter(|member| member.leases.is_open()).count() as u32;
         let has_news = mem::take(&mut self.has_news) || self.wake_at.is_some_and(|at| at <= now);
         for member in members {
@@ -225,7 +227,8 @@ impl Session {
     /// If `others_stay`, the session's chores are left to them.
     fn consider_ending(&self, member: &mut Member, others_stay: bool, now: Instant) {
         let leases = &member.leases;
-        let is_done = |it: &Claimer| it.is_done_for(member.holder) && (others_stay || !it.has_chores());
+        let is_done =
+            |it: &Claimer| it.is_done_for(member.holder) && (others_stay || !it.has_chores());
         let quiet = || leases.is_flushed() && self.claimers.iter().all(is_done);
         let emptied =
             member.is_waiting() && leases.queue.len() + leases.tracked + leases.lingering == 0;

@@ -57,7 +57,7 @@ pub(crate) async fn download(visit: &Visit) -> Result<Response> {
         Format::Json => "json",
         _ => "bin",
     };
-    let (partition, sequence) = (record.position().partition(), record.sequence());
+    let (partition, sequence) = (record.position().partition(), record.position().sequence());
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
         (

@@ -96,7 +96,8 @@ pub(crate) fn key_link(stream: &str, key: Option<&str>) -> Markup {
 /// The part of `items` that the parameter `page` asks for, and the links to the other parts.
 pub(crate) fn pager<'a, T>(link: &Link, items: &'a [T], size: usize) -> (&'a [T], Markup) {
     let pages = items.len().div_ceil(size).max(1);
-    let page = link.get("page").and_then(|it| it.parse::<usize>().ok()).unwrap_or(1).clamp(1, pages);
+    let page =
+        link.get("page").and_then(|it| it.parse::<usize>().ok()).unwrap_or(1).clamp(1, pages);
     let (first, end) = ((page - 1) * size, items.len().min(page * size));
     let to = |page: usize| link.clone().without("done").with("page", page);
     let links = html! {

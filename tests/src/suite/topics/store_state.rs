@@ -5,7 +5,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use rheo_core::{
     ErrorKind, Timestamp,
-    store::{GroupId, LastSeen, Ledgers, PageId, PageKey, PageRow, Store, StreamId, StreamRef, Swap, Tag},
+    store::{
+        GroupId, LastSeen, Ledgers, PageId, PageKey, PageRow, Store, StreamId, StreamRef, Swap, Tag,
+    },
 };
 use tokio::time::timeout;
 
@@ -238,7 +240,10 @@ async fn only_what_a_snapshot_would_show_again_is_unchanged(case: Case) {
 
     let swap = async |n: usize, group, partition, expected| {
         let next = ledger(group, partition).await;
-        assert_eq!(store.swap_ledger(&seen[n].stream, expected, &next).await.unwrap(), Swap::Applied);
+        assert_eq!(
+            store.swap_ledger(&seen[n].stream, expected, &next).await.unwrap(),
+            Swap::Applied
+        );
     };
     append(&*store, &seen[0].stream, numbered(8..9)).await;
     raise_floors(&*store, &seen[1].stream, &[20, 20]).await;

@@ -2,7 +2,11 @@
 
 use futures::future::join_all;
 use mongodb::{ClientSession, bson::doc, options::WriteConcern};
-use rheo_mongo::{ErrorKind, Format, MongoLog, prelude::*, store::{GroupId, LastSeen, Ledgers}};
+use rheo_mongo::{
+    ErrorKind, Format, MongoLog,
+    prelude::*,
+    store::{GroupId, LastSeen, Ledgers},
+};
 use rheo_tests::wait::within;
 use tokio::task::JoinHandle;
 

@@ -161,7 +161,7 @@ async fn a_write_is_in_doubt_only_once_it_was_sent_and_a_deaf_client_holds_no_lo
     refused(append("unsent").await, ErrorKind::Unavailable, "server is running");
 
     proxy.set(Mode::Pass);
-    assert!(append("unheard").await.unwrap()[0].is_duplicate());
+    assert!(append("unheard").await.unwrap()[0].as_ref().unwrap().is_duplicate());
     assert_eq!(ids(&direct).await, ["heard", "unheard", "other"]);
     db.finish().await;
 }

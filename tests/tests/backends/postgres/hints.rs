@@ -59,7 +59,8 @@ async fn forged_notifications_neither_stop_a_consumer_nor_hide_an_event() {
 async fn an_append_succeeds_though_the_server_refuses_to_notify() {
     let mut server = Postgres::start().await;
     // Before version 17 the queue cannot be made small enough to fill.
-    let can_fill = server.sql("SELECT 1 FROM pg_settings WHERE name = 'max_notify_queue_pages'").await;
+    let can_fill =
+        server.sql("SELECT 1 FROM pg_settings WHERE name = 'max_notify_queue_pages'").await;
     if !can_fill.is_empty() {
         server.sql("ALTER SYSTEM SET max_notify_queue_pages = 64").await;
         server.stop().await;

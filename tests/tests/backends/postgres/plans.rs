@@ -189,7 +189,8 @@ impl Watched {
             store.marks(&stream, &[Position::new(1, 2)]).await.unwrap();
             let now = store.snapshot(&stream, Ledgers::All, &[]).await.unwrap();
             let (group, catalog, ledgers) = (GroupId(1), now.catalog.tag, vec![None; 2]);
-            let seen = LastSeen { stream: stream.clone(), group, catalog, heads: now.heads, ledgers };
+            let seen =
+                LastSeen { stream: stream.clone(), group, catalog, heads: now.heads, ledgers };
             assert_eq!(store.unchanged(&[seen]).await.unwrap().holds, [true]);
             store.erase(&stream, &key).await.unwrap();
         };
