@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
 use axum::http::{HeaderMap, header, request::Parts, uri::Authority};
+use rheo_core::ErrorKind;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -51,7 +52,7 @@ impl Token {
     /// A token that has `rights` on every stream. Space around `secret` is ignored.
     ///
     /// # Errors
-    /// [`Invalid`](rheo_core::ErrorKind::Invalid) if `secret` is empty, or cannot stand in a header.
+    /// [`Invalid`](ErrorKind::Invalid) if `secret` is empty, or cannot stand in a header.
     pub fn new(secret: &str, rights: impl IntoIterator<Item = Right>) -> rheo_core::Result<Self> {
         let secret = secret.trim();
         if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -106,6 +107,18 @@ impl Grant {
 
     pub(crate) fn reads_everything(&self) -> bool {
         self.has(Right::Read) && self.streams.is_none()
+    }
+
+    /// The error for a missing stream suggests a similar name, which may be one that this caller must
+    /// not learn.
+    pub(crate) fn redact(&self, mut problem: Problem) -> Problem {
+        if self.streams.is_some()
+            && problem.kind == ErrorKind::NotFound
+            && let Some(suggestion) = problem.detail.find(" (did you mean ")
+        {
+            problem.detail.truncate(suggestion);
+        }
+        problem
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
-use rheo_core::{Error, ErrorKind, Log, Result};
+use rheo_core::{Error, Log, Result};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
@@ -33,7 +33,7 @@ struct File {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 struct TokenTable {
     token_env: String,
     allow: Vec<Right>,
@@ -41,7 +41,7 @@ struct TokenTable {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 struct HookTable {
     stream: String,
     verify: Scheme,
@@ -52,7 +52,7 @@ struct HookTable {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 struct PushTable {
     stream: String,
     url: String,
@@ -63,7 +63,7 @@ struct PushTable {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 struct LimitsTable {
     body_bytes: Option<NonZeroUsize>,
     buffer_bytes: Option<NonZeroUsize>,
@@ -78,14 +78,9 @@ impl Config {
     /// Reads the TOML in `text`. It names secrets by environment variables, which `variable` looks up.
     ///
     /// # Errors
-    /// [`Invalid`](ErrorKind::Invalid), with the line or the table that is at fault.
+    /// [`Invalid`](rheo_core::ErrorKind::Invalid), with the line or the table that is at fault.
     pub fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        // The library's own message quotes the line, where somebody may have put a secret.
-        let file: File = toml::from_str(text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = before.split(|&byte| byte == b'\n').count();
-            invalid(format!("line {line}: {}", error.message()))
-        })?;
+        let file: File = toml::from_str(text).map_err(|error| unreadable(text, &error))?;
         let limits = file.limits.build().map_err(|why| within("limits", &why))?;
         let mut config = Self { limits, ..Self::default() };
         for (name, table) in file.tokens {
@@ -111,7 +106,8 @@ impl Config {
         self.hooks.iter().fold(api, |api, (name, hook)| api.hook(name, hook.clone()))
     }
 
-    /// [Runs](Push::run) every push until `stop` is cancelled. One whose group is deleted ends alone.
+    /// [Runs](Push::run) every push until `stop` is cancelled. A push whose group is deleted waits
+    /// until somebody creates the group again.
     ///
     /// # Errors
     /// Any other fault that ends a push. That cancels `stop`, so that the process ends and is noticed.
@@ -119,16 +115,26 @@ impl Config {
         let runs = self.pushes.iter().cloned().map(|(stream, group, push)| {
             let (log, stop) = (log.clone(), stop.clone());
             async move {
-                match push.run(&log, &stream, &group, &stop).await {
-                    Err(error) if error.kind() != ErrorKind::NotFound => {
-                        stop.cancel();
-                        Err(within(&format!("push.{group}"), &error))
-                    }
-                    _ => Ok(()),
-                }
+                push.keep_running(&log, &stream, &group, &stop).await.map_err(|error| {
+                    stop.cancel();
+                    within(&format!("push.{group}"), &error)
+                })
             }
         });
         runs.collect::<tokio::task::JoinSet<_>>().join_all().await.into_iter().collect()
+    }
+}
+
+/// The library's own message quotes the line and the wrong value, where somebody may have put a secret.
+fn unreadable(text: &str, error: &toml::de::Error) -> Error {
+    let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+    let (line, message) = (before.split(|&byte| byte == b'\n').count(), error.message());
+    let quotes_value = ["invalid type", "invalid value", "unknown variant"]
+        .iter()
+        .any(|start| message.starts_with(*start));
+    match message.rsplit_once(", expected ").filter(|_| quotes_value) {
+        Some((_, wanted)) => invalid(format!("line {line}: expected {wanted}")),
+        None => invalid(format!("line {line}: {message}")),
     }
 }
 

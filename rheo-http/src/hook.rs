@@ -1,7 +1,7 @@
 //! Turns another service's webhook into an event.
 
 use axum::http::{HeaderMap, HeaderName, header};
-use rheo_core::Event;
+use rheo_core::{Event, limits::KEY_BYTES};
 use serde_json::Value;
 
 use crate::{
@@ -36,7 +36,7 @@ impl Hook {
     }
 
     /// Takes each event's key from this path of the body, such as `repository.full_name`. A body that
-    /// has no text or number there gets no key.
+    /// has no text or number there, or text that cannot be a key, gets no key.
     #[must_use]
     pub fn key_field(mut self, path: &str) -> Self {
         let step = |name: &str| format!("/{}", name.replace('~', "~0").replace('/', "~1"));
@@ -86,8 +86,10 @@ impl Hook {
         let mut event = Event::raw_json(kind, payload.clone())
             .unwrap_or_else(|_| Event::bytes(kind, payload))
             .with_id(id);
+        // A key that the log refuses would cost the whole event.
+        let is_key = |text: &str| (1..=KEY_BYTES).contains(&text.len()) && !text.contains('\0');
         match self.key_field.as_ref().and_then(|pointer| json.pointer(pointer)) {
-            Some(Value::String(key)) if !key.is_empty() => event = event.with_key(key),
+            Some(Value::String(key)) if is_key(key) => event = event.with_key(key),
             Some(Value::Number(key)) => event = event.with_key(key.to_string()),
             _ => {}
         }

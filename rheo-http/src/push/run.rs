@@ -67,6 +67,38 @@ impl Push {
         let work = attempts.breaker(FAILURES, PAUSE).handle(self.concurrency, deliver);
         control.run_until(work, stop.cancelled(), GRACE).await?.unwrap_or(Ok(()))
     }
+
+    /// As [`run`](Self::run), but it outlasts the deletion of its group.
+    pub(crate) async fn keep_running(
+        &self,
+        log: &Log,
+        stream: &str,
+        group: &str,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        loop {
+            match self.run(log, stream, group, stop).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                ended => return ended,
+            }
+            tracing::warn!(stream, group, "the push waits for its group to be created again");
+            // Creating the group here would undo the deletion, and send every event again.
+            if stop.run_until_cancelled(until_created(log, stream, group)).await.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Waits until the group exists, or the log is closed.
+async fn until_created(log: &Log, stream: &str, group: &str) {
+    loop {
+        sleep(PAUSE).await;
+        let fault = log.group(stream, group).await.err();
+        if fault.is_none_or(|error| error.kind() == ErrorKind::Closed) {
+            return;
+        }
+    }
 }
 
 impl Run<'_> {

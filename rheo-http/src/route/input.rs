@@ -1,9 +1,11 @@
 //! What a handler takes from a request. Whatever it does not know is refused: a misspelt filter or
 //! `dry_run` would otherwise do more than was meant.
 
+use std::fmt;
+
 use rheo_core::{Filter, parse};
 use schemars::{JsonSchema, SchemaGenerator};
-use serde::de::DeserializeOwned;
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, SeqAccess, Visitor};
 use serde_json::{Value, json};
 
 use super::Call;
@@ -55,6 +57,34 @@ pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_json::from_slice(body).map_err(|why| Problem::invalid(format!("the body: {why}")))
 }
 
+/// A list that is refused as soon as it passes `N` items. Read to its end, a body of tiny items would
+/// take many times its own size in memory.
+pub(crate) struct AtMost<T, const N: usize>(pub(crate) Vec<T>);
+
+impl<'de, T: Deserialize<'de>, const N: usize> Deserialize<'de> for AtMost<T, N> {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> std::result::Result<Self, D::Error> {
+        json.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const N: usize> Visitor<'de> for AtMost<T, N> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> std::result::Result<Self, A::Error> {
+        while let Some(item) = items.next_element::<T>()? {
+            if self.0.len() == N {
+                return Err(de::Error::custom(format!("the list passes its limit of {N} items")));
+            }
+            self.0.push(item);
+        }
+        Ok(self)
+    }
+}
+
 /// OpenAPI's description of a body that is a `T`.
 pub(crate) fn content<T: JsonSchema>(schemas: &mut SchemaGenerator) -> Value {
     json!({ "schema": schemas.subschema_for::<T>() })
@@ -91,7 +121,7 @@ impl Parameters {
         self.0.iter().find(|(own, _)| own == name).map(|(_, value)| &**value)
     }
 
-    pub(crate) fn take<T, E: std::fmt::Display>(
+    pub(crate) fn take<T, E: fmt::Display>(
         &mut self,
         name: &str,
         read: impl FnOnce(&str) -> std::result::Result<T, E>,

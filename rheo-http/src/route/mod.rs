@@ -17,7 +17,7 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::{FutureExt, TryStreamExt, future::BoxFuture};
-pub(crate) use input::{Input, Json, Parameter, Parameters, content, parse_json};
+pub(crate) use input::{AtMost, Input, Json, Parameter, Parameters, content, parse_json};
 use metrics::counter;
 pub(crate) use openapi::describe;
 pub(crate) use output::{Answer, Output};
@@ -54,6 +54,7 @@ pub(crate) struct Route {
     parameters: Vec<Parameter>,
     takes: fn(&mut SchemaGenerator) -> Option<Value>,
     gives: fn(&mut SchemaGenerator) -> Value,
+    statuses: &'static [(&'static str, &'static str)],
     handler: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response>> + Send + Sync>,
 }
 
@@ -95,8 +96,8 @@ impl Route {
             .boxed()
         };
         let (path, handler, parameters) = (path.into(), Box::new(handler), I::parameters());
-        let (takes, gives) = (I::describe, O::describe);
-        Self { method, path, name, summary, caller, parameters, takes, gives, handler }
+        let (takes, gives, statuses) = (I::describe, O::describe, O::STATUSES);
+        Self { method, path, name, summary, caller, parameters, takes, gives, statuses, handler }
     }
 
     pub(crate) async fn serve(&self, state: Arc<State>, request: Request) -> Response {
@@ -127,7 +128,9 @@ impl Route {
             }
             Caller::Signer => {
                 let detail = format!("there is no hook called {hook:?}");
-                return Err(Problem::new(StatusCode::NOT_FOUND, ErrorKind::NotFound, detail));
+                let problem = Problem::new(StatusCode::NOT_FOUND, ErrorKind::NotFound, detail);
+                // Anybody can make names up, so this one is no label.
+                return Err(refuse_webhook(String::new(), problem));
             }
             Caller::With(right) => {
                 let stream = self.path.contains("{stream}").then_some(&*names.stream);
@@ -142,11 +145,12 @@ impl Route {
                 None => Bytes::new(),
             };
             let (query, state) = (head.uri.query().unwrap_or_default().to_owned(), state.clone());
+            let grant = grant.clone();
             (self.handler)(Call { state, grant, names, headers: head.headers, query, body }).await
         };
         match (answer.await, self.caller) {
             (Err(problem), Caller::Signer) => Err(refuse_webhook(hook, problem)),
-            (answer, _) => answer,
+            (answer, _) => answer.map_err(|problem| grant.redact(problem)),
         }
     }
 }

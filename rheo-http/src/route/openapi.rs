@@ -44,11 +44,12 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
         "operationId": route.name,
         "summary": route.summary,
         "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
-        "responses": {
-            "200": { "description": "Done", "content": (route.gives)(schemas) },
-            "default": { "description": "Refused, or failed", "content": failure },
-        },
+        "responses": { "default": { "description": "Refused, or failed", "content": failure } },
     });
+    for &(status, meaning) in route.statuses {
+        operation["responses"][status] =
+            json!({ "description": meaning, "content": (route.gives)(schemas) });
+    }
     if let Some(body) = (route.takes)(schemas) {
         operation["requestBody"] = body;
     }

@@ -15,7 +15,10 @@ use super::{Call, content};
 use crate::{limits::Room, problem::Result};
 
 pub(crate) trait Output: IntoResponse + 'static {
-    /// The `content` of OpenAPI's description of a success.
+    /// Each status that it is sent with, and what that means.
+    const STATUSES: &'static [(&'static str, &'static str)] = &[("200", "Done")];
+
+    /// The `content` of OpenAPI's description of those responses.
     fn describe(schemas: &mut SchemaGenerator) -> Value;
 }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rheo_core::{Appended, Due, ErrorKind, Event, Position, Timestamp, parse};
+use rheo_core::{
+    Appended, Due, ErrorKind, Event, Position, Timestamp, limits::PAYLOAD_BYTES, parse,
+};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
@@ -11,9 +13,9 @@ use serde_json::{Value, json, value::RawValue};
 use super::cloudevents;
 use crate::{
     forms::{self, Seconds, even_null},
-    limits::{self, Room},
+    limits::{APPEND_EVENTS, Room},
     problem::{Problem, Result},
-    route::{Answer, Call, Input, Json, Parameters, content},
+    route::{Answer, AtMost, Call, Input, Json, Parameters, content},
 };
 
 /// About what one result takes beside its id.
@@ -22,7 +24,9 @@ const RESULT_BYTES: usize = 64;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewEvents {
-    events: Vec<NewEvent>,
+    /// Up to 10,000.
+    #[schemars(with = "Vec<NewEvent>")]
+    events: AtMost<NewEvent, APPEND_EVENTS>,
     /// Append only if the last event of their key is at this position, such as `0:42`.
     if_last: Option<String>,
     /// Append only if their key has no event.
@@ -77,7 +81,7 @@ impl Input for Batch {
         }
         let Json(NewEvents { events, if_last, if_new, delay_seconds, deliver_at }) =
             Json::read(call)?;
-        let has_times = events.iter().any(|event| event.time.is_some());
+        let has_times = events.0.iter().any(|event| event.time.is_some());
         let scheduled = |due: Due| Terms::Scheduled(if has_times { due.keep_times() } else { due });
         let terms = match (if_last, if_new, delay_seconds, deliver_at) {
             (None, false, None, None) => Terms::Plain,
@@ -108,11 +112,10 @@ impl Input for Batch {
 }
 
 /// Makes an event of each of `given`, or says which one is at fault.
-pub(super) fn convert<T>(given: Vec<T>, into: fn(T) -> Result<Event>) -> Result<Vec<Event>> {
-    let (count, most) = (given.len(), limits::APPEND_EVENTS);
-    if count > most {
-        return Err(Problem::invalid(format!("there are {count} events; the limit is {most}")));
-    }
+pub(super) fn convert<T>(
+    AtMost(given): AtMost<T, APPEND_EVENTS>,
+    into: fn(T) -> Result<Event>,
+) -> Result<Vec<Event>> {
     let one = |(index, it)| into(it).map_err(|why| why.about(format_args!("event {index}")));
     given.into_iter().enumerate().map(one).collect()
 }
@@ -208,8 +211,11 @@ pub(super) async fn take_webhook(call: Call, webhook: Webhook) -> Result<Answer<
     let ids = [event.id().to_owned()];
     let appended = match log.append(&stream, [event.clone()]).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            log.create_stream(&stream).await?;
-            log.append(&stream, [event]).await
+            // The sender cannot be asked for a smaller body. A conflict means that the stream exists.
+            match log.create_stream(&stream).max_payload(PAYLOAD_BYTES).await {
+                Err(error) if error.kind() != ErrorKind::Conflict => Err(error),
+                _ => log.append(&stream, [event]).await,
+            }
         }
         appended => appended,
     };

@@ -35,6 +35,9 @@ impl IntoResponse for Health {
 }
 
 impl Output for Health {
+    const STATUSES: &'static [(&'static str, &'static str)] =
+        &[("200", "Healthy"), ("503", "Not healthy")];
+
     fn describe(schemas: &mut SchemaGenerator) -> Value {
         Answer::<forms::Health>::describe(schemas)
     }

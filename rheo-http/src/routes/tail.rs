@@ -1,7 +1,7 @@
 //! Following a stream as server-sent events.
 //!
 //! An event's id holds the next position of every partition, so a client can resume at any replica.
-//! Users' text appears only inside JSON on one line, and so cannot end a frame or begin a field.
+//! Users' text appears only inside JSON, on `data` lines, and so cannot end a frame or begin a field.
 
 use std::{convert::Infallible, io::Write, time::Duration};
 
@@ -12,7 +12,7 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use rheo_core::{Filter, Position, Start, TailPage, json::Object, parse};
+use rheo_core::{Filter, Position, Record, Start, TailPage, json::Object, parse};
 use schemars::SchemaGenerator;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -104,9 +104,7 @@ fn frames(TailPage { missed, records, mut next, .. }: TailPage) -> Vec<u8> {
         let (partition, sequence) = (record.position().partition(), record.position().sequence());
         next[partition as usize] = Position::new(partition, sequence + 1);
         id(&mut frames, &next);
-        frames.extend(b"data: ");
-        Object::new(&mut frames).record(record).end();
-        frames.extend(b"\n\n");
+        data(&mut frames, record);
     }
     // An id with no data moves the client's place, past events that the filter skipped.
     if records.is_empty() || next != end {
@@ -120,6 +118,19 @@ fn id(frames: &mut Vec<u8>, next: &[Position]) {
     for (index, position) in next.iter().enumerate() {
         let before = if index == 0 { "id: " } else { "," };
         write!(frames, "{before}{position}").expect("text can be written to memory");
+    }
+    frames.push(b'\n');
+}
+
+/// A client joins `data` lines with line feeds, so those in a payload survive. The format cannot carry
+/// a carriage return, which JSON has only between tokens, where a space means the same.
+fn data(frames: &mut Vec<u8>, record: &Record) {
+    let mut json = Vec::new();
+    Object::new(&mut json).verbatim().record(record).end();
+    for line in json.split(|&byte| byte == b'\n') {
+        frames.extend(b"data: ");
+        frames.extend(line.iter().map(|&byte| if byte == b'\r' { b' ' } else { byte }));
+        frames.push(b'\n');
     }
     frames.push(b'\n');
 }

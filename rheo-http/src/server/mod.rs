@@ -10,13 +10,14 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use metrics::counter;
 use rheo_core::{Error, ErrorKind, Result};
 use socket::Socket;
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpSocket},
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -36,6 +37,9 @@ const GRACE: Duration = Duration::from_secs(10);
 
 /// The rest after a connection could not be accepted, as when no file descriptor is left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The least time between two warnings that connections are being refused.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// An [`Api`] that has its address, from [`Api::listen`]. It speaks HTTP/1.1 with no TLS.
 #[derive(Debug)]
@@ -100,16 +104,24 @@ impl Server {
     pub async fn run(self) {
         let Self { listener, router, limits, stop, .. } = self;
         let (mut served, mut refused) = (JoinSet::new(), JoinSet::new());
+        let mut warned: Option<Instant> = None;
         while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
             while served.try_join_next().or_else(|| refused.try_join_next()).is_some() {}
             match accepted.map(|(stream, _)| Socket::new(stream, limits.client_timeout)) {
                 Ok(socket) if served.len() < limits.connections => {
                     served.spawn(serve(socket, router.clone(), limits, stop.clone()));
                 }
-                Ok(socket) if refused.len() < limits.connections.max(BACKLOG as usize) => {
-                    refused.spawn(refuse(socket, limits.connections));
+                Ok(socket) => {
+                    // It may carry a webhook that its sender will never send again.
+                    counter!("rheo_http_refused_connections_total").increment(1);
+                    if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+                        tracing::warn!(limit = limits.connections, "connections are being refused");
+                        warned = Some(Instant::now());
+                    }
+                    if refused.len() < limits.connections.max(BACKLOG as usize) {
+                        refused.spawn(refuse(socket, limits.connections));
+                    }
                 }
-                Ok(_) => {}
                 Err(error) => {
                     tracing::warn!("a connection could not be accepted: {error}");
                     sleep(ACCEPT_PAUSE).await;

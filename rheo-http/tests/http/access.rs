@@ -51,7 +51,10 @@ async fn every_route_needs_its_right_and_its_stream() {
         assert_eq!(missing.header("www-authenticate"), Some("Bearer"));
         with_token(&served, "admi", &method, &path).await.fails(401, "Denied", "not known");
         for (token, _) in RIGHTS {
-            let status = with_token(&served, token, &method, &path).await.status;
+            // The body is left unread, since that of a tail never ends.
+            let bearer = format!("Bearer {token}");
+            let headers = [("authorization", &*bearer)];
+            let status = open(served.address, &method, &path, &headers, "").await.status().as_u16();
             assert_eq!(
                 status != 403,
                 token == right || token == "admin",
@@ -66,7 +69,7 @@ async fn every_route_needs_its_right_and_its_stream() {
 
 #[tokio::test]
 async fn a_token_sees_nothing_of_other_streams() {
-    let narrow = Token::new("narrow", [Right::Read]).unwrap().streams(["s"]);
+    let narrow = Token::new("narrow", [Right::Read]).unwrap().streams(["s", "secrets"]);
     let served = Database::memory().serve_with(|api| api.token(narrow)).await;
     served.fill(1).await;
     served.log.create_stream("secret").await.unwrap();
@@ -79,6 +82,11 @@ async fn a_token_sees_nothing_of_other_streams() {
         with_token(&served, "narrow", "GET", &format!("{S}/events/0")).await.ok()["effects"],
         json!([])
     );
+
+    assert!(served.log.stream("secrets").await.unwrap_err().to_string().contains("\"secret\""));
+    let missing = with_token(&served, "narrow", "GET", "/v1/streams/secrets").await;
+    missing.fails(404, "NotFound", "\"secrets\"");
+    assert_eq!(missing.text.matches("secret").count(), 1, "{}", missing.text);
 }
 
 #[tokio::test]
@@ -145,6 +153,9 @@ fn a_wrong_configuration_names_its_place_and_no_secret() {
         (&push("http://ann:hunter2@127.0.0.1/"), "user name"),
         (&push("ftp://127.0.0.1/hunter2"), "http://"),
         ("[limits]\nconnections=0", "line 2"),
+        ("[tokens]\na='hunter2'", "line 2: expected a table"),
+        ("[hooks.a]\nsecrets_env='hunter2'", "line 2: expected a sequence"),
+        ("[hooks.a]\nverify='hunter2'", "line 2: expected one of `github`"),
     ] {
         let message = Config::parse(text, variable).unwrap_err().to_string();
         assert!(message.contains(words) && !message.contains("hunter2"), "{message}");

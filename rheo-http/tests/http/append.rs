@@ -56,10 +56,9 @@ async fn a_bad_event_is_named_and_stores_nothing(database: Database) {
     ] {
         served.post(&path, json!({ "events": [good, bad] })).await.fails(400, "Invalid", words);
     }
-    served
-        .post(&path, json!({ "events": vec![good; 10_001] }))
-        .await
-        .fails(400, "Invalid", "10000");
+    // The last is no event, and is never read.
+    let events = [vec![good; 10_001], vec![json!(0)]].concat();
+    served.post(&path, json!({ "events": events })).await.fails(400, "Invalid", "limit of 10000");
     assert_eq!(served.get(S).await.ok()["events"], 0);
 }
 

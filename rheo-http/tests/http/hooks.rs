@@ -1,6 +1,7 @@
 //! Webhooks that come in.
 
 use hmac::{Hmac, KeyInit, Mac};
+use rheo_core::limits::{DEFAULT_PAYLOAD_BYTES, KEY_BYTES};
 use rheo_http::{Hook, Right, Scheme, Token};
 use serde_json::{Value, json};
 use sha2::Sha256;
@@ -28,6 +29,11 @@ async fn serve(read_only: bool) -> Served {
                 .hook("standard", hook("standard", Scheme::Standard, SECRET))
         })
         .await
+}
+
+fn github_signature(body: &str) -> String {
+    let mac = Hmac::<Sha256>::new_from_slice(GITHUB_SECRET.as_bytes()).unwrap().chain_update(body);
+    format!("sha256={}", hex::encode(mac.finalize().into_bytes()))
 }
 
 async fn from_github(served: &Served, id: &str, signature: &str, body: &str) -> Reply {
@@ -79,9 +85,7 @@ async fn a_github_webhook_is_verified_and_read_out_of_its_form() {
     let json = r#"{"action":"opened","repository":{"id":42}}"#;
     let form =
         form_urlencoded::Serializer::new(String::new()).append_pair("payload", json).finish();
-    let mac = Hmac::<Sha256>::new_from_slice(GITHUB_SECRET.as_bytes()).unwrap().chain_update(&form);
-    let signature = format!("sha256={}", hex::encode(mac.finalize().into_bytes()));
-    from_github(&served, "b", &signature, &form).await.ok();
+    from_github(&served, "b", &github_signature(&form), &form).await.ok();
 
     let records = served.log.query("github").by_position().await.unwrap();
     let stored = records.iter().map(|it| (it.id(), it.event_type(), it.key(), it.payload()));
@@ -91,6 +95,23 @@ async fn a_github_webhook_is_verified_and_read_out_of_its_form() {
     ];
     assert_eq!(Vec::from_iter(stored), expected);
     assert_eq!(Vec::from_iter(records[1].headers()), [("x-github-hook-id", "7")]);
+}
+
+#[tokio::test]
+async fn a_webhook_is_stored_though_it_is_large_or_its_key_cannot_be_one() {
+    let served = serve(false).await;
+    let bodies = [
+        ("large", json!({ "diff": "x".repeat(DEFAULT_PAYLOAD_BYTES) })),
+        ("long", json!({ "repository": { "id": "x".repeat(KEY_BYTES + 1) } })),
+        ("nul", json!({ "repository": { "id": "\0" } })),
+    ];
+    for (id, body) in bodies {
+        let body = body.to_string();
+        from_github(&served, id, &github_signature(&body), &body).await.ok();
+    }
+    let records = served.log.query("github").by_position().await.unwrap();
+    let stored = Vec::from_iter(records.iter().map(|it| (it.id(), it.key())));
+    assert_eq!(stored, [("large", None), ("long", None), ("nul", None)]);
 }
 
 #[tokio::test]

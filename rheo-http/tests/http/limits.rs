@@ -147,7 +147,11 @@ async fn an_outage_is_a_503_and_the_server_recovers() {
         served.post(&format!("{G}/ack"), json!({ "receipts": [received[0]["receipt"]] })).await;
     refused.fails(503, "Unavailable", "");
     assert_eq!(refused.header("retry-after"), Some("1"));
-    assert_eq!(served.get("/healthz").await.status, 503);
+    let health = served.get("/healthz").await;
+    assert_eq!(health.status, 503);
+    let description = served.get("/openapi.json").await.ok();
+    let described = &description["paths"]["/healthz"]["get"]["responses"]["503"]["content"];
+    assert!(described[health.header("content-type").unwrap()].is_object(), "{described}");
 
     drop(rival);
     assert_eq!(served.ack(&received).await, json!(["ok"]));

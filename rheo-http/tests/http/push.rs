@@ -11,7 +11,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use rheo_core::{Log, Order, Result};
-use rheo_http::{CancellationToken, Push};
+use rheo_http::{CancellationToken, Config, Push};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Semaphore, task::JoinHandle, time::Instant};
 
@@ -28,6 +28,7 @@ tests![
     a_410_pauses_the_group_and_spends_no_attempt,
     retry_after_slows_the_whole_endpoint,
     no_more_than_the_limit_are_out_and_a_stop_finishes_them,
+    a_configured_push_goes_on_once_its_group_is_created_again,
 ];
 
 #[derive(Clone, Debug)]
@@ -55,6 +56,20 @@ impl Pushing {
         answers: usize,
         status: fn(u64, usize) -> u16,
     ) -> Self {
+        let log = log.clone();
+        let run = move |url: String, stop: CancellationToken| async move {
+            let push = Push::new(&url, SECRETS).unwrap().concurrency(concurrency);
+            push.run(&log, "s", "g", &stop).await
+        };
+        Self::start_with(answers, status, run).await
+    }
+
+    /// `run` pushes to the URL that it is given, until the token is cancelled.
+    async fn start_with<F: Future<Output = Result<()>> + Send + 'static>(
+        answers: usize,
+        status: fn(u64, usize) -> u16,
+        run: impl FnOnce(String, CancellationToken) -> F,
+    ) -> Self {
         let (arrivals, answers) =
             (Arc::<Mutex<Vec<Arrival>>>::default(), Arc::new(Semaphore::new(answers)));
         let (seen, permits) = (arrivals.clone(), answers.clone());
@@ -75,10 +90,8 @@ impl Pushing {
         let url = format!("http://{}/events", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, endpoint).into_future());
 
-        let push = Push::new(&url, SECRETS).unwrap().concurrency(concurrency);
-        let (log, stop) = (log.clone(), CancellationToken::new());
-        let token = stop.clone();
-        let task = tokio::spawn(async move { push.run(&log, "s", "g", &token).await });
+        let stop = CancellationToken::new();
+        let task = tokio::spawn(run(url, stop.clone()));
         Self { arrivals, answers, stop, task }
     }
 
@@ -150,6 +163,24 @@ async fn no_more_than_the_limit_are_out_and_a_stop_finishes_them(database: Datab
     assert_eq!(pushing.arrivals.lock().unwrap().len(), 3);
     let lag = log.lag("s", "g").await.unwrap();
     assert_eq!((lag.lag(), lag.in_flight()), (17, 0));
+}
+
+async fn a_configured_push_goes_on_once_its_group_is_created_again(database: Database) {
+    let log = log_with(&database, 1, Order::Any).await;
+    let own = log.clone();
+    let run = move |url: String, stop: CancellationToken| async move {
+        let text = format!("[push.g]\nstream='s'\nurl='{url}'\nsecrets_env=['SECRET']");
+        let config = Config::parse(&text, |_| Some(SECRET.into())).unwrap();
+        config.push(&own, &stop).await
+    };
+    let pushing = Pushing::start_with(100, |_, _| 200, run).await;
+    settled(&log).await;
+    log.delete_group("s", "g").await.unwrap();
+    log.create_group("s", "g").await.unwrap();
+    settled(&log).await;
+    assert_eq!(pushing.arrivals(2).await.len(), 2);
+    pushing.stop.cancel();
+    within("the push to end", pushing.task).await.unwrap().unwrap();
 }
 
 #[tokio::test]

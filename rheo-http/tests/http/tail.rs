@@ -21,6 +21,8 @@ struct Reader {
     body: Incoming,
     unread: String,
     last_id: String,
+    /// The text of the last event's data.
+    data: String,
 }
 
 impl Reader {
@@ -28,12 +30,13 @@ impl Reader {
         let (path, headers) = (format!("{S}/tail?{query}"), [("last-event-id", last_id)]);
         let response = open(served.address, "GET", &path, &headers, "").await;
         assert_eq!(response.headers()["content-type"], "text/event-stream");
-        Self { body: response.into_body(), unread: String::new(), last_id: last_id.into() }
+        let (unread, data) = (String::new(), String::new());
+        Self { body: response.into_body(), unread, last_id: last_id.into(), data }
     }
 
     /// The next event's type and data, or `None` at the end.
     async fn next(&mut self) -> Option<(String, Value)> {
-        let (mut kind, mut data) = ("message".to_owned(), None);
+        let (mut kind, mut data) = ("message".to_owned(), Vec::new());
         loop {
             let Some(end) = self.unread.find(['\n', '\r']) else {
                 let frame = within("an event", self.body.frame()).await?.unwrap();
@@ -41,12 +44,16 @@ impl Reader {
                 continue;
             };
             let line: String = self.unread.drain(..=end).collect();
-            match line.trim_end().split_once(": ") {
+            let line = &line[..end];
+            match line.split_once(": ") {
                 Some(("id", id)) => self.last_id = id.into(),
                 Some(("event", name)) => kind = name.into(),
-                Some(("data", json)) => data = Some(serde_json::from_str(json).unwrap()),
-                _ if line.trim_end().is_empty() && data.is_some() => return Some((kind, data?)),
-                _ => assert!(line.trim_end().len() <= 1, "{line:?}"),
+                Some(("data", json)) => data.push(json.to_owned()),
+                _ if line.is_empty() && !data.is_empty() => {
+                    self.data = data.join("\n");
+                    return Some((kind, serde_json::from_str(&self.data).unwrap()));
+                }
+                _ => assert!(line.len() <= 1, "{line:?}"),
             }
         }
     }
@@ -98,6 +105,7 @@ async fn text_cannot_forge_a_frame_and_a_fault_ends_the_stream(database: Databas
         (&*kind, &record["id"], &record["payload"]),
         ("message", &json!(text), &json!([1, 2]))
     );
+    assert!(reader.data.contains("\"payload\":[1,\n\n2] }"), "{}", reader.data);
 
     served.log.delete_stream("s").await.unwrap();
     let (kind, problem) = reader.next().await.unwrap();

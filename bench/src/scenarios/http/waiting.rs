@@ -2,10 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use rheo_core::Start;
 use sqlx::{Connection, PgConnection};
-use tokio::{io::AsyncWriteExt, net::TcpSocket, time::sleep};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpSocket, TcpStream},
+    time::{sleep, timeout},
+};
 
 use super::server::{Client, Server};
 use crate::{
@@ -16,6 +20,7 @@ use crate::{
     rounds::{Side, in_parallel, interleave},
     scenarios::idle::commits,
     servers::url,
+    wait::PATIENCE,
 };
 
 const CLIENTS: usize = 1000;
@@ -103,8 +108,21 @@ pub(super) async fn stalled_readers(
         connections.push(connection);
     }
     sleep(lab.size.duration(STALL)).await;
+    timeout(PATIENCE, check_answered(&connections)).await??;
     let memory = Series::new("Rheo", [server.finish().await?]);
     let work = format!("{clients} HTTP clients that have stopped reading: peak memory");
     sheet.add(Finding::new(work, Unit::Mebibytes, &memory).target(Target::Ceiling(256.0)));
     Ok(database.log().delete_group(STREAM, GROUP).await?)
+}
+
+/// Clients whose requests were wrong, or were never reached, would cost nothing. A 429 is how the
+/// server keeps its bound, so that counts as an answer. Peeking leaves the clients stalled.
+async fn check_answered(connections: &[TcpStream]) -> Result<()> {
+    for connection in connections {
+        let mut start = [0; "HTTP/1.1 200".len()];
+        connection.peek(&mut start).await?;
+        let start = String::from_utf8_lossy(&start);
+        ensure!(start.ends_with("200") || start.ends_with("429"), "a client was told {start:?}");
+    }
+    Ok(())
 }
