@@ -130,20 +130,29 @@ impl ExportStream {
         if self.events_only {
             return events(link, &stream).await;
         }
-        // The groups are read before any head, so that all that an acked event led to is exported.
-        let companions = companion::of(&link, &stream.name).await?;
-        let mut states = vec![State::read(&link, &stream).await?];
-        for companion in &companions {
-            states.push(State::read(&link, &companion.stream).await?);
-        }
-        let mut others = Vec::new();
-        for companion in &companions {
-            let Export { manifest, records } = events(link.clone(), &companion.stream).await?;
-            let (stream, source) = (companion.suffix.clone(), Some(companion.stream.id));
-            others.push((Manifest { version: WITH_STATE, stream, source, ..manifest }, records));
-        }
+        let (states, others) = loop {
+            let mut companions = companion::of(&link, &stream.name).await?;
+            // Journals go first, so that every timer which one has noted as sent is exported.
+            companions.sort_by_key(|companion| !companion.suffix.ends_with(companion::JOURNAL));
+            // The groups are read before any head, so that all that an acked event led to is exported.
+            let mut states = vec![State::read(&link, &stream).await?];
+            for companion in &companions {
+                states.push(State::read(&link, &companion.stream).await?);
+            }
+            let mut others = Vec::new();
+            for companion in &companions {
+                let Export { manifest, records } = events(link.clone(), &companion.stream).await?;
+                let (stream, source) = (companion.suffix.clone(), Some(companion.stream.id));
+                let manifest = Manifest { version: WITH_STATE, stream, source, ..manifest };
+                others.push((manifest, records));
+            }
+            // The first timer or decision makes its companion.
+            if companion::of(&link, &stream.name).await?.len() == companions.len() {
+                break (states, others);
+            }
+        };
         let own = events(link.clone(), &stream).await?;
-        if companions.is_empty() && states[0].is_empty() {
+        if others.is_empty() && states[0].is_empty() {
             return Ok(own);
         }
         let (companions, mut sections): (Vec<_>, Vec<_>) = others.into_iter().unzip();

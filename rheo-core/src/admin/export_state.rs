@@ -56,8 +56,9 @@ impl State {
 
     /// Whether a new stream would have the same.
     pub(super) fn is_empty(&self) -> bool {
-        let Catalog { floors, imported_from, .. } = self.catalog.clone();
-        self.fields.is_empty() && self.catalog == Catalog { imported_from, ..Catalog::new(floors) }
+        let Catalog { floors, imported_from, imported_heads, .. } = self.catalog.clone();
+        let new = Catalog { imported_from, imported_heads, ..Catalog::new(floors) };
+        self.fields.is_empty() && self.catalog == new
     }
 
     /// Dead letters are read as they are reached, and those past `heads` are left out.

@@ -15,12 +15,14 @@ use super::{
     Manifest,
     erase::erase_key,
     export::{EVENTS_ONLY, WITH_STATE, ids_after},
-    import_state::StateImport,
+    import_state::{StateImport, update_catalog},
     stream::{check, find_or_create},
 };
 use crate::{
     Error, ErrorKind, Event, Format, Position, Query, Record, Result, Totals,
     append::{Writer, Writers},
+    catalog::Catalog,
+    companion::SCHEDULED,
     link::Link,
     model::time,
     store::{Entry, Ledgers, Mark, Pin, StreamId, StreamRef},
@@ -55,6 +57,17 @@ pub(crate) async fn import(
         let (stream, heads) = link.run(|link| prepare(link, name, checked)).await?;
         let writer = writers.of(link, stream.clone());
         targets.push((section, Target { link, stream, heads, writer, has_erased: false.into() }));
+    }
+    // Before any event is stored, so that a tail never takes one for a sign that the copy is in use.
+    if manifest.companions.iter().any(|companion| companion.stream == SCHEDULED) {
+        for (section, Target { stream, .. }) in &targets {
+            let heads = section.heads.clone();
+            let mark = move |catalog: &mut Catalog| {
+                catalog.imported_heads.clone_from(&heads);
+                Ok(())
+            };
+            update_catalog(link, stream, mark).await?;
+        }
     }
 
     let (mut records, mut totals) = (pin!(records), Vec::new());

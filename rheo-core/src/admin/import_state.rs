@@ -75,7 +75,7 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
             here.imported_from = source;
             Ok(())
         };
-        self.update_catalog(merge).await?;
+        update_catalog(self.link, self.stream, merge).await?;
         for field in fields {
             self.link.run(|link| index_field(link, self.stream.name.to_string(), field)).await?;
         }
@@ -109,7 +109,8 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
             taken &= self.ledger(&view, &group, partition).await?;
         }
         let source = source.clone();
-        self.update_catalog(move |catalog| enter(catalog, &group, &source)).await?;
+        let add = move |catalog: &mut Catalog| enter(catalog, &group, &source);
+        update_catalog(self.link, self.stream, add).await?;
         Ok(taken)
     }
 
@@ -152,24 +153,25 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
             }
         }
     }
+}
 
-    async fn update_catalog(
-        &self,
-        change: impl Fn(&mut Catalog) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let stream = self.stream.clone();
-        let update = |link: Arc<Link>| async move {
-            loop {
-                let view = link.view_of(&stream, Ledgers::None).await?;
-                let mut next = view.catalog.clone();
-                change(&mut next)?;
-                if next == view.catalog || link.swap_catalog(&view, &next).await? {
-                    return Ok(());
-                }
+pub(super) async fn update_catalog(
+    link: &Arc<Link>,
+    stream: &StreamRef,
+    change: impl Fn(&mut Catalog) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let stream = stream.clone();
+    let update = |link: Arc<Link>| async move {
+        loop {
+            let view = link.view_of(&stream, Ledgers::None).await?;
+            let mut next = view.catalog.clone();
+            change(&mut next)?;
+            if next == view.catalog || link.swap_catalog(&view, &next).await? {
+                return Ok(());
             }
-        };
-        self.link.run(update).await
-    }
+        }
+    };
+    link.run(update).await
 }
 
 /// The group to import into, with the settings of `source`, and a view of its ledgers. `None` if a

@@ -37,6 +37,7 @@ pub use reject::Reject;
 pub use retention::{Retain, Retention, Trim};
 pub(crate) use settings::{Given, settings_methods};
 pub use state::EventState;
+pub(crate) use steer::replace as replace_group;
 pub use steer::{SeekGroup, Sought, UpdateGroup};
 pub use stream::{CreateStream, PartitionInfo, StreamInfo};
 pub(crate) use stream::{delete_stream, index_field, stream_info, streams};

@@ -16,6 +16,8 @@ pub(crate) struct Given {
     pub(crate) retry_delay: Option<Micros>,
     pub(crate) max_retry_delay: Option<Micros>,
     pub(crate) filter: Option<Filter>,
+    /// The version of the processor that gives the filter, if a processor does.
+    pub(crate) filter_version: Option<u32>,
     pub(crate) block_on_dead: Option<bool>,
 }
 
@@ -90,6 +92,10 @@ impl Given {
             retry_delay: self.retry_delay.unwrap_or(base.retry_delay),
             max_retry_delay: self.max_retry_delay.unwrap_or(base.max_retry_delay),
             filter: self.filter.as_ref().unwrap_or(&base.filter).clone(),
+            filter_version: match self.filter {
+                Some(_) => self.filter_version,
+                None => base.filter_version,
+            },
             block_on_dead: self.block_on_dead.unwrap_or(base.block_on_dead),
         };
         settings.check().map(|()| settings)

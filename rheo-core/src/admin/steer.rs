@@ -151,10 +151,6 @@ impl UpdateGroup {
 
     settings_methods!();
 
-    pub(crate) fn given(self, given: Given) -> Self {
-        Self { given, ..self }
-    }
-
     async fn run(self, link: Arc<Link>) -> Result<GroupInfo> {
         loop {
             let view = link.view(&self.stream, Ledgers::None).await?;
@@ -178,7 +174,7 @@ impl UpdateGroup {
 awaitable!(UpdateGroup => GroupInfo);
 
 /// Stores `group` in the catalogue that `view` saw, and says whether that won.
-pub(super) async fn replace(link: &Link, view: &View, group: &Group) -> Result<bool> {
+pub(crate) async fn replace(link: &Link, view: &View, group: &Group) -> Result<bool> {
     let mut next = view.catalog.clone();
     next.groups.iter_mut().filter(|it| it.id == group.id).for_each(|it| it.clone_from(group));
     let won = link.swap_catalog(view, &next).await?;

@@ -21,6 +21,7 @@ struct CatalogV2 {
     base: CatalogV1<GroupV2>,
     imported_from: Option<StreamId>,
     has_scheduled: bool,
+    imported_heads: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +29,7 @@ struct GroupV2 {
     base: GroupV1,
     block_on_dead: bool,
     last_trimmed: Vec<u64>,
+    filter_version: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,17 +81,16 @@ pub(super) fn encode(catalog: &Catalog) -> Bytes {
     let (floors, deleted) = (catalog.floors.clone(), catalog.deleted.clone());
     let groups = catalog.groups.iter().map(GroupV2::from).collect();
     let base = CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
-    envelope::seal(
-        VERSION,
-        &CatalogV2 { base, imported_from: catalog.imported_from, has_scheduled },
-    )
+    let (imported_from, imported_heads) = (catalog.imported_from, catalog.imported_heads.clone());
+    envelope::seal(VERSION, &CatalogV2 { base, imported_from, has_scheduled, imported_heads })
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Catalog> {
-    let CatalogV2 { base, imported_from, has_scheduled } = match envelope::open(bytes, VERSION)? {
+    let stored: CatalogV2 = match envelope::open(bytes, VERSION)? {
         (1, body) => envelope::parse::<CatalogV1>(body)?.into(),
         (_, body) => envelope::parse(body)?,
     };
+    let CatalogV2 { base, imported_from, has_scheduled, imported_heads } = stored;
     let CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted } = base;
     let policy = Policy { max_age, max_events, max_bytes, holds_state, has_scheduled };
     Ok(Catalog {
@@ -98,6 +99,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Catalog> {
         groups: groups.into_iter().map(Group::from).collect(),
         deleted,
         imported_from,
+        imported_heads,
     })
 }
 
@@ -107,11 +109,16 @@ impl From<CatalogV1> for CatalogV2 {
             old;
         let groups = groups
             .into_iter()
-            .map(|base| GroupV2 { base, block_on_dead: false, last_trimmed: Vec::new() })
+            .map(|base| GroupV2 {
+                base,
+                block_on_dead: false,
+                last_trimmed: Vec::new(),
+                filter_version: None,
+            })
             .collect();
         let base =
             CatalogV1 { floors, max_age, max_events, max_bytes, holds_state, groups, deleted };
-        Self { base, imported_from: None, has_scheduled: false }
+        Self { base, imported_from: None, has_scheduled: false, imported_heads: Vec::new() }
     }
 }
 
@@ -144,12 +151,14 @@ impl From<&Group> for GroupV2 {
             base,
             block_on_dead: settings.block_on_dead,
             last_trimmed: group.last_trimmed.clone(),
+            filter_version: settings.filter_version,
         }
     }
 }
 
 impl From<GroupV2> for Group {
-    fn from(GroupV2 { base: stored, block_on_dead, last_trimmed }: GroupV2) -> Self {
+    fn from(group: GroupV2) -> Self {
+        let GroupV2 { base: stored, block_on_dead, last_trimmed, filter_version } = group;
         let origins = stored.origins.into_iter().map(|(skipped, epoch)| Origin { skipped, epoch });
         Self {
             id: stored.id,
@@ -172,6 +181,7 @@ impl From<GroupV2> for Group {
                 retry_delay: stored.retry_delay,
                 max_retry_delay: stored.max_retry_delay,
                 filter: stored.filter.into(),
+                filter_version,
                 block_on_dead,
             },
             paused: stored.paused,

@@ -80,6 +80,8 @@ pub(crate) struct Settings {
     pub(crate) retry_delay: Micros,
     pub(crate) max_retry_delay: Micros,
     pub(crate) filter: Filter,
+    /// The version of the processor whose code chose the filter, or `None` if it was set by hand.
+    pub(crate) filter_version: Option<u32>,
     pub(crate) block_on_dead: bool,
 }
 
@@ -108,6 +110,7 @@ impl Default for Settings {
             retry_delay: time::micros(Duration::from_secs(1)),
             max_retry_delay: time::micros(Duration::from_mins(5)),
             filter: Filter::new(),
+            filter_version: None,
             block_on_dead: false,
         }
     }

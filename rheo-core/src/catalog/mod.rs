@@ -25,6 +25,8 @@ pub(crate) struct Catalog {
     pub(crate) deleted: Vec<GroupId>,
     /// The stream, in any database, whose export was imported into this one.
     pub(crate) imported_from: Option<StreamId>,
+    /// The heads of the last export with scheduled events that was imported here, or else empty.
+    pub(crate) imported_heads: Vec<u64>,
 }
 
 /// What is done to a stream without being asked each time.
@@ -56,6 +58,7 @@ impl Catalog {
             groups: Vec::new(),
             deleted: Vec::new(),
             imported_from: None,
+            imported_heads: Vec::new(),
         }
     }
 
@@ -73,6 +76,7 @@ impl Catalog {
         let origins = self.groups.iter().flat_map(|group| &group.origins);
         let mut sequences = origins.map(|origin| &origin.skipped).chain(&self.floors);
         self.floors.len() == partitions
+            && [0, partitions].contains(&self.imported_heads.len())
             && self.groups.iter().all(|group| group.origins.len() == partitions)
             && self.groups.iter().all(|it| [0, partitions].contains(&it.last_trimmed.len()))
             // A ledger could never reach such an origin, and would start again for ever.

@@ -10,6 +10,7 @@ use super::Records;
 use crate::{
     ErrorKind, Filter, Position, Record, Result, Start,
     backoff::Backoff,
+    companion::SCHEDULED,
     ledger::{Anchor, Sequences},
     ledger_io::Fetch,
     link::{Link, POLL_INTERVAL, SIGHTINGS, View, check_poll_interval, diverged},
@@ -26,6 +27,9 @@ const STEP_BYTES: usize = 4 << 20;
 /// It yields each partition in order, by position, and stores nothing: there are no acks, and it
 /// holds back no trim. It rides out passing faults, and ends when the log is closed. If a trim
 /// overtakes it, it logs a warning and goes on from the oldest event left.
+///
+/// It sends the stream's scheduled events, unless the stream is an [imported](crate::Log::import)
+/// copy in which nothing has been appended or scheduled since.
 #[derive(Debug)]
 #[must_use = "nothing is followed until this is awaited"]
 pub struct Tail {
@@ -133,7 +137,13 @@ impl Tail {
             step: (STEP, STEP_BYTES),
             missed,
         };
-        follower.keep_sending();
+        if follower.keep_sending().await {
+            tracing::warn!(
+                stream = &*stream.name,
+                "a tail does not send an imported copy's scheduled events; consume the stream, or \
+                 append to it, to put it in use"
+            );
+        }
         Ok(follower)
     }
 }
@@ -169,10 +179,15 @@ struct Follower {
 }
 
 impl Follower {
-    fn keep_sending(&mut self) {
-        if self.sending.is_none() && !self.read_only {
+    /// Has the scheduled events sent if it may. Says whether it holds them back for a further import.
+    async fn keep_sending(&mut self) -> bool {
+        let holds_back = !self.read_only && is_unused_copy(&self.link, &self.view).await;
+        if holds_back {
+            self.sending = None;
+        } else if self.sending.is_none() && !self.read_only {
             self.sending = self.link.keep_sending(&self.view.stream, self.view.catalog.policy);
         }
+        holds_back
     }
 
     fn page(&mut self, records: Vec<Record>) -> TailPage {
@@ -228,7 +243,7 @@ impl Follower {
         let stream = self.view.stream.clone();
         let view = self.link.run(|link| async move { link.view_of(&stream, Ledgers::None).await });
         self.view = view.await?;
-        self.keep_sending();
+        self.keep_sending().await;
         for (partition, place) in self.view.partitions().zip(&mut self.places) {
             let (floor, stream) = (self.view.catalog.floor(partition), &self.view.stream);
             if self.view.head(partition) < place.0 {
@@ -274,5 +289,70 @@ impl Follower {
         }
         records.retain(|record| self.filter.matches(record));
         Ok(records)
+    }
+}
+
+/// Whether a stream and its scheduled events are as an import left them. Sending one would make the
+/// copy differ from its source, and no later export could be imported into it.
+async fn is_unused_copy(link: &Arc<Link>, view: &View) -> bool {
+    let is_as_imported = |view: &View| {
+        let imported = &view.catalog.imported_heads;
+        !imported.is_empty() && view.heads.iter().zip(imported).all(|(head, end)| head <= end)
+    };
+    if !is_as_imported(view) {
+        return false;
+    }
+    let name = format!("{}{SCHEDULED}", view.stream.name);
+    let schedule = link.run(|link| async move { link.view(&name, Ledgers::None).await }).await;
+    // After a fault, the next poll looks again.
+    schedule.ok().is_none_or(|schedule| is_as_imported(&schedule))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Event, Log};
+
+    const DELAY: Duration = Duration::from_secs(5);
+
+    async fn copy(from: &Log, to: &Log) {
+        let export = from.export("s").await.unwrap();
+        to.import("s", export.manifest(), export).await.unwrap();
+    }
+
+    /// The ids that arrive until the tail has been quiet for much longer than [`DELAY`], sorted.
+    async fn arrivals(tail: &mut Records) -> Vec<String> {
+        let mut ids = Vec::new();
+        while let Ok(record) = timeout(DELAY * 10, tail.next()).await {
+            ids.push(record.unwrap().unwrap().id().to_owned());
+        }
+        ids.sort();
+        ids
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_tail_sends_the_scheduled_events_of_a_copy_only_once_that_is_in_use() {
+        let event = |id: &str| [Event::bytes("t", "").with_id(id)];
+        for is_scheduled in [false, true] {
+            let (old, new) = (Log::memory(), Log::memory());
+            old.create_stream("s").await.unwrap();
+            old.schedule("s", DELAY, event("a")).await.unwrap();
+            copy(&old, &new).await;
+            let mut tail = new.tail("s").await.unwrap();
+            assert!(arrivals(&mut tail).await.is_empty());
+
+            old.append("s", event("b")).await.unwrap();
+            assert_eq!(arrivals(&mut old.tail("s").await.unwrap()).await, ["a"]);
+            old.schedule("s", DELAY, event("c")).await.unwrap();
+            copy(&old, &new).await;
+            assert_eq!(arrivals(&mut tail).await, ["a", "b"]);
+
+            if is_scheduled {
+                new.schedule("s", DELAY, event("d")).await.unwrap();
+            } else {
+                new.append("s", event("d")).await.unwrap();
+            }
+            assert_eq!(arrivals(&mut tail).await, ["c", "d"]);
+        }
     }
 }

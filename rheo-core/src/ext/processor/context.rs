@@ -15,7 +15,7 @@ use super::{Pace, ProcessorStatus, group::GroupPlan, pace};
 use crate::{
     Consumer, Control, DeliveryStreamExt, Error, ErrorKind, Log, Record, Result,
     ext::{Failure, failure::Answer},
-    link::View,
+    link::{Link, View},
     model::key_hash,
     store::Ledgers,
     sync::lock,
@@ -109,8 +109,21 @@ impl ProcessorContext {
         self.runner.statuses.send_modify(|statuses| change(&mut statuses[self.index]));
     }
 
-    pub(super) async fn apply_settings(&self) -> Result<()> {
-        self.group.apply(self.log(), self.stream(), &self.name).await
+    /// Gives the group this processor's settings, and says whether it may run or has stood down.
+    pub(super) async fn apply_settings(&self) -> Result<bool> {
+        let (group, stream, name) =
+            (self.group.clone(), self.stream().to_owned(), self.name.clone());
+        let apply = |link: Arc<Link>| async move { group.apply(&link, &stream, &name).await };
+        let may_run = self.log().link.run(apply).await?;
+        if !may_run {
+            self.stand_down();
+        }
+        Ok(may_run)
+    }
+
+    pub(super) fn stand_down(&self) {
+        tracing::warn!("it stands down, since a higher version has taken over");
+        self.report(|status| status.superseded = true);
     }
 
     pub(super) fn is_closing(&self) -> bool {

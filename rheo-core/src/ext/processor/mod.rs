@@ -35,6 +35,10 @@ use crate::{
 /// from any process that hosts it under that name, and several may do so at once. The runner creates
 /// the group if need be, and gives it the settings that are chosen here each time that it starts.
 /// A processor never runs on a group whose order is weaker than its own.
+///
+/// To name no [filter](Self::filter) is to have none, unless the group's was set by hand. A reactor
+/// or a workflow halts rather than narrow the filter that other code of its
+/// [version](Self::version) gave the group, since the events that it skipped would be lost.
 #[must_use = "nothing runs until this is given to a runner"]
 pub struct Processor {
     name: String,
@@ -132,12 +136,14 @@ impl Processor {
         self
     }
 
-    /// The version of a projector's code, which is 0 unless given. Raise it when the read model must
-    /// be made afresh: the first process with a higher version than the model's
-    /// [rebuilds](Self::rebuild) it, once. Those with a lower one
-    /// [stand down](ProcessorStatus::superseded) before they apply anything more.
+    /// The version of its code, which is 0 unless given. Once a process with a higher version has
+    /// started, those with a lower one [stand down](ProcessorStatus::superseded).
     ///
-    /// With a version above 0, its group has the [filter](Self::filter) that is given here, or none.
+    /// Raise a projector's when its read model must be made afresh: the first process with a higher
+    /// version than the model's [rebuilds](Self::rebuild) it, once. Raise a reactor's or a
+    /// workflow's to narrow its [filter](Self::filter). A workflow keeps its state.
+    ///
+    /// With a version above 0, it replaces even a filter that was set by hand.
     pub fn version(mut self, version: u32) -> Self {
         self.version = version;
         self
@@ -164,10 +170,8 @@ impl Processor {
             (Role::Workflow, _) if self.name.contains('.') => {
                 "a workflow's name is part of its streams' names, and cannot have a dot; use - or _"
             }
-            (Role::Reactor | Role::Workflow, _)
-                if self.rebuild || self.version > 0 || self.accept_gaps =>
-            {
-                "only a projector can be rebuilt, have a version or accept gaps"
+            (Role::Reactor | Role::Workflow, _) if self.rebuild || self.accept_gaps => {
+                "only a projector can be rebuilt or accept gaps"
             }
             (Role::Workflow, _) if self.given.order == Some(Order::Any) => {
                 "a workflow needs each key's events in order"

@@ -8,7 +8,7 @@ use futures::{
 };
 use tokio::{task::consume_budget, time::sleep};
 
-use super::{ProcessorContext, group::is_at_least};
+use super::ProcessorContext;
 use crate::{
     Consumer, Delivery, Position, Result, backoff::Backoff, ext::Batch, link::View, store::Ledgers,
 };
@@ -60,9 +60,9 @@ pub(super) fn feed(
             Pace::Lockstep { window } => feed.in_step(window).await,
             Pace::Latest => feed.latest().await,
         }?;
-        // Somebody has weakened the group's order. The processor sees to that when it starts again.
-        let order = feed.consumer.control().settings().map(|settings| settings.order);
-        if order.is_some_and(|order| !is_at_least(order, feed.context.group.order())) {
+        // Somebody has changed the group. The processor sees to that when it starts again.
+        let settings = feed.consumer.control().settings();
+        if settings.is_some_and(|settings| !feed.context.group.fits(&settings)) {
             batch.release();
             feed.context.report(|status| status.runs_again = true);
             return None;

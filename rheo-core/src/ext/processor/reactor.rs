@@ -35,7 +35,9 @@ pub(super) struct Reacting<R>(pub(super) R);
 #[async_trait]
 impl<R: Reactor> Job for Reacting<R> {
     async fn run(&mut self, context: &ProcessorContext) -> Result<()> {
-        context.apply_settings().await?;
+        if !context.apply_settings().await? {
+            return Ok(());
+        }
         let reactor = &self.0;
         let react = |record| halting_on_panic(async move { reactor.react(record).await });
         context.handle(context.join().await?, react).await

@@ -81,8 +81,7 @@ pub struct ProcessorStatus {
     /// Its dead letters that hold back later events, until they are redriven or discarded. A runner
     /// that ends once it has caught up does not wait for those.
     pub blocking: u64,
-    /// Whether it is a projector that has ended because a higher [version](Processor::version) has
-    /// built its read model.
+    /// Whether it has ended because a higher [version](Processor::version) has taken over.
     pub superseded: bool,
     /// It is not to end with its present consumer.
     pub(super) runs_again: bool,

@@ -4,6 +4,7 @@ mod batches;
 mod blocking;
 mod breaker;
 mod combinators;
+mod deploys;
 mod drivers;
 mod pace;
 mod pipe;

@@ -151,18 +151,21 @@ async fn a_processor_takes_its_settings_and_keeps_its_order() {
 #[tokio::test(start_paused = true)]
 async fn a_chosen_start_a_discard_and_a_trim_are_no_gaps() {
     let (log, model) = (stream_of(0..10).await, Model::default());
-    run(&log, plain(&model).start(Start::End).filter(Filter::new().key("k0"))).await.unwrap();
+    let run_on_k0 = async |projector: Processor| {
+        run(&log, projector.filter(Filter::new().key("k0"))).await.unwrap();
+    };
+    run_on_k0(plain(&model).start(Start::End)).await;
     append(&log, 10..30).await;
-    run(&log, rejecting(&model, 15)).await.unwrap();
+    run_on_k0(rejecting(&model, 15)).await;
     log.dead_letters(STREAM, GROUP).discard().await.unwrap();
     log.append(STREAM, [event(30).with_id("30")]).await.unwrap();
     log.reject(STREAM, GROUP, "30").await.unwrap();
-    run(&log, plain(&model)).await.unwrap();
+    run_on_k0(plain(&model)).await;
     log.dead_letters(STREAM, GROUP).discard().await.unwrap();
     append(&log, 31..36).await;
-    run(&log, plain(&model)).await.unwrap();
+    run_on_k0(plain(&model)).await;
     log.trim(STREAM).keep(0).await.unwrap();
-    run(&log, plain(&model)).await.unwrap();
+    run_on_k0(plain(&model)).await;
     assert_eq!(model.get().await, [10, 20, 25, 35]);
 }
 

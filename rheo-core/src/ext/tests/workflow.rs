@@ -97,6 +97,36 @@ async fn a_delayed_event_outlives_its_runner_and_comes_once_when_due() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_seek_sends_no_emit_again_once_it_has_been_trimmed() {
+    let log = log_with([1, 2]).await;
+    run(&log, Duration::ZERO).await.unwrap();
+    assert_eq!(log.trim(OUT).keep(0).await.unwrap().events, 2);
+    log.seek_group(STREAM, "totals", Start::Beginning).await.unwrap();
+    run(&log, Duration::ZERO).await.unwrap();
+    assert!(numbers_in(&log, OUT).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_brings_back_no_timer_that_was_sent_or_cancelled() {
+    let (log, delay, schedule) = (log_with([1, 2]).await, SECOND * 100, "in.rheo-scheduled");
+    let host = async || {
+        let runner = log.runner(STREAM).with(totals(delay)).await.unwrap();
+        sleep(delay * 2).await;
+        runner.close().await.unwrap();
+    };
+    run(&log, delay).await.unwrap();
+    let first = log.scheduled(STREAM).next().await.unwrap().unwrap();
+    assert!(log.unschedule(STREAM, first.event.id()).await.unwrap());
+    host().await;
+    assert_eq!(log.trim(OUT).keep(0).await.unwrap().events, 1);
+    assert!(log.trim(schedule).keep(0).await.unwrap().events >= 2, "both timers must go");
+
+    log.seek_group(STREAM, "totals", Start::Beginning).await.unwrap();
+    host().await;
+    assert!(numbers_in(&log, OUT).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn its_state_is_not_trimmed_and_its_group_needs_an_order() {
     let log = log_with([1, 2]).await;
     run(&log, Duration::ZERO).await.unwrap();

@@ -110,8 +110,9 @@ impl Audit<'_> {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new().into_iter(),
             entries => entries?.into_iter(),
         };
-        // An erasure leaves an entry under its key, which no event has.
-        for entry in entries.filter(|entry| entry.format() != Format::Erased) {
+        // An erasure leaves an entry under its key, which no event has. A `sent` row is no entry.
+        for entry in entries.filter(|it| it.format() != Format::Erased && it.event_type() != "sent")
+        {
             let Entry { mut state } = entry.decode()?;
             let before = states.insert(entry.key().map(str::to_owned), state.clone());
             let (added, position) = (state.pop(), entry.position());

@@ -89,7 +89,8 @@ async fn a_decision_that_lands_late_undoes_no_later_one(case: Case) {
     store.heal();
     within("the late decision", slow.close()).await.unwrap();
 
-    let journal = found(log.query(&format!("{STREAM}.{GROUP}.state")).by_position()).await;
+    let journal = log.query(&format!("{STREAM}.{GROUP}.state")).key("k");
+    let journal = found(journal.by_position()).await;
     let count = |entry: &Record| entry.decode::<Value>().unwrap()["state"].as_u64().unwrap();
     let counts: Vec<_> = journal.iter().map(count).collect();
     assert!(counts == [1] || counts == [1, 2], "{counts:?}");

@@ -11,9 +11,9 @@ use futures::TryStreamExt;
 use super::checkpoint::{Checkpoint, Progress};
 use crate::{
     Filter, Position, Query, Result,
+    ext::processor::group::is_narrower,
     ledger::Sequences,
     link::{Link, View},
-    query::Test,
     store::{Ledgers, StreamRef},
 };
 
@@ -168,11 +168,4 @@ pub(super) async fn left_out(
         }
     }
     Ok(None)
-}
-
-/// Whether `new` plainly lets nothing through that `old` does not.
-fn is_narrower(new: &Filter, old: &Filter) -> bool {
-    old.tests().iter().map(Test::alternatives).all(|allowed| {
-        new.tests().iter().any(|test| test.alternatives().iter().all(|it| allowed.contains(it)))
-    })
 }

@@ -134,10 +134,7 @@ impl<M: ReadModel, P: Projector<M::Tx>> Job for Projecting<M, P> {
             match self.open(context).await? {
                 Opened::Changed => {}
                 Opened::Superseded => {
-                    tracing::warn!(
-                        "it stands down, since a newer version has built its read model"
-                    );
-                    context.report(|status| status.superseded = true);
+                    context.stand_down();
                     return Ok(());
                 }
                 Opened::Sound(known) => {

@@ -1,7 +1,8 @@
 //! Takes one input from its delivery to its ack.
 //!
 //! Appending its entry to the journal is the commit. What the entry holds is sent afterwards, under
-//! derived ids, and is simply sent again if the input comes again.
+//! derived ids, and sent again if the input comes again before the journal has a note of that. The
+//! ids alone would not do, since a stream forgets those of the events that it has trimmed.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -37,9 +38,12 @@ pub(super) struct Flow<'a, W> {
 
 /// An input's place in the journal.
 pub(super) struct Decided {
+    entry: Position,
     emitted: Vec<StoredEmit>,
     /// When it was decided, unless that was just now.
     at: Option<Micros>,
+    /// Whether what it emits has all been stored already.
+    is_sent: bool,
 }
 
 /// What a conditional decision may rest on.
@@ -81,7 +85,9 @@ impl<W: Workflow> Flow<'_, W> {
     ) -> Result<Option<Decided>, Failure> {
         let Some(entry) = self.journal.decided(key, input).await? else { return Ok(None) };
         let emitted = journal::read(&entry)?.map(|it| it.emitted).unwrap_or_default();
-        Ok(Some(Decided { emitted, at: Some(time::floor(entry.recorded_at())) }))
+        let (at, entry) = (Some(time::floor(entry.recorded_at())), entry.position());
+        let is_sent = emitted.is_empty() || self.journal.is_sent(entry).await?;
+        Ok(Some(Decided { entry, emitted, at, is_sent }))
     }
 
     /// Puts the decision on `input` in the journal, unless it is there.
@@ -127,8 +133,9 @@ impl<W: Workflow> Flow<'_, W> {
             let entry_type = if is_proposal { journal::PROPOSED } else { journal::DECIDED };
             let entry = journal::entry(entry_type, &decision, &like)?;
             match self.journal.commit(key, entry, before).await? {
-                Some(_) if !is_proposal => {
-                    return Ok(Attempt::Decided(Decided { emitted: decision.emitted, at: None }));
+                Some(entry) if !is_proposal => {
+                    let (is_sent, emitted) = (decision.emitted.is_empty(), decision.emitted);
+                    return Ok(Attempt::Decided(Decided { entry, emitted, at: None, is_sent }));
                 }
                 Some(at) if !self.resolve(key, decision, &like, at, is_followed).await? => {
                     return Ok(Attempt::Void);
@@ -219,19 +226,39 @@ impl<W: Workflow> Flow<'_, W> {
         Ok(held)
     }
 
+    /// Stores what was emitted, unless that has been done.
     pub(super) async fn send(
         &self,
         key: &str,
         decided: Decided,
         is_followed: bool,
     ) -> Result<(), Failure> {
+        let Decided { entry, emitted, at, is_sent } = decided;
+        let own = self.context.stream();
+        let followed = emitted
+            .iter()
+            .filter(|emit| emit.to.as_deref().is_none_or(|to| to == own) || emit.delay_micros > 0);
+        let ids = Vec::from_iter(followed.map(|emit| emit.id.clone()));
+        if !is_sent {
+            self.append(key, emitted, at).await?;
+        }
+        if is_followed {
+            self.context.runner.follow(ids);
+        }
+        if is_sent { Ok(()) } else { self.journal.note_sent(entry).await }
+    }
+
+    /// Appends or schedules each emit. A delay counts from `at`, or else from now.
+    async fn append(
+        &self,
+        key: &str,
+        emitted: Vec<StoredEmit>,
+        mut at: Option<Micros>,
+    ) -> Result<(), Failure> {
         let (log, own) = (self.context.log(), self.context.stream());
-        let Decided { emitted, mut at } = decided;
-        let (mut sends, mut timers, mut ids) =
-            (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
+        let (mut sends, mut timers) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for emit in emitted {
             let to = emit.to.clone().unwrap_or_else(|| own.into());
-            ids.extend((to == own || emit.delay_micros > 0).then(|| emit.id.clone()));
             if emit.delay_micros == 0 {
                 sends.entry(to).or_default().push(emit.into_event()?);
                 continue;
@@ -250,9 +277,6 @@ impl<W: Workflow> Flow<'_, W> {
         }
         if !timers.is_empty() {
             log.append_waiting(own, timers).await.map_err(blame)?;
-        }
-        if is_followed {
-            self.context.runner.follow(ids);
         }
         Ok(())
     }

@@ -5,6 +5,8 @@
 //! | `decided` | The input in its causation has changed the state, and emits these events |
 //! | `proposed` | The same, if its conditional events can be appended. Nothing else is decided meanwhile |
 //! | `overtaken` | They could not be, so the state is back as it was and the input is not decided |
+//!
+//! A `sent` row says that all the emits of one entry have been stored. It has no key, so it is in no chain.
 
 use std::sync::Arc;
 
@@ -23,6 +25,7 @@ use crate::{
 pub(super) const DECIDED: &str = "decided";
 pub(super) const PROPOSED: &str = "proposed";
 pub(super) const OVERTAKEN: &str = "overtaken";
+const SENT: &str = "sent";
 
 /// The payload of an entry.
 #[derive(Serialize, Deserialize)]
@@ -102,6 +105,21 @@ impl Journal<'_> {
     ) -> Result<Option<Position>, Failure> {
         append_after(self.log, &self.stream, key, vec![entry], last).await
     }
+
+    /// Notes that all the emits of the entry at `position` have been stored.
+    pub(super) async fn note_sent(&self, position: Position) -> Result<(), Failure> {
+        let row = Event::bytes(SENT, "").with_id(sent_id(position));
+        self.log.append(&self.stream, [row]).await.map(drop).map_err(blame)
+    }
+
+    pub(super) async fn is_sent(&self, position: Position) -> Result<bool, Failure> {
+        let row = self.log.query(&self.stream).id(sent_id(position)).first().await;
+        Ok(row.map_err(blame)?.is_some())
+    }
+}
+
+fn sent_id(entry: Position) -> String {
+    format!("{SENT}:{entry}")
 }
 
 /// Appends `events` if the last event of `key` is at `last`, and says where the first of them is.

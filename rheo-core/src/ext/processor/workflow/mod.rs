@@ -26,8 +26,8 @@ pub(super) const KEYS: usize = 32;
 /// **Each input changes the state once, and what it emits is stored once**, through crashes and
 /// redeliveries. An input with no key becomes a dead letter.
 ///
-/// A workflow `w` on stream `s` keeps its state in the stream `s.w.state`, which only a forced trim
-/// may touch, and which is deleted along with `s`.
+/// A workflow `w` on stream `s` keeps its state in the stream `s.w.state`, which grows with each
+/// input, which only a forced trim may touch, and which is deleted along with `s`.
 ///
 /// ```
 /// # use {rheo_core::prelude::*, std::time::Duration};
@@ -94,7 +94,9 @@ impl<W> Deciding<W> {
 #[async_trait]
 impl<W: Workflow> Job for Deciding<W> {
     async fn run(&mut self, context: &ProcessorContext) -> Result<()> {
-        context.apply_settings().await?;
+        if !context.apply_settings().await? {
+            return Ok(());
+        }
         let stream = format!("{}.{}{}", context.stream(), context.name, companion::JOURNAL);
         let journal = Journal { log: context.log(), stream };
         journal.create().await?;

@@ -1,7 +1,7 @@
 //! Decides an input again after newer events of its key have overtaken it, along with those events.
 //! The group will deliver them too, and the journal will know them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Workflow,
@@ -9,8 +9,9 @@ use super::{
     journal, precedence,
 };
 use crate::{
-    Failure, Position, Record, Verdict,
+    Failure, Filter, Position, Record, Verdict,
     ext::processor::{context::blame, halting_on_panic},
+    store::Ledgers,
 };
 
 /// How many of a key's newer events are read at a time.
@@ -85,10 +86,20 @@ impl<W: Workflow> Flow<'_, W> {
         }
     }
 
+    /// The group's filter, unless that now lets through events which are for other code to decide.
+    async fn filter(&self) -> Result<Filter, Failure> {
+        let view = self.context.view(self.context.stream(), Ledgers::None).await.map_err(blame)?;
+        let settings = &view.group(&self.context.name).map_err(blame)?.settings;
+        match self.context.group.fits(settings) {
+            true => Ok(settings.filter.clone()),
+            false => Err(Failure::snooze(Duration::ZERO)),
+        }
+    }
+
     /// Reads what is new in the key's journal and among its events.
     async fn catch_up(&self, backlog: &mut Backlog<'_>) -> Result<Basis, Failure> {
         let (log, stream, key) = (self.context.log(), self.context.stream(), backlog.key);
-        let filter = log.group(stream, &self.context.name).await.map_err(blame)?.filter;
+        let filter = self.filter().await?;
         let events = || log.query(stream).key(key).by_position();
         // There is none if they have all been trimmed.
         let last = events().descending().first().await.map_err(blame)?.map(|it| it.position());
