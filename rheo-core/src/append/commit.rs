@@ -2,9 +2,9 @@
 
 use std::{mem, sync::Arc};
 
-use super::request::{Load, Request};
+use super::request::{Load, Reply, Request};
 use crate::{
-    Appended, Result,
+    Appended, ErrorKind, Result,
     link::Link,
     store::{Batch, Condition, Entry, StreamRef},
 };
@@ -57,6 +57,32 @@ impl Commit {
         }
     }
 
+    /// After some batch has failed, answers the callers whose events were all in batches that were
+    /// stored. Returns the other requests, each with its entries again.
+    pub(super) fn answer_stored(
+        self,
+        link: &Link,
+        results: Vec<Result<Vec<Result<Appended>>>>,
+    ) -> Vec<Request> {
+        let answers = self.batches.iter().zip(results).map(|(batch, result)| {
+            batch.answers(result.unwrap_or_else(|error| vec![Err(error); batch.entries().len()]))
+        });
+        let answers = self.in_given_order(answers.collect());
+        let any_may_be_stored = answers.iter().any(may_be_stored);
+        let (mut answers, mut unanswered) = (answers.into_iter(), Vec::new());
+        for mut request in self.into_requests() {
+            let own = Vec::from_iter(answers.by_ref().take(request.load.events));
+            // A sink's error also speaks for its later requests, and its totals must skip none.
+            let is_sink = matches!(request.reply, Reply::Sink(_));
+            request.in_doubt |= own.iter().any(may_be_stored) || is_sink && any_may_be_stored;
+            match own.into_iter().collect::<Result<Vec<_>>>() {
+                Ok(own) if !is_sink => request.succeed(link, own),
+                _ => unanswered.push(request),
+            }
+        }
+        unanswered
+    }
+
     /// The requests, each with its entries again.
     pub(super) fn into_requests(mut self) -> Vec<Request> {
         let entries = self.batches.iter().map(|batch| batch.as_given());
@@ -75,6 +101,10 @@ impl Commit {
         let mut by_batch = Vec::from_iter(by_batch.into_iter().map(Vec::into_iter));
         self.routes.iter().filter_map(|&batch| by_batch[batch].next()).collect()
     }
+}
+
+fn may_be_stored(answer: &Result<Appended>) -> bool {
+    answer.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown)
 }
 
 /// Deals the partitions of `entries` to at `most` so many batches. Also says where each entry went.

@@ -12,7 +12,7 @@ use super::{
     request::Request,
     sharing::{self, COMMIT},
 };
-use crate::{Appended, Error, ErrorKind, Result, link::Link, store::Batch, telemetry};
+use crate::{Appended, Error, Result, link::Link, store::Batch, telemetry};
 
 /// The running writer. If the runtime drops it, it fails what is queued, so that nobody hangs.
 pub(super) struct Task {
@@ -91,16 +91,10 @@ impl Task {
     /// Answers the first commit's requests, or readies them to go on apart.
     fn conclude(&mut self, results: Vec<Result<Vec<Result<Appended>>>>) {
         let Some(commit) = self.commits.pop_front() else { return };
-        // If one batch fails, another can have stored events that were sent after its own.
-        let in_doubt = results.iter().any(|result| {
-            result.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown)
-        });
-        let error = match results.into_iter().collect() {
-            Ok(outcomes) => return commit.answer(&self.writer.link, outcomes),
-            Err(error) => error,
+        let Some(error) = results.iter().find_map(|result| result.as_ref().err()).cloned() else {
+            return commit.answer(&self.writer.link, results.into_iter().flatten().collect());
         };
-        let mut requests = commit.into_requests();
-        requests.iter_mut().for_each(|request| request.in_doubt |= in_doubt);
+        let requests = commit.answer_stored(&self.writer.link, results);
         if sharing::go_on_apart(&requests, &error) {
             tracing::debug!("a shared commit has failed, and its calls go on apart: {error}");
             sharing::apart(requests, &error).into_iter().rev().for_each(|it| self.put_back(it));

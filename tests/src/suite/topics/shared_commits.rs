@@ -21,6 +21,7 @@ tests![
     calls_are_answered_as_if_each_had_a_commit_of_its_own,
     each_call_gets_a_true_answer_after_a_lost_reply,
     a_call_that_the_database_refuses_fails_alone,
+    a_call_is_not_failed_by_another_connections_part_of_its_commit,
     a_sinks_partitions_are_written_at_once_and_each_in_order,
     a_sink_that_fails_in_one_partition_stores_a_prefix_of_each,
 ];
@@ -212,6 +213,24 @@ async fn a_call_that_the_database_refuses_fails_alone(case: Case) {
     assert_eq!(kinds(&answers), [Some(ErrorKind::Database), None]);
     let stored = records(log).await;
     assert_eq!((numbers(&stored), stored[1].event_type()), (vec![FIRST, 1, 2], "good"));
+}
+
+async fn a_call_is_not_failed_by_another_connections_part_of_its_commit(case: Case) {
+    case.log_with(4, []).await;
+    let client @ (log, store) = &case.faulty_log().await;
+    let calls = Vec::from_iter(numbered(0..CALLS).map(|event| log.append(STREAM, [event])));
+    let answers = together(client, calls, &[Fault::Fail(ErrorKind::Full)]).await;
+
+    let mut accepted = vec![FIRST];
+    for (n, answer) in (0..).zip(answers) {
+        match answer {
+            Ok(_) => accepted.push(n),
+            failed => drop(fails(ErrorKind::Full, failed)),
+        }
+    }
+    let is_spread = store.append_concurrency(CALLS as usize) > 1;
+    assert_eq!(accepted.len() > 1, is_spread);
+    assert_eq!(sorted(numbers(&records(log).await)), sorted(accepted));
 }
 
 /// A sink that has stalled on the event 0, and has been fed more than one commit's events behind it.
