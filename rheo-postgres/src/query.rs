@@ -6,17 +6,19 @@ use std::{
 };
 
 use rheo_core::{
-    Result,
+    Record, Result,
     store::{KeyQuery, Rows, Select, StreamRef, Test},
 };
 
 use tokio::time::Instant;
 
 use crate::{
+    call::Call,
     connection::Database,
     error::was_cancelled,
     field,
     plan::{self, Plan, SORTABLE_ROWS},
+    row::{bigint, record_columns},
 };
 
 /// The most rows that one step walks: about a tenth of a second, if each payload has to be parsed.
@@ -43,6 +45,9 @@ pub(crate) async fn query(
 ) -> Result<Rows> {
     // A plan that sorts cannot stop halfway. It is usually the quickest, so it is tried first.
     let at_once = async {
+        if let Some(rows) = short_history(db, stream, select).await? {
+            return Ok(Some(rows));
+        }
         if let Some(search) = KeyQuery::of(select) {
             return search_key(db, stream, select, search).await.map(Some);
         }
@@ -75,6 +80,27 @@ async fn walk(db: &Database, window: &Window, stream: &StreamRef, select: &Selec
     }
 }
 
+/// All of a key's events by position, if that is the query and they fit one step. Loading an entity
+/// asks this, and would otherwise spend most of its time in Postgres's planner.
+async fn short_history(db: &Database, stream: &StreamRef, select: &Select) -> Result<Option<Rows>> {
+    let [Test::Key(key)] = &select.tests[..] else { return Ok(None) };
+    let is_from_start = select.by_position && !select.descending && select.after.is_none();
+    if !is_from_start || select.limit == 1 || !db.is_migrated() {
+        return Ok(None);
+    }
+    let call = Call::read(concat!(
+        "SELECT partition, ",
+        record_columns!(),
+        " FROM (SELECT *, sum(octet_length(payload)) OVER (ROWS UNBOUNDED PRECEDING) \
+           - octet_length(payload) AS before FROM rheo._key_rows($1, $2, $3)) sized \
+         WHERE before = 0 OR before < $4"
+    ));
+    let call = call.bind(stream.id.0).bind(key).bind(bigint(select.limit));
+    let mut rows = read(db, stream, select, call.bind(bigint(select.max_bytes)).bulk()).await?;
+    rows.records.sort_by_key(Record::position);
+    Ok((!rows.more).then_some(rows))
+}
+
 async fn search_key(
     db: &Database,
     stream: &StreamRef,
@@ -93,7 +119,10 @@ async fn search_key(
 }
 
 async fn run(db: &Database, stream: &StreamRef, select: &Select, plan: Plan) -> Result<Rows> {
-    let call = plan.select(&db.schema, stream, select);
+    read(db, stream, select, plan.select(&db.schema, stream, select)).await
+}
+
+async fn read(db: &Database, stream: &StreamRef, select: &Select, call: Call) -> Result<Rows> {
     let records = db
         .all(call, |row| {
             let partition = row.partition()?;

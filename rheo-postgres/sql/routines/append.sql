@@ -47,6 +47,12 @@ BEGIN
     END LOOP;
     _result.heads := _heads;
 
+    -- A key that has moved on may have done so by this very batch, which only its ids can tell.
+    IF _guessing AND _key IS NOT NULL THEN
+        _result.key_last := rheo._key_last(_stream, _key, _floors[_touched[1] + 1], _expected);
+        _guessing := _result.key_last IS NOT DISTINCT FROM _expected;
+    END IF;
+
     LOOP
         IF NOT _guessing THEN
             SELECT array_agg(stored ORDER BY n), array_agg(rank ORDER BY n),
@@ -161,6 +167,11 @@ BEGIN
     RETURN _last;
 END $$;
 
+CREATE OR REPLACE FUNCTION rheo._lock(_hash bigint, _shared boolean) RETURNS text LANGUAGE sql AS $$
+    SELECT CASE WHEN _shared THEN pg_advisory_xact_lock_shared(_hash)
+                ELSE pg_advisory_xact_lock(_hash) END::text
+$$;
+
 -- Takes the advisory locks of a condition: on its key, and on its ids within the partition. Rheo's
 -- own appends take them _shared, since the head keeps those apart.
 --
@@ -172,20 +183,16 @@ CREATE OR REPLACE FUNCTION rheo._lock_condition(
 DECLARE
     _max_ids integer := 32;
     _all_ids bigint := hashint8extended(_partition, _id);
+    _        text;
 BEGIN
-    IF _shared THEN
-        PERFORM pg_advisory_xact_lock_shared(hashtextextended(_key, _id));
-    ELSE
-        PERFORM pg_advisory_xact_lock(hashtextextended(_key, _id));
+    _ := rheo._lock(hashtextextended(_key, _id), _shared);
+    _ := rheo._lock(_all_ids, cardinality(_ids) <= _max_ids);
+    IF cardinality(_ids) = 1 THEN
+        _ := rheo._lock(hashtextextended(_ids[1], _all_ids), _shared);
+    ELSIF cardinality(_ids) <= _max_ids THEN
+        PERFORM rheo._lock(hash, _shared)
+        FROM (SELECT hashtextextended(id, _all_ids) FROM unnest(_ids) id ORDER BY 1) ordered (hash);
     END IF;
-    IF cardinality(_ids) > _max_ids THEN
-        PERFORM pg_advisory_xact_lock(_all_ids);
-        RETURN;
-    END IF;
-    PERFORM pg_advisory_xact_lock_shared(_all_ids);
-    PERFORM CASE WHEN _shared THEN pg_advisory_xact_lock_shared(hash)
-                 ELSE pg_advisory_xact_lock(hash) END
-    FROM (SELECT hashtextextended(id, _all_ids) FROM unnest(_ids) id ORDER BY 1) ordered (hash);
 END $$;
 
 -- Moves staged events in, then writes. If more are staged than one step moves, the outcome is
@@ -198,10 +205,11 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     _stream integer := (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL);
     _result rheo._written;
+    _       text;
 BEGIN
     -- Waits for an open transaction that has a condition on the key or an id, before taking any head.
     IF _key IS NOT NULL THEN
-        PERFORM rheo._lock_condition(_id, _touched[1], _key, _events.ids, true);
+        _ := rheo._lock_condition(_id, _touched[1], _key, _events.ids, true);
     END IF;
     IF _stream IS NULL THEN
         _result.outcome := 'gone';

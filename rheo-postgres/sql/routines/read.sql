@@ -234,3 +234,15 @@ BEGIN
     PERFORM set_config('enable_sort', _sort::text, true);
     RETURN QUERY EXECUTE _query USING _stream, _texts, _integers, _times, _floats;
 END $$;
+
+-- A key's first events in order of time. Unlike a query of _select, this is planned only once.
+CREATE OR REPLACE FUNCTION rheo._key_rows(_id bigint, _key text, _limit bigint)
+RETURNS SETOF rheo.log LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET enable_incremental_sort = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    SELECT * FROM rheo.log
+    WHERE key = _key AND stream = (SELECT number FROM rheo.streams WHERE id = _id AND name IS NOT NULL)
+    ORDER BY time, sequence LIMIT _limit;
+END $$;

@@ -1,5 +1,7 @@
 -- Each write is one CALL of a procedure that begins and commits for itself. So it takes one round
 -- trip, leaves nothing on the session, and holds no lock while the client has the next move.
+--
+-- On the everyday path, a function is called by assigning to `_`, since PERFORM starts an executor.
 
 CREATE OR REPLACE PROCEDURE rheo._begin() LANGUAGE plpgsql AS $$
 DECLARE
@@ -54,8 +56,9 @@ $$;
 CREATE OR REPLACE PROCEDURE rheo._commit() LANGUAGE plpgsql AS $$
 DECLARE
     _timeout interval := current_setting('statement_timeout');
+    _        text;
 BEGIN
-    PERFORM rheo._refuse_replica();
+    _ := rheo._refuse_replica();
     COMMIT;
     -- A statement timeout ends the wait for a synchronous standby with only a warning.
     IF _timeout > '0' AND clock_timestamp() - statement_timestamp() >= _timeout THEN
