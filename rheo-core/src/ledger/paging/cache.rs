@@ -147,7 +147,8 @@ impl KeyIndex {
             }
             self.pages.insert(entry.key.id, entry.first);
         }
-        if self.bundles.len() as u64 > paged.summary.keys / 2 * 3 + caps().page_events as u64 {
+        let stale = (self.bundles.len() as u64).saturating_sub(paged.summary.keys);
+        if stale > paged.summary.keys / 2 + caps().page_events as u64 {
             let firsts = &self.pages;
             self.bundles.retain(|&(_, slot), page| {
                 firsts.get(page).is_some_and(|&first| slot >= first.max(paged.from))
