@@ -133,9 +133,9 @@ impl Store for PostgresStore {
     }
 
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
-        if append::shares_conditions(&batch) {
+        if append::shares_conditions(&batch) && !self.db.is_migrated() {
             // Until the schema has the routine for it, core sends the calls one by one.
-            self.migrated.get_or_try_init(|| schema::check_current(&self.db)).await?;
+            schema::check_current(&self.db).await?;
         }
         append::append(&self.db, &self.hints, stream, &batch).await
     }
