@@ -122,6 +122,8 @@ impl Dispatcher {
         // An in-memory store answers without ever waiting, and would keep this task running.
         tokio::task::consume_budget().await;
         let idle_at = Instant::now() + if open.is_some() { IDLE } else { Duration::ZERO };
+        // Only `recv` can tell: a channel that is closed and empty may have a call halfway in.
+        let mut has_ended = false;
         loop {
             let is_closed = self.link.closed.is_cancelled();
             if is_closed {
@@ -139,7 +141,6 @@ impl Dispatcher {
                 return true;
             }
             let deadline = self.waiters.iter().map(|waiter| waiter.deadline).min();
-            let has_ended = self.calls.is_closed() && self.calls.is_empty();
             if has_ended && deadline.is_none() {
                 return false;
             }
@@ -155,7 +156,7 @@ impl Dispatcher {
                 biased;
                 () = self.link.closed.cancelled(), if !is_closed => {}
                 call = self.calls.recv(), if !has_ended => {
-                    self.again = call.is_some();
+                    (self.again, has_ended) = (call.is_some(), call.is_none());
                     call.into_iter().for_each(|call| self.take(call));
                 }
                 () = hinted => return true,
@@ -224,10 +225,12 @@ impl Dispatcher {
             return true;
         }
         // A receiver that can wait goes by hints and polls, so that many cost no more than one.
-        let is_urgent = |waiter: &Waiter| waiter.deadline <= now && waiter.looks == self.looks;
+        let is_new = |waiter: &Waiter| waiter.looks == self.looks;
+        let is_urgent = |waiter: &Waiter| waiter.deadline <= now && is_new(waiter);
         let is_short = self.fell_short || partitions.fresh() < self.demand() as u64;
         !self.waiters.is_empty()
             && (is_short && (partitions.is_hinted() || self.waiters.iter().any(is_urgent))
+                || partitions.would_create_ledger() && self.waiters.iter().any(is_new)
                 || partitions.awaits_clock())
     }
 

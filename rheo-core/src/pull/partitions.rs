@@ -1,9 +1,9 @@
 //! One group's partitions as its dispatcher sees them, and the sharing of a pass among them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::DropGuard;
 
 use super::{Names, Receipt, Received, calls::Request};
@@ -11,7 +11,7 @@ use crate::{
     ErrorKind, Result, Settled,
     ledger::Settlement,
     ledger_io::{Ask, Leaser, Stepped},
-    link::{Link, POLL_INTERVAL},
+    link::{Link, POLL_INTERVAL, View},
     model::ids,
     retention::{EnforcerGuard, Enforcers},
     store::{GroupId, Ledgers, StreamRef, Watch},
@@ -23,6 +23,9 @@ const AT_ONCE: usize = 4;
 
 /// The bytes of events past which a pass claims no more, and keeps none for the next.
 const PASS_BYTES: usize = 4 << 20;
+
+/// How long a group's first calls wait for the scheduled events that are due. The rest follow.
+const SENDING_WAIT: Duration = Duration::from_secs(1);
 
 /// A [`Leaser`] for each partition, and what keeps them current.
 #[derive(Debug)]
@@ -51,6 +54,8 @@ pub(super) struct Pass {
     /// Whether another pass might get more done at once.
     pub(super) more: bool,
     bytes: usize,
+    /// When half of the time to hand over its first events has gone.
+    claims_until: Option<Instant>,
 }
 
 /// The settlements of one partition, each with the indexes of its request and of its receipt there.
@@ -67,6 +72,7 @@ impl<'a> Partitions<'a> {
         (stream, group): &Names,
     ) -> Result<Self> {
         let (view, group) = link.group_view(stream, group).await?;
+        send_due(link, &view).await;
         let leasers = view.partitions().map(|it| Leaser::new(link, &view, &group, it));
         Ok(Self {
             link,
@@ -139,6 +145,10 @@ impl<'a> Partitions<'a> {
         self.leasers.iter().any(Leaser::awaits_clock)
     }
 
+    pub(super) fn would_create_ledger(&self) -> bool {
+        self.leasers.iter().any(Leaser::would_create_ledger)
+    }
+
     /// When time alone next gives a receiver a chance.
     pub(super) fn wake_at(&self) -> Instant {
         self.leasers.iter().filter_map(Leaser::wake_at).fold(self.look_at, Instant::min)
@@ -174,7 +184,7 @@ impl<'a> Partitions<'a> {
             let (mut counts, mut left) = (BTreeMap::new(), ask.count - pass.received.len());
             while left > 0
                 && counts.len() < AT_ONCE
-                && pass.bytes < PASS_BYTES
+                && pass.may_claim()
                 && let Some(at) = unasked.next()
             {
                 let offer = self.leasers[at].offer(ask.solo).min(left);
@@ -210,10 +220,10 @@ impl<'a> Partitions<'a> {
                     }
                 }
             }
+            if self.leasers.iter().map(Leaser::buffered_bytes).sum::<usize>() > PASS_BYTES {
+                self.leasers.iter_mut().for_each(Leaser::empty_buffer);
+            }
             result?;
-        }
-        if self.leasers.iter().map(Leaser::buffered_bytes).sum::<usize>() > PASS_BYTES {
-            self.leasers.iter_mut().for_each(Leaser::empty_buffer);
         }
         Ok(())
     }
@@ -262,7 +272,22 @@ impl<'a> Partitions<'a> {
     }
 }
 
+/// Sends the scheduled events that are due. Otherwise a program that receives without waiting, and
+/// then exits, would never get one.
+async fn send_due(link: &Arc<Link>, view: &View) {
+    let (stream, policy) = (view.stream.clone(), view.catalog.policy);
+    if policy.has_scheduled {
+        let sending = link.run(move |link| async move { link.send_due(&stream, policy).await });
+        // The sender that the first snapshot starts tries again, and reports any fault.
+        drop(timeout(SENDING_WAIT, sending).await);
+    }
+}
+
 impl Pass {
+    fn may_claim(&self) -> bool {
+        self.bytes < PASS_BYTES && self.claims_until.is_none_or(|until| Instant::now() < until)
+    }
+
     fn add(
         &mut self,
         group: GroupId,
@@ -275,6 +300,10 @@ impl Pass {
             requests[request].answers[receipt] = Some(answer);
         }
         self.more |= more;
+        if self.claims_until.is_none() && !grants.is_empty() {
+            let now = Instant::now();
+            self.claims_until = Some(now + hand_over_by.saturating_duration_since(now) / 2);
+        }
         for grant in grants {
             self.bytes += grant.record.footprint();
             let receipt = Receipt { group, position: grant.record.position(), token, epoch };

@@ -2,6 +2,8 @@
 //!
 //! Its holder cannot ask whether the lease is live. It knows only until when it was promised.
 
+use std::time::Duration;
+
 use rheo_core::{ErrorKind, Settled};
 use tokio::time::Instant;
 
@@ -32,6 +34,12 @@ impl Leased {
         if Instant::now() < self.until {
             self.until = self.until.max(until);
         }
+    }
+
+    /// Records that its verdict is about to put the event off for `delay`.
+    pub fn delaying(&self, delay: Duration) {
+        let (ticket, delay) = (self.ticket, delay.as_nanos() as u64);
+        self.recorder.record(Fact::Delaying { ticket, delay });
     }
 
     /// Records that it is about to go this way, and says whether its lease is live. If not, give it

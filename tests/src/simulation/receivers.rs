@@ -72,6 +72,9 @@ async fn handle(process: &Process, group: &str, event: &Received) {
             Behaviour::of(event).verdict(event.id(), event.is_redriven(), world.database.elapsed())
         }
     };
+    if let Verdict::Snooze(delay) | Verdict::RetryAfter(delay, _) = &verdict {
+        leased.delaying(*delay);
+    }
     // A stale receipt that got past the fence would take the event from its next holder.
     let verdict = if leased.settling(Exit::from(&verdict)) { verdict } else { Verdict::Release };
     let settle =

@@ -5,4 +5,5 @@
 mod checker;
 mod found;
 mod pacing;
+mod receiving;
 mod seeds;

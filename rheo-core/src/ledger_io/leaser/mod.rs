@@ -28,8 +28,9 @@ use crate::{
 /// to go on reads more.
 const READ_BYTES: usize = 2 << 20;
 
-/// Reads for one try at a swap: a search, what it found, and the rest.
-const READS: u32 = 3;
+/// Reads for one try at a swap: a search, the lowest records, the event before the cursor, and one that
+/// was handed back. A claim can always go on with those, however large the events are.
+const READS: u32 = 4;
 
 /// Lost races after which a step gives up its claim, so that its verdicts and other partitions go on.
 const CLAIM_TRIES: u32 = 4;
@@ -143,6 +144,12 @@ impl<'a> Leaser<'a> {
         (self.planner.head + 1).saturating_sub(self.editor.ledger.cursor())
     }
 
+    /// Whether its next claim would create the ledger. Unlike any other swap, that succeeds for a
+    /// group that has been deleted.
+    pub(crate) fn would_create_ledger(&self) -> bool {
+        self.editor.tag.is_none() && self.fresh() > 0
+    }
+
     /// The most that a claim could find now.
     pub(crate) fn offer(&mut self, solo: bool) -> usize {
         self.looked_at = self.editor.now();
@@ -205,14 +212,16 @@ impl<'a> Leaser<'a> {
         });
         let (mut reads, mut collisions) = (0, 0);
         loop {
-            let claims = collisions < CLAIM_TRIES && !self.editor.group.paused;
-            let ask = Ask { count: if claims { ask.count } else { 0 }, ..ask };
+            let claims = ask.count > 0 && collisions < CLAIM_TRIES;
             let (claiming, writing) =
-                ((ask.count > 0).then(|| self.editor.now()), self.planner.lacked_pages);
+                (claims.then(|| self.editor.now()), self.planner.lacked_pages);
             let missing =
                 |ledger: &Ledger, cache: &PageCache| ledger.missing_pages(cache, claiming, writing);
             self.editor.fill(link, missing).await?;
             self.check()?;
+            // Reading pages can bring a newer catalogue.
+            let count = if claims && !self.editor.group.paused { ask.count } else { 0 };
+            let ask = Ask { count, ..ask };
 
             let (made_at, lease) = (Instant::now(), self.editor.group.settings.lease);
             let may_read = reads == 0 || reads < READS && self.buffered_bytes() < READ_BYTES;
@@ -229,7 +238,7 @@ impl<'a> Leaser<'a> {
                     self.metrics.swapped(&plan.intents, plan.grants.len(), began.elapsed());
                 }
                 Ok(Attempt::Declined) => {
-                    if let Some(lack) = plan.lack.take().filter(|_| may_read) {
+                    if let Some(lack) = plan.lack.take().filter(|_| reads < READS) {
                         self.read(lack).await?;
                         reads += 1;
                         continue;

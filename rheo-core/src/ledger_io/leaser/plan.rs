@@ -6,8 +6,8 @@ use super::{Ask, READ_BYTES};
 use crate::{
     Position, Result,
     ledger::{
-        Allowance, Anchor, Demand, Grant, Intents, KeySearch, Ledger, Now, ReadBuffer, Sequences,
-        Settled, Settlement, Spill, Token, Wanted,
+        AT_ONCE, Allowance, Anchor, Demand, Grant, Intents, KeySearch, Ledger, Now, ReadBuffer,
+        Sequences, Settled, Settlement, Spill, Stage, Token, Wanted,
     },
     ledger_io::{Change, LedgerReader},
     link::diverged,
@@ -31,8 +31,6 @@ pub(super) struct Planner {
     pub(super) buffer: ReadBuffer,
     /// The last swap could not see to its pages, for lack of one.
     pub(super) lacked_pages: bool,
-    /// Pages that were written for swaps that lost.
-    wasted_pages: usize,
     /// The anchor that has been seen in the log since the last fault.
     verified: Option<Anchor>,
     reach: usize,
@@ -63,7 +61,6 @@ pub(super) struct Plan {
     advanced: bool,
     /// The event that the claim left before the cursor.
     anchor: Option<Anchor>,
-    new_pages: usize,
 }
 
 /// What a claim should read first.
@@ -97,7 +94,6 @@ impl Planner {
             timed_after: 0,
             buffer: ReadBuffer::default(),
             lacked_pages: false,
-            wasted_pages: 0,
             verified: None,
             reach: 0,
         }
@@ -145,7 +141,8 @@ impl Planner {
         (plan.answers, plan.intents) =
             change.ledger.settle_receipts(&change.turn, settlements, plan.origin);
         let mut worthwhile = plan.set_back || plan.answers.contains(&Settled::Applied);
-        plan.more = !plan.intents.is_empty();
+        let is_unclaimed = ask.count == 0 && !plan.intents.is_empty();
+        plan.more = is_unclaimed && change.ledger.may_have_due(change.turn.now);
         // What has just left a lease may lie below the floor.
         change.ledger.overtake(plan.floor);
         if ask.count > 0 {
@@ -158,11 +155,9 @@ impl Planner {
         }
         if worthwhile {
             change.ledger.note_use();
-            change.ledger.note_unused_pages(self.wasted_pages);
-            change.pages =
-                change.ledger.update_pages(&change.turn, change.cache, Spill::NotDue, None);
-            self.lacked_pages = change.pages.is_none();
-            plan.new_pages = change.pages.get_or_insert_default().len();
+            let pages = change.ledger.update_pages(&change.turn, change.cache, Spill::NotDue, None);
+            self.lacked_pages = pages.is_none();
+            change.pages = Some(pages.unwrap_or_default());
         }
         worthwhile
     }
@@ -196,18 +191,35 @@ impl Planner {
     }
 
     fn lack(&self, Wanted { records, searches }: Wanted, ledger: &Ledger) -> Option<Lack> {
-        let lacking = records.without(&self.buffer.sequences());
+        let mut lacking = records.without(&self.buffer.sequences());
         let is_needed = |first| Some(first) == records.first() || first < ledger.cursor();
         // Topping up a buffer that is mostly there would turn one large read into many small ones.
         let is_low = lacking.len() * 2 >= records.len() && self.buffer.bytes() < READ_BYTES;
         if lacking.first().is_some_and(|first| is_needed(first) || is_low) {
+            // A read takes the lowest first, and large events end it early. Reading on in order could
+            // fill the buffer before it came to the one record that the claim is waiting for.
+            if lacking.first() != records.first()
+                && let Some(awaited) = self.awaited(&lacking, ledger)
+            {
+                lacking = lacking.without(&Sequences::range(0..=awaited - 1));
+            }
             return Some(Lack::Records(lacking, ledger.unpaged().redriven().clone()));
         }
         (!searches.is_empty()).then_some(Lack::Searches(searches))
     }
 
+    /// The first of `lacking` that a claim cannot go past: the event before the cursor, or else one
+    /// that was handed back.
+    fn awaited(&self, lacking: &Sequences, ledger: &Ledger) -> Option<u64> {
+        self.unverified(ledger).map(|anchor| anchor.sequence).or_else(|| {
+            let open = ledger.unpaged().open().iter();
+            let handed_back = open.filter(|(it, _)| it.stage == Stage::Waiting { until: AT_ONCE });
+            handed_back.filter_map(|(_, sequences)| lacking.clone().take(sequences).first()).min()
+        })
+    }
+
     pub(super) fn stored(&mut self, plan: &Plan, ask: Ask) {
-        (self.wasted_pages, self.verified) = (0, plan.anchor.or(self.verified));
+        self.verified = plan.anchor.or(self.verified);
         self.reach = match plan.grants.len() {
             0 if plan.advanced => (self.reach.max(ask.count) * 4).min(MOST_REACH),
             0 => self.reach,
@@ -216,7 +228,6 @@ impl Planner {
     }
 
     pub(super) fn collided(&mut self, plan: &Plan) {
-        self.wasted_pages += plan.new_pages;
         // The next try may find another claim in its way.
         self.reach = self.reach.max((plan.grants.len() * 2).clamp(LEAST_REACH, MOST_REACH));
     }

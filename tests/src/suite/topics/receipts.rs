@@ -22,6 +22,7 @@ tests![
     a_lost_reply_leases_and_settles_nothing_twice,
     a_verdict_says_whether_it_is_in_doubt,
     a_dropped_receive_gives_its_events_back,
+    a_deleted_group_gives_nothing_from_a_partition_that_it_never_read,
     many_waiting_calls_cost_what_one_does,
     an_extension_ends_with_the_longest_hold,
     a_lease_from_a_clock_that_was_ahead_runs_out,
@@ -105,6 +106,14 @@ async fn a_dropped_receive_gives_its_events_back(case: Case) {
     assert_eq!(Vec::from_iter(again.iter().map(Received::attempt)), [1, 1, 1]);
 }
 
+async fn a_deleted_group_gives_nothing_from_a_partition_that_it_never_read(case: Case) {
+    let log = case.log_with(4, numbered(0..20)).await;
+    log.create_group(STREAM, GROUP).await.unwrap();
+    assert_eq!(receive(&log, 1).await.len(), 1);
+    log.delete_group(STREAM, GROUP).await.unwrap();
+    fails(ErrorKind::NotFound, log.receive(STREAM, GROUP).await);
+}
+
 async fn many_waiting_calls_cost_what_one_does(case: Case) {
     let producer = case.log_with(1, numbered(0..0)).await;
     producer.create_group(STREAM, GROUP).await.unwrap();
@@ -115,8 +124,14 @@ async fn many_waiting_calls_cost_what_one_does(case: Case) {
     producer.append(STREAM, numbered(0..1000)).await.unwrap();
     let received = waiting.await.concat();
 
+    // A store in memory could otherwise answer the acks as fast as they are sent.
+    store.on_next(1, Call::SwapLedger, Fault::Freeze);
     let acks = received.chunks(1).map(|one| settle(&log, one, Verdict::Ack));
-    assert_eq!(join_all(acks).await.concat(), [Applied; 1000]);
+    let (answers, ()) = tokio::join!(join_all(acks), async {
+        until("the first acks", async || store.frozen() == 1).await;
+        store.heal();
+    });
+    assert_eq!(answers.concat(), [Applied; 1000]);
     let (calls, polls) = (store.all_calls(), began.elapsed().as_secs() as usize);
     assert!(calls <= 50 + polls, "{calls} calls");
 }
