@@ -97,11 +97,12 @@ function reportOutage(cause) {
 async function refresh(wasHidden) {
   /** @type {Record<string, string>} */
   const headers = mode === "live" ? { "rheo-refresh": "1" } : {};
-  const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  // An application's own login may redirect to another site, where the page's policy lets no request go.
+  const response = await fetch(location.href, { headers, redirect: "manual", signal: AbortSignal.timeout(TIMEOUT_MS) });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (mode === "retry") {
     if (response.status < 429) location.reload();
-  } else if (response.status === 401 || response.redirected) {
+  } else if (response.status === 401 || response.type === "opaqueredirect") {
     reportOutage("You are signed out. Reload the page to sign in");
   } else if (!response.ok) {
     const heading = page.getElementById("problem") && page.querySelector("h1")?.textContent;
@@ -130,6 +131,16 @@ async function keepCurrent() {
 
 for (const part of document.querySelectorAll("[data-live]")) {
   part.querySelector(".changes")?.addEventListener("click", () => showChanges(part));
+}
+
+// A search's address has a fragment, so for the same search again a browser would only scroll.
+for (const form of document.querySelectorAll("form")) {
+  form.addEventListener("submit", (event) => {
+    const query = new URLSearchParams([...new FormData(form)].map(([name, value]) => [name, String(value)]));
+    if (!form.matches(".filters") || location.search !== `?${query}`) return;
+    event.preventDefault();
+    location.reload();
+  });
 }
 
 // An action's report is not part of the address that is shared, or reloaded.

@@ -56,6 +56,13 @@ pub(crate) struct Stream {
     pub(super) fault: Option<String>,
 }
 
+impl Stream {
+    /// Whether it is where another stream's scheduled events wait.
+    pub(super) fn is_schedule(&self) -> bool {
+        self.info.name.ends_with(lists::SCHEDULE_SUFFIX)
+    }
+}
+
 impl Figures {
     pub(super) fn new(state: Arc<State>) -> Self {
         Self {

@@ -70,3 +70,29 @@ fn until(time: &str) -> Result<Filter> {
     let after = time.checked_add(SignedDuration::from_micros(1)).unwrap_or(Timestamp::MAX);
     Ok(Filter::new().to(after))
 }
+
+#[cfg(test)]
+mod tests {
+    use rheo_core::Event;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_search_stops_at_its_bound_and_goes_on_from_there() {
+        let log = Log::memory();
+        log.create_stream("s").await.unwrap();
+        let event = |n: i64| {
+            let time = Timestamp::from_second(n).unwrap();
+            Event::json("t", &json!({ "n": n })).unwrap().with_time(time)
+        };
+        log.append("s", (0..10_100).map(event)).await.unwrap();
+
+        let question = Link::of_stream("stream", "s").with("where", "n<3");
+        let first = search(&log, &question).await.unwrap();
+        let next = first.next.unwrap();
+        assert_eq!((first.read, first.rows.len(), next.time().as_second()), (10_000, 0, 100));
+        let rest = search(&log, &question.with("before", next)).await.unwrap();
+        assert_eq!((rest.read, rest.rows.len(), rest.next), (100, 3, None));
+    }
+}

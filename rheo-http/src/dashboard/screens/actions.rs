@@ -4,7 +4,7 @@ use axum::{http::StatusCode, response::Response};
 use futures::TryStreamExt;
 use maud::{Markup, html};
 use rheo_core::{
-    DeadLetters, ErrorKind, Sought, Timestamp,
+    DeadLetters, ErrorKind, Position, Sought, Start, Timestamp,
     builders::{Reclaim, Reject, SeekGroup},
     parse,
 };
@@ -60,7 +60,13 @@ pub(crate) async fn perform(visit: &Visit) -> Result<Response> {
     let action = visit.link.require("do")?;
     let outcome = run(visit, action).await;
     visit.figures.forget();
-    let (count, left) = outcome?;
+    let goes_in_steps = matches!(action, "reclaim" | "redrive" | "discard");
+    let (count, left) = match outcome {
+        Err(problem) if goes_in_steps && problem.status.is_server_error() => {
+            return Err(problem.about("This may have been done in part"));
+        }
+        outcome => outcome?,
+    };
     Ok(origin(visit)?.with("done", action).with("count", count).with("left", left).redirect())
 }
 
@@ -70,7 +76,7 @@ async fn run(visit: &Visit, action: &str) -> Result<(u64, u64)> {
     Ok(match action {
         "pause" => log.pause_group(stream, group).await.map(|_| (0, 0))?,
         "resume" => log.resume_group(stream, group).await.map(|_| (0, 0))?,
-        "seek" => seek(visit)?.await.map(|it| (it.replayed, it.skipped))?,
+        "seek" => seek(visit, seek_target(visit)?)?.await.map(|it| (it.replayed, it.skipped))?,
         "reclaim" => (reclaim(visit)?.await?, 0),
         "reject" => reject(visit)?.await.map(|_| (1, 0))?,
         "redrive" => {
@@ -114,9 +120,20 @@ async fn ask_pause(visit: &Visit, pauses: bool) -> Result<Question> {
     Ok(Question::new(visit, format!("{what} the group"), "primary", detail))
 }
 
-fn seek(visit: &Visit) -> Result<SeekGroup> {
+fn seek_target(visit: &Visit) -> Result<Start> {
+    Ok(parse::seek_target(visit.link.require("to")?.trim())?)
+}
+
+fn seek(visit: &Visit, to: Start) -> Result<SeekGroup> {
     let (stream, group) = visit.group()?;
-    Ok(visit.log().seek_group(stream, group, parse::seek_target(visit.link.require("to")?.trim())?))
+    Ok(visit.log().seek_group(stream, group, to))
+}
+
+/// Where the stream ends now, so that the answer skips no event that came after the question.
+async fn present_end(visit: &Visit) -> Result<Start> {
+    let stream = visit.log().stream(visit.stream()?).await?;
+    let ends = (0..).zip(&stream.partitions).map(|(index, it)| Position::new(index, it.head + 1));
+    Ok(Start::Positions(ends.collect()))
 }
 
 fn seek_form(visit: &Visit, mistake: Option<Problem>) -> Result<Response> {
@@ -138,16 +155,21 @@ fn seek_form(visit: &Visit, mistake: Option<Problem>) -> Result<Response> {
 }
 
 async fn ask_seek(visit: &Visit) -> Result<Question> {
-    let Sought { replayed, skipped, .. } = seek(visit)?.dry_run().await?;
+    let (to, caveat) = match seek_target(visit)? {
+        Start::End => (present_end(visit).await?, "Events that come from now on are not skipped."),
+        to => (to, "These counts can change while the stream and the group are at work."),
+    };
+    let target = visit.link.clone().with("to", &to);
+    let Sought { replayed, skipped, .. } = seek(visit, to)?.dry_run().await?;
     let detail = html! {
         p { "The group moves to " q { (text(visit.link.require("to")?)) } ", and forgets its leases, retries and attempts." }
         ul {
             li { strong { (count(replayed, "event")) } " that it was done with will be delivered again." }
             li { strong { (count(skipped, "event")) } " that it has not settled will never be delivered." }
         }
-        p.muted { "These counts can grow while the stream and the group are at work." }
+        p.muted { (caveat) }
     };
-    Ok(Question::new(visit, "Move the group".to_owned(), "danger", detail))
+    Ok(Question { target, ..Question::new(visit, "Move the group".to_owned(), "danger", detail) })
 }
 
 fn reclaim(visit: &Visit) -> Result<Reclaim> {
@@ -168,6 +190,7 @@ async fn ask_reclaim(visit: &Visit) -> Result<Question> {
     let detail = html! {
         p { "The leases of " (holder) " end, and their events go out again with no attempt spent." }
         p { "A handler that is still running may finish its work, so that the work is done twice." }
+        p.muted { "The count can change while the group is at work." }
     };
     Ok(Question::new(visit, format!("Take back {}", count(events, "event")), "danger", detail))
 }
@@ -226,7 +249,7 @@ async fn ask_dead(visit: &Visit, redrives: bool) -> Result<Question> {
         true => (
             "Redrive",
             "primary",
-            "They go back to this group alone, with all their attempts, and may come out of order. Mend the cause first, or they will fail again.",
+            "They go back to this group alone, with no attempts spent, and may come out of order. Mend the cause first, or they will fail again.",
         ),
         false => ("Discard", "danger", "This group will never handle them. That cannot be undone."),
     };

@@ -21,9 +21,9 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     let screen = Screen::new(visit, format!("Dead letters of {group}")).live(lag.at);
     let totals = html! {
         div.tiles #totals data-live {
-            (tile("Dead letters", number(lag.dead())))
-            (tile("Holding back a key", number(lag.blocking())))
-            (tile("Lag of the group", number(lag.lag())))
+            (tile("Dead letters", fitted(lag.dead())))
+            (tile("Holding back a key", fitted(lag.blocking())))
+            (tile("Lag of the group", fitted(lag.lag())))
         }
     };
     if visit.is_refresh() {

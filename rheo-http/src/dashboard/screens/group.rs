@@ -29,12 +29,12 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     };
     Ok(Screen::new(visit, format!("Group {group}")).live(lag.at).buttons(buttons).show(html! {
         div.tiles #totals data-live {
-            (tile("Lag", number(lag.lag())))
+            (tile("Lag", fitted(lag.lag())))
             (tile("Oldest event", lag.age().map_or("–".to_owned(), duration)))
             (tile("Settled", rate(trend.rate())))
-            (tile("In flight", number(lag.in_flight())))
-            (tile("Waiting", number(lag.waiting())))
-            (tile("Dead letters", html! { a href=(dead) { (number(lag.dead())) } }))
+            (tile("In flight", fitted(lag.in_flight())))
+            (tile("Waiting", fitted(lag.waiting())))
+            (tile("Dead letters", html! { a href=(dead) { (fitted(lag.dead())) } }))
         }
         (live_section("trouble", "State", state(visit, &lag)))
         div.charts #charts data-live {

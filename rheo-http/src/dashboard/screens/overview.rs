@@ -31,8 +31,9 @@ const SORTS: [(&str, &str); 6] = [
 ];
 
 pub(crate) async fn show(visit: &Visit) -> Result<Response> {
-    let (all, problems) = tokio::join!(visit.figures.streams(), visit.figures.problems());
-    let all = all?;
+    let all = visit.figures.streams().await?;
+    // Only once the database has answered. A check from an outage would stand after its end.
+    let problems = visit.figures.problems().await;
     let screen = Screen::new(visit, "Overview").live(all.at);
     let allowed = all.iter().filter(|stream| visit.grant.covers(&stream.info.name));
     let trend = |it: &Stream| visit.figures.history.trend(&it.info.name, None);
@@ -83,7 +84,9 @@ fn totals(streams: &[(&Stream, Trend)]) -> Markup {
     let lags = || streams.iter().flat_map(|(stream, _)| &stream.lags);
     let troubled = lags().filter(|lag| Trouble::of(lag).next().is_some()).count() as u64;
     let rates = streams.iter().filter_map(|(_, trend)| trend.rate());
-    let total = |of| streams.iter().map(|(it, _)| sum(it, of)).fold(0, u64::saturating_add);
+    // An event that is not due yet is not late.
+    let lag = streams.iter().filter(|(it, _)| !it.is_schedule()).map(|(it, _)| sum(it, Lag::lag));
+    let dead = lags().map(Lag::dead);
     html! {
         div.tiles #totals data-live {
             (tile("Groups in trouble", html! {
@@ -91,15 +94,16 @@ fn totals(streams: &[(&Stream, Trend)]) -> Markup {
                 small { " of " (number(lags().count() as u64)) }
             }))
             (tile("Appended", rate(rates.reduce(|a, b| a + b))))
-            (tile("Total lag", number(total(Lag::lag))))
-            (tile("Dead letters", number(total(Lag::dead))))
+            (tile("Total lag", fitted(lag.fold(0, u64::saturating_add))))
+            (tile("Dead letters", fitted(dead.fold(0, u64::saturating_add))))
         }
     }
 }
 
 fn troubles(visit: &Visit, streams: &[(&Stream, Trend)], problems: &[String]) -> Markup {
-    let damaged = streams.iter().filter_map(|(stream, _)| stream.fault.as_ref());
-    let broken: Vec<_> = problems.iter().chain(damaged).collect();
+    let damaged =
+        streams.iter().filter_map(|(it, _)| Some((Some(&it.info.name), it.fault.as_ref()?)));
+    let broken: Vec<_> = problems.iter().map(|problem| (None, problem)).chain(damaged).collect();
     let lags = streams.iter().flat_map(|(stream, _)| &stream.lags);
     let mut found: Vec<_> =
         lags.flat_map(|lag| Trouble::of(lag).map(move |it| (it, lag))).collect();
@@ -109,9 +113,12 @@ fn troubles(visit: &Visit, streams: &[(&Stream, Trend)], problems: &[String]) ->
             div.card.empty data-key="none" { p { "No group is stalled, paused or behind, and none has dead letters." } }
         } @else {
             ul.card.flush.troubles {
-                @for problem in broken {
-                    li data-key=(problem) {
+                @for (stream, problem) in broken {
+                    li data-key={ "broken " (stream.unwrap_or(problem)) } {
                         div { span.badge.bad { "Broken" } }
+                        @if let Some(name) = stream {
+                            div.name { a href=(Link::of_stream("stream", name)) { (text(name)) } }
+                        }
                         div.why.sentence { (text(problem)) }
                     }
                 }
@@ -136,7 +143,8 @@ fn sort(streams: &mut [(&Stream, Trend)], by: &str) {
         "rate" => u64::MAX - (trend.rate().unwrap_or(0.0) * 1000.0) as u64,
         "lag" => u64::MAX - sum(stream, Lag::lag),
         "dead" => u64::MAX - sum(stream, Lag::dead),
-        _ => stream.lags.iter().flat_map(Trouble::of).min().map_or(u64::MAX, |worst| worst as u64),
+        _ if stream.fault.is_some() => 0,
+        _ => stream.lags.iter().flat_map(Trouble::of).min().map_or(u64::MAX, |it| it as u64 + 1),
     });
 }
 

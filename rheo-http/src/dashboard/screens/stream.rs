@@ -16,6 +16,10 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     let stream = visit.figures.stream(name).await?;
     let (info, trend) = (&stream.info, visit.figures.history.trend(name, None));
     let events = events::section(visit).await?;
+    let groups = match &stream.fault {
+        Some(fault) => html! { div.card data-key="fault" { p.alarm.sentence { (text(fault)) } } },
+        None => groups(visit, &stream.lags),
+    };
     let buttons = html! {
         a.button href=(Link::of_stream("scheduled", name)) { "Scheduled events" }
         @if visit.may(Right::Append) {
@@ -24,15 +28,12 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     };
     Ok(Screen::new(visit, format!("Stream {name}")).live(stream.at).buttons(buttons).show(html! {
         div.tiles #totals data-live {
-            (tile("Events", number(info.events())))
+            (tile("Events", fitted(info.events())))
             (tile("Appended", html! { (rate(trend.rate())) (sparkline(&trend.rates)) }))
             (tile("Partitions", info.partitions.len()))
             (tile("Retention", html! { span.words title=(retention(info)) { (retention(info)) } }))
         }
-        @match &stream.fault {
-            Some(fault) => p.notice.bad { (text(fault)) },
-            None => (live_section("groups", "Groups", groups(visit, &stream.lags))),
-        }
+        (live_section("groups", "Groups", groups))
         (partitions(info))
         (events)
     }))

@@ -13,7 +13,7 @@ pub(super) use chart::{chart, sparkline};
 pub(super) use format::{count, duration, number, rate, size, text, time};
 pub(super) use layout::{Screen, problem_page};
 pub(super) use parts::{
-    event_link, facts, field, hidden, key_link, live_section, pager, section, table, tile,
+    event_link, facts, field, fitted, hidden, key_link, live_section, pager, section, table, tile,
 };
 pub(super) use payload::{payload, preview};
 pub(super) use trouble::{badges, held_up, trouble_item};

@@ -57,6 +57,12 @@ pub(crate) fn tile(label: &str, figure: impl Render) -> Markup {
     html! { div.tile data-key=(label) { span.muted { (label) } strong { (figure) } } }
 }
 
+/// A count for a tile. One with many digits is set smaller, so that none is cut off.
+pub(crate) fn fitted(count: u64) -> Markup {
+    let (is_long, is_longer) = (count >= 1_000_000, count >= 1_000_000_000);
+    html! { span.long[is_long].longer[is_longer] { (number(count)) } }
+}
+
 /// Names and their values.
 pub(crate) fn facts<N: Render>(facts: impl IntoIterator<Item = (N, Markup)>) -> Markup {
     html! { dl.card.facts { @for (name, value) in facts { div { dt { (name) } dd { (value) } } } } }

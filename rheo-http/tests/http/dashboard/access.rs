@@ -1,8 +1,14 @@
 //! Signing in, rights, read-only servers and other sites.
 
-use axum::{Router, response::Html, routing::get};
+use axum::{
+    Router,
+    extract::Request,
+    middleware::{Next, from_fn},
+    response::{Html, IntoResponse, Redirect},
+    routing::get,
+};
 use rheo_core::Verdict;
-use rheo_http::{Api, Right, Token};
+use rheo_http::{Api, CancellationToken, Right, Token};
 use serde_json::json;
 
 use super::{DEAD, GROUP, STREAM, browser::Browser, serve, settle};
@@ -23,6 +29,20 @@ fn with_tokens(api: Api) -> Api {
     api.token(Token::new("admin", [Right::Admin]).unwrap())
         .token(Token::new("reader", [Right::Read]).unwrap().streams(["s"]))
         .token(Token::new("writer", [Right::Append]).unwrap())
+}
+
+/// An application's own login, which sends browsers to another site once their session has `ended`.
+async fn behind_login(app: Router, ended: CancellationToken) -> Router {
+    let login = format!("http://{}/", serve(Router::new()).await);
+    app.layer(from_fn(move |request: Request, next: Next| {
+        let refusal = ended.is_cancelled().then(|| Redirect::to(&login));
+        async move {
+            match refusal {
+                Some(refusal) => refusal.into_response(),
+                None => next.run(request).await,
+            }
+        }
+    }))
 }
 
 async fn sign_in(browser: &Browser, token: &str) {
@@ -47,9 +67,10 @@ async fn offers(browser: &Browser, root: &str) -> u64 {
 async fn a_browser_is_offered_only_what_its_token_and_the_server_allow() {
     let database = Database::memory();
     let served = filled(&database).await;
+    let (read_only, session) = (Api::new(served.log.clone()).read_only(), CancellationToken::new());
     let app = Router::new()
         .nest_service("/rheo", with_tokens(Api::new(served.log.clone())).router())
-        .nest_service("/look", Api::new(served.log.clone()).read_only().router());
+        .nest_service("/look", behind_login(read_only.router(), session.clone()).await);
     let address = serve(app).await;
     let (browser, root) =
         (Browser::at(address, &format!("/rheo{GROUP}")).await, format!("http://{address}/rheo"));
@@ -74,6 +95,9 @@ async fn a_browser_is_offered_only_what_its_token_and_the_server_allow() {
     assert!(offers(&browser, &root).await > 10);
     assert_eq!(offers(&browser, &format!("http://{address}/look")).await, 0);
     browser.sees(".bar", "Read-only").await;
+    browser.go(&format!("http://{address}/look{GROUP}")).await;
+    session.cancel();
+    browser.sees("#outage", "You are signed out").await;
 
     // A page of another site, and then one of the same site on another port, which the cookie follows.
     let page = format!(

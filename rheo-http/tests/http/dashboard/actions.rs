@@ -8,7 +8,10 @@ use rheo_http::Api;
 use serde_json::json;
 
 use super::{DEAD, GROUP, browser::Browser, serve, settle, shop};
-use crate::{harness::Database, wait::until};
+use crate::{
+    harness::{Database, numbered},
+    wait::until,
+};
 
 #[tokio::test]
 async fn under_a_prefix_the_shops_stuck_key_is_found_and_its_emails_are_redriven() {
@@ -28,10 +31,12 @@ async fn under_a_prefix_the_shops_stuck_key_is_found_and_its_emails_are_redriven
     let app = Router::new().nest("/admin/rheo", Api::new(log.clone()).behind_proxy().router());
     let browser = Browser::at(serve(app).await, "/admin/rheo").await;
 
-    browser.sees("#trouble li", "Stalled billing on orders").await;
+    browser.sees("#trouble", "Stalled billing on orders").await;
     browser.follow("#trouble", "Look into it").await;
     browser.sees("#stuck", "there is no exchange rate for ISK").await;
     browser.follow("#stuck", "bjorn").await;
+    browser.fill("where", "currency=EUR").await;
+    browser.follow(".filters", "Search").await;
     browser.follow("#events tr:last-child", ":").await;
     browser.sees("#groups", "billing Settled").await;
     browser.follow("#lineage li li li", "parcel.sent").await;
@@ -87,9 +92,15 @@ async fn each_action_on_a_group_says_what_it_will_touch_and_what_it_did() {
     browser.follow("main", "To the end").await;
     browser.sees("main", "8 events that it has not settled will never be delivered").await;
     assert_eq!(lag().await.lag(), 8);
+    // An event that the question did not count is not skipped.
+    log.append("s", numbered(9..10)).await.unwrap();
     browser.follow("main", "Move the group").await;
     browser.sees("#report", "0 events replayed, and 8 skipped").await;
-    assert_eq!(lag().await.lag(), 0);
+    assert_eq!(lag().await.lag(), 1);
+
+    log.schedule("s", Duration::from_hours(1), numbered(10..15)).await.unwrap();
+    browser.follow(".bar", "Rheo").await;
+    browser.sees("#totals", "Total lag 1 Dead letters 1").await;
     browser.finish().await;
 }
 

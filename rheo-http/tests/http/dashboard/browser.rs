@@ -19,7 +19,7 @@ use crate::{
 /// The member that holds an element's id in WebDriver's JSON.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
-const FLAGS: [&str; 11] = [
+const FLAGS: [&str; 12] = [
     "--headless",
     "--window-size=1280,900",
     // With a pipe, the browser ends when its driver does.
@@ -27,6 +27,7 @@ const FLAGS: [&str; 11] = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
     "--no-proxy-server",
     "--no-first-run",
+    "--disable-dev-shm-usage",
     "--disable-gpu",
     "--disable-quic",
     "--disable-sync",
@@ -143,6 +144,10 @@ impl Browser {
         let find = "[...document.querySelectorAll(arguments[0])].find(it => it.textContent.includes(arguments[1]))";
         until_some(&format!("{selector} with {words:?}"), async || {
             let element = self.try_eval(find, json!([selector, words])).await.ok()?;
+            // The driver would leave it where the bar at the top covers it.
+            self.try_eval("arguments[0]?.scrollIntoView({ block: 'center' })", json!([element]))
+                .await
+                .ok()?;
             // A refresh may have replaced it meanwhile.
             self.post(&format!("/element/{}/{command}", element[ELEMENT].as_str()?), body.clone())
                 .await

@@ -33,6 +33,11 @@ async fn an_update_moves_nothing_and_clears_no_form_unless_the_reader_follows() 
     log.append("s", numbered(3..6)).await.unwrap();
     browser.sees("#events tbody tr", "0:5").await;
     assert_eq!(browser.count("#events tbody tr").await, 2);
+
+    // The same search again loads the page again.
+    for _ in 0..2 {
+        browser.follow(".filters", "Search").await;
+    }
     browser.finish().await;
 }
 

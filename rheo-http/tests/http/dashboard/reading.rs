@@ -51,7 +51,7 @@ async fn one_of_a_thousand_streams_is_found_by_keyboard_and_its_events_by_any_te
         ),
         (&[("key", "k1"), ("as_of", "1970-01-01 00:01:00")], r#"{"n":58}"#),
         (&[("from", "soon")], "from is \"soon\""),
-        (&[("where", "n<3")], "Read 10,000 events, back to 1970-01-01 00:01:40, and found 0."),
+        (&[("where", "n<1")], ", back to 1970-01-01"),
     ] {
         browser.go(&format!("http://{}{STREAM}", served.address)).await;
         for (name, value) in fields {
@@ -60,8 +60,12 @@ async fn one_of_a_thousand_streams_is_found_by_keyboard_and_its_events_by_any_te
         browser.follow(".filters", "Search").await;
         browser.sees("#events .body", expected).await;
     }
-    browser.follow("#events", "Search older").await;
-    browser.sees("#events .body", "Read 100 events and found 3.").await;
+    // A search also stops after a time, so on a busy machine it takes more steps.
+    browser.sees("#events .body", "and found 0.").await;
+    while browser.count("#events tbody tr").await == 0 {
+        browser.follow("#events", "Search older").await;
+    }
+    browser.sees("#events tbody", r#"{"n":0}"#).await;
     browser.finish().await;
 }
 

@@ -3,24 +3,25 @@
 use axum::{
     Router,
     body::{Body, to_bytes},
-    http::Request,
+    http::{Method, Request},
 };
 use futures::future::join_all;
 use rheo_core::{ErrorKind, prelude::*};
-use rheo_http::Api;
+use rheo_http::{Api, Right, Token};
 use tokio::time::Instant;
 use tower::ServiceExt;
 
 use crate::{
-    faulty::Fault,
+    faulty::{Call, Fault},
     suite::{Case, data::*, steps::*},
-    wait::until,
+    wait::{until, until_some},
 };
 
 tests![
     no_screen_reads_more_of_a_longer_stream,
     twenty_browsers_cost_what_one_does,
     an_outage_is_reported_and_the_screens_recover,
+    what_is_broken_comes_first_and_hides_nothing_else,
 ];
 
 /// The screens that a browser asks for again and again, each with words that it must have.
@@ -34,7 +35,13 @@ const STILL: [(&str, &str); 3] =
     [("event?id=1&", "no stock"), ("scheduled?", "No event"), ("stream?key=k2&", "Search older")];
 
 async fn get(dashboard: &Router, screen: &str) -> (u16, String) {
-    let request = Request::get(format!("/{screen}stream={STREAM}&group={GROUP}"));
+    send(dashboard, Method::GET, screen).await
+}
+
+async fn send(dashboard: &Router, method: Method, screen: &str) -> (u16, String) {
+    let address = format!("/{screen}stream={STREAM}&group={GROUP}");
+    let request = Request::builder().method(method).uri(address);
+    let request = request.header("authorization", "Bearer secret");
     let response = dashboard.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap();
     let status = response.status().as_u16();
     let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
@@ -106,6 +113,38 @@ async fn an_outage_is_reported_and_the_screens_recover(case: Case) {
             "{screen}: {page}"
         );
     }
+    let (_, page) = send(&dashboard, Method::POST, "action?do=discard&").await;
+    assert!(page.contains("may have been done in part"), "{page}");
     store.heal();
     join_all(LIVE.map(|screen| show(&dashboard, screen))).await;
+    let (_, page) = get(&dashboard, "overview?").await;
+    assert!(!page.contains("was made to fail"), "{page}");
+}
+
+/// A broken capture is a problem of health, as is the one here.
+async fn what_is_broken_comes_first_and_hides_nothing_else(case: Case) {
+    troubled(&case).await.create_stream("a-sound-one").await.unwrap();
+    let (log, store) = case.faulty_log().await;
+    store.on_every(Call::Health, Fault::Fail(ErrorKind::Denied));
+    store.on_every(Call::CountDead, Fault::Fail(ErrorKind::Corrupt));
+    let overview = async |token: Token| {
+        let dashboard = Api::new(log.clone()).token(token).router();
+        let page = async || Some(get(&dashboard, "overview?").await).filter(|it| it.0 == 200);
+        until_some("the overview", page).await.1
+    };
+    let token = Token::new("secret", [Right::Read]).unwrap();
+
+    let page = overview(token.clone()).await;
+    let row = |name: &str| format!("<tr data-key=\"{name}\">");
+    let parts: [&str; 4] = [
+        "Health was made to fail",
+        "CountDead was made to fail",
+        &row(STREAM),
+        &row("a-sound-one"),
+    ];
+    let places = parts.map(|part| page.find(part));
+    assert!(places[0].is_some() && places.is_sorted(), "{places:?} {page}");
+
+    let page = overview(token.streams(["a-sound-one"])).await;
+    assert!(page.contains("a-sound-one") && !page.contains("was made to fail"), "{page}");
 }
