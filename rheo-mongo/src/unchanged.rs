@@ -14,8 +14,8 @@ use serde::Deserialize;
 
 use crate::{command::aggregate, connection::Connection, document::array, ledger, snapshot};
 
-/// Partitions in one pipeline. Each may take a stage with several inside it, and a server allows 1,000.
-const PARTITIONS: usize = 256;
+/// Partitions in one pipeline. Each may take a stage, and a server may allow only 200.
+const PARTITIONS: usize = 128;
 
 /// One document of the pipeline's answer.
 #[derive(Deserialize)]

@@ -49,8 +49,8 @@ impl Unannounced {
     }
 }
 
-/// For each stream, the last run of counts that this store's own appends have gone through. Core has
-/// told the watchers here of those, in a way that spares them a snapshot.
+/// For each watched stream, the last run of counts that this store's own appends have gone through.
+/// Core has told the watchers here of those, in a way that spares them a snapshot.
 ///
 /// An append that is then rolled back can hide one write of another process, which a poll finds.
 #[derive(Clone, Debug, Default)]
@@ -92,7 +92,7 @@ fn count(connection: &Connection, stream: StreamId) -> Outcome<Option<i64>> {
 #[derive(Debug)]
 pub(crate) struct Notifier {
     signals: Arc<Signals>,
-    pub(crate) own_appends: OwnAppends,
+    own_appends: OwnAppends,
     requests: mpsc::Sender<Request>,
     /// Closed when the thread has ended.
     running: tokio::sync::watch::Sender<()>,
@@ -127,6 +127,11 @@ impl Notifier {
         let watch = self.signals.watch(stream);
         self.expect_news();
         watch
+    }
+
+    /// Where to note an append to `stream`, if anybody here is watching it.
+    pub(crate) fn own_appends(&self, stream: StreamId) -> Option<OwnAppends> {
+        self.signals.is_watched(stream).then(|| self.own_appends.clone())
     }
 
     pub(crate) fn wake(&self, stream: StreamId, hint: &Hint) {
@@ -174,6 +179,7 @@ impl Poller {
                 return;
             }
             let (watched, began) = (self.signals.watched(), Instant::now());
+            self.own_appends.runs().retain(|stream, _| watched.binary_search(stream).is_ok());
             if watched.is_empty() {
                 pause = None;
                 continue;
@@ -214,5 +220,32 @@ impl Poller {
         }
         (self.version, self.counts) = (Some(version), counts);
         Ok(news)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn nothing_is_kept_of_a_stream_that_nobody_watches() {
+        let (folder, stream) = (tempfile::tempdir().unwrap(), StreamId(1));
+        let file = File::find(&folder.path().join("a.db"), true, Duration::ZERO).unwrap();
+        let notifier = Notifier::start(Arc::new(file)).unwrap();
+        assert!(notifier.own_appends(stream).is_none());
+
+        let watch = notifier.watch(stream);
+        notifier.own_appends(stream).unwrap().runs().insert(stream, 0..=1);
+        drop(watch);
+        let is_kept = || notifier.own_appends.runs().contains_key(&stream);
+        let forgotten = async {
+            while is_kept() {
+                sleep(SHORTEST_PAUSE).await;
+            }
+        };
+        timeout(Duration::from_secs(60), forgotten).await.unwrap();
+        notifier.close().await;
     }
 }

@@ -117,12 +117,12 @@ impl Store for SqliteStore {
 
     async fn append(&self, stream: &StreamRef, batch: Arc<Batch>) -> Result<Vec<Result<Appended>>> {
         let (stream, unannounced) = (stream.clone(), self.unannounced.clone());
-        let own_appends = self.notifier.own_appends.clone();
+        let own_appends = self.notifier.own_appends(stream.id);
         let appended = self.writer.write(move |db| {
             let appended = append::append(db, &stream, &batch)?;
             if appended.iter().flatten().any(|outcome| !outcome.is_duplicate()) {
                 unannounced.streams().remove(&stream.id);
-                own_appends.note(db, stream.id)?;
+                own_appends.iter().try_for_each(|own| own.note(db, stream.id))?;
             }
             Ok(appended)
         });

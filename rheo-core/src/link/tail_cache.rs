@@ -187,8 +187,10 @@ impl State {
             if let Ok(permit) = room.clone().try_acquire_many_owned(bytes) {
                 return Some(permit);
             }
-            let (&oldest, _) = self.runs.iter().min_by_key(|(_, run)| run.expires)?;
-            self.runs.remove(&oldest);
+            // A call's runs go together. With hundreds of partitions, a search for each would cost
+            // more than the append.
+            let oldest = self.runs.values().map(|run| run.expires).min()?;
+            self.runs.retain(|_, run| run.expires > oldest);
         }
     }
 }
@@ -254,6 +256,7 @@ mod tests {
         let [busy, other] = [1, 2].map(|id| caches.open(StreamId(id)));
         for record in records.chunks(1) {
             busy.begin_fill().add(record);
+            advance(LIFE / 10).await;
         }
         other.begin_fill().add(&records[..1]);
         assert_eq!([cached(&busy, 1, 1), cached(&other, 1, 1)], [[0; 0]; 2]);

@@ -173,8 +173,8 @@ BEGIN
     END IF;
 END $$;
 
--- The rows of that scan. This is inlined, so each row is sent as it is found, which saves the server
--- a quarter of its work. But nothing pins the plan: call it only if the table is known to be large.
+-- The rows of that scan. This is inlined, so its caller must pin the plan. Processes of the first
+-- release also call it.
 CREATE OR REPLACE FUNCTION rheo._stream_rows(
     _id bigint, _partition smallint, _firsts bigint[], _lasts bigint[], _max_bytes bigint
 ) RETURNS SETOF rheo.log LANGUAGE sql STABLE AS $$

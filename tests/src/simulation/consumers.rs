@@ -113,6 +113,7 @@ async fn handle(process: &Process, held: Held, pace: Duration) {
     let world = &process.world;
     let (rates, lease) = (world.rates(), world.scenario.lease);
     world.state().deliveries += 1;
+    world.check_delivered(&held);
     world.state().awaited.remove(held.id());
     wait(up_to(pace)).await;
     let behaviour = Behaviour::of(&held);

@@ -7,6 +7,7 @@
 
 mod behaviour;
 mod consumers;
+mod coverage;
 mod database;
 mod faults;
 mod load;
@@ -24,5 +25,6 @@ mod seeds;
 mod store;
 mod world;
 
+pub use coverage::Reached;
 pub use run::{Run, run};
 pub use seeds::{Summary, run_seeds};

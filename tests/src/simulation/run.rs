@@ -1,6 +1,6 @@
 //! One run, from its seed to its verdict.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rheo_core::{HeldUp, Log, Start, scale_ledgers, store::seed_ids};
 use tokio::{
@@ -9,6 +9,7 @@ use tokio::{
 };
 
 use super::{
+    coverage::Reached,
     faults, load, operator,
     process::Process,
     processors,
@@ -42,6 +43,8 @@ pub struct Run {
     pub processed: u64,
     /// How many shared commits had a condition that failed.
     pub shared_refusals: u64,
+    /// Which of the paths that save calls it took.
+    pub reached: BTreeSet<Reached>,
 }
 
 /// Plays one seed on this thread. The same seed always gives the same history.
@@ -58,7 +61,8 @@ pub fn run(seed: u64) -> Run {
         let (scenario, state) = (format!("{:?}", world.scenario), world.state());
         let (report, calls, faults) = (history::check(&history), state.calls, state.faults);
         let (processed, shared_refusals) = (state.processed, state.shared_refusals);
-        Run { scenario, history, report, calls, faults, processed, shared_refusals }
+        let reached = state.reached.clone();
+        Run { scenario, history, report, calls, faults, processed, shared_refusals, reached }
     })
 }
 

@@ -13,6 +13,7 @@ use rheo_core::{
 };
 
 use super::{
+    coverage::Reached,
     database::at_once,
     network::{Network, unknown},
     random::{one_in, percent, pick, up_to, wait},
@@ -43,16 +44,19 @@ impl Network {
         let (world, rates, id) = (self.world(), self.world().rates(), stream.id);
         for process in world.processes() {
             if self.occurs(rates.hint_forged) {
+                world.reach(Reached::ForgedHint);
                 let partition = fastrand::u32(..=stream.partitions);
                 let head = fastrand::u64(..=pick(&[10, 100, u64::MAX]));
                 process.signals.hint(id, &Hint::Appended(vec![Position::new(partition, head)]));
             }
             if percent(rates.hint_dropped) {
+                world.reach(Reached::LostHint);
                 continue;
             } else if !self.occurs(rates.hint_late) {
                 process.signals.hint(id, hint);
                 continue;
             }
+            world.reach(Reached::LateHint);
             let (hint, delay, task) =
                 (hint.clone(), up_to(world.scenario.lease), world.begin_task());
             tokio::spawn(async move {
@@ -151,6 +155,7 @@ impl Store for Network {
         let mut found = self.read(read).await?;
         self.cut_short(&mut found.holds);
         for (seen, _) in seen.iter().zip(&found.holds).filter(|(_, holds)| **holds) {
+            world.reach(Reached::SharedPoll);
             world.saw_snapshot(self.0.id, seen.group, asked);
         }
         Ok(found)

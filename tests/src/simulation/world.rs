@@ -9,6 +9,7 @@ use std::{
 use rheo_core::{Error, ErrorKind, store::GroupId};
 
 use super::{
+    coverage::Reached,
     database::Database,
     pages::PagedLedgers,
     process::Process,
@@ -45,6 +46,7 @@ pub(super) struct WorldState {
     pub(super) deliveries: u64,
     /// Shared commits in which a condition failed.
     pub(super) shared_refusals: u64,
+    pub(super) reached: BTreeSet<Reached>,
     pub(super) usage: Usage,
     pub(super) pages: PagedLedgers,
     /// The sum of the jumps back that the database's clock has made.
@@ -133,6 +135,9 @@ impl World {
 
     /// Counts a consumer as running until the result is dropped.
     pub(super) fn register_consumer(&self, process: u32, group: &str) -> OnDrop<impl FnMut()> {
+        if self.state().consumers.keys().any(|it| it.0 == process && it.1 == group) {
+            self.reach(Reached::SharedSession);
+        }
         self.state().consumers_started += 1;
         let key = (process, group.to_owned(), self.state().consumers_started);
         self.state().consumers.insert(key.clone(), self.recorder.now());

@@ -4,6 +4,7 @@
 
 mod checker;
 mod found;
+mod hints;
 mod pacing;
 mod receiving;
 mod seeds;

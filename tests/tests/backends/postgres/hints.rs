@@ -73,12 +73,12 @@ async fn an_append_succeeds_though_the_server_refuses_to_notify() {
     let app = rheo_postgres::connect(&db.url.replace("//postgres", "//app")).await.unwrap();
     assert!(!app.append(S, [event(0)]).await.unwrap()[0].is_duplicate());
 
-    // A listener that stays in a transaction keeps every notification in the queue.
+    // A listener that stays in a transaction keeps its channel's notifications in the queue.
     let mut stuck = listener(&db).await;
     stuck.execute("BEGIN").await.unwrap();
     for bytes in [7000, 100, 1].into_iter().filter(|_| !can_fill.is_empty()) {
-        let notify = || sqlx::query("SELECT pg_notify('filler', repeat('x', $1))").bind(bytes);
-        while db.pool.execute(notify()).await.is_ok() {}
+        let notify = || sqlx::query("SELECT pg_notify($1, repeat('x', $2))").bind(&db.schema);
+        while db.pool.execute(notify().bind(bytes)).await.is_ok() {}
     }
     for n in 1..4 {
         assert_eq!(owner.append(S, [event(n)]).await.unwrap()[0].position().sequence(), n + 1);
