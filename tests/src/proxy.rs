@@ -7,6 +7,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
+    thread,
     time::Duration,
 };
 
@@ -17,11 +18,14 @@ use tokio::{
         tcp::{ReadHalf, WriteHalf},
     },
     sync::watch,
-    task::{JoinHandle, JoinSet},
+    task::{JoinHandle, JoinSet, spawn_blocking},
     time::sleep,
 };
 
 use crate::servers::url;
+
+/// Tokio's timer adds about a millisecond, so a delay below this is left to a thread.
+const SHORT_DELAY: Duration = Duration::from_millis(5);
 
 /// What the proxy does with traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,6 +197,9 @@ async fn pump(
         shared.requests.fetch_add(usize::from(!replies), SeqCst);
         let mode = *shared.mode.borrow();
         match mode {
+            Mode::Delay(delay) if delay < SHORT_DELAY => {
+                spawn_blocking(move || thread::sleep(delay)).await?;
+            }
             Mode::Delay(delay) => sleep(delay).await,
             Mode::Swallow => silent.store(true, SeqCst),
             Mode::SwallowReplies if replies => silent.store(true, SeqCst),

@@ -20,7 +20,7 @@ use crate::{
 
 /// 100 events a second.
 const PERIOD: Duration = Duration::from_millis(10);
-const EVENTS: usize = 500;
+const EVENTS: usize = 200;
 
 /// Events before the count begins, which open connections and prepare statements.
 const WARM_UP: usize = 50;

@@ -20,6 +20,7 @@ pub(crate) mod memory;
 mod per_key;
 pub(crate) mod pipelines;
 pub(crate) mod plain;
+mod release;
 mod retries;
 mod scale;
 mod scheduled;
@@ -50,6 +51,7 @@ macro_rules! scenario {
 /// In the order that they run and are reported. The longest come last.
 pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("drain", drain::run),
+    scenario!("drain-release", release::run),
     scenario!("retries", retries::run),
     scenario!("per-key", per_key::run),
     scenario!("bad-day", bad_day::run),

@@ -1,10 +1,11 @@
 //! Many slow consumers that compete for one partition, which makes for many small claims.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{io, time::Duration};
 
 use anyhow::Result;
 use futures::future::try_join_all;
 use rheo_core::{Event, Log};
+use tokio::process::{Child, Command};
 
 use crate::{
     databases::{self, Backend, STREAM},
@@ -27,21 +28,22 @@ const EVENTS: usize = 400 * CONSUMERS;
 /// The largest is a quarter of a consumer's share, so that each still has to come back for more.
 const BATCHES: [usize; 4] = [10, 25, 50, 100];
 
-/// Beside a busy thread, Rheo has collapsed if it falls below this share of pgmq's rate there.
+/// Beside a busy process, Rheo has collapsed if it falls below this share of pgmq's rate there.
 const NO_COLLAPSE: f64 = 0.7;
 
+/// A collapse is far larger than the noise, so these few rounds show it.
+const BUSY_ROUNDS: usize = 3;
+
 /// What else the machine is doing.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Load {
     Alone,
-    BesideBusyThread,
+    BesideBusyProcess,
 }
 
-/// Keeps one core busy until it is dropped.
-struct BusyThread(Arc<()>);
-
 pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
-    for finding in measure(lab, sheet, &[Load::Alone, Load::BesideBusyThread]).await? {
+    sheet.note(format!("Beside the busy process there are at most {BUSY_ROUNDS} rounds."));
+    for finding in measure(lab, sheet, &[Load::Alone, Load::BesideBusyProcess]).await? {
         sheet.add(finding);
     }
     Ok(())
@@ -69,18 +71,21 @@ pub(super) async fn measure(
         drain(&logs, &events).await?;
         let mut findings = Vec::new();
         for &load in loads {
-            let busy = (load == Load::BesideBusyThread).then(BusyThread::start);
+            let (rounds, _busy) = match load {
+                Load::Alone => (lab.size.rounds, None),
+                Load::BesideBusyProcess => (lab.size.rounds.min(BUSY_ROUNDS), Some(keep_busy()?)),
+            };
             let sides = [
                 Side::new("Rheo", async || drain(&logs, &events).await),
                 Side::new(pgmq.name(), async || drain_pgmq(best).await),
                 Side::new("Rheo", async || drain(&clones, &events).await),
             ];
-            let [apart, pgmq, shared] = interleave(lab.size.rounds, sides).await?;
+            let [apart, pgmq, shared] = interleave(rounds, sides).await?;
             for (rheo, logs, least) in [(apart, "a log each", 0.9), (shared, "one log", 1.1)] {
                 let work = format!("{CONSUMERS} consumers with {HANDLING:?} handlers, {logs}");
-                let (work, least) = match busy {
-                    Some(_) => (work + ", beside a busy thread", NO_COLLAPSE),
-                    None => (work, least),
+                let (work, least) = match load {
+                    Load::Alone => (work, least),
+                    Load::BesideBusyProcess => (work + ", beside a busy process", NO_COLLAPSE),
                 };
                 let finding = Finding::rate(work, &rheo).beside(pgmq.clone());
                 findings.push(finding.target(Target::AtLeast(least)));
@@ -92,13 +97,9 @@ pub(super) async fn measure(
     .await
 }
 
-impl BusyThread {
-    fn start() -> Self {
-        let busy = Self(Arc::default());
-        let wanted = Arc::downgrade(&busy.0);
-        thread::spawn(move || while wanted.strong_count() > 0 {});
-        busy
-    }
+/// A process that keeps one core busy, until it is dropped or this one has gone.
+fn keep_busy() -> io::Result<Child> {
+    Command::new("sh").args(["-c", "while kill -0 $PPID; do :; done"]).kill_on_drop(true).spawn()
 }
 
 async fn drain(logs: &[Log], events: &[Event]) -> Result<f64> {
