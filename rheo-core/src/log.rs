@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    Error, Event, Health, Result,
+    Error, Event, Health, Problem, Result,
     admin::{self, CreateGroup, CreateStream, DeadLetters, GroupInfo, Lag, StreamInfo},
     append::{Append, Appender, Writers},
     consumer::{ConsumerBuilder, Sessions},
@@ -113,6 +113,14 @@ impl Log {
     /// It may be dropped at any time, as by a timeout of your own.
     pub async fn health(&self) -> Health {
         Health::new(self.link.run(|link| async move { link.store.health().await }).await)
+    }
+
+    /// The part of [`health`](Self::health) that writes nothing: the captures that are broken.
+    ///
+    /// # Errors
+    /// The database's, at the first try.
+    pub async fn broken_captures(&self) -> Result<Vec<Problem>> {
+        self.link.run(|link| async move { link.store.broken_captures().await }).await
     }
 
     /// Creates a stream. One that exists will do, unless a setting that you give differs from its

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use rheo_core::ErrorKind;
+use rheo_core::{ErrorKind, Problem};
 use tokio::time::{Instant, timeout};
 
 use crate::state::{Settings, State};
@@ -24,18 +24,15 @@ pub(crate) async fn problems(state: &State) -> Vec<String> {
 }
 
 async fn check(Settings { log, access, .. }: &Settings) -> Vec<String> {
-    let mut problems: Vec<_> = match access.read_only {
+    let problems = match access.read_only {
         // One small read, which shows that the database answers whether or not it finds anything.
-        true => {
-            let error = log.stream("healthz").await.err();
-            error
-                .iter()
-                .filter(|it| it.kind() != ErrorKind::NotFound)
-                .map(|it| it.to_string())
-                .collect()
-        }
-        false => log.health().await.problems().iter().map(ToString::to_string).collect(),
+        true => match log.stream("healthz").await {
+            Err(error) if error.kind() != ErrorKind::NotFound => vec![Problem::Database(error)],
+            _ => log.broken_captures().await.unwrap_or_else(|it| vec![Problem::Database(it)]),
+        },
+        false => log.health().await.problems().to_vec(),
     };
+    let mut problems: Vec<_> = problems.iter().map(ToString::to_string).collect();
     let diverged = log.failed().now_or_never().filter(|it| it.kind() == ErrorKind::Diverged);
     problems.extend(diverged.map(|error| error.to_string()));
     problems

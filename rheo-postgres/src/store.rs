@@ -84,10 +84,17 @@ impl Store for PostgresStore {
 
     async fn health(&self) -> Result<Vec<Problem>> {
         self.migrate().await?;
-        let captures = capture::list(&self.db).await?;
+        let broken = self.broken_captures().await?;
         let refusal = self.db.run(Call::write("CALL rheo._try_write()")).await.err();
-        let broken = captures.iter().filter_map(Capture::problem);
         Ok(refusal.map(Problem::Database).into_iter().chain(broken).collect())
+    }
+
+    async fn broken_captures(&self) -> Result<Vec<Problem>> {
+        // The first step keeps no record of captures to check them against.
+        if !self.db.is_migrated() {
+            return Ok(Vec::new());
+        }
+        Ok(capture::list(&self.db).await?.iter().filter_map(Capture::problem).collect())
     }
 
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow> {

@@ -100,6 +100,11 @@ pub trait Store: Debug + Send + Sync + 'static {
     /// the write fails, that is the error, or else one of the problems.
     async fn health(&self) -> Result<Vec<Problem>>;
 
+    /// Those of the problems that concern captures. It writes nothing.
+    async fn broken_captures(&self) -> Result<Vec<Problem>> {
+        Ok(Vec::new())
+    }
+
     /// Creates the stream unless its name is taken. Either way, returns the stream of that name.
     async fn create_stream(&self, stream: &StreamRef, catalog: &CatalogRow) -> Result<StreamRow>;
 

@@ -111,7 +111,7 @@ async fn serve(page: &'static Page, figures: Arc<Figures>, request: Request) -> 
     let mut response = match answer.await {
         Ok(response) => response,
         Err(problem) if problem.status == StatusCode::UNAUTHORIZED => sign_in::demand(&visit),
-        Err(problem) => view::problem_page(&visit, &problem),
+        Err(problem) => view::problem_page(&visit, &visit.grant.redact(problem)),
     };
     let status = response.status().as_str().to_owned();
     counter!("rheo_http_requests_total", "operation" => "dashboard", "status" => status)

@@ -67,7 +67,8 @@ mod tests {
             (value(&other, now + 60), false),
             (prolonged, false),
         ] {
-            let line = format!("name=Zoë; {COOKIE}={value}").parse().unwrap();
+            let line = format!("name=Zoë; {COOKIE}={value}");
+            let line = header::HeaderValue::from_bytes(line.as_bytes()).unwrap();
             let request = HeaderMap::from_iter([(header::COOKIE, line)]);
             assert_eq!(find(std::slice::from_ref(&own), &request).is_some(), holds, "{value}");
         }

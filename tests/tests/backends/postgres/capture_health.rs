@@ -10,6 +10,7 @@ use crate::telemetry::Counters;
 async fn fault(log: &PostgresLog) -> String {
     let captures = log.captures().await.unwrap();
     let listed: Vec<_> = captures.iter().filter_map(|capture| capture.fault()).collect();
+    assert_eq!(log.broken_captures().await.unwrap().len(), listed.len());
     match log.health().await.problems() {
         [Problem::Capture { fault, .. }] if listed == [fault] => fault.clone(),
         [] if listed.is_empty() => String::new(),
