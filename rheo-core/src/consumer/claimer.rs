@@ -7,6 +7,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::{
+    fairness::Fairness,
     member::Member,
     pacing::Pacing,
     pages::PageWork,
@@ -71,6 +72,7 @@ pub(super) struct Claimer {
     /// The number of its last swap, under which every member signed it.
     pub(super) token: Token,
     pub(super) pacing: Pacing,
+    pub(super) fairness: Fairness,
     /// The random numbers of the next swap, and their source.
     pub(super) draws: Draws,
     pub(super) rng: Rng,
@@ -123,6 +125,7 @@ impl Claimer {
             proposal: None,
             token: Token::default(),
             pacing: Pacing::new(now, rng.fork()),
+            fairness: Fairness::default(),
             buffer: ReadBuffer::default(),
             wanted: Wanted::default(),
             search: ReadCall::Idle,

@@ -53,6 +53,10 @@ impl Isolation {
         self.permit.is_some()
     }
 
+    pub(super) fn release(&mut self) {
+        self.permit = None;
+    }
+
     /// What may be claimed now, and when time alone could change that.
     ///
     /// Neither wait is longer than a lease. A guard that the user keeps until more events come, as

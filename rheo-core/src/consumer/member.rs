@@ -48,7 +48,7 @@ pub(super) struct Member {
     pub(super) has_news: bool,
     /// What it last asked for, before that was shared out.
     asked: (usize, bool),
-    isolation: Isolation,
+    pub(super) isolation: Isolation,
     pub(super) check_holds_at: Instant,
     pub(super) give_up_at: Option<Instant>,
     warned_stuck: bool,

@@ -11,6 +11,7 @@ mod claimer;
 mod control;
 mod delivery;
 mod driver;
+mod fairness;
 mod faults;
 mod guard;
 mod hooks;

@@ -43,11 +43,7 @@ impl Pacing {
             paused_until: now,
             swapped_at: now,
             contention: None,
-            pause: Backoff::new(
-                FIRST_PAUSE,
-                LONGEST_PAUSE * super::prefetch::knob("CAP", 400) / 400,
-            )
-            .with_rng(rng),
+            pause: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).with_rng(rng),
             cost: Duration::ZERO,
             claimed_at: None,
             gap: LONGEST_RIDE,
@@ -62,9 +58,9 @@ impl Pacing {
     pub(super) fn collided(&mut self, made_at: Instant, rivals: u32, now: Instant) {
         let (_, conflicts) = self.contention.get_or_insert((made_at, 0));
         *conflicts += 1;
-        if conflicts.is_multiple_of(super::prefetch::knob("TRIES", TRIES)) {
+        if conflicts.is_multiple_of(TRIES) {
             // Time for a try by each rival, so that a crowd spreads out at once.
-            self.pause.skip_to(self.cost * rivals * super::prefetch::knob("COST", 100) / 100);
+            self.pause.skip_to(self.cost * rivals);
             self.paused_until = now + self.pause.next();
         }
     }

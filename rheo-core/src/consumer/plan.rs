@@ -144,16 +144,32 @@ impl Claimer {
             let member = &*members[share.member];
             let (want, turn) = (member.want, self.turn(membership, member.holder, *now));
             let ahead = self.demand(member, want.ahead.max(want.spare), next);
-            if !want.solo && next.promote(&turn, ahead, &self.pages.cache) {
-                share.is_worthwhile = true;
-                next.overtake(self.floor(membership));
+            for turn in [turn].iter().chain(&self.fairness.overdue(next, turn)) {
+                if !want.solo && next.promote(turn, ahead, &self.pages.cache) {
+                    share.is_worthwhile = true;
+                    next.overtake(self.floor(membership));
+                }
             }
             if self.unverified(membership)?.is_none()
                 && want.room() > 0
                 && let Some(paged) = next.paged_keys(&self.pages.cache)
             {
                 let demand = self.demand(member, want.room(), next);
-                let claimed = next.claim(&turn, demand, &self.buffer, paged);
+                let opening = self.fairness.opening(next, turn).filter(|_| !want.solo);
+                let mut claimed = next.claim(&opening.unwrap_or(turn), demand, &self.buffer, paged);
+                if opening.is_some() && claimed.grants.len() < demand.count {
+                    let left = self.demand(member, demand.count - claimed.grants.len(), next);
+                    let rest = next.claim(&turn, left, &self.buffer, paged);
+                    claimed.advanced |= rest.advanced;
+                    claimed.grants.extend(rest.grants);
+                    claimed.grants.sort_by_key(|grant| grant.record.sequence());
+                }
+                if opening.is_none() && claimed.advanced {
+                    self.fairness.reached_new_events();
+                }
+                if !claimed.grants.is_empty() {
+                    self.fairness.granted();
+                }
                 *is_skipping |=
                     claimed.advanced && (next.cursor() <= demand.last || next.has_parked());
                 share.is_worthwhile |= claimed.advanced
@@ -198,9 +214,12 @@ impl Claimer {
             };
             let (turn, demand) =
                 (self.turn(membership, member.holder, now), self.demand(member, count, next));
-            let own = next.wanted(&turn, demand, self.reach.max(count), (&self.buffer, paged));
-            wanted.records.add(&own.records);
-            wanted.searches.extend(own.searches.into_iter().filter(|it| searched.insert(it.key)));
+            for turn in [turn].iter().chain(&self.fairness.overdue(next, turn)) {
+                let own = next.wanted(turn, demand, self.reach.max(count), (&self.buffer, paged));
+                let searches = own.searches.into_iter().filter(|it| searched.insert(it.key));
+                wanted.records.add(&own.records);
+                wanted.searches.extend(searches);
+            }
         }
         if let Some(sequence) = unverified.filter(|_| !wanted.records.is_empty()) {
             wanted.records.insert(sequence);

@@ -30,6 +30,8 @@ const ALL_SIBLING_TURNS: Duration = Duration::from_millis(200);
 /// What a consumer first claims in a crowd with a deep backlog, before it has shown its speed. Swaps
 /// are scarce there, and what it cannot use goes back within a second.
 const FIRST_IN_CROWD: usize = 32;
+
+/// So many other consumers make a crowd.
 const CROWD: u32 = 4;
 
 /// Work that has taken this long shows the handlers' speed, however few events it was.
@@ -101,10 +103,9 @@ impl Prefetch {
 
     /// Takes note that the stream is waiting, with so many `fresh` events to be had.
     pub(super) fn starved(&mut self, fresh: u64) {
-        let first = knob("FIRST", FIRST_IN_CROWD as u32) as usize;
-        let is_deep = fresh / u64::from(self.rivals + 1) >= 2 * first as u64;
-        if !self.is_measured && self.rivals >= knob("CROWD", CROWD) && is_deep {
-            self.window = first;
+        let is_deep = fresh / u64::from(self.rivals + 1) >= 2 * FIRST_IN_CROWD as u64;
+        if !self.is_measured && self.rivals >= CROWD && is_deep {
+            self.window = FIRST_IN_CROWD;
         }
     }
 
@@ -115,15 +116,15 @@ impl Prefetch {
         (self.swap * 2).clamp(SHORTEST_LINGER, LONGEST_LINGER).max(next_claim)
     }
 
-    /// How far the queue may shrink, out of `window`, before more is claimed.
+    /// How far the queue may shrink, out of `window`, before more is claimed. Where swaps are scarce,
+    /// it shrinks further, so that each claims more.
     pub(super) fn low_water(&self, window: usize) -> usize {
-        if self.rivals >= CROWD { window * knob("LOW", 30) as usize / 100 } else { window / 2 }
+        if self.rivals >= CROWD { window * 3 / 10 } else { window / 2 }
     }
 
     fn turns(&self) -> Duration {
-        (TURN * self.rivals * knob("TURN", 12) / 12)
-            .min(ALL_TURNS)
-            .max((SIBLING_TURN * self.siblings).min(ALL_SIBLING_TURNS))
+        let siblings = (SIBLING_TURN * self.siblings).min(ALL_SIBLING_TURNS);
+        (TURN * self.rivals).min(ALL_TURNS).max(siblings)
     }
 
     /// The window, cut by up to half where `fresh` events would not go round.
@@ -139,9 +140,10 @@ impl Prefetch {
         let horizon = horizon.max(self.turns());
         let idle = meter.idle + meter.idle_since.map_or(Duration::ZERO, |since| now - since);
         let busy = (now - meter.since).saturating_sub(idle);
-        // In a crowd, running dry costs much, so the window must not wait for that to grow.
+        // In a crowd, running dry costs much, so the window must not wait for that to grow. But one
+        // pull shows no speed, since its handler may have only just begun.
         let in_crowd = self.rivals + self.siblings >= CROWD;
-        let sample = if in_crowd { horizon / 4 } else { horizon * 2 };
+        let sample = if in_crowd && meter.pulled > 1 { horizon / 4 } else { horizon * 2 };
         if meter.pulled == 0 || !meter.ran_dry && busy < sample {
             return;
         }
@@ -156,11 +158,6 @@ impl Prefetch {
         (self.window, self.is_measured) = (needed.min(most as u128) as usize, true);
         *meter = Meter { idle_since: meter.idle_since.map(|_| now), ..Meter::new(now) };
     }
-}
-
-pub(super) fn knob(name: &str, default: u32) -> u32 {
-    // KNOB
-    std::env::var(name).map_or(default, |it| it.parse().unwrap_or(default))
 }
 
 #[cfg(test)]
@@ -197,6 +194,19 @@ mod tests {
         let each = Duration::from_millis(10);
         assert_eq!([0, 10, 63, 1000].map(|rivals| settled_window(each, rivals)), [2, 12, 75, 75]);
         assert_eq!(settled_window(Duration::from_secs(1), 1000), 0);
+    }
+
+    #[test]
+    fn a_handler_that_has_only_just_begun_hoards_nothing_in_a_crowd() {
+        let began = Instant::now();
+        let (mut prefetch, mut meter) =
+            (Prefetch { siblings: CROWD, ..Prefetch::default() }, Meter::new(began));
+        meter.fed(began);
+        meter.pulled();
+        for millis in 1..100 {
+            prefetch.measure(&mut meter, began + Duration::from_millis(millis));
+            assert_eq!(prefetch.window, 0, "after {millis} ms");
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    iter,
     sync::{Arc, Mutex},
 };
 
@@ -68,10 +69,13 @@ impl Sessions {
 
 impl Drop for Driven {
     fn drop(&mut self) {
-        self.0.with(|state, now| {
-            if !matches!(state.phase, Phase::Ended(_)) {
-                state.advance(Phase::Ended(Err(Link::runtime_gone())), now);
+        Mailbox::with_all(iter::once(&*self.0), |members, now| {
+            let member = &mut *members[0];
+            if !member.has_ended() {
+                member.leases.advance(Phase::Ended(Err(Link::runtime_gone())), now);
             }
+            // A guard or a control may keep the mailbox for long, and the whole process shares the permit.
+            member.isolation.release();
         });
     }
 }

@@ -138,10 +138,8 @@ impl Claimer {
                 self.pacing.collided(proposal.made_at, membership.rivals(&ledger, now), now);
                 self.pages.wasted += proposal.swap.new_pages();
                 // The next try may find another claim in its way. Reading for more would only slow it.
-                self.reach = self.reach.max(
-                    (proposal.granted() * super::prefetch::knob("REACH", 2) as usize)
-                        .clamp(LEAST_REACH, MAX_WINDOW),
-                );
+                self.reach =
+                    self.reach.max((proposal.granted() * 2).clamp(LEAST_REACH, MAX_WINDOW));
                 None
             }
         };
@@ -181,6 +179,9 @@ impl Claimer {
         let verdicts = parts.iter().flat_map(|part| &part.intents);
         let frees = |outcome: &_| matches!(outcome, Outcome::Release(0) | Outcome::Interrupt(_));
         let released = verdicts.clone().any(|((_, outcome), _)| frees(outcome));
+        if verdicts.clone().any(|((_, outcome), _)| matches!(outcome, Outcome::Release(1..))) {
+            self.fairness.snoozed();
+        }
         let granted = parts.iter().map(|part| part.grants.len()).sum();
         membership.metrics.swapped(verdicts, granted, now - made_at);
         for Part { holder, grants, .. } in parts {

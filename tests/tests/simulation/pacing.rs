@@ -1,9 +1,9 @@
 //! What depends on a steady rate or on a server's speed, played on virtual time so that it does not
 //! depend on the machine.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::future::join_all;
+use futures::{future::join_all, stream::select_all};
 use rheo_core::{
     prelude::*,
     store::{MemoryStore, seed_ids},
@@ -11,7 +11,7 @@ use rheo_core::{
 use rheo_tests::faulty::{Call, FaultyStore};
 use tokio::{
     sync::{Semaphore, watch},
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 const HANDLING: Duration = Duration::from_millis(10);
@@ -89,7 +89,7 @@ async fn busy_share(millis: u64, logs: usize) -> f64 {
     const CONSUMERS: usize = 64;
     const EVENTS: usize = 400 * CONSUMERS;
     let server = Server::new(millis, EVENTS).await;
-    let (logs, stores): (Vec<_>, Vec<_>) = (0..logs).map(|_| server.process()).unzip();
+    let logs: Vec<_> = (0..logs).map(|_| server.process().0).collect();
     let (handled, began) = (watch::Sender::new(0), Instant::now());
     let consume = |log: &Log| {
         let (log, handled) = (log.clone(), handled.clone());
@@ -102,7 +102,10 @@ async fn busy_share(millis: u64, logs: usize) -> f64 {
             all.for_each(async |delivery| {
                 sleep(HANDLING).await;
                 delivery.ack();
-                handled.send_if_modified(|count| (*count += 1, *count >= EVENTS).1);
+                handled.send_if_modified(|count| {
+                    *count += 1;
+                    *count >= EVENTS
+                });
             })
             .await;
             control.closed().await.unwrap();
@@ -113,11 +116,7 @@ async fn busy_share(millis: u64, logs: usize) -> f64 {
         .into_iter()
         .for_each(Result::unwrap);
     assert_eq!(*handled.borrow(), EVENTS);
-    let share = (HANDLING * 400).div_duration_f64(began.elapsed());
-    let sum = |of: &dyn Fn(&FaultyStore) -> usize| stores.iter().map(|it| of(it)).sum::<usize>();
-    let (swaps, lost) = (sum(&|it| it.calls(Call::SwapLedger)), sum(&|it| it.traffic().conflicts));
-    println!("{} logs, {millis} ms a call: {share:.2}; {lost} of {swaps} swaps lost", logs.len());
-    share
+    (HANDLING * 400).div_duration_f64(began.elapsed())
 }
 
 #[tokio::test(start_paused = true)]
@@ -130,4 +129,61 @@ async fn a_crowd_in_one_log_keeps_its_handlers_busy_on_a_slow_server_too() {
 async fn a_crowd_of_processes_does_not_collapse_on_a_slow_server() {
     let shares = [busy_share(1, 64).await, busy_share(2, 64).await, busy_share(4, 64).await];
     assert!(shares[0] >= 0.8 && shares[2] >= 0.45, "{shares:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_is_spread_at_once_over_the_consumers_that_wait() {
+    let (log, _) = Server::new(1, 400).await.process();
+    let mut consumers = Vec::new();
+    for _ in 0..4 {
+        consumers.push(log.consumer("s", "g").await.unwrap());
+    }
+    // They show that they are fast, so that any one of them would take all of a burst.
+    select_all(&mut consumers).take(400).for_each(async |delivery| delivery.ack()).await;
+
+    // Half of the time after which a consumer gives back what it has taken and not yielded.
+    let firsts = join_all(consumers.iter_mut().map(|consumer| consumer.next()));
+    let firsts = timeout(Duration::from_millis(500), firsts);
+    let burst = log.append("s", (0..4).map(|_| Event::bytes("t", "")));
+    let (firsts, appended) = tokio::join!(firsts, burst.into_future());
+    appended.unwrap();
+    let firsts = firsts.unwrap().into_iter().map(|it| it.unwrap().position().sequence());
+    assert_eq!(BTreeSet::from_iter(firsts), BTreeSet::from_iter(401..=404));
+}
+
+/// Twenty events are snoozed without end, for less time than a handler takes. Twenty more come due
+/// behind them, out of pages, and then a new one is appended.
+async fn outlast_endless_snoozes(handling: Duration) {
+    let (log, store) = Server::new(1, 40).await.process();
+    let mut consumer = log.consumer("s", "g").await.unwrap();
+    for _ in 0..40 {
+        let delivery = consumer.next().await.unwrap();
+        let sequence = delivery.position().sequence();
+        sleep(handling).await;
+        delivery.snooze(Duration::from_secs(if sequence <= 20 { 10 } else { sequence }));
+    }
+
+    let mut starving = BTreeSet::from_iter(21..=41);
+    while !starving.is_empty() {
+        let delivery = consumer.next().await.unwrap();
+        let sequence = delivery.position().sequence();
+        sleep(handling).await;
+        if sequence <= 20 {
+            delivery.snooze(Duration::from_millis(1));
+            continue;
+        }
+        delivery.ack();
+        if starving.remove(&sequence) && sequence == 21 {
+            log.append("s", [Event::bytes("t", "")]).await.unwrap();
+        }
+    }
+    assert!(store.calls(Call::PutPages) > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn endless_short_snoozes_starve_no_other_event() {
+    for handling in [HANDLING, HANDLING * 10] {
+        let outlasted = timeout(handling * 10_000, outlast_endless_snoozes(handling)).await;
+        assert!(outlasted.is_ok(), "events starved behind handlers of {handling:?}");
+    }
 }

@@ -355,8 +355,8 @@ impl LeaseState {
         let (block_on_dead, outstanding) = (self.block_on_dead, self.outstanding(partition));
         outstanding.deadline = outstanding.deadline.max(deadline);
         // An earlier event of the key may have started on its way back while the swap was out.
-        let going_back =
-            outstanding.posted.iter().filter(|it| !it.outcome.frees_key(block_on_dead));
+        let handed_back = outstanding.posted[..outstanding.handed_back].iter();
+        let going_back = handed_back.filter(|it| !it.outcome.frees_key(block_on_dead));
         let going_back: HashSet<_> = going_back.filter_map(|posted| posted.key).collect();
         let usable = now < outstanding.deadline && self.is_open();
         for grant in grants {

@@ -163,16 +163,18 @@ impl Session {
             step.wake(claimer.wake_at(&self.membership, members, now));
             step.clears_cache |= mem::take(&mut claimer.distrusts_cache);
         }
-        let open = members.iter().filter(|member| member.leases.is_open()).count();
-        let mut any_left = false;
+        let mut staying = members.iter().filter(|member| !member.has_ended()).count();
         for member in members.iter_mut() {
             // The step has seen everything, unless its own last act is to move a member on.
             (member.has_news, member.leases.wakes.session) = (false, false);
-            self.consider_stalling(member);
-            self.consider_ending(member, open > usize::from(member.leases.is_open()), now);
-            any_left |= member.has_ended();
+            if !member.has_ended() {
+                self.consider_stalling(member);
+                self.consider_ending(member, staying > 1, now);
+                staying -= usize::from(member.has_ended());
+            }
         }
-        // The others may have left their poll interval, or their chores, to it.
+        // The others may have left their poll interval, or their chores, to one that has gone.
+        let any_left = staying < members.len();
         members.iter_mut().for_each(|member| member.leases.wakes.session |= any_left);
         self.wake_at = step.wake_at;
         step

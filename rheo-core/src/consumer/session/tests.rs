@@ -3,16 +3,23 @@
 use std::{sync::Arc, task::Waker, time::Duration};
 
 use fastrand::Rng;
-use tokio::{sync::Semaphore, time::Instant};
+use futures::StreamExt;
+use tokio::{
+    runtime,
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 use super::{Session, Step};
 use crate::{
     Error, ErrorKind, Event, Log,
     consumer::{
         lease_state::Phase,
-        member::{Member, Options},
+        mailbox::Mailbox,
+        member::{Member, Options, Supply},
         op::{Answer, Caller, Op},
         queue::Item,
+        sessions::Driven,
     },
     ledger::Outcome,
     model::ids::HolderId,
@@ -30,22 +37,31 @@ struct Subject {
     now: Instant,
 }
 
+async fn empty_log() -> Log {
+    let log = Log::memory();
+    log.create_stream("s").await.unwrap();
+    log.create_group("s", "g").lease(LEASE).await.unwrap();
+    log
+}
+
+fn waiting_member(holder: i64, permits: Arc<Semaphore>, now: Instant) -> Member {
+    let options = Options { name: "c".into(), targets: None, poll_interval: POLL };
+    let mut member = Member::new(options, HolderId(holder), 1, permits, now);
+    assert!(member.leases.starve::<()>(Waker::noop(), now).is_pending());
+    member
+}
+
 impl Subject {
     async fn with_events(count: usize) -> Self {
-        let log = Log::memory();
-        log.create_stream("s").await.unwrap();
-        log.create_group("s", "g").lease(LEASE).await.unwrap();
+        let log = empty_log().await;
         log.append("s", (0..count).map(|_| Event::bytes("t", ""))).await.unwrap();
         Self::joining(log, 1).await
     }
 
     async fn joining(log: Log, seed: u64) -> Self {
         let ((view, group), now) = (log.link.group_view("s", "g").await.unwrap(), Instant::now());
-        let options = Options { name: "c".into(), targets: None, poll_interval: POLL };
-        let (permits, rng) = (Arc::new(Semaphore::new(1)), Rng::with_seed(seed));
-        let session = Session::new(&view, group, now, now, rng).unwrap();
-        let mut member = Member::new(options, HolderId(1), 1, permits, now);
-        assert!(member.leases.starve::<()>(Waker::noop(), now).is_pending());
+        let session = Session::new(&view, group, now, now, Rng::with_seed(seed)).unwrap();
+        let member = waiting_member(1, Arc::new(Semaphore::new(1)), now);
         Self { caller: Caller::new(&log.link, view.stream), log, session, member, now }
     }
 
@@ -158,4 +174,54 @@ async fn a_ledger_that_keeps_looking_older_ends_the_consumer() {
     assert!(conflicts > 1, "one stale read must not end it");
     let Phase::Ended(Err(error)) = &subject.member.leases.phase else { panic!("it ended cleanly") };
     assert_eq!(error.kind(), ErrorKind::Diverged);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_does_not_wait_to_end_for_the_swap_of_another_that_is_ending() {
+    let mut subject = Subject::with_events(1).await;
+    subject.lease_one().await;
+    subject.member.leases.advance(Phase::Ending, subject.now);
+    let _unanswered_renewal = subject.await_swap().await.unwrap();
+
+    let mut other = waiting_member(2, Arc::new(Semaphore::new(1)), subject.now);
+    other.leases.advance(Phase::Ending, subject.now);
+    subject.session.step(&mut vec![&mut subject.member, &mut other], subject.now);
+    assert!(matches!(other.leases.phase, Phase::Ended(Ok(()))), "{:?}", other.leases.phase);
+    assert!(!subject.member.has_ended());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_fails_lets_others_send_suspects_out_while_its_control_lives() {
+    let Subject { session, now, .. } = Subject::with_events(0).await;
+    let permits = Arc::new(Semaphore::new(1));
+    let mut member = waiting_member(1, permits.clone(), now);
+    let supply = Supply {
+        fresh: 0,
+        coming: 0,
+        has_probation: false,
+        suspect_ready: true,
+        suspect_out: false,
+        is_caught_up: false,
+    };
+    member.size_claims(session.group(), supply, now);
+    assert_eq!(permits.available_permits(), 0);
+
+    member.leases.advance(Phase::Ended(Err(Error::new(ErrorKind::Denied, "revoked"))), now);
+    let kept = Arc::new(Mailbox::new("s".into(), "g".into(), member));
+    drop(Driven(kept.clone()));
+    assert_eq!(permits.available_permits(), 1);
+}
+
+#[test]
+fn no_consumer_depends_on_the_runtime_of_another() {
+    let [idle, driven] =
+        [(); 2].map(|()| runtime::Builder::new_current_thread().enable_time().build().unwrap());
+    let log = driven.block_on(empty_log());
+    let _first = idle.block_on(log.consumer("s", "g").into_future()).unwrap();
+    driven.block_on(async {
+        log.append("s", [Event::bytes("t", "")]).await.unwrap();
+        let mut second = log.consumer("s", "g").await.unwrap();
+        let delivery = timeout(POLL, second.next()).await.unwrap().unwrap();
+        delivery.ack_confirmed().await.unwrap();
+    });
 }

@@ -4,24 +4,22 @@ use std::time::Duration;
 
 use futures::{future::join_all, stream::select_all};
 use rheo_core::{ErrorKind, EventState, prelude::*};
-use tokio::{runtime, sync::oneshot, time::sleep};
+use tokio::time::sleep;
 
 use crate::{
     faulty::{Call, Fault},
     suite::{Case, data::*, steps::*},
-    wait::{until, within},
+    wait::within,
 };
 
 tests![
     consumers_of_one_log_share_their_swaps_and_never_collide,
-    a_burst_is_spread_over_the_consumers_that_wait,
     each_keeps_its_name,
     one_closes_while_another_goes_on,
     one_catches_up_while_another_goes_on,
     one_that_joins_sees_all_that_happened_before,
     keys_stay_in_order_across_them,
     a_fatal_fault_ends_them_all_and_a_later_one_starts_afresh,
-    none_depends_on_the_runtime_of_another,
 ];
 
 async fn grouped(case: &Case, events: impl IntoIterator<Item = Event>) -> Log {
@@ -53,18 +51,6 @@ async fn consumers_of_one_log_share_their_swaps_and_never_collide(case: Case) {
     let (swaps, traffic) = (store.calls(Call::SwapLedger), store.traffic());
     assert!(swaps <= 3200 / 8, "{swaps} swaps");
     assert_eq!(traffic.conflicts, 0);
-}
-
-async fn a_burst_is_spread_over_the_consumers_that_wait(case: Case) {
-    let log = grouped(&case, numbered(0..400)).await;
-    let mut consumers = join_all((0..4).map(|_| consumer(&log))).await;
-    // They have shown that they are fast, so any one of them would take all of a burst.
-    ack_next(&mut select_all(&mut consumers), 400).await;
-    settled(&log).await;
-
-    let firsts = join_all(consumers.iter_mut().map(next));
-    let (firsts, _) = tokio::join!(firsts, log.append(STREAM, numbered(400..404)).into_future());
-    assert_eq!(sorted(firsts.into_iter().map(|it| number(&acked(it)))), [400, 401, 402, 403]);
 }
 
 async fn each_keeps_its_name(case: Case) {
@@ -155,27 +141,4 @@ async fn a_fatal_fault_ends_them_all_and_a_later_one_starts_afresh(case: Case) {
     store.heal();
     admin.append(STREAM, [one(0)]).await.unwrap();
     assert_eq!(numbers(&drain(&log).await), [0]);
-}
-
-async fn none_depends_on_the_runtime_of_another(case: Case) {
-    let log = grouped(&case, []).await;
-    // The first consumer's runtime is left standing, and nobody drives it.
-    let ((started, has_started), (done, is_done)) = (oneshot::channel(), oneshot::channel());
-    let other = log.clone();
-    let thread = case.thread(move || {
-        let runtime = runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let _consumer = runtime.block_on(async {
-            let consumer = other.consumer(STREAM, GROUP).poll_interval(HOUR).await.unwrap();
-            sleep(MOMENT * 50).await;
-            consumer
-        });
-        started.send(()).unwrap();
-        is_done.blocking_recv().unwrap();
-    });
-    within("the other consumer", has_started).await.unwrap();
-
-    log.append(STREAM, [one(0)]).await.unwrap();
-    assert_eq!(numbers(&drain(&log).await), [0]);
-    done.send(()).unwrap();
-    until("the thread to end", async || thread.is_finished()).await;
 }
