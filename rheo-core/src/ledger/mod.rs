@@ -283,7 +283,7 @@ impl Ledger {
     }
 
     fn limit_failures(&mut self) {
-        if self.open.len() <= MAX_FAILURES {
+        if self.open.keys().filter(|standing| standing.failure.is_some()).count() <= MAX_FAILURES {
             return;
         }
         let mut kept = BTreeSet::new();
