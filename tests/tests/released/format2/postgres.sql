@@ -116,8 +116,10 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM "rheo"._drop_triggers(_table), "rheo"._forget_captures(_ended);
         -- A table that has given up its name to this one would go on feeding the stream under it.
-        PERFORM "rheo"._drop_triggers(relation), "rheo"._forget_captures(ARRAY[id])
-        FROM "rheo"._list_captures()
+        -- Only its owner may drop its triggers, but those of a forgotten capture stage nothing.
+        PERFORM CASE WHEN pg_has_role(relowner, 'USAGE') THEN "rheo"._drop_triggers(relation) END,
+                "rheo"._forget_captures(ARRAY[id])
+        FROM "rheo"._list_captures() JOIN pg_class ON oid = relation
         WHERE named = _table AND relation <> _table AND stream = _settings ->> 'stream_name';
     END IF;
 
@@ -130,6 +132,37 @@ BEGIN
         VALUES ("rheo"._capture_id(_settings), 'it has missed changes, and has had no backfill since');
     END IF;
     CALL "rheo"._commit();
+END $$;
+
+
+--
+-- Name: _announce(bigint, smallint[], integer[], bigint[], text, text, boolean); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._announce(_id bigint, _touched smallint[], _counts integer[], _heads bigint[], _channel text, _origin text, _wants_times boolean, OUT _notified boolean, OUT _times timestamp with time zone[]) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    _       text;
+    _firsts bigint[];
+    _lasts  text[];
+BEGIN
+    FOR _n IN 1 .. cardinality(_touched) LOOP
+        _firsts[_n] := _heads[_touched[_n] + 1] + 1;
+        _lasts[_n] := _touched[_n] || ':' || (_firsts[_n] + _counts[_n] - 1);
+    END LOOP;
+    IF _wants_times THEN
+        _times := ARRAY(SELECT recorded_at FROM "rheo"._marks(_id, _touched, _firsts));
+    END IF;
+    IF _origin IS NOT NULL THEN
+        -- A lock timeout would tell the client that its append had not happened.
+        _ := set_config('lock_timeout', '0', true) || set_config('synchronous_commit', 'off', true)
+          || pg_notify(_channel, _origin || '/' || array_to_string(_lasts, ',') || ' ' || _id)::text;
+    END IF;
+    _notified := _origin IS NOT NULL;
+EXCEPTION WHEN OTHERS THEN
+    -- So would any other error. The client can do without both.
+    _notified := false;
 END $$;
 
 
@@ -151,6 +184,45 @@ BEGIN
     _heads := _result.heads;
     _stored := _result.stored;
     _key_last := _result.key_last;
+    CALL "rheo"._commit();
+END $$;
+
+
+--
+-- Name: _append_and_announce(rheo._batch, bigint, smallint[], integer[], bigint[], bigint[], timestamp with time zone[], text, bigint, integer[], text, text, boolean, text, bigint[], bigint[], bigint, boolean, timestamp with time zone[]); Type: PROCEDURE; Schema: rheo; Owner: -
+--
+
+CREATE PROCEDURE rheo._append_and_announce(_events rheo._batch, _id bigint, _touched smallint[], _ranks integer[], _offsets bigint[], _pins bigint[], _pinned_at timestamp with time zone[], _key text, _expected bigint, _counts integer[], _channel text, _origin text, _wants_times boolean, INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_last bigint DEFAULT NULL::bigint, INOUT _notified boolean DEFAULT false, INOUT _times timestamp with time zone[] DEFAULT NULL::timestamp with time zone[])
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    _announced record;
+BEGIN
+    CALL "rheo"._append(
+        _events, _id, _touched, _ranks, _offsets, _pins, _pinned_at, _key, _expected,
+        _outcome, _heads, _stored, _key_last
+    );
+    IF _outcome = 'stored' AND (cardinality(array_remove(_stored, NULL)) > 0) IS NOT TRUE THEN
+        _announced := "rheo"._announce(_id, _touched, _counts, _heads, _channel, _origin, _wants_times);
+        _notified := _announced._notified;
+        _times := _announced._times;
+    END IF;
+END $$;
+
+
+--
+-- Name: _append_shared(rheo._batch, bigint, smallint[], integer[], bigint[], integer[], integer[], bigint[], text, bigint[], bigint[], bigint[], integer[], boolean[]); Type: PROCEDURE; Schema: rheo; Owner: -
+--
+
+CREATE PROCEDURE rheo._append_shared(_events rheo._batch, _id bigint, _touched smallint[], _ranks integer[], _offsets bigint[], _firsts integer[], _lasts integer[], _expected bigint[], INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_lasts bigint[] DEFAULT NULL::bigint[], INOUT _taken integer[] DEFAULT NULL::integer[], INOUT _refused boolean[] DEFAULT NULL::boolean[])
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    CALL "rheo"._begin();
+    SELECT * INTO _outcome, _heads, _stored, _key_lasts, _taken, _refused
+    FROM "rheo"._check_and_write(
+        _id, _events, _touched, _ranks, _offsets, _firsts, _lasts, _expected
+    );
     CALL "rheo"._commit();
 END $$;
 
@@ -466,6 +538,50 @@ END $$;
 
 
 --
+-- Name: _changed(integer[], bigint[], bigint[], bigint[], smallint[], bigint[], bigint[]); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._changed(_places integer[], _ids bigint[], _catalogs bigint[], _groups bigint[], _partitions smallint[], _heads bigint[], _ledgers bigint[], OUT _now timestamp with time zone, OUT _changed integer[]) RETURNS record
+    LANGUAGE plpgsql STABLE
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET enable_incremental_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+BEGIN
+    _now := clock_timestamp();
+    _changed := ARRAY(
+        SELECT seen.place
+        FROM unnest(_places, _ids, _catalogs, _groups, _partitions, _heads, _ledgers)
+            AS seen (place, id, catalog, group_id, partition, head, ledger)
+        WHERE (
+            SELECT s.tag = seen.catalog
+               AND seen.head = (
+                   SELECT sequence FROM "rheo"._heads h
+                   WHERE h.stream = s.number AND h.partition = seen.partition
+               )
+               AND seen.ledger IS NOT DISTINCT FROM (
+                   SELECT tag FROM "rheo".ledgers l
+                   WHERE l.stream = s.number AND l.group_id = seen.group_id
+                     AND l.partition = seen.partition
+                   ORDER BY era DESC LIMIT 1
+               )
+               AND CASE
+                   WHEN seen.partition > 0 THEN true
+                   -- Most streams have never used the outbox, and are spared the call.
+                   WHEN (SELECT true FROM "rheo".horizons WHERE stream = s.number LIMIT 1)
+                       THEN cardinality("rheo"._unmoved(s.number, 1)) = 0
+                   ELSE (SELECT true FROM "rheo".staged WHERE stream = s.number LIMIT 1) IS NULL
+               END
+            FROM "rheo".streams s WHERE s.id = seen.id AND s.name IS NOT NULL
+        ) IS NOT TRUE
+    );
+END $$;
+
+
+--
 -- Name: _check_and_schedule(text, text, text, bytea, timestamp with time zone, text, text, timestamp with time zone, jsonb, text, text, text, text); Type: FUNCTION; Schema: rheo; Owner: -
 --
 
@@ -533,6 +649,108 @@ BEGIN
         _causation, _producer, _schema, nullif(_headers, '{}')::text
     );
     RETURN _id;
+END $$;
+
+
+--
+-- Name: _check_and_write(bigint, rheo._batch, smallint[], integer[], bigint[], integer[], integer[], bigint[]); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._check_and_write(_id bigint, _events rheo._batch, _touched smallint[], _ranks integer[], _offsets bigint[], _firsts integer[], _lasts integer[], _expected bigint[], OUT _outcome text, OUT _heads bigint[], OUT _stored bigint[], OUT _key_lasts bigint[], OUT _taken integer[], OUT _refused boolean[]) RETURNS record
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+DECLARE
+    _stream    integer := (SELECT number FROM "rheo".streams WHERE id = _id AND name IS NOT NULL);
+    -- Indexed by partition.
+    _floors    bigint[];
+    _partition smallint;
+    _floor     bigint;
+    _key       text;
+    _key_last  bigint;
+    _copies    bigint[];
+    _foreign   integer;
+    _dropped   integer[] := '{}';
+    _result    "rheo"._written;
+BEGIN
+    IF _stream IS NULL THEN
+        _outcome := 'gone';
+        RETURN;
+    ELSIF EXISTS (
+        SELECT FROM unnest(_firsts, _lasts) c (first, last), generate_series(c.first, c.last) n,
+                    hashint8extended(_events.partitions[n], _id) all_ids
+        WHERE NOT (
+            pg_try_advisory_xact_lock_shared(hashtextextended(_events.keys[n], _id))
+            AND pg_try_advisory_xact_lock_shared(all_ids)
+            AND pg_try_advisory_xact_lock_shared(hashtextextended(_events.ids[n], all_ids))
+        )
+    ) THEN
+        _outcome := 'locked';
+        RETURN;
+    END IF;
+    IF "rheo"._move_staged(_stream) = 'some' THEN
+        _outcome := 'again';
+        RETURN;
+    END IF;
+
+    FOR _partition, _floor IN
+        SELECT partition, floor FROM "rheo".partitions
+        WHERE stream = _stream AND partition = ANY (_touched)
+        ORDER BY partition FOR NO KEY UPDATE
+    LOOP
+        _floors[_partition] := _floor;
+    END LOOP;
+
+    FOR _call IN 1..cardinality(_firsts) LOOP
+        _partition := _events.partitions[_firsts[_call]];
+        _floor := _floors[_partition];
+        _key := _events.keys[_firsts[_call]];
+        SELECT coalesce(array_agg(copy.sequence), '{}'),
+               min(e.n + _firsts[_call] - 1) FILTER (WHERE copy.key IS DISTINCT FROM _key),
+               "rheo"._key_last(_stream, _key, _floor, _expected[_call])
+        INTO _copies, _foreign, _key_last
+        FROM unnest(_events.ids[_firsts[_call]:_lasts[_call]]) WITH ORDINALITY e (id, n),
+        LATERAL (
+            SELECT l.key, l.sequence FROM "rheo".log l
+            WHERE l.id BETWEEN e.id AND e.id AND l.stream = _stream AND l.partition = _partition
+            ORDER BY l.id LIMIT 1
+        ) copy
+        WHERE copy.sequence > _floor;
+
+        _key_lasts[_call] := _key_last;
+        _taken[_call] := _foreign;
+        _refused[_call] := _foreign IS NOT NULL OR (
+            _key_last IS DISTINCT FROM _expected[_call]
+            AND cardinality(_copies) <= _lasts[_call] - _firsts[_call]
+            AND (_key_last = ANY (_copies)) IS NOT TRUE
+        );
+        IF _refused[_call] THEN
+            _dropped := _dropped || ARRAY(SELECT generate_series(_firsts[_call], _lasts[_call]));
+        END IF;
+    END LOOP;
+
+    IF cardinality(_dropped) > 0 THEN
+        SELECT array_agg(partition), array_agg(id), array_agg(type), array_agg(key), array_agg(time),
+               array_agg(format), array_agg(payload), array_agg(correlation), array_agg(causation),
+               array_agg(producer), array_agg(schema), array_agg(headers)
+        INTO _events
+        FROM unnest(
+            _events.partitions, _events.ids, _events.types, _events.keys, _events.times,
+            _events.formats, _events.payloads, _events.correlations, _events.causations,
+            _events.producers, _events.schemas, _events.headers
+        ) WITH ORDINALITY e (
+            partition, id, type, key, time, format, payload, correlation, causation, producer,
+            schema, headers, n
+        )
+        WHERE e.n <> ALL (_dropped);
+        _ranks := NULL;
+        _offsets := NULL;
+    END IF;
+
+    _result := "rheo"._write(_stream, _events, _touched, _ranks, _offsets, NULL, NULL, NULL, NULL);
+    _outcome := _result.outcome;
+    _heads := _result.heads;
+    _stored := _result.stored;
 END $$;
 
 
@@ -720,8 +938,9 @@ CREATE PROCEDURE rheo._commit()
     AS $$
 DECLARE
     _timeout interval := current_setting('statement_timeout');
+    _        text;
 BEGIN
-    PERFORM "rheo"._refuse_replica();
+    _ := "rheo"._refuse_replica();
     COMMIT;
     -- A statement timeout ends the wait for a synchronous standby with only a warning.
     IF _timeout > '0' AND clock_timestamp() - statement_timestamp() >= _timeout THEN
@@ -1190,7 +1409,7 @@ BEGIN
         SELECT string_agg(p.oid::regprocedure::text, ', ')
         FROM pg_proc p JOIN pg_class c ON c.relnamespace = p.pronamespace
         WHERE c.oid = '"rheo".log'::regclass AND NOT p.prosecdef AND p.proname <> 'grant_access'
-          AND p.proname = ANY ('{_hash,_jsonb,_text_place,_field,_field_index,_begin,_is_replica,_refuse_replica,_fit_timeout,_commit,_lock_heads,_touch,_try_write,_create_stream,_swap_catalog,_delete_stream,_purge_stream,_write,_key_last,_lock_condition,_move_and_write,_append,_stage,_horizon,_unmoved,_move_staged,_check_key,_on_primary,_snapshot,_extent,_stream_rows,_scan,_marks,_select,_swap_ledger,_delete_group,_put_pages,_load_pages,_delete_pages,_put_dead,_copy_dead,_list_dead,_remove_dead,_delete_tombstones,_delete_events,_erase,_lock_checkpoint,_delete_inbox,_new_id,_too_deep,_text_fault,_headers_fault,_check_event,_check_and_stage,_check_and_schedule,append,schedule,_own_tables,_grant_routines,grant_access,_key_columns,_column_value,_columns_apart,_with_virtual_columns,_version_of,_change_payload,_overtakers,_keep_order,_capture_id,_column_names,_current_settings,_stage_row,_stage_change,_stage_truncate,_note_truncate,_capture,_capture_triggers,_table_name,_table_named,_leaves,_capture_fault,_missed_changes,_unseen,_list_captures,_trigger_name,_install_triggers,_drop_triggers,_record_capture,_forget_captures,_add_capture,_remove_capture,_remove_ended_capture,_base_type,_compare_key,_backfill,_close_gaps,_heads,_captures,_field_indexes,events,_groups,lag,dead_letters}')
+          AND p.proname = ANY ('{_hash,_jsonb,_text_place,_field,_field_index,_begin,_is_replica,_refuse_replica,_fit_timeout,_commit,_lock_heads,_touch,_try_write,_create_stream,_swap_catalog,_delete_stream,_purge_stream,_write,_key_last,_lock,_lock_condition,_move_and_write,_append,_check_and_write,_append_shared,_stage,_horizon,_unmoved,_move_staged,_check_key,_on_primary,_snapshot,_changed,_extent,_stream_rows,_scan,_marks,_select,_key_rows,_announce,_append_and_announce,_swap_ledger,_delete_group,_put_pages,_load_pages,_delete_pages,_put_dead,_copy_dead,_list_dead,_remove_dead,_delete_tombstones,_delete_events,_erase,_lock_checkpoint,_delete_inbox,_new_id,_too_deep,_text_fault,_headers_fault,_check_event,_check_and_stage,_check_and_schedule,append,schedule,_own_tables,_grant_routines,grant_access,_key_columns,_column_value,_columns_apart,_with_virtual_columns,_version_of,_change_payload,_overtakers,_keep_order,_capture_id,_column_names,_current_settings,_stage_row,_stage_change,_stage_truncate,_note_truncate,_capture,_capture_triggers,_table_name,_table_named,_leaves,_capture_fault,_missed_changes,_unseen,_list_captures,_trigger_name,_install_triggers,_drop_triggers,_record_capture,_forget_captures,_add_capture,_remove_capture,_remove_ended_capture,_base_type,_compare_key,_backfill,_close_gaps,_heads,_captures,_field_indexes,events,_groups,lag,dead_letters}')
     ), _grantee);
 END $$;
 
@@ -1413,6 +1632,57 @@ BEGIN
 END $$;
 
 
+SET default_tablespace = '';
+
+SET default_table_access_method = heap;
+
+--
+-- Name: log; Type: TABLE; Schema: rheo; Owner: -
+--
+
+CREATE TABLE rheo.log (
+    sequence bigint NOT NULL,
+    "time" timestamp with time zone NOT NULL,
+    recorded_at timestamp with time zone NOT NULL,
+    bytes_before bigint NOT NULL,
+    bytes integer NOT NULL,
+    stream integer NOT NULL,
+    partition smallint NOT NULL,
+    format smallint NOT NULL,
+    id text NOT NULL COLLATE pg_catalog."C",
+    type text NOT NULL COLLATE pg_catalog."C",
+    payload bytea NOT NULL,
+    key text COLLATE pg_catalog."C",
+    correlation text COLLATE pg_catalog."C",
+    causation text COLLATE pg_catalog."C",
+    producer text COLLATE pg_catalog."C",
+    schema text COLLATE pg_catalog."C",
+    headers text COLLATE pg_catalog."C"
+)
+WITH (autovacuum_vacuum_scale_factor='0.05', autovacuum_analyze_scale_factor='0.05');
+
+
+--
+-- Name: _key_rows(bigint, text, bigint); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._key_rows(_id bigint, _key text, _limit bigint) RETURNS SETOF rheo.log
+    LANGUAGE plpgsql STABLE
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
+    SET enable_incremental_sort TO 'off'
+    SET jit TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY
+    SELECT * FROM "rheo".log
+    WHERE key = _key AND stream = (SELECT number FROM "rheo".streams WHERE id = _id AND name IS NOT NULL)
+    ORDER BY time, sequence LIMIT _limit;
+END $$;
+
+
 --
 -- Name: _leaves(oid); Type: FUNCTION; Schema: rheo; Owner: -
 --
@@ -1497,10 +1767,6 @@ BEGIN
     END LOOP;
 END $$;
 
-
-SET default_tablespace = '';
-
-SET default_table_access_method = heap;
 
 --
 -- Name: dead; Type: TABLE; Schema: rheo; Owner: -
@@ -1596,6 +1862,18 @@ END $$;
 
 
 --
+-- Name: _lock(bigint, boolean); Type: FUNCTION; Schema: rheo; Owner: -
+--
+
+CREATE FUNCTION rheo._lock(_hash bigint, _shared boolean) RETURNS text
+    LANGUAGE sql
+    AS $$
+    SELECT CASE WHEN _shared THEN pg_advisory_xact_lock_shared(_hash)
+                ELSE pg_advisory_xact_lock(_hash) END::text
+$$;
+
+
+--
 -- Name: _lock_checkpoint(text, text, integer); Type: FUNCTION; Schema: rheo; Owner: -
 --
 
@@ -1632,20 +1910,16 @@ CREATE FUNCTION rheo._lock_condition(_id bigint, _partition smallint, _key text,
 DECLARE
     _max_ids integer := 32;
     _all_ids bigint := hashint8extended(_partition, _id);
+    _        text;
 BEGIN
-    IF _shared THEN
-        PERFORM pg_advisory_xact_lock_shared(hashtextextended(_key, _id));
-    ELSE
-        PERFORM pg_advisory_xact_lock(hashtextextended(_key, _id));
+    _ := "rheo"._lock(hashtextextended(_key, _id), _shared);
+    _ := "rheo"._lock(_all_ids, cardinality(_ids) <= _max_ids);
+    IF cardinality(_ids) = 1 THEN
+        _ := "rheo"._lock(hashtextextended(_ids[1], _all_ids), _shared);
+    ELSIF cardinality(_ids) <= _max_ids THEN
+        PERFORM "rheo"._lock(hash, _shared)
+        FROM (SELECT hashtextextended(id, _all_ids) FROM unnest(_ids) id ORDER BY 1) ordered (hash);
     END IF;
-    IF cardinality(_ids) > _max_ids THEN
-        PERFORM pg_advisory_xact_lock(_all_ids);
-        RETURN;
-    END IF;
-    PERFORM pg_advisory_xact_lock_shared(_all_ids);
-    PERFORM CASE WHEN _shared THEN pg_advisory_xact_lock_shared(hash)
-                 ELSE pg_advisory_xact_lock(hash) END
-    FROM (SELECT hashtextextended(id, _all_ids) FROM unnest(_ids) id ORDER BY 1) ordered (hash);
 END $$;
 
 
@@ -1660,32 +1934,6 @@ BEGIN
     PERFORM FROM "rheo".partitions WHERE stream = _stream ORDER BY partition FOR NO KEY UPDATE;
     RETURN FOUND;
 END $$;
-
-
---
--- Name: log; Type: TABLE; Schema: rheo; Owner: -
---
-
-CREATE TABLE rheo.log (
-    sequence bigint NOT NULL,
-    "time" timestamp with time zone NOT NULL,
-    recorded_at timestamp with time zone NOT NULL,
-    bytes_before bigint NOT NULL,
-    bytes integer NOT NULL,
-    stream integer NOT NULL,
-    partition smallint NOT NULL,
-    format smallint NOT NULL,
-    id text NOT NULL COLLATE pg_catalog."C",
-    type text NOT NULL COLLATE pg_catalog."C",
-    payload bytea NOT NULL,
-    key text COLLATE pg_catalog."C",
-    correlation text COLLATE pg_catalog."C",
-    causation text COLLATE pg_catalog."C",
-    producer text COLLATE pg_catalog."C",
-    schema text COLLATE pg_catalog."C",
-    headers text COLLATE pg_catalog."C"
-)
-WITH (autovacuum_vacuum_scale_factor='0.05', autovacuum_analyze_scale_factor='0.05');
 
 
 --
@@ -1764,10 +2012,11 @@ CREATE FUNCTION rheo._move_and_write(_id bigint, _events rheo._batch, _touched s
 DECLARE
     _stream integer := (SELECT number FROM "rheo".streams WHERE id = _id AND name IS NOT NULL);
     _result "rheo"._written;
+    _       text;
 BEGIN
     -- Waits for an open transaction that has a condition on the key or an id, before taking any head.
     IF _key IS NOT NULL THEN
-        PERFORM "rheo"._lock_condition(_id, _touched[1], _key, _events.ids, true);
+        _ := "rheo"._lock_condition(_id, _touched[1], _key, _events.ids, true);
     END IF;
     IF _stream IS NULL THEN
         _result.outcome := 'gone';
@@ -2848,6 +3097,12 @@ BEGIN
     END LOOP;
     _result.heads := _heads;
 
+    -- A key that has moved on may have done so by this very batch, which only its ids can tell.
+    IF _guessing AND _key IS NOT NULL THEN
+        _result.key_last := "rheo"._key_last(_stream, _key, _floors[_touched[1] + 1], _expected);
+        _guessing := _result.key_last IS NOT DISTINCT FROM _expected;
+    END IF;
+
     LOOP
         IF NOT _guessing THEN
             SELECT array_agg(stored ORDER BY n), array_agg(rank ORDER BY n),
@@ -3010,7 +3265,7 @@ BEGIN
     IF access IN ('append', 'all') THEN
         EXECUTE format(
             'GRANT EXECUTE ON FUNCTION "rheo"._move_and_write, "rheo"._stage, "rheo"._check_and_stage, '
-            '"rheo"._check_key, "rheo"._touch TO %I', role
+            '"rheo"._check_key, "rheo"._touch, "rheo"._check_and_write TO %I', role
         );
     END IF;
     IF access IN ('read', 'all') THEN
@@ -3497,7 +3752,7 @@ COPY rheo.captures (id, stream, settings, written_by, relation, key, kept, omitt
 --
 
 COPY rheo.checkpoints (stream_name, name, checkpoint) FROM stdin;
-orders	seen	\\x0217023c3804a6af22fdb667a9e04cdf5c000201050701070b02010c9138c26caa5a13350112f6391dd50697e15900010c7b227465737473223a5b5d7d020104000106001e2604f5
+orders	seen	\\x02550a236cef7cb57c4842fe17b64f634c000201050701070b02010c9138c26caa5a13350112f6391dd50697e15900010c7b227465737473223a5b5d7d020104000106007e714eaf
 \.
 
 
@@ -3506,17 +3761,17 @@ orders	seen	\\x0217023c3804a6af22fdb667a9e04cdf5c000201050701070b02010c9138c26ca
 --
 
 COPY rheo.dead (group_id, sequence, death, attempts, died_at, "time", recorded_at, stream, partition, format, reason, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-6282871634780554167	1	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969895+00	2026-12-31 09:33:26.973864+00	1	0	0	no	0	e	\\x30	0	\N	\N	\N	\N	\N
-6282871634780554167	2	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969929+00	2026-12-31 09:33:26.973864+00	1	0	0	no	1	e	\\x31	1	\N	\N	\N	\N	\N
-6282871634780554167	3	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969933+00	2026-12-31 09:33:26.973864+00	1	0	0	no	2	e	\\x32	2	\N	\N	\N	\N	\N
-6282871634780554167	4	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969937+00	2026-12-31 09:33:26.973864+00	1	0	0	no	3	e	\\x33	3	\N	\N	\N	\N	\N
-6282871634780554167	5	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969941+00	2026-12-31 09:33:26.973864+00	1	0	0	no	4	e	\\x34	4	\N	\N	\N	\N	\N
-6282871634780554167	6	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969946+00	2026-12-31 09:33:26.973864+00	1	0	0	no	5	e	\\x35	5	\N	\N	\N	\N	\N
-6282871634780554167	7	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969949+00	2026-12-31 09:33:26.973864+00	1	0	0	no	6	e	\\x36	6	\N	\N	\N	\N	\N
-6282871634780554167	8	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969953+00	2026-12-31 09:33:26.973864+00	1	0	0	no	7	e	\\x37	7	\N	\N	\N	\N	\N
-6282871634780554167	9	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969957+00	2026-12-31 09:33:26.973864+00	1	0	0	no	8	e	\\x38	8	\N	\N	\N	\N	\N
-6282871634780554167	10	6334681781797947684	1	2026-12-31 09:33:27.034165+00	2026-12-31 09:33:26.969961+00	2026-12-31 09:33:26.973864+00	1	0	0	no	9	e	\\x39	9	\N	\N	\N	\N	\N
-5080226641503656965	7	3856888400631515236	1	2026-12-31 09:33:33.113314+00	2023-11-14 22:13:20.000012+00	2026-12-31 09:33:33.100465+00	5	1	0	poison	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+5552548597511535036	1	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.233584+00	2026-12-31 12:51:45.243083+00	1	0	0	no	0	e	\\x30	0	\N	\N	\N	\N	\N
+5552548597511535036	2	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.233656+00	2026-12-31 12:51:45.243083+00	1	0	0	no	1	e	\\x31	1	\N	\N	\N	\N	\N
+5552548597511535036	3	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.233663+00	2026-12-31 12:51:45.243083+00	1	0	0	no	2	e	\\x32	2	\N	\N	\N	\N	\N
+5552548597511535036	4	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.233667+00	2026-12-31 12:51:45.243083+00	1	0	0	no	3	e	\\x33	3	\N	\N	\N	\N	\N
+5552548597511535036	5	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.23367+00	2026-12-31 12:51:45.243083+00	1	0	0	no	4	e	\\x34	4	\N	\N	\N	\N	\N
+5552548597511535036	6	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.233675+00	2026-12-31 12:51:45.243083+00	1	0	0	no	5	e	\\x35	5	\N	\N	\N	\N	\N
+5552548597511535036	7	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.233679+00	2026-12-31 12:51:45.243083+00	1	0	0	no	6	e	\\x36	6	\N	\N	\N	\N	\N
+5552548597511535036	8	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.233682+00	2026-12-31 12:51:45.243083+00	1	0	0	no	7	e	\\x37	7	\N	\N	\N	\N	\N
+5552548597511535036	9	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.233686+00	2026-12-31 12:51:45.243083+00	1	0	0	no	8	e	\\x38	8	\N	\N	\N	\N	\N
+5552548597511535036	10	4350628443478941316	1	2026-12-31 12:51:45.368649+00	2026-12-31 12:51:45.23369+00	2026-12-31 12:51:45.243083+00	1	0	0	no	9	e	\\x39	9	\N	\N	\N	\N	\N
+4400624281689470836	7	7742270829428367690	1	2026-12-31 12:51:51.558923+00	2023-11-14 22:13:20.000012+00	2026-12-31 12:51:51.537485+00	5	1	0	poison	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
 \.
 
 
@@ -3525,7 +3780,7 @@ COPY rheo.dead (group_id, sequence, death, attempts, died_at, "time", recorded_a
 --
 
 COPY rheo.formats (version, applied_at) FROM stdin;
-1	2026-12-31 09:33:26.860728+00
+1	2026-12-31 12:51:44.998535+00
 \.
 
 
@@ -3550,17 +3805,17 @@ COPY rheo.inbox (stream_name, group_name, partition, sequence, id, noted_at) FRO
 --
 
 COPY rheo.ledgers (group_id, era, swaps, tag, epoch, cursor, frontier, unsettled, in_flight, stream, partition, ledger) FROM stdin;
-6282871634780554167	1	66	6728352960324244975	1	202	10	180	0	1	0	\\x02014300ca0101c9010b78f13d98dcba270002019cbd95c369bd0306776f726b657242428693d1f8d6fab10686a19f95d7fab1060014b38b0f78015d19086f70657261746f72010beefcf7f2d6fab106ee8ac68fd7fab10600000000000a0000010096c05d9a16baca1303018080d0f8d6fab1060d80808086d7fab106b40100000a000001b501010b00e30e3fd73010995b000002000000000000ef1d89ec
-4544504117974135944	0	53	9162056037989598658	1	202	0	180	0	1	0	\\x02013601ca0101c9010b78f13d98dcba2700011aa977952945cb1906776f726b65723635e88a9df3d6fab106e898eb8fd7fab10601000000000000000100b8a53445b6e2dd12020080808088d7fab1063c007800003c01b4010101004ee6443141c1d73200000100000000000022f50e79
-4875810706578155940	0	0	6047882885803936519	2	5	4	0	0	5	0	\\x0202010005000001ec2cd1c9500ba438086f70657261746f7201008ca5e0f8d6fab1068cb3ae95d7fab1060000000000000000000000000000000000cb85e033
-5080226641503656965	0	10	4719178303376400333	1	19	7	8	4	5	1	\\x02010b01130112f6391dd50697e15900023ab296a410f3630e07766d3a393232380a0ab6be82f9d6fab106b6f28b8cd7fab1060194228abbcb892436086f70657261746f7202099e8b82f9d6fab1069ebf8b8cd7fab10600050848afaec56b7e5f01019ab115fdc952502f039ab115fdc952502f039ab115fdc952502f039ab115fdc952502f0148afaec56b7e5f010b0603000113f1070f00000101056c6174657204003ab296a410f3630e02c4bfd9f8d6fab10600000000010900003ab296a410f3630e06b0fbfef8d6fab10600000000020c000300003ab296a410f3630e07c8a0fff8d6fab10600000000011200018080808cd7fab10601000100010800000000000030000000ffab5188
-4875810706578155940	0	0	5856734068995889030	2	7	6	0	0	5	1	\\x02020100070000017c27afe5c2c66447086f70657261746f72010094aae0f8d6fab10694b8ae95d7fab1060000000000000000000000000000000000179ac83a
-5080226641503656965	0	4	5468387552772490369	1	13	12	0	0	5	0	\\x020105010d010c9138c26caa5a133500013ab296a410f3630e07766d3a393232380504daaefff8d6fab106dae2888cd7fab1060100000000000000000000000000000000ba4b3688
-2158342588286210803	0	13	7653574802571538677	1	19	18	0	0	5	1	\\x02010e01130112f6391dd50697e1590002b4b596fc13e27c23086f70657261746f720100d683e2f8d6fab106d691b095d7fab10600a24ef6bbdcf2e45707766d3a393232380d0d80f4faf8d6fab1068082c995d7fab1060100000000000000000000000000000000fab0d682
-419242151926603340	0	2	5115173193314238906	1	19	18	0	0	5	1	\\x02010302130112f6391dd50697e1590002074b1a98c310c945086f70657261746f720100bcc3e3f8d6fab106bcd1b195d7fab106002637a445c4c3567407766d3a3932323802028e80ebf8d6fab1068e8eb995d7fab1060100000000000000000000000000000000b6e686f0
-2158342588286210803	0	12	6108668869879275239	1	13	12	0	0	5	0	\\x02010d010d010c9138c26caa5a133500026429bfbb7f415e41086f70657261746f720100b2ffe1f8d6fab106b28db095d7fab10600a24ef6bbdcf2e45707766d3a393232380c0cd49dfcf8d6fab106d4abca95d7fab1060100000000000000000000000000000000c216f39a
-419242151926603340	0	2	8824685628040722525	1	13	12	0	0	5	0	\\x020103020d010c9138c26caa5a13350002983a113cc3d67532086f70657261746f720100dcbee3f8d6fab106dcccb195d7fab106002637a445c4c3567407766d3a393232380202a0d5ecf8d6fab106a0e3ba95d7fab1060100000000000000000000000000000000eb52997d
-2106370530091848067	0	1	2782606937712517015	1	2	0	1	0	7	0	\\x02010200020101d870bc907518475c0001f1c18dac7bfd890307766d3a393232380201f086f8f8d6fab106f0e0bc82d7fab1060100000000000001018080808cd7fab106000000010100000000000000000000c008c166
+5552548597511535036	1	67	3985176818434868953	1	202	10	180	0	1	0	\\x02014400ca0101c9010b78f13d98dcba270002b85f126a266dc304086f70657261746f72010cb8c489c6affbb106b8d2d7e2affbb10600f86ecdde764e1b3506776f726b657243438ed5f3cbaffbb1068ee3c1e8affbb10600000000000a000001002c1528172807326503018080f0cbaffbb1060d8080c0d9affbb106b40100000a000001b501010b000fcf32058f74407d0000020000000000009030f539
+6493856763825037215	0	52	3523073388316449475	1	202	0	180	0	1	0	\\x02013501ca0101c9010b78f13d98dcba270001d2a53c931104266406776f726b65723534acd9bac6affbb106ace788e3affbb10601000000000000000100c68d06fa7c1f713202008080c0daaffbb1063c007800003c01b401010100dab875a66781320f000001000000000000eef02bc7
+4400624281689470836	0	6	3443464540466118738	1	13	12	0	0	5	0	\\x020107010d010c9138c26caa5a13350001b6626a7de107db2c08766d3a32333138370706d8cfabccaffbb106d883b5dfaffbb1060100000000000000000000000000000000873a1482
+1532784890741773145	0	0	4252278785798598589	2	5	4	0	0	5	0	\\x0202010005000001289d926c9c76495e086f70657261746f720100ea8dffcbaffbb106ea9bcde8affbb106000000000000000000000000000000000095cda0e5
+1532784890741773145	0	0	6106496346475590180	2	7	6	0	0	5	1	\\x0202010007000001372fdc0a4f3ebc02086f70657261746f720100a29fffcbaffbb106a2adcde8affbb10600000000000000000000000000000000008fc12b3a
+4400624281689470836	0	9	5841350486926527964	1	19	7	8	4	5	1	\\x02010a01130112f6391dd50697e159000287218307dce4071b086f70657261746f720208ece8adccaffbb106ec9cb7dfaffbb10600b6626a7de107db2c08766d3a32333138370909b2dfaeccaffbb106b293b8dfaffbb10601050848afaec56b7e5f01019ab115fdc952502f039ab115fdc952502f039ab115fdc952502f039ab115fdc952502f0148afaec56b7e5f010b0603000113f1070f00000101056c617465720400b6626a7de107db2c02b6c4f7cbaffbb1060000000001090000b6626a7de107db2c06ccefa8ccaffbb10600000000020c00030000b6626a7de107db2c07f085aaccaffbb10600000000011200018080c0e3affbb10601000100010800000000000028000000a00b3214
+8524115171492695557	0	10	1999997321450450273	1	13	12	0	0	5	0	\\x02010b010d010c9138c26caa5a13350001e96496e13492d32b08766d3a32333138370b0a98aea4ccaffbb10698bcf2e8affbb1060100000000000000000000000000000000ba6c6805
+189741267790383327	0	1	743235768250905630	1	2	0	1	0	7	0	\\x02010200020101d870bc907518475c00018ee9fa09e3c09b7908766d3a32333138370201cee69bccaffbb106cec0e0d5affbb1060100000000000001018080c0dfaffbb10600000001010000000000000000000078bd4fd6
+8338530435088478915	0	1	285015522155019117	1	19	18	0	0	5	1	\\x02010202130112f6391dd50697e1590001042f2b166fa33e4908766d3a32333138370201f2afa2ccaffbb106f2bdf0e8affbb1060100000000000000000000000000000000a8194b89
+8524115171492695557	0	14	2514271106020670308	1	19	18	0	0	5	1	\\x02010f01130112f6391dd50697e1590001e96496e13492d32b08766d3a32333138370f0edcd2a2ccaffbb106dce0f0e8affbb106010000000000000000000000000000000055c11342
+8338530435088478915	0	1	3629582202640473517	1	13	12	0	0	5	0	\\x020102020d010c9138c26caa5a13350001042f2b166fa33e4908766d3a323331383702018eeba3ccaffbb1068ef9f1e8affbb1060100000000000000000000000000000000332607a2
 \.
 
 
@@ -3569,250 +3824,251 @@ COPY rheo.ledgers (group_id, era, swaps, tag, epoch, cursor, frontier, unsettled
 --
 
 COPY rheo.log (sequence, "time", recorded_at, bytes_before, bytes, stream, partition, format, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-1	2026-12-31 09:33:26.969895+00	2026-12-31 09:33:26.973864+00	0	1	1	0	0	0	e	\\x30	0	\N	\N	\N	\N	\N
-2	2026-12-31 09:33:26.969929+00	2026-12-31 09:33:26.973864+00	1	1	1	0	0	1	e	\\x31	1	\N	\N	\N	\N	\N
-3	2026-12-31 09:33:26.969933+00	2026-12-31 09:33:26.973864+00	2	1	1	0	0	2	e	\\x32	2	\N	\N	\N	\N	\N
-4	2026-12-31 09:33:26.969937+00	2026-12-31 09:33:26.973864+00	3	1	1	0	0	3	e	\\x33	3	\N	\N	\N	\N	\N
-5	2026-12-31 09:33:26.969941+00	2026-12-31 09:33:26.973864+00	4	1	1	0	0	4	e	\\x34	4	\N	\N	\N	\N	\N
-6	2026-12-31 09:33:26.969946+00	2026-12-31 09:33:26.973864+00	5	1	1	0	0	5	e	\\x35	5	\N	\N	\N	\N	\N
-7	2026-12-31 09:33:26.969949+00	2026-12-31 09:33:26.973864+00	6	1	1	0	0	6	e	\\x36	6	\N	\N	\N	\N	\N
-8	2026-12-31 09:33:26.969953+00	2026-12-31 09:33:26.973864+00	7	1	1	0	0	7	e	\\x37	7	\N	\N	\N	\N	\N
-9	2026-12-31 09:33:26.969957+00	2026-12-31 09:33:26.973864+00	8	1	1	0	0	8	e	\\x38	8	\N	\N	\N	\N	\N
-10	2026-12-31 09:33:26.969961+00	2026-12-31 09:33:26.973864+00	9	1	1	0	0	9	e	\\x39	9	\N	\N	\N	\N	\N
-11	2026-12-31 09:33:26.969965+00	2026-12-31 09:33:26.973864+00	10	2	1	0	0	10	e	\\x3130	10	\N	\N	\N	\N	\N
-12	2026-12-31 09:33:26.969969+00	2026-12-31 09:33:26.973864+00	12	2	1	0	0	11	e	\\x3131	11	\N	\N	\N	\N	\N
-13	2026-12-31 09:33:26.969972+00	2026-12-31 09:33:26.973864+00	14	2	1	0	0	12	e	\\x3132	12	\N	\N	\N	\N	\N
-14	2026-12-31 09:33:26.969976+00	2026-12-31 09:33:26.973864+00	16	2	1	0	0	13	e	\\x3133	13	\N	\N	\N	\N	\N
-15	2026-12-31 09:33:26.969979+00	2026-12-31 09:33:26.973864+00	18	2	1	0	0	14	e	\\x3134	14	\N	\N	\N	\N	\N
-16	2026-12-31 09:33:26.969999+00	2026-12-31 09:33:26.973864+00	20	2	1	0	0	15	e	\\x3135	15	\N	\N	\N	\N	\N
-17	2026-12-31 09:33:26.970003+00	2026-12-31 09:33:26.973864+00	22	2	1	0	0	16	e	\\x3136	16	\N	\N	\N	\N	\N
-18	2026-12-31 09:33:26.970007+00	2026-12-31 09:33:26.973864+00	24	2	1	0	0	17	e	\\x3137	17	\N	\N	\N	\N	\N
-19	2026-12-31 09:33:26.970011+00	2026-12-31 09:33:26.973864+00	26	2	1	0	0	18	e	\\x3138	18	\N	\N	\N	\N	\N
-20	2026-12-31 09:33:26.970014+00	2026-12-31 09:33:26.973864+00	28	2	1	0	0	19	e	\\x3139	19	\N	\N	\N	\N	\N
-21	2026-12-31 09:33:26.970018+00	2026-12-31 09:33:26.973864+00	30	2	1	0	0	20	e	\\x3230	20	\N	\N	\N	\N	\N
-22	2026-12-31 09:33:26.970021+00	2026-12-31 09:33:26.973864+00	32	2	1	0	0	21	e	\\x3231	21	\N	\N	\N	\N	\N
-23	2026-12-31 09:33:26.970025+00	2026-12-31 09:33:26.973864+00	34	2	1	0	0	22	e	\\x3232	22	\N	\N	\N	\N	\N
-24	2026-12-31 09:33:26.970028+00	2026-12-31 09:33:26.973864+00	36	2	1	0	0	23	e	\\x3233	23	\N	\N	\N	\N	\N
-25	2026-12-31 09:33:26.970032+00	2026-12-31 09:33:26.973864+00	38	2	1	0	0	24	e	\\x3234	24	\N	\N	\N	\N	\N
-26	2026-12-31 09:33:26.970035+00	2026-12-31 09:33:26.973864+00	40	2	1	0	0	25	e	\\x3235	25	\N	\N	\N	\N	\N
-27	2026-12-31 09:33:26.970038+00	2026-12-31 09:33:26.973864+00	42	2	1	0	0	26	e	\\x3236	26	\N	\N	\N	\N	\N
-28	2026-12-31 09:33:26.970042+00	2026-12-31 09:33:26.973864+00	44	2	1	0	0	27	e	\\x3237	27	\N	\N	\N	\N	\N
-29	2026-12-31 09:33:26.970045+00	2026-12-31 09:33:26.973864+00	46	2	1	0	0	28	e	\\x3238	28	\N	\N	\N	\N	\N
-30	2026-12-31 09:33:26.970048+00	2026-12-31 09:33:26.973864+00	48	2	1	0	0	29	e	\\x3239	29	\N	\N	\N	\N	\N
-31	2026-12-31 09:33:26.970052+00	2026-12-31 09:33:26.973864+00	50	2	1	0	0	30	e	\\x3330	30	\N	\N	\N	\N	\N
-32	2026-12-31 09:33:26.970071+00	2026-12-31 09:33:26.973864+00	52	2	1	0	0	31	e	\\x3331	31	\N	\N	\N	\N	\N
-33	2026-12-31 09:33:26.970075+00	2026-12-31 09:33:26.973864+00	54	2	1	0	0	32	e	\\x3332	32	\N	\N	\N	\N	\N
-34	2026-12-31 09:33:26.97008+00	2026-12-31 09:33:26.973864+00	56	2	1	0	0	33	e	\\x3333	33	\N	\N	\N	\N	\N
-35	2026-12-31 09:33:26.970083+00	2026-12-31 09:33:26.973864+00	58	2	1	0	0	34	e	\\x3334	34	\N	\N	\N	\N	\N
-36	2026-12-31 09:33:26.970087+00	2026-12-31 09:33:26.973864+00	60	2	1	0	0	35	e	\\x3335	35	\N	\N	\N	\N	\N
-37	2026-12-31 09:33:26.97009+00	2026-12-31 09:33:26.973864+00	62	2	1	0	0	36	e	\\x3336	36	\N	\N	\N	\N	\N
-38	2026-12-31 09:33:26.970094+00	2026-12-31 09:33:26.973864+00	64	2	1	0	0	37	e	\\x3337	37	\N	\N	\N	\N	\N
-39	2026-12-31 09:33:26.970097+00	2026-12-31 09:33:26.973864+00	66	2	1	0	0	38	e	\\x3338	38	\N	\N	\N	\N	\N
-40	2026-12-31 09:33:26.970101+00	2026-12-31 09:33:26.973864+00	68	2	1	0	0	39	e	\\x3339	39	\N	\N	\N	\N	\N
-41	2026-12-31 09:33:26.970104+00	2026-12-31 09:33:26.973864+00	70	2	1	0	0	40	e	\\x3430	40	\N	\N	\N	\N	\N
-42	2026-12-31 09:33:26.970108+00	2026-12-31 09:33:26.973864+00	72	2	1	0	0	41	e	\\x3431	41	\N	\N	\N	\N	\N
-43	2026-12-31 09:33:26.970111+00	2026-12-31 09:33:26.973864+00	74	2	1	0	0	42	e	\\x3432	42	\N	\N	\N	\N	\N
-44	2026-12-31 09:33:26.970114+00	2026-12-31 09:33:26.973864+00	76	2	1	0	0	43	e	\\x3433	43	\N	\N	\N	\N	\N
-45	2026-12-31 09:33:26.970118+00	2026-12-31 09:33:26.973864+00	78	2	1	0	0	44	e	\\x3434	44	\N	\N	\N	\N	\N
-46	2026-12-31 09:33:26.970121+00	2026-12-31 09:33:26.973864+00	80	2	1	0	0	45	e	\\x3435	45	\N	\N	\N	\N	\N
-47	2026-12-31 09:33:26.970125+00	2026-12-31 09:33:26.973864+00	82	2	1	0	0	46	e	\\x3436	46	\N	\N	\N	\N	\N
-48	2026-12-31 09:33:26.970144+00	2026-12-31 09:33:26.973864+00	84	2	1	0	0	47	e	\\x3437	47	\N	\N	\N	\N	\N
-49	2026-12-31 09:33:26.970148+00	2026-12-31 09:33:26.973864+00	86	2	1	0	0	48	e	\\x3438	48	\N	\N	\N	\N	\N
-50	2026-12-31 09:33:26.970151+00	2026-12-31 09:33:26.973864+00	88	2	1	0	0	49	e	\\x3439	49	\N	\N	\N	\N	\N
-51	2026-12-31 09:33:26.970155+00	2026-12-31 09:33:26.973864+00	90	2	1	0	0	50	e	\\x3530	50	\N	\N	\N	\N	\N
-52	2026-12-31 09:33:26.970158+00	2026-12-31 09:33:26.973864+00	92	2	1	0	0	51	e	\\x3531	51	\N	\N	\N	\N	\N
-53	2026-12-31 09:33:26.970162+00	2026-12-31 09:33:26.973864+00	94	2	1	0	0	52	e	\\x3532	52	\N	\N	\N	\N	\N
-54	2026-12-31 09:33:26.970165+00	2026-12-31 09:33:26.973864+00	96	2	1	0	0	53	e	\\x3533	53	\N	\N	\N	\N	\N
-55	2026-12-31 09:33:26.970169+00	2026-12-31 09:33:26.973864+00	98	2	1	0	0	54	e	\\x3534	54	\N	\N	\N	\N	\N
-56	2026-12-31 09:33:26.970172+00	2026-12-31 09:33:26.973864+00	100	2	1	0	0	55	e	\\x3535	55	\N	\N	\N	\N	\N
-57	2026-12-31 09:33:26.970176+00	2026-12-31 09:33:26.973864+00	102	2	1	0	0	56	e	\\x3536	56	\N	\N	\N	\N	\N
-58	2026-12-31 09:33:26.97018+00	2026-12-31 09:33:26.973864+00	104	2	1	0	0	57	e	\\x3537	57	\N	\N	\N	\N	\N
-59	2026-12-31 09:33:26.970183+00	2026-12-31 09:33:26.973864+00	106	2	1	0	0	58	e	\\x3538	58	\N	\N	\N	\N	\N
-60	2026-12-31 09:33:26.970187+00	2026-12-31 09:33:26.973864+00	108	2	1	0	0	59	e	\\x3539	59	\N	\N	\N	\N	\N
-61	2026-12-31 09:33:27.119139+00	2026-12-31 09:33:27.12343+00	110	2	1	0	0	60	e	\\x3630	0	\N	\N	\N	\N	\N
-62	2026-12-31 09:33:27.119167+00	2026-12-31 09:33:27.12343+00	112	2	1	0	0	61	e	\\x3631	1	\N	\N	\N	\N	\N
-63	2026-12-31 09:33:27.119171+00	2026-12-31 09:33:27.12343+00	114	2	1	0	0	62	e	\\x3632	2	\N	\N	\N	\N	\N
-64	2026-12-31 09:33:27.119176+00	2026-12-31 09:33:27.12343+00	116	2	1	0	0	63	e	\\x3633	3	\N	\N	\N	\N	\N
-65	2026-12-31 09:33:27.119179+00	2026-12-31 09:33:27.12343+00	118	2	1	0	0	64	e	\\x3634	4	\N	\N	\N	\N	\N
-66	2026-12-31 09:33:27.119189+00	2026-12-31 09:33:27.12343+00	120	2	1	0	0	65	e	\\x3635	5	\N	\N	\N	\N	\N
-67	2026-12-31 09:33:27.119192+00	2026-12-31 09:33:27.12343+00	122	2	1	0	0	66	e	\\x3636	6	\N	\N	\N	\N	\N
-68	2026-12-31 09:33:27.119196+00	2026-12-31 09:33:27.12343+00	124	2	1	0	0	67	e	\\x3637	7	\N	\N	\N	\N	\N
-69	2026-12-31 09:33:27.1192+00	2026-12-31 09:33:27.12343+00	126	2	1	0	0	68	e	\\x3638	8	\N	\N	\N	\N	\N
-70	2026-12-31 09:33:27.119203+00	2026-12-31 09:33:27.12343+00	128	2	1	0	0	69	e	\\x3639	9	\N	\N	\N	\N	\N
-71	2026-12-31 09:33:27.119207+00	2026-12-31 09:33:27.12343+00	130	2	1	0	0	70	e	\\x3730	10	\N	\N	\N	\N	\N
-72	2026-12-31 09:33:27.11921+00	2026-12-31 09:33:27.12343+00	132	2	1	0	0	71	e	\\x3731	11	\N	\N	\N	\N	\N
-73	2026-12-31 09:33:27.119213+00	2026-12-31 09:33:27.12343+00	134	2	1	0	0	72	e	\\x3732	12	\N	\N	\N	\N	\N
-74	2026-12-31 09:33:27.119216+00	2026-12-31 09:33:27.12343+00	136	2	1	0	0	73	e	\\x3733	13	\N	\N	\N	\N	\N
-75	2026-12-31 09:33:27.119219+00	2026-12-31 09:33:27.12343+00	138	2	1	0	0	74	e	\\x3734	14	\N	\N	\N	\N	\N
-76	2026-12-31 09:33:27.119223+00	2026-12-31 09:33:27.12343+00	140	2	1	0	0	75	e	\\x3735	15	\N	\N	\N	\N	\N
-77	2026-12-31 09:33:27.119242+00	2026-12-31 09:33:27.12343+00	142	2	1	0	0	76	e	\\x3736	16	\N	\N	\N	\N	\N
-78	2026-12-31 09:33:27.119246+00	2026-12-31 09:33:27.12343+00	144	2	1	0	0	77	e	\\x3737	17	\N	\N	\N	\N	\N
-79	2026-12-31 09:33:27.11925+00	2026-12-31 09:33:27.12343+00	146	2	1	0	0	78	e	\\x3738	18	\N	\N	\N	\N	\N
-80	2026-12-31 09:33:27.119253+00	2026-12-31 09:33:27.12343+00	148	2	1	0	0	79	e	\\x3739	19	\N	\N	\N	\N	\N
-81	2026-12-31 09:33:27.119256+00	2026-12-31 09:33:27.12343+00	150	2	1	0	0	80	e	\\x3830	20	\N	\N	\N	\N	\N
-82	2026-12-31 09:33:27.119259+00	2026-12-31 09:33:27.12343+00	152	2	1	0	0	81	e	\\x3831	21	\N	\N	\N	\N	\N
-83	2026-12-31 09:33:27.119263+00	2026-12-31 09:33:27.12343+00	154	2	1	0	0	82	e	\\x3832	22	\N	\N	\N	\N	\N
-84	2026-12-31 09:33:27.119266+00	2026-12-31 09:33:27.12343+00	156	2	1	0	0	83	e	\\x3833	23	\N	\N	\N	\N	\N
-85	2026-12-31 09:33:27.119269+00	2026-12-31 09:33:27.12343+00	158	2	1	0	0	84	e	\\x3834	24	\N	\N	\N	\N	\N
-86	2026-12-31 09:33:27.119272+00	2026-12-31 09:33:27.12343+00	160	2	1	0	0	85	e	\\x3835	25	\N	\N	\N	\N	\N
-87	2026-12-31 09:33:27.119276+00	2026-12-31 09:33:27.12343+00	162	2	1	0	0	86	e	\\x3836	26	\N	\N	\N	\N	\N
-88	2026-12-31 09:33:27.11928+00	2026-12-31 09:33:27.12343+00	164	2	1	0	0	87	e	\\x3837	27	\N	\N	\N	\N	\N
-89	2026-12-31 09:33:27.119283+00	2026-12-31 09:33:27.12343+00	166	2	1	0	0	88	e	\\x3838	28	\N	\N	\N	\N	\N
-90	2026-12-31 09:33:27.119286+00	2026-12-31 09:33:27.12343+00	168	2	1	0	0	89	e	\\x3839	29	\N	\N	\N	\N	\N
-91	2026-12-31 09:33:27.11929+00	2026-12-31 09:33:27.12343+00	170	2	1	0	0	90	e	\\x3930	30	\N	\N	\N	\N	\N
-92	2026-12-31 09:33:27.119293+00	2026-12-31 09:33:27.12343+00	172	2	1	0	0	91	e	\\x3931	31	\N	\N	\N	\N	\N
-93	2026-12-31 09:33:27.119312+00	2026-12-31 09:33:27.12343+00	174	2	1	0	0	92	e	\\x3932	32	\N	\N	\N	\N	\N
-94	2026-12-31 09:33:27.119316+00	2026-12-31 09:33:27.12343+00	176	2	1	0	0	93	e	\\x3933	33	\N	\N	\N	\N	\N
-95	2026-12-31 09:33:27.11932+00	2026-12-31 09:33:27.12343+00	178	2	1	0	0	94	e	\\x3934	34	\N	\N	\N	\N	\N
-96	2026-12-31 09:33:27.119323+00	2026-12-31 09:33:27.12343+00	180	2	1	0	0	95	e	\\x3935	35	\N	\N	\N	\N	\N
-97	2026-12-31 09:33:27.119327+00	2026-12-31 09:33:27.12343+00	182	2	1	0	0	96	e	\\x3936	36	\N	\N	\N	\N	\N
-98	2026-12-31 09:33:27.11933+00	2026-12-31 09:33:27.12343+00	184	2	1	0	0	97	e	\\x3937	37	\N	\N	\N	\N	\N
-99	2026-12-31 09:33:27.119333+00	2026-12-31 09:33:27.12343+00	186	2	1	0	0	98	e	\\x3938	38	\N	\N	\N	\N	\N
-100	2026-12-31 09:33:27.119336+00	2026-12-31 09:33:27.12343+00	188	2	1	0	0	99	e	\\x3939	39	\N	\N	\N	\N	\N
-101	2026-12-31 09:33:27.11934+00	2026-12-31 09:33:27.12343+00	190	3	1	0	0	100	e	\\x313030	40	\N	\N	\N	\N	\N
-102	2026-12-31 09:33:27.119343+00	2026-12-31 09:33:27.12343+00	193	3	1	0	0	101	e	\\x313031	41	\N	\N	\N	\N	\N
-103	2026-12-31 09:33:27.119347+00	2026-12-31 09:33:27.12343+00	196	3	1	0	0	102	e	\\x313032	42	\N	\N	\N	\N	\N
-104	2026-12-31 09:33:27.11935+00	2026-12-31 09:33:27.12343+00	199	3	1	0	0	103	e	\\x313033	43	\N	\N	\N	\N	\N
-105	2026-12-31 09:33:27.119353+00	2026-12-31 09:33:27.12343+00	202	3	1	0	0	104	e	\\x313034	44	\N	\N	\N	\N	\N
-106	2026-12-31 09:33:27.119357+00	2026-12-31 09:33:27.12343+00	205	3	1	0	0	105	e	\\x313035	45	\N	\N	\N	\N	\N
-107	2026-12-31 09:33:27.11936+00	2026-12-31 09:33:27.12343+00	208	3	1	0	0	106	e	\\x313036	46	\N	\N	\N	\N	\N
-108	2026-12-31 09:33:27.119363+00	2026-12-31 09:33:27.12343+00	211	3	1	0	0	107	e	\\x313037	47	\N	\N	\N	\N	\N
-109	2026-12-31 09:33:27.119382+00	2026-12-31 09:33:27.12343+00	214	3	1	0	0	108	e	\\x313038	48	\N	\N	\N	\N	\N
-110	2026-12-31 09:33:27.119386+00	2026-12-31 09:33:27.12343+00	217	3	1	0	0	109	e	\\x313039	49	\N	\N	\N	\N	\N
-111	2026-12-31 09:33:27.119389+00	2026-12-31 09:33:27.12343+00	220	3	1	0	0	110	e	\\x313130	50	\N	\N	\N	\N	\N
-112	2026-12-31 09:33:27.119393+00	2026-12-31 09:33:27.12343+00	223	3	1	0	0	111	e	\\x313131	51	\N	\N	\N	\N	\N
-113	2026-12-31 09:33:27.119396+00	2026-12-31 09:33:27.12343+00	226	3	1	0	0	112	e	\\x313132	52	\N	\N	\N	\N	\N
-114	2026-12-31 09:33:27.1194+00	2026-12-31 09:33:27.12343+00	229	3	1	0	0	113	e	\\x313133	53	\N	\N	\N	\N	\N
-115	2026-12-31 09:33:27.119403+00	2026-12-31 09:33:27.12343+00	232	3	1	0	0	114	e	\\x313134	54	\N	\N	\N	\N	\N
-116	2026-12-31 09:33:27.119406+00	2026-12-31 09:33:27.12343+00	235	3	1	0	0	115	e	\\x313135	55	\N	\N	\N	\N	\N
-117	2026-12-31 09:33:27.11941+00	2026-12-31 09:33:27.12343+00	238	3	1	0	0	116	e	\\x313136	56	\N	\N	\N	\N	\N
-118	2026-12-31 09:33:27.119413+00	2026-12-31 09:33:27.12343+00	241	3	1	0	0	117	e	\\x313137	57	\N	\N	\N	\N	\N
-119	2026-12-31 09:33:27.119417+00	2026-12-31 09:33:27.12343+00	244	3	1	0	0	118	e	\\x313138	58	\N	\N	\N	\N	\N
-120	2026-12-31 09:33:27.11942+00	2026-12-31 09:33:27.12343+00	247	3	1	0	0	119	e	\\x313139	59	\N	\N	\N	\N	\N
-121	2026-12-31 09:33:27.119423+00	2026-12-31 09:33:27.12343+00	250	3	1	0	0	120	e	\\x313230	0	\N	\N	\N	\N	\N
-122	2026-12-31 09:33:27.119427+00	2026-12-31 09:33:27.12343+00	253	3	1	0	0	121	e	\\x313231	1	\N	\N	\N	\N	\N
-123	2026-12-31 09:33:27.119431+00	2026-12-31 09:33:27.12343+00	256	3	1	0	0	122	e	\\x313232	2	\N	\N	\N	\N	\N
-124	2026-12-31 09:33:27.119434+00	2026-12-31 09:33:27.12343+00	259	3	1	0	0	123	e	\\x313233	3	\N	\N	\N	\N	\N
-125	2026-12-31 09:33:27.119453+00	2026-12-31 09:33:27.12343+00	262	3	1	0	0	124	e	\\x313234	4	\N	\N	\N	\N	\N
-126	2026-12-31 09:33:27.119458+00	2026-12-31 09:33:27.12343+00	265	3	1	0	0	125	e	\\x313235	5	\N	\N	\N	\N	\N
-127	2026-12-31 09:33:27.119461+00	2026-12-31 09:33:27.12343+00	268	3	1	0	0	126	e	\\x313236	6	\N	\N	\N	\N	\N
-128	2026-12-31 09:33:27.119464+00	2026-12-31 09:33:27.12343+00	271	3	1	0	0	127	e	\\x313237	7	\N	\N	\N	\N	\N
-129	2026-12-31 09:33:27.119467+00	2026-12-31 09:33:27.12343+00	274	3	1	0	0	128	e	\\x313238	8	\N	\N	\N	\N	\N
-130	2026-12-31 09:33:27.11947+00	2026-12-31 09:33:27.12343+00	277	3	1	0	0	129	e	\\x313239	9	\N	\N	\N	\N	\N
-131	2026-12-31 09:33:27.119473+00	2026-12-31 09:33:27.12343+00	280	3	1	0	0	130	e	\\x313330	10	\N	\N	\N	\N	\N
-132	2026-12-31 09:33:27.119476+00	2026-12-31 09:33:27.12343+00	283	3	1	0	0	131	e	\\x313331	11	\N	\N	\N	\N	\N
-133	2026-12-31 09:33:27.119479+00	2026-12-31 09:33:27.12343+00	286	3	1	0	0	132	e	\\x313332	12	\N	\N	\N	\N	\N
-134	2026-12-31 09:33:27.119484+00	2026-12-31 09:33:27.12343+00	289	3	1	0	0	133	e	\\x313333	13	\N	\N	\N	\N	\N
-135	2026-12-31 09:33:27.119486+00	2026-12-31 09:33:27.12343+00	292	3	1	0	0	134	e	\\x313334	14	\N	\N	\N	\N	\N
-136	2026-12-31 09:33:27.119489+00	2026-12-31 09:33:27.12343+00	295	3	1	0	0	135	e	\\x313335	15	\N	\N	\N	\N	\N
-137	2026-12-31 09:33:27.119492+00	2026-12-31 09:33:27.12343+00	298	3	1	0	0	136	e	\\x313336	16	\N	\N	\N	\N	\N
-138	2026-12-31 09:33:27.119495+00	2026-12-31 09:33:27.12343+00	301	3	1	0	0	137	e	\\x313337	17	\N	\N	\N	\N	\N
-139	2026-12-31 09:33:27.119498+00	2026-12-31 09:33:27.12343+00	304	3	1	0	0	138	e	\\x313338	18	\N	\N	\N	\N	\N
-140	2026-12-31 09:33:27.119501+00	2026-12-31 09:33:27.12343+00	307	3	1	0	0	139	e	\\x313339	19	\N	\N	\N	\N	\N
-141	2026-12-31 09:33:27.119521+00	2026-12-31 09:33:27.12343+00	310	3	1	0	0	140	e	\\x313430	20	\N	\N	\N	\N	\N
-142	2026-12-31 09:33:27.119524+00	2026-12-31 09:33:27.12343+00	313	3	1	0	0	141	e	\\x313431	21	\N	\N	\N	\N	\N
-143	2026-12-31 09:33:27.119527+00	2026-12-31 09:33:27.12343+00	316	3	1	0	0	142	e	\\x313432	22	\N	\N	\N	\N	\N
-144	2026-12-31 09:33:27.119531+00	2026-12-31 09:33:27.12343+00	319	3	1	0	0	143	e	\\x313433	23	\N	\N	\N	\N	\N
-145	2026-12-31 09:33:27.119534+00	2026-12-31 09:33:27.12343+00	322	3	1	0	0	144	e	\\x313434	24	\N	\N	\N	\N	\N
-146	2026-12-31 09:33:27.119538+00	2026-12-31 09:33:27.12343+00	325	3	1	0	0	145	e	\\x313435	25	\N	\N	\N	\N	\N
-147	2026-12-31 09:33:27.119541+00	2026-12-31 09:33:27.12343+00	328	3	1	0	0	146	e	\\x313436	26	\N	\N	\N	\N	\N
-148	2026-12-31 09:33:27.119544+00	2026-12-31 09:33:27.12343+00	331	3	1	0	0	147	e	\\x313437	27	\N	\N	\N	\N	\N
-149	2026-12-31 09:33:27.119547+00	2026-12-31 09:33:27.12343+00	334	3	1	0	0	148	e	\\x313438	28	\N	\N	\N	\N	\N
-150	2026-12-31 09:33:27.11955+00	2026-12-31 09:33:27.12343+00	337	3	1	0	0	149	e	\\x313439	29	\N	\N	\N	\N	\N
-151	2026-12-31 09:33:27.119554+00	2026-12-31 09:33:27.12343+00	340	3	1	0	0	150	e	\\x313530	30	\N	\N	\N	\N	\N
-152	2026-12-31 09:33:27.119557+00	2026-12-31 09:33:27.12343+00	343	3	1	0	0	151	e	\\x313531	31	\N	\N	\N	\N	\N
-153	2026-12-31 09:33:27.11956+00	2026-12-31 09:33:27.12343+00	346	3	1	0	0	152	e	\\x313532	32	\N	\N	\N	\N	\N
-154	2026-12-31 09:33:27.119564+00	2026-12-31 09:33:27.12343+00	349	3	1	0	0	153	e	\\x313533	33	\N	\N	\N	\N	\N
-155	2026-12-31 09:33:27.119567+00	2026-12-31 09:33:27.12343+00	352	3	1	0	0	154	e	\\x313534	34	\N	\N	\N	\N	\N
-156	2026-12-31 09:33:27.11957+00	2026-12-31 09:33:27.12343+00	355	3	1	0	0	155	e	\\x313535	35	\N	\N	\N	\N	\N
-157	2026-12-31 09:33:27.119589+00	2026-12-31 09:33:27.12343+00	358	3	1	0	0	156	e	\\x313536	36	\N	\N	\N	\N	\N
-158	2026-12-31 09:33:27.119593+00	2026-12-31 09:33:27.12343+00	361	3	1	0	0	157	e	\\x313537	37	\N	\N	\N	\N	\N
-159	2026-12-31 09:33:27.119596+00	2026-12-31 09:33:27.12343+00	364	3	1	0	0	158	e	\\x313538	38	\N	\N	\N	\N	\N
-160	2026-12-31 09:33:27.119599+00	2026-12-31 09:33:27.12343+00	367	3	1	0	0	159	e	\\x313539	39	\N	\N	\N	\N	\N
-161	2026-12-31 09:33:27.119602+00	2026-12-31 09:33:27.12343+00	370	3	1	0	0	160	e	\\x313630	40	\N	\N	\N	\N	\N
-162	2026-12-31 09:33:27.119605+00	2026-12-31 09:33:27.12343+00	373	3	1	0	0	161	e	\\x313631	41	\N	\N	\N	\N	\N
-163	2026-12-31 09:33:27.119609+00	2026-12-31 09:33:27.12343+00	376	3	1	0	0	162	e	\\x313632	42	\N	\N	\N	\N	\N
-164	2026-12-31 09:33:27.119612+00	2026-12-31 09:33:27.12343+00	379	3	1	0	0	163	e	\\x313633	43	\N	\N	\N	\N	\N
-165	2026-12-31 09:33:27.119615+00	2026-12-31 09:33:27.12343+00	382	3	1	0	0	164	e	\\x313634	44	\N	\N	\N	\N	\N
-166	2026-12-31 09:33:27.119618+00	2026-12-31 09:33:27.12343+00	385	3	1	0	0	165	e	\\x313635	45	\N	\N	\N	\N	\N
-167	2026-12-31 09:33:27.119622+00	2026-12-31 09:33:27.12343+00	388	3	1	0	0	166	e	\\x313636	46	\N	\N	\N	\N	\N
-168	2026-12-31 09:33:27.119625+00	2026-12-31 09:33:27.12343+00	391	3	1	0	0	167	e	\\x313637	47	\N	\N	\N	\N	\N
-169	2026-12-31 09:33:27.119628+00	2026-12-31 09:33:27.12343+00	394	3	1	0	0	168	e	\\x313638	48	\N	\N	\N	\N	\N
-170	2026-12-31 09:33:27.119631+00	2026-12-31 09:33:27.12343+00	397	3	1	0	0	169	e	\\x313639	49	\N	\N	\N	\N	\N
-171	2026-12-31 09:33:27.119635+00	2026-12-31 09:33:27.12343+00	400	3	1	0	0	170	e	\\x313730	50	\N	\N	\N	\N	\N
-172	2026-12-31 09:33:27.119638+00	2026-12-31 09:33:27.12343+00	403	3	1	0	0	171	e	\\x313731	51	\N	\N	\N	\N	\N
-173	2026-12-31 09:33:27.119657+00	2026-12-31 09:33:27.12343+00	406	3	1	0	0	172	e	\\x313732	52	\N	\N	\N	\N	\N
-174	2026-12-31 09:33:27.11966+00	2026-12-31 09:33:27.12343+00	409	3	1	0	0	173	e	\\x313733	53	\N	\N	\N	\N	\N
-175	2026-12-31 09:33:27.119663+00	2026-12-31 09:33:27.12343+00	412	3	1	0	0	174	e	\\x313734	54	\N	\N	\N	\N	\N
-176	2026-12-31 09:33:27.119667+00	2026-12-31 09:33:27.12343+00	415	3	1	0	0	175	e	\\x313735	55	\N	\N	\N	\N	\N
-177	2026-12-31 09:33:27.11967+00	2026-12-31 09:33:27.12343+00	418	3	1	0	0	176	e	\\x313736	56	\N	\N	\N	\N	\N
-178	2026-12-31 09:33:27.119673+00	2026-12-31 09:33:27.12343+00	421	3	1	0	0	177	e	\\x313737	57	\N	\N	\N	\N	\N
-179	2026-12-31 09:33:27.119676+00	2026-12-31 09:33:27.12343+00	424	3	1	0	0	178	e	\\x313738	58	\N	\N	\N	\N	\N
-180	2026-12-31 09:33:27.11968+00	2026-12-31 09:33:27.12343+00	427	3	1	0	0	179	e	\\x313739	59	\N	\N	\N	\N	\N
-181	2026-12-31 09:33:27.119683+00	2026-12-31 09:33:27.12343+00	430	3	1	0	0	180	e	\\x313830	\N	\N	\N	\N	\N	\N
-182	2026-12-31 09:33:27.160714+00	2026-12-31 09:33:27.169981+00	433	3	1	0	0	181	e	\\x313831	\N	\N	\N	\N	\N	\N
-183	2026-12-31 09:33:27.184432+00	2026-12-31 09:33:27.186985+00	436	3	1	0	0	182	e	\\x313832	\N	\N	\N	\N	\N	\N
-184	2026-12-31 09:33:27.198295+00	2026-12-31 09:33:27.199403+00	439	3	1	0	0	183	e	\\x313833	\N	\N	\N	\N	\N	\N
-185	2026-12-31 09:33:27.213562+00	2026-12-31 09:33:27.215221+00	442	3	1	0	0	184	e	\\x313834	\N	\N	\N	\N	\N	\N
-186	2026-12-31 09:33:27.224001+00	2026-12-31 09:33:27.224912+00	445	3	1	0	0	185	e	\\x313835	\N	\N	\N	\N	\N	\N
-187	2026-12-31 09:33:27.23456+00	2026-12-31 09:33:27.235682+00	448	3	1	0	0	186	e	\\x313836	\N	\N	\N	\N	\N	\N
-188	2026-12-31 09:33:27.243458+00	2026-12-31 09:33:27.24457+00	451	3	1	0	0	187	e	\\x313837	\N	\N	\N	\N	\N	\N
-189	2026-12-31 09:33:27.25263+00	2026-12-31 09:33:27.253555+00	454	3	1	0	0	188	e	\\x313838	\N	\N	\N	\N	\N	\N
-190	2026-12-31 09:33:27.262097+00	2026-12-31 09:33:27.263235+00	457	3	1	0	0	189	e	\\x313839	\N	\N	\N	\N	\N	\N
-192	2026-12-31 09:33:27.280676+00	2026-12-31 09:33:27.281794+00	463	3	1	0	0	191	e	\\x313931	\N	\N	\N	\N	\N	\N
-194	2026-12-31 09:33:27.299804+00	2026-12-31 09:33:27.300914+00	469	3	1	0	0	193	e	\\x313933	\N	\N	\N	\N	\N	\N
-195	2026-12-31 09:33:27.308716+00	2026-12-31 09:33:27.309724+00	472	3	1	0	0	194	e	\\x313934	\N	\N	\N	\N	\N	\N
-196	2026-12-31 09:33:27.317771+00	2026-12-31 09:33:27.318789+00	475	3	1	0	0	195	e	\\x313935	\N	\N	\N	\N	\N	\N
-198	2026-12-31 09:33:27.337845+00	2026-12-31 09:33:27.338839+00	481	3	1	0	0	197	e	\\x313937	\N	\N	\N	\N	\N	\N
-199	2026-12-31 09:33:27.346969+00	2026-12-31 09:33:27.348088+00	484	3	1	0	0	198	e	\\x313938	\N	\N	\N	\N	\N	\N
-201	2026-12-31 09:33:27.365828+00	2026-12-31 09:33:27.366743+00	490	3	1	0	0	200	e	\\x323030	\N	\N	\N	\N	\N	\N
-5	2023-11-14 22:13:20.000011+00	2026-12-31 09:33:33.100465+00	72	19	5	0	0	10	placed	\\x7b226e223a31302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-7	2023-11-14 22:13:20.000012+00	2026-12-31 09:33:33.100465+00	108	19	5	1	0	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-8	2023-11-14 22:13:20.000013+00	2026-12-31 09:33:33.100465+00	127	19	5	1	0	12	placed	\\x7b226e223a31322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-9	2023-11-14 22:13:20.000014+00	2026-12-31 09:33:33.100465+00	146	19	5	1	0	13	placed	\\x7b226e223a31332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-6	2023-11-14 22:13:20.000015+00	2026-12-31 09:33:33.100465+00	91	19	5	0	0	14	placed	\\x7b226e223a31342c2022c3a9223a312e31307d	k4	c	d	p	\N	\N
-7	2023-11-14 22:13:20.000016+00	2026-12-31 09:33:33.12856+00	110	19	5	0	0	15	placed	\\x7b226e223a31352c2022c3a9223a312e31307d	k0	\N	\N	\N	s/1	{"h":"v"}
-10	2023-11-14 22:13:20.000017+00	2026-12-31 09:33:33.12856+00	165	19	5	1	0	16	placed	\\x7b226e223a31362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-11	2023-11-14 22:13:20.000018+00	2026-12-31 09:33:33.12856+00	184	19	5	1	0	17	placed	\\x7b226e223a31372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-12	2023-11-14 22:13:20.000019+00	2026-12-31 09:33:33.12856+00	203	19	5	1	0	18	placed	\\x7b226e223a31382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-8	2023-11-14 22:13:20.00002+00	2026-12-31 09:33:33.12856+00	129	19	5	0	0	19	placed	\\x7b226e223a31392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-9	2023-11-14 22:13:20.000021+00	2026-12-31 09:33:33.12856+00	148	19	5	0	0	20	placed	\\x7b226e223a32302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-13	2023-11-14 22:13:20.000022+00	2026-12-31 09:33:33.12856+00	222	19	5	1	0	21	placed	\\x7b226e223a32312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-14	2023-11-14 22:13:20.000023+00	2026-12-31 09:33:33.12856+00	241	19	5	1	0	22	placed	\\x7b226e223a32322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-15	2023-11-14 22:13:20.000024+00	2026-12-31 09:33:33.12856+00	260	19	5	1	0	23	placed	\\x7b226e223a32332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-10	2023-11-14 22:13:20.000025+00	2026-12-31 09:33:33.12856+00	167	19	5	0	0	24	placed	\\x7b226e223a32342c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-11	2023-11-14 22:13:20.000026+00	2026-12-31 09:33:33.12856+00	186	19	5	0	0	25	placed	\\x7b226e223a32352c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-16	2023-11-14 22:13:20.000027+00	2026-12-31 09:33:33.12856+00	279	19	5	1	0	26	placed	\\x7b226e223a32362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-17	2023-11-14 22:13:20.000028+00	2026-12-31 09:33:33.12856+00	298	19	5	1	0	27	placed	\\x7b226e223a32372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-18	2023-11-14 22:13:20.000029+00	2026-12-31 09:33:33.12856+00	317	19	5	1	0	28	placed	\\x7b226e223a32382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-12	2023-11-14 22:13:20.00003+00	2026-12-31 09:33:33.12856+00	205	19	5	0	0	29	placed	\\x7b226e223a32392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-191	2026-12-31 09:33:27.271088+00	2026-12-31 09:33:27.272206+00	460	3	1	0	0	190	e	\\x313930	\N	\N	\N	\N	\N	\N
-193	2026-12-31 09:33:27.290189+00	2026-12-31 09:33:27.291208+00	466	3	1	0	0	192	e	\\x313932	\N	\N	\N	\N	\N	\N
-197	2026-12-31 09:33:27.328057+00	2026-12-31 09:33:27.329282+00	478	3	1	0	0	196	e	\\x313936	\N	\N	\N	\N	\N	\N
-200	2026-12-31 09:33:27.356433+00	2026-12-31 09:33:27.357583+00	487	3	1	0	0	199	e	\\x313939	\N	\N	\N	\N	\N	\N
-1	2026-12-31 09:33:33.067397+00	2026-12-31 09:33:33.069088+00	0	2	4	0	1	kept	blob	\\x00ff	kept	\N	\N	\N	\N	\N
-2	2026-12-31 09:33:33.06741+00	2026-12-31 09:33:33.069088+00	2	2	4	0	2	erased	blob	\\x	erased	\N	\N	\N	\N	\N
-1	2026-12-31 09:33:33.224176+00	2026-12-31 09:33:33.227346+00	0	24	6	0	0	01a2cb72-92a8-701e-9221-21601823be5d	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k2	12	12	tally	rheo.workflow/2	\N
-2	2026-12-31 09:33:33.234802+00	2026-12-31 09:33:33.251741+00	24	24	6	0	0	01a2cb72-92b2-7183-885f-61f838df6b88	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k1	11	11	tally	rheo.workflow/2	\N
-3	2026-12-31 09:33:33.25485+00	2026-12-31 09:33:33.255839+00	48	24	6	0	0	01a2cb72-92c6-76c5-9b2d-46442b6f5ce0	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k4	c	14	tally	rheo.workflow/2	\N
-4	2026-12-31 09:33:33.262549+00	2026-12-31 09:33:33.267448+00	72	24	6	0	0	01a2cb72-92ce-7170-9619-7eb240705447	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k3	13	13	tally	rheo.workflow/2	\N
-5	2026-12-31 09:33:33.268748+00	2026-12-31 09:33:33.275294+00	96	277	6	0	0	01a2cb72-92d4-7256-ad8b-406243596422	decided	\\x7b227374617465223a312c22656d6974746564223a5b7b22746f223a22636f756e7473222c2264656c61795f6d6963726f73223a32303030303030302c226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226b6579223a226b30222c2274696d65223a22323032362d31322d33315430393a33333a33332e3235343134395a222c227061796c6f6164223a7b226a736f6e223a2231227d2c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79222c22736368656d61223a6e756c6c2c2268656164657273223a7b7d7d5d7d	k0	10	10	tally	rheo.workflow/2	\N
-6	2026-12-31 09:33:33.277727+00	2026-12-31 09:33:33.282298+00	373	24	6	0	0	01a2cb72-92dd-72ed-9d01-93561ad88901	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k4	19	19	tally	rheo.workflow/2	\N
-7	2026-12-31 09:33:33.280134+00	2026-12-31 09:33:33.289873+00	397	24	6	0	0	01a2cb72-92e0-730d-8f17-d074f9a370e4	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k1	16	16	tally	rheo.workflow/2	\N
-8	2026-12-31 09:33:33.281232+00	2026-12-31 09:33:33.303666+00	421	24	6	0	0	01a2cb72-92e1-7232-986d-ec99715c1dc7	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k2	17	17	tally	rheo.workflow/2	\N
-9	2026-12-31 09:33:33.297626+00	2026-12-31 09:33:33.313309+00	445	24	6	0	0	01a2cb72-92f1-70ec-b4c2-9003138085da	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k4	24	24	tally	rheo.workflow/2	\N
-1	2026-12-31 09:33:53.31137+00	2026-12-31 09:33:33.314205+00	0	156	7	0	1	ebceae26a42b4582eb9fcf121614bdfd	waiting.new	\\x7b226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226a736f6e223a747275652c22746f223a22636f756e7473222c226b6579223a226b30222c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79227d0a31	k0	217aab9a-7a62-85f2-b64a-870b328042d6	\N	\N	rheo-scheduled/1	\N
-10	2026-12-31 09:33:33.303875+00	2026-12-31 09:33:33.31807+00	469	24	6	0	0	01a2cb72-92f7-70d2-bf37-c795c1bbafc7	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k3	18	18	tally	rheo.workflow/2	\N
-11	2026-12-31 09:33:33.310825+00	2026-12-31 09:33:33.3247+00	493	24	6	0	0	01a2cb72-92fe-76ab-9f52-f82e3e6c9e33	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k1	21	21	tally	rheo.workflow/2	\N
-12	2026-12-31 09:33:33.331249+00	2026-12-31 09:33:33.332629+00	517	24	6	0	0	01a2cb72-9313-74f5-970b-9593c3db6604	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k2	22	22	tally	rheo.workflow/2	\N
-13	2026-12-31 09:33:33.340547+00	2026-12-31 09:33:33.341458+00	541	24	6	0	0	01a2cb72-931c-70b5-8388-1b70f86de665	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k3	23	23	tally	rheo.workflow/2	\N
-14	2026-12-31 09:33:33.340734+00	2026-12-31 09:33:33.345488+00	565	24	6	0	0	01a2cb72-931c-70b5-8388-1b7365dffa26	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k4	29	29	tally	rheo.workflow/2	\N
-15	2026-12-31 09:33:33.344621+00	2026-12-31 09:33:33.353512+00	589	24	6	0	0	01a2cb72-9320-756e-bee1-35c0d289c6e1	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k0	15	15	tally	rheo.workflow/2	\N
-16	2026-12-31 09:33:33.349037+00	2026-12-31 09:33:33.358895+00	613	24	6	0	0	01a2cb72-9325-74ec-8a73-223aaffda0fb	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k2	27	27	tally	rheo.workflow/2	\N
-17	2026-12-31 09:33:33.349744+00	2026-12-31 09:33:33.367859+00	637	24	6	0	0	01a2cb72-9325-74ec-8a73-223dcf32b987	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k1	26	26	tally	rheo.workflow/2	\N
-18	2026-12-31 09:33:33.350347+00	2026-12-31 09:33:33.378238+00	661	24	6	0	0	01a2cb72-9326-773b-bbca-d6b29912f31d	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k3	28	28	tally	rheo.workflow/2	\N
-19	2026-12-31 09:33:33.361161+00	2026-12-31 09:33:33.385459+00	685	24	6	0	0	01a2cb72-9331-775e-90c7-630c0a7c01bf	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k0	20	20	tally	rheo.workflow/2	\N
-20	2026-12-31 09:33:33.392598+00	2026-12-31 09:33:33.393701+00	709	24	6	0	0	01a2cb72-9350-72d9-a42b-310d0c057cc5	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k0	25	25	tally	rheo.workflow/2	\N
+1	2026-12-31 12:51:45.233584+00	2026-12-31 12:51:45.243083+00	0	1	1	0	0	0	e	\\x30	0	\N	\N	\N	\N	\N
+2	2026-12-31 12:51:45.233656+00	2026-12-31 12:51:45.243083+00	1	1	1	0	0	1	e	\\x31	1	\N	\N	\N	\N	\N
+3	2026-12-31 12:51:45.233663+00	2026-12-31 12:51:45.243083+00	2	1	1	0	0	2	e	\\x32	2	\N	\N	\N	\N	\N
+4	2026-12-31 12:51:45.233667+00	2026-12-31 12:51:45.243083+00	3	1	1	0	0	3	e	\\x33	3	\N	\N	\N	\N	\N
+5	2026-12-31 12:51:45.23367+00	2026-12-31 12:51:45.243083+00	4	1	1	0	0	4	e	\\x34	4	\N	\N	\N	\N	\N
+6	2026-12-31 12:51:45.233675+00	2026-12-31 12:51:45.243083+00	5	1	1	0	0	5	e	\\x35	5	\N	\N	\N	\N	\N
+7	2026-12-31 12:51:45.233679+00	2026-12-31 12:51:45.243083+00	6	1	1	0	0	6	e	\\x36	6	\N	\N	\N	\N	\N
+8	2026-12-31 12:51:45.233682+00	2026-12-31 12:51:45.243083+00	7	1	1	0	0	7	e	\\x37	7	\N	\N	\N	\N	\N
+9	2026-12-31 12:51:45.233686+00	2026-12-31 12:51:45.243083+00	8	1	1	0	0	8	e	\\x38	8	\N	\N	\N	\N	\N
+10	2026-12-31 12:51:45.23369+00	2026-12-31 12:51:45.243083+00	9	1	1	0	0	9	e	\\x39	9	\N	\N	\N	\N	\N
+11	2026-12-31 12:51:45.233694+00	2026-12-31 12:51:45.243083+00	10	2	1	0	0	10	e	\\x3130	10	\N	\N	\N	\N	\N
+12	2026-12-31 12:51:45.233698+00	2026-12-31 12:51:45.243083+00	12	2	1	0	0	11	e	\\x3131	11	\N	\N	\N	\N	\N
+13	2026-12-31 12:51:45.233702+00	2026-12-31 12:51:45.243083+00	14	2	1	0	0	12	e	\\x3132	12	\N	\N	\N	\N	\N
+14	2026-12-31 12:51:45.233705+00	2026-12-31 12:51:45.243083+00	16	2	1	0	0	13	e	\\x3133	13	\N	\N	\N	\N	\N
+15	2026-12-31 12:51:45.233709+00	2026-12-31 12:51:45.243083+00	18	2	1	0	0	14	e	\\x3134	14	\N	\N	\N	\N	\N
+16	2026-12-31 12:51:45.233729+00	2026-12-31 12:51:45.243083+00	20	2	1	0	0	15	e	\\x3135	15	\N	\N	\N	\N	\N
+17	2026-12-31 12:51:45.233733+00	2026-12-31 12:51:45.243083+00	22	2	1	0	0	16	e	\\x3136	16	\N	\N	\N	\N	\N
+18	2026-12-31 12:51:45.233737+00	2026-12-31 12:51:45.243083+00	24	2	1	0	0	17	e	\\x3137	17	\N	\N	\N	\N	\N
+19	2026-12-31 12:51:45.233741+00	2026-12-31 12:51:45.243083+00	26	2	1	0	0	18	e	\\x3138	18	\N	\N	\N	\N	\N
+20	2026-12-31 12:51:45.233745+00	2026-12-31 12:51:45.243083+00	28	2	1	0	0	19	e	\\x3139	19	\N	\N	\N	\N	\N
+21	2026-12-31 12:51:45.233748+00	2026-12-31 12:51:45.243083+00	30	2	1	0	0	20	e	\\x3230	20	\N	\N	\N	\N	\N
+22	2026-12-31 12:51:45.233752+00	2026-12-31 12:51:45.243083+00	32	2	1	0	0	21	e	\\x3231	21	\N	\N	\N	\N	\N
+23	2026-12-31 12:51:45.233756+00	2026-12-31 12:51:45.243083+00	34	2	1	0	0	22	e	\\x3232	22	\N	\N	\N	\N	\N
+24	2026-12-31 12:51:45.233759+00	2026-12-31 12:51:45.243083+00	36	2	1	0	0	23	e	\\x3233	23	\N	\N	\N	\N	\N
+25	2026-12-31 12:51:45.233763+00	2026-12-31 12:51:45.243083+00	38	2	1	0	0	24	e	\\x3234	24	\N	\N	\N	\N	\N
+26	2026-12-31 12:51:45.233766+00	2026-12-31 12:51:45.243083+00	40	2	1	0	0	25	e	\\x3235	25	\N	\N	\N	\N	\N
+27	2026-12-31 12:51:45.23377+00	2026-12-31 12:51:45.243083+00	42	2	1	0	0	26	e	\\x3236	26	\N	\N	\N	\N	\N
+28	2026-12-31 12:51:45.233773+00	2026-12-31 12:51:45.243083+00	44	2	1	0	0	27	e	\\x3237	27	\N	\N	\N	\N	\N
+29	2026-12-31 12:51:45.233777+00	2026-12-31 12:51:45.243083+00	46	2	1	0	0	28	e	\\x3238	28	\N	\N	\N	\N	\N
+30	2026-12-31 12:51:45.233781+00	2026-12-31 12:51:45.243083+00	48	2	1	0	0	29	e	\\x3239	29	\N	\N	\N	\N	\N
+31	2026-12-31 12:51:45.233784+00	2026-12-31 12:51:45.243083+00	50	2	1	0	0	30	e	\\x3330	30	\N	\N	\N	\N	\N
+32	2026-12-31 12:51:45.233804+00	2026-12-31 12:51:45.243083+00	52	2	1	0	0	31	e	\\x3331	31	\N	\N	\N	\N	\N
+33	2026-12-31 12:51:45.233807+00	2026-12-31 12:51:45.243083+00	54	2	1	0	0	32	e	\\x3332	32	\N	\N	\N	\N	\N
+34	2026-12-31 12:51:45.233812+00	2026-12-31 12:51:45.243083+00	56	2	1	0	0	33	e	\\x3333	33	\N	\N	\N	\N	\N
+35	2026-12-31 12:51:45.233816+00	2026-12-31 12:51:45.243083+00	58	2	1	0	0	34	e	\\x3334	34	\N	\N	\N	\N	\N
+36	2026-12-31 12:51:45.23382+00	2026-12-31 12:51:45.243083+00	60	2	1	0	0	35	e	\\x3335	35	\N	\N	\N	\N	\N
+37	2026-12-31 12:51:45.233823+00	2026-12-31 12:51:45.243083+00	62	2	1	0	0	36	e	\\x3336	36	\N	\N	\N	\N	\N
+38	2026-12-31 12:51:45.233827+00	2026-12-31 12:51:45.243083+00	64	2	1	0	0	37	e	\\x3337	37	\N	\N	\N	\N	\N
+39	2026-12-31 12:51:45.233831+00	2026-12-31 12:51:45.243083+00	66	2	1	0	0	38	e	\\x3338	38	\N	\N	\N	\N	\N
+40	2026-12-31 12:51:45.233834+00	2026-12-31 12:51:45.243083+00	68	2	1	0	0	39	e	\\x3339	39	\N	\N	\N	\N	\N
+41	2026-12-31 12:51:45.233838+00	2026-12-31 12:51:45.243083+00	70	2	1	0	0	40	e	\\x3430	40	\N	\N	\N	\N	\N
+42	2026-12-31 12:51:45.233841+00	2026-12-31 12:51:45.243083+00	72	2	1	0	0	41	e	\\x3431	41	\N	\N	\N	\N	\N
+43	2026-12-31 12:51:45.233845+00	2026-12-31 12:51:45.243083+00	74	2	1	0	0	42	e	\\x3432	42	\N	\N	\N	\N	\N
+44	2026-12-31 12:51:45.233848+00	2026-12-31 12:51:45.243083+00	76	2	1	0	0	43	e	\\x3433	43	\N	\N	\N	\N	\N
+45	2026-12-31 12:51:45.233852+00	2026-12-31 12:51:45.243083+00	78	2	1	0	0	44	e	\\x3434	44	\N	\N	\N	\N	\N
+46	2026-12-31 12:51:45.233855+00	2026-12-31 12:51:45.243083+00	80	2	1	0	0	45	e	\\x3435	45	\N	\N	\N	\N	\N
+47	2026-12-31 12:51:45.233859+00	2026-12-31 12:51:45.243083+00	82	2	1	0	0	46	e	\\x3436	46	\N	\N	\N	\N	\N
+48	2026-12-31 12:51:45.233878+00	2026-12-31 12:51:45.243083+00	84	2	1	0	0	47	e	\\x3437	47	\N	\N	\N	\N	\N
+49	2026-12-31 12:51:45.233881+00	2026-12-31 12:51:45.243083+00	86	2	1	0	0	48	e	\\x3438	48	\N	\N	\N	\N	\N
+50	2026-12-31 12:51:45.233885+00	2026-12-31 12:51:45.243083+00	88	2	1	0	0	49	e	\\x3439	49	\N	\N	\N	\N	\N
+51	2026-12-31 12:51:45.233888+00	2026-12-31 12:51:45.243083+00	90	2	1	0	0	50	e	\\x3530	50	\N	\N	\N	\N	\N
+52	2026-12-31 12:51:45.233892+00	2026-12-31 12:51:45.243083+00	92	2	1	0	0	51	e	\\x3531	51	\N	\N	\N	\N	\N
+53	2026-12-31 12:51:45.233896+00	2026-12-31 12:51:45.243083+00	94	2	1	0	0	52	e	\\x3532	52	\N	\N	\N	\N	\N
+54	2026-12-31 12:51:45.233899+00	2026-12-31 12:51:45.243083+00	96	2	1	0	0	53	e	\\x3533	53	\N	\N	\N	\N	\N
+55	2026-12-31 12:51:45.233903+00	2026-12-31 12:51:45.243083+00	98	2	1	0	0	54	e	\\x3534	54	\N	\N	\N	\N	\N
+56	2026-12-31 12:51:45.233906+00	2026-12-31 12:51:45.243083+00	100	2	1	0	0	55	e	\\x3535	55	\N	\N	\N	\N	\N
+57	2026-12-31 12:51:45.23391+00	2026-12-31 12:51:45.243083+00	102	2	1	0	0	56	e	\\x3536	56	\N	\N	\N	\N	\N
+58	2026-12-31 12:51:45.233913+00	2026-12-31 12:51:45.243083+00	104	2	1	0	0	57	e	\\x3537	57	\N	\N	\N	\N	\N
+59	2026-12-31 12:51:45.233916+00	2026-12-31 12:51:45.243083+00	106	2	1	0	0	58	e	\\x3538	58	\N	\N	\N	\N	\N
+60	2026-12-31 12:51:45.23392+00	2026-12-31 12:51:45.243083+00	108	2	1	0	0	59	e	\\x3539	59	\N	\N	\N	\N	\N
+61	2026-12-31 12:51:45.47836+00	2026-12-31 12:51:45.480692+00	110	2	1	0	0	60	e	\\x3630	0	\N	\N	\N	\N	\N
+62	2026-12-31 12:51:45.478404+00	2026-12-31 12:51:45.480692+00	112	2	1	0	0	61	e	\\x3631	1	\N	\N	\N	\N	\N
+63	2026-12-31 12:51:45.478407+00	2026-12-31 12:51:45.480692+00	114	2	1	0	0	62	e	\\x3632	2	\N	\N	\N	\N	\N
+64	2026-12-31 12:51:45.478411+00	2026-12-31 12:51:45.480692+00	116	2	1	0	0	63	e	\\x3633	3	\N	\N	\N	\N	\N
+65	2026-12-31 12:51:45.478414+00	2026-12-31 12:51:45.480692+00	118	2	1	0	0	64	e	\\x3634	4	\N	\N	\N	\N	\N
+66	2026-12-31 12:51:45.478417+00	2026-12-31 12:51:45.480692+00	120	2	1	0	0	65	e	\\x3635	5	\N	\N	\N	\N	\N
+67	2026-12-31 12:51:45.478419+00	2026-12-31 12:51:45.480692+00	122	2	1	0	0	66	e	\\x3636	6	\N	\N	\N	\N	\N
+68	2026-12-31 12:51:45.478422+00	2026-12-31 12:51:45.480692+00	124	2	1	0	0	67	e	\\x3637	7	\N	\N	\N	\N	\N
+69	2026-12-31 12:51:45.478424+00	2026-12-31 12:51:45.480692+00	126	2	1	0	0	68	e	\\x3638	8	\N	\N	\N	\N	\N
+70	2026-12-31 12:51:45.478428+00	2026-12-31 12:51:45.480692+00	128	2	1	0	0	69	e	\\x3639	9	\N	\N	\N	\N	\N
+71	2026-12-31 12:51:45.47843+00	2026-12-31 12:51:45.480692+00	130	2	1	0	0	70	e	\\x3730	10	\N	\N	\N	\N	\N
+72	2026-12-31 12:51:45.478433+00	2026-12-31 12:51:45.480692+00	132	2	1	0	0	71	e	\\x3731	11	\N	\N	\N	\N	\N
+73	2026-12-31 12:51:45.478435+00	2026-12-31 12:51:45.480692+00	134	2	1	0	0	72	e	\\x3732	12	\N	\N	\N	\N	\N
+74	2026-12-31 12:51:45.478437+00	2026-12-31 12:51:45.480692+00	136	2	1	0	0	73	e	\\x3733	13	\N	\N	\N	\N	\N
+75	2026-12-31 12:51:45.478439+00	2026-12-31 12:51:45.480692+00	138	2	1	0	0	74	e	\\x3734	14	\N	\N	\N	\N	\N
+76	2026-12-31 12:51:45.478441+00	2026-12-31 12:51:45.480692+00	140	2	1	0	0	75	e	\\x3735	15	\N	\N	\N	\N	\N
+77	2026-12-31 12:51:45.478444+00	2026-12-31 12:51:45.480692+00	142	2	1	0	0	76	e	\\x3736	16	\N	\N	\N	\N	\N
+78	2026-12-31 12:51:45.478462+00	2026-12-31 12:51:45.480692+00	144	2	1	0	0	77	e	\\x3737	17	\N	\N	\N	\N	\N
+79	2026-12-31 12:51:45.478464+00	2026-12-31 12:51:45.480692+00	146	2	1	0	0	78	e	\\x3738	18	\N	\N	\N	\N	\N
+80	2026-12-31 12:51:45.478466+00	2026-12-31 12:51:45.480692+00	148	2	1	0	0	79	e	\\x3739	19	\N	\N	\N	\N	\N
+81	2026-12-31 12:51:45.478469+00	2026-12-31 12:51:45.480692+00	150	2	1	0	0	80	e	\\x3830	20	\N	\N	\N	\N	\N
+82	2026-12-31 12:51:45.478471+00	2026-12-31 12:51:45.480692+00	152	2	1	0	0	81	e	\\x3831	21	\N	\N	\N	\N	\N
+83	2026-12-31 12:51:45.478473+00	2026-12-31 12:51:45.480692+00	154	2	1	0	0	82	e	\\x3832	22	\N	\N	\N	\N	\N
+84	2026-12-31 12:51:45.478475+00	2026-12-31 12:51:45.480692+00	156	2	1	0	0	83	e	\\x3833	23	\N	\N	\N	\N	\N
+85	2026-12-31 12:51:45.478477+00	2026-12-31 12:51:45.480692+00	158	2	1	0	0	84	e	\\x3834	24	\N	\N	\N	\N	\N
+86	2026-12-31 12:51:45.47848+00	2026-12-31 12:51:45.480692+00	160	2	1	0	0	85	e	\\x3835	25	\N	\N	\N	\N	\N
+87	2026-12-31 12:51:45.478482+00	2026-12-31 12:51:45.480692+00	162	2	1	0	0	86	e	\\x3836	26	\N	\N	\N	\N	\N
+88	2026-12-31 12:51:45.478484+00	2026-12-31 12:51:45.480692+00	164	2	1	0	0	87	e	\\x3837	27	\N	\N	\N	\N	\N
+89	2026-12-31 12:51:45.478486+00	2026-12-31 12:51:45.480692+00	166	2	1	0	0	88	e	\\x3838	28	\N	\N	\N	\N	\N
+90	2026-12-31 12:51:45.478488+00	2026-12-31 12:51:45.480692+00	168	2	1	0	0	89	e	\\x3839	29	\N	\N	\N	\N	\N
+91	2026-12-31 12:51:45.47849+00	2026-12-31 12:51:45.480692+00	170	2	1	0	0	90	e	\\x3930	30	\N	\N	\N	\N	\N
+92	2026-12-31 12:51:45.478492+00	2026-12-31 12:51:45.480692+00	172	2	1	0	0	91	e	\\x3931	31	\N	\N	\N	\N	\N
+93	2026-12-31 12:51:45.478494+00	2026-12-31 12:51:45.480692+00	174	2	1	0	0	92	e	\\x3932	32	\N	\N	\N	\N	\N
+94	2026-12-31 12:51:45.478513+00	2026-12-31 12:51:45.480692+00	176	2	1	0	0	93	e	\\x3933	33	\N	\N	\N	\N	\N
+95	2026-12-31 12:51:45.478515+00	2026-12-31 12:51:45.480692+00	178	2	1	0	0	94	e	\\x3934	34	\N	\N	\N	\N	\N
+96	2026-12-31 12:51:45.478517+00	2026-12-31 12:51:45.480692+00	180	2	1	0	0	95	e	\\x3935	35	\N	\N	\N	\N	\N
+97	2026-12-31 12:51:45.478519+00	2026-12-31 12:51:45.480692+00	182	2	1	0	0	96	e	\\x3936	36	\N	\N	\N	\N	\N
+98	2026-12-31 12:51:45.478522+00	2026-12-31 12:51:45.480692+00	184	2	1	0	0	97	e	\\x3937	37	\N	\N	\N	\N	\N
+99	2026-12-31 12:51:45.478524+00	2026-12-31 12:51:45.480692+00	186	2	1	0	0	98	e	\\x3938	38	\N	\N	\N	\N	\N
+100	2026-12-31 12:51:45.478526+00	2026-12-31 12:51:45.480692+00	188	2	1	0	0	99	e	\\x3939	39	\N	\N	\N	\N	\N
+101	2026-12-31 12:51:45.478529+00	2026-12-31 12:51:45.480692+00	190	3	1	0	0	100	e	\\x313030	40	\N	\N	\N	\N	\N
+102	2026-12-31 12:51:45.478531+00	2026-12-31 12:51:45.480692+00	193	3	1	0	0	101	e	\\x313031	41	\N	\N	\N	\N	\N
+103	2026-12-31 12:51:45.478533+00	2026-12-31 12:51:45.480692+00	196	3	1	0	0	102	e	\\x313032	42	\N	\N	\N	\N	\N
+104	2026-12-31 12:51:45.478535+00	2026-12-31 12:51:45.480692+00	199	3	1	0	0	103	e	\\x313033	43	\N	\N	\N	\N	\N
+105	2026-12-31 12:51:45.478537+00	2026-12-31 12:51:45.480692+00	202	3	1	0	0	104	e	\\x313034	44	\N	\N	\N	\N	\N
+106	2026-12-31 12:51:45.478539+00	2026-12-31 12:51:45.480692+00	205	3	1	0	0	105	e	\\x313035	45	\N	\N	\N	\N	\N
+107	2026-12-31 12:51:45.478542+00	2026-12-31 12:51:45.480692+00	208	3	1	0	0	106	e	\\x313036	46	\N	\N	\N	\N	\N
+108	2026-12-31 12:51:45.478544+00	2026-12-31 12:51:45.480692+00	211	3	1	0	0	107	e	\\x313037	47	\N	\N	\N	\N	\N
+109	2026-12-31 12:51:45.478546+00	2026-12-31 12:51:45.480692+00	214	3	1	0	0	108	e	\\x313038	48	\N	\N	\N	\N	\N
+110	2026-12-31 12:51:45.478564+00	2026-12-31 12:51:45.480692+00	217	3	1	0	0	109	e	\\x313039	49	\N	\N	\N	\N	\N
+111	2026-12-31 12:51:45.478566+00	2026-12-31 12:51:45.480692+00	220	3	1	0	0	110	e	\\x313130	50	\N	\N	\N	\N	\N
+112	2026-12-31 12:51:45.478568+00	2026-12-31 12:51:45.480692+00	223	3	1	0	0	111	e	\\x313131	51	\N	\N	\N	\N	\N
+113	2026-12-31 12:51:45.47857+00	2026-12-31 12:51:45.480692+00	226	3	1	0	0	112	e	\\x313132	52	\N	\N	\N	\N	\N
+114	2026-12-31 12:51:45.478572+00	2026-12-31 12:51:45.480692+00	229	3	1	0	0	113	e	\\x313133	53	\N	\N	\N	\N	\N
+115	2026-12-31 12:51:45.478575+00	2026-12-31 12:51:45.480692+00	232	3	1	0	0	114	e	\\x313134	54	\N	\N	\N	\N	\N
+116	2026-12-31 12:51:45.478577+00	2026-12-31 12:51:45.480692+00	235	3	1	0	0	115	e	\\x313135	55	\N	\N	\N	\N	\N
+117	2026-12-31 12:51:45.478579+00	2026-12-31 12:51:45.480692+00	238	3	1	0	0	116	e	\\x313136	56	\N	\N	\N	\N	\N
+118	2026-12-31 12:51:45.478581+00	2026-12-31 12:51:45.480692+00	241	3	1	0	0	117	e	\\x313137	57	\N	\N	\N	\N	\N
+119	2026-12-31 12:51:45.478583+00	2026-12-31 12:51:45.480692+00	244	3	1	0	0	118	e	\\x313138	58	\N	\N	\N	\N	\N
+120	2026-12-31 12:51:45.478585+00	2026-12-31 12:51:45.480692+00	247	3	1	0	0	119	e	\\x313139	59	\N	\N	\N	\N	\N
+121	2026-12-31 12:51:45.478587+00	2026-12-31 12:51:45.480692+00	250	3	1	0	0	120	e	\\x313230	0	\N	\N	\N	\N	\N
+122	2026-12-31 12:51:45.47859+00	2026-12-31 12:51:45.480692+00	253	3	1	0	0	121	e	\\x313231	1	\N	\N	\N	\N	\N
+123	2026-12-31 12:51:45.478592+00	2026-12-31 12:51:45.480692+00	256	3	1	0	0	122	e	\\x313232	2	\N	\N	\N	\N	\N
+124	2026-12-31 12:51:45.478594+00	2026-12-31 12:51:45.480692+00	259	3	1	0	0	123	e	\\x313233	3	\N	\N	\N	\N	\N
+125	2026-12-31 12:51:45.478596+00	2026-12-31 12:51:45.480692+00	262	3	1	0	0	124	e	\\x313234	4	\N	\N	\N	\N	\N
+126	2026-12-31 12:51:45.478615+00	2026-12-31 12:51:45.480692+00	265	3	1	0	0	125	e	\\x313235	5	\N	\N	\N	\N	\N
+127	2026-12-31 12:51:45.478618+00	2026-12-31 12:51:45.480692+00	268	3	1	0	0	126	e	\\x313236	6	\N	\N	\N	\N	\N
+128	2026-12-31 12:51:45.47862+00	2026-12-31 12:51:45.480692+00	271	3	1	0	0	127	e	\\x313237	7	\N	\N	\N	\N	\N
+129	2026-12-31 12:51:45.478622+00	2026-12-31 12:51:45.480692+00	274	3	1	0	0	128	e	\\x313238	8	\N	\N	\N	\N	\N
+130	2026-12-31 12:51:45.478624+00	2026-12-31 12:51:45.480692+00	277	3	1	0	0	129	e	\\x313239	9	\N	\N	\N	\N	\N
+131	2026-12-31 12:51:45.478626+00	2026-12-31 12:51:45.480692+00	280	3	1	0	0	130	e	\\x313330	10	\N	\N	\N	\N	\N
+132	2026-12-31 12:51:45.478628+00	2026-12-31 12:51:45.480692+00	283	3	1	0	0	131	e	\\x313331	11	\N	\N	\N	\N	\N
+133	2026-12-31 12:51:45.478631+00	2026-12-31 12:51:45.480692+00	286	3	1	0	0	132	e	\\x313332	12	\N	\N	\N	\N	\N
+134	2026-12-31 12:51:45.478633+00	2026-12-31 12:51:45.480692+00	289	3	1	0	0	133	e	\\x313333	13	\N	\N	\N	\N	\N
+135	2026-12-31 12:51:45.478635+00	2026-12-31 12:51:45.480692+00	292	3	1	0	0	134	e	\\x313334	14	\N	\N	\N	\N	\N
+136	2026-12-31 12:51:45.478637+00	2026-12-31 12:51:45.480692+00	295	3	1	0	0	135	e	\\x313335	15	\N	\N	\N	\N	\N
+137	2026-12-31 12:51:45.478639+00	2026-12-31 12:51:45.480692+00	298	3	1	0	0	136	e	\\x313336	16	\N	\N	\N	\N	\N
+138	2026-12-31 12:51:45.478641+00	2026-12-31 12:51:45.480692+00	301	3	1	0	0	137	e	\\x313337	17	\N	\N	\N	\N	\N
+139	2026-12-31 12:51:45.478643+00	2026-12-31 12:51:45.480692+00	304	3	1	0	0	138	e	\\x313338	18	\N	\N	\N	\N	\N
+140	2026-12-31 12:51:45.478646+00	2026-12-31 12:51:45.480692+00	307	3	1	0	0	139	e	\\x313339	19	\N	\N	\N	\N	\N
+141	2026-12-31 12:51:45.478648+00	2026-12-31 12:51:45.480692+00	310	3	1	0	0	140	e	\\x313430	20	\N	\N	\N	\N	\N
+142	2026-12-31 12:51:45.478665+00	2026-12-31 12:51:45.480692+00	313	3	1	0	0	141	e	\\x313431	21	\N	\N	\N	\N	\N
+143	2026-12-31 12:51:45.478667+00	2026-12-31 12:51:45.480692+00	316	3	1	0	0	142	e	\\x313432	22	\N	\N	\N	\N	\N
+144	2026-12-31 12:51:45.47867+00	2026-12-31 12:51:45.480692+00	319	3	1	0	0	143	e	\\x313433	23	\N	\N	\N	\N	\N
+145	2026-12-31 12:51:45.478672+00	2026-12-31 12:51:45.480692+00	322	3	1	0	0	144	e	\\x313434	24	\N	\N	\N	\N	\N
+146	2026-12-31 12:51:45.478674+00	2026-12-31 12:51:45.480692+00	325	3	1	0	0	145	e	\\x313435	25	\N	\N	\N	\N	\N
+147	2026-12-31 12:51:45.478676+00	2026-12-31 12:51:45.480692+00	328	3	1	0	0	146	e	\\x313436	26	\N	\N	\N	\N	\N
+148	2026-12-31 12:51:45.478678+00	2026-12-31 12:51:45.480692+00	331	3	1	0	0	147	e	\\x313437	27	\N	\N	\N	\N	\N
+149	2026-12-31 12:51:45.47868+00	2026-12-31 12:51:45.480692+00	334	3	1	0	0	148	e	\\x313438	28	\N	\N	\N	\N	\N
+150	2026-12-31 12:51:45.478682+00	2026-12-31 12:51:45.480692+00	337	3	1	0	0	149	e	\\x313439	29	\N	\N	\N	\N	\N
+151	2026-12-31 12:51:45.478685+00	2026-12-31 12:51:45.480692+00	340	3	1	0	0	150	e	\\x313530	30	\N	\N	\N	\N	\N
+152	2026-12-31 12:51:45.478687+00	2026-12-31 12:51:45.480692+00	343	3	1	0	0	151	e	\\x313531	31	\N	\N	\N	\N	\N
+153	2026-12-31 12:51:45.478689+00	2026-12-31 12:51:45.480692+00	346	3	1	0	0	152	e	\\x313532	32	\N	\N	\N	\N	\N
+154	2026-12-31 12:51:45.478691+00	2026-12-31 12:51:45.480692+00	349	3	1	0	0	153	e	\\x313533	33	\N	\N	\N	\N	\N
+155	2026-12-31 12:51:45.478693+00	2026-12-31 12:51:45.480692+00	352	3	1	0	0	154	e	\\x313534	34	\N	\N	\N	\N	\N
+156	2026-12-31 12:51:45.478695+00	2026-12-31 12:51:45.480692+00	355	3	1	0	0	155	e	\\x313535	35	\N	\N	\N	\N	\N
+157	2026-12-31 12:51:45.478697+00	2026-12-31 12:51:45.480692+00	358	3	1	0	0	156	e	\\x313536	36	\N	\N	\N	\N	\N
+158	2026-12-31 12:51:45.478715+00	2026-12-31 12:51:45.480692+00	361	3	1	0	0	157	e	\\x313537	37	\N	\N	\N	\N	\N
+159	2026-12-31 12:51:45.478717+00	2026-12-31 12:51:45.480692+00	364	3	1	0	0	158	e	\\x313538	38	\N	\N	\N	\N	\N
+160	2026-12-31 12:51:45.478719+00	2026-12-31 12:51:45.480692+00	367	3	1	0	0	159	e	\\x313539	39	\N	\N	\N	\N	\N
+161	2026-12-31 12:51:45.478722+00	2026-12-31 12:51:45.480692+00	370	3	1	0	0	160	e	\\x313630	40	\N	\N	\N	\N	\N
+162	2026-12-31 12:51:45.478724+00	2026-12-31 12:51:45.480692+00	373	3	1	0	0	161	e	\\x313631	41	\N	\N	\N	\N	\N
+163	2026-12-31 12:51:45.478726+00	2026-12-31 12:51:45.480692+00	376	3	1	0	0	162	e	\\x313632	42	\N	\N	\N	\N	\N
+164	2026-12-31 12:51:45.478728+00	2026-12-31 12:51:45.480692+00	379	3	1	0	0	163	e	\\x313633	43	\N	\N	\N	\N	\N
+165	2026-12-31 12:51:45.47873+00	2026-12-31 12:51:45.480692+00	382	3	1	0	0	164	e	\\x313634	44	\N	\N	\N	\N	\N
+166	2026-12-31 12:51:45.478732+00	2026-12-31 12:51:45.480692+00	385	3	1	0	0	165	e	\\x313635	45	\N	\N	\N	\N	\N
+167	2026-12-31 12:51:45.478735+00	2026-12-31 12:51:45.480692+00	388	3	1	0	0	166	e	\\x313636	46	\N	\N	\N	\N	\N
+168	2026-12-31 12:51:45.478737+00	2026-12-31 12:51:45.480692+00	391	3	1	0	0	167	e	\\x313637	47	\N	\N	\N	\N	\N
+169	2026-12-31 12:51:45.478739+00	2026-12-31 12:51:45.480692+00	394	3	1	0	0	168	e	\\x313638	48	\N	\N	\N	\N	\N
+170	2026-12-31 12:51:45.478741+00	2026-12-31 12:51:45.480692+00	397	3	1	0	0	169	e	\\x313639	49	\N	\N	\N	\N	\N
+171	2026-12-31 12:51:45.478743+00	2026-12-31 12:51:45.480692+00	400	3	1	0	0	170	e	\\x313730	50	\N	\N	\N	\N	\N
+172	2026-12-31 12:51:45.478745+00	2026-12-31 12:51:45.480692+00	403	3	1	0	0	171	e	\\x313731	51	\N	\N	\N	\N	\N
+173	2026-12-31 12:51:45.478747+00	2026-12-31 12:51:45.480692+00	406	3	1	0	0	172	e	\\x313732	52	\N	\N	\N	\N	\N
+174	2026-12-31 12:51:45.478765+00	2026-12-31 12:51:45.480692+00	409	3	1	0	0	173	e	\\x313733	53	\N	\N	\N	\N	\N
+175	2026-12-31 12:51:45.478767+00	2026-12-31 12:51:45.480692+00	412	3	1	0	0	174	e	\\x313734	54	\N	\N	\N	\N	\N
+176	2026-12-31 12:51:45.478769+00	2026-12-31 12:51:45.480692+00	415	3	1	0	0	175	e	\\x313735	55	\N	\N	\N	\N	\N
+177	2026-12-31 12:51:45.478771+00	2026-12-31 12:51:45.480692+00	418	3	1	0	0	176	e	\\x313736	56	\N	\N	\N	\N	\N
+178	2026-12-31 12:51:45.478774+00	2026-12-31 12:51:45.480692+00	421	3	1	0	0	177	e	\\x313737	57	\N	\N	\N	\N	\N
+179	2026-12-31 12:51:45.478776+00	2026-12-31 12:51:45.480692+00	424	3	1	0	0	178	e	\\x313738	58	\N	\N	\N	\N	\N
+180	2026-12-31 12:51:45.478778+00	2026-12-31 12:51:45.480692+00	427	3	1	0	0	179	e	\\x313739	59	\N	\N	\N	\N	\N
+181	2026-12-31 12:51:45.47878+00	2026-12-31 12:51:45.480692+00	430	3	1	0	0	180	e	\\x313830	\N	\N	\N	\N	\N	\N
+182	2026-12-31 12:51:45.510099+00	2026-12-31 12:51:45.514673+00	433	3	1	0	0	181	e	\\x313831	\N	\N	\N	\N	\N	\N
+183	2026-12-31 12:51:45.531663+00	2026-12-31 12:51:45.532794+00	436	3	1	0	0	182	e	\\x313832	\N	\N	\N	\N	\N	\N
+184	2026-12-31 12:51:45.540048+00	2026-12-31 12:51:45.542512+00	439	3	1	0	0	183	e	\\x313833	\N	\N	\N	\N	\N	\N
+185	2026-12-31 12:51:45.564096+00	2026-12-31 12:51:45.565132+00	442	3	1	0	0	184	e	\\x313834	\N	\N	\N	\N	\N	\N
+186	2026-12-31 12:51:45.587274+00	2026-12-31 12:51:45.588439+00	445	3	1	0	0	185	e	\\x313835	\N	\N	\N	\N	\N	\N
+187	2026-12-31 12:51:45.598935+00	2026-12-31 12:51:45.59989+00	448	3	1	0	0	186	e	\\x313836	\N	\N	\N	\N	\N	\N
+188	2026-12-31 12:51:45.614738+00	2026-12-31 12:51:45.615691+00	451	3	1	0	0	187	e	\\x313837	\N	\N	\N	\N	\N	\N
+189	2026-12-31 12:51:45.629159+00	2026-12-31 12:51:45.630702+00	454	3	1	0	0	188	e	\\x313838	\N	\N	\N	\N	\N	\N
+190	2026-12-31 12:51:45.641367+00	2026-12-31 12:51:45.642386+00	457	3	1	0	0	189	e	\\x313839	\N	\N	\N	\N	\N	\N
+191	2026-12-31 12:51:45.654476+00	2026-12-31 12:51:45.655418+00	460	3	1	0	0	190	e	\\x313930	\N	\N	\N	\N	\N	\N
+192	2026-12-31 12:51:45.664051+00	2026-12-31 12:51:45.665352+00	463	3	1	0	0	191	e	\\x313931	\N	\N	\N	\N	\N	\N
+193	2026-12-31 12:51:45.676762+00	2026-12-31 12:51:45.677617+00	466	3	1	0	0	192	e	\\x313932	\N	\N	\N	\N	\N	\N
+194	2026-12-31 12:51:45.685572+00	2026-12-31 12:51:45.686378+00	469	3	1	0	0	193	e	\\x313933	\N	\N	\N	\N	\N	\N
+195	2026-12-31 12:51:45.69531+00	2026-12-31 12:51:45.695989+00	472	3	1	0	0	194	e	\\x313934	\N	\N	\N	\N	\N	\N
+196	2026-12-31 12:51:45.714529+00	2026-12-31 12:51:45.715464+00	475	3	1	0	0	195	e	\\x313935	\N	\N	\N	\N	\N	\N
+197	2026-12-31 12:51:45.73039+00	2026-12-31 12:51:45.731442+00	478	3	1	0	0	196	e	\\x313936	\N	\N	\N	\N	\N	\N
+198	2026-12-31 12:51:45.745084+00	2026-12-31 12:51:45.746136+00	481	3	1	0	0	197	e	\\x313937	\N	\N	\N	\N	\N	\N
+199	2026-12-31 12:51:45.768894+00	2026-12-31 12:51:45.769987+00	484	3	1	0	0	198	e	\\x313938	\N	\N	\N	\N	\N	\N
+200	2026-12-31 12:51:45.782784+00	2026-12-31 12:51:45.783685+00	487	3	1	0	0	199	e	\\x313939	\N	\N	\N	\N	\N	\N
+201	2026-12-31 12:51:45.794226+00	2026-12-31 12:51:45.795044+00	490	3	1	0	0	200	e	\\x323030	\N	\N	\N	\N	\N	\N
+1	2026-12-31 12:51:51.512208+00	2026-12-31 12:51:51.513648+00	0	2	4	0	1	kept	blob	\\x00ff	kept	\N	\N	\N	\N	\N
+2	2026-12-31 12:51:51.512222+00	2026-12-31 12:51:51.513648+00	2	2	4	0	2	erased	blob	\\x	erased	\N	\N	\N	\N	\N
+5	2023-11-14 22:13:20.000011+00	2026-12-31 12:51:51.537485+00	72	19	5	0	0	10	placed	\\x7b226e223a31302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+7	2023-11-14 22:13:20.000012+00	2026-12-31 12:51:51.537485+00	108	19	5	1	0	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+8	2023-11-14 22:13:20.000013+00	2026-12-31 12:51:51.537485+00	127	19	5	1	0	12	placed	\\x7b226e223a31322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+9	2023-11-14 22:13:20.000014+00	2026-12-31 12:51:51.537485+00	146	19	5	1	0	13	placed	\\x7b226e223a31332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+6	2023-11-14 22:13:20.000015+00	2026-12-31 12:51:51.537485+00	91	19	5	0	0	14	placed	\\x7b226e223a31342c2022c3a9223a312e31307d	k4	c	d	p	\N	\N
+7	2023-11-14 22:13:20.000016+00	2026-12-31 12:51:51.565993+00	110	19	5	0	0	15	placed	\\x7b226e223a31352c2022c3a9223a312e31307d	k0	\N	\N	\N	s/1	{"h":"v"}
+10	2023-11-14 22:13:20.000017+00	2026-12-31 12:51:51.565993+00	165	19	5	1	0	16	placed	\\x7b226e223a31362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+11	2023-11-14 22:13:20.000018+00	2026-12-31 12:51:51.565993+00	184	19	5	1	0	17	placed	\\x7b226e223a31372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+12	2023-11-14 22:13:20.000019+00	2026-12-31 12:51:51.565993+00	203	19	5	1	0	18	placed	\\x7b226e223a31382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+8	2023-11-14 22:13:20.00002+00	2026-12-31 12:51:51.565993+00	129	19	5	0	0	19	placed	\\x7b226e223a31392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+9	2023-11-14 22:13:20.000021+00	2026-12-31 12:51:51.565993+00	148	19	5	0	0	20	placed	\\x7b226e223a32302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+13	2023-11-14 22:13:20.000022+00	2026-12-31 12:51:51.565993+00	222	19	5	1	0	21	placed	\\x7b226e223a32312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+14	2023-11-14 22:13:20.000023+00	2026-12-31 12:51:51.565993+00	241	19	5	1	0	22	placed	\\x7b226e223a32322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+15	2023-11-14 22:13:20.000024+00	2026-12-31 12:51:51.565993+00	260	19	5	1	0	23	placed	\\x7b226e223a32332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+10	2023-11-14 22:13:20.000025+00	2026-12-31 12:51:51.565993+00	167	19	5	0	0	24	placed	\\x7b226e223a32342c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+11	2023-11-14 22:13:20.000026+00	2026-12-31 12:51:51.565993+00	186	19	5	0	0	25	placed	\\x7b226e223a32352c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+16	2023-11-14 22:13:20.000027+00	2026-12-31 12:51:51.565993+00	279	19	5	1	0	26	placed	\\x7b226e223a32362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+17	2023-11-14 22:13:20.000028+00	2026-12-31 12:51:51.565993+00	298	19	5	1	0	27	placed	\\x7b226e223a32372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+18	2023-11-14 22:13:20.000029+00	2026-12-31 12:51:51.565993+00	317	19	5	1	0	28	placed	\\x7b226e223a32382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+12	2023-11-14 22:13:20.00003+00	2026-12-31 12:51:51.565993+00	205	19	5	0	0	29	placed	\\x7b226e223a32392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+1	2026-12-31 12:51:51.652089+00	2026-12-31 12:51:51.692938+00	0	24	6	0	0	01a2cc28-20e4-754b-99f7-7c015c8fb41d	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k1	11	11	tally	rheo.workflow/2	\N
+2	2026-12-31 12:51:51.670189+00	2026-12-31 12:51:51.706188+00	24	277	6	0	0	01a2cc28-20f6-7212-9edb-f67867507e47	decided	\\x7b227374617465223a312c22656d6974746564223a5b7b22746f223a22636f756e7473222c2264656c61795f6d6963726f73223a32303030303030302c226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226b6579223a226b30222c2274696d65223a22323032362d31322d33315431323a35313a35312e3634333538345a222c227061796c6f6164223a7b226a736f6e223a2231227d2c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79222c22736368656d61223a6e756c6c2c2268656164657273223a7b7d7d5d7d	k0	10	10	tally	rheo.workflow/2	\N
+3	2026-12-31 12:51:51.716559+00	2026-12-31 12:51:51.724903+00	301	24	6	0	0	01a2cc28-2124-72f7-819c-808815162e29	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k4	c	14	tally	rheo.workflow/2	\N
+4	2026-12-31 12:51:51.722491+00	2026-12-31 12:51:51.742823+00	325	24	6	0	0	01a2cc28-212a-765d-bfd1-c3e3b2f39a18	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k3	13	13	tally	rheo.workflow/2	\N
+5	2026-12-31 12:51:51.730045+00	2026-12-31 12:51:51.742823+00	349	24	6	0	0	01a2cc28-2132-7130-8f32-902e1d4cebf5	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k1	16	16	tally	rheo.workflow/2	\N
+6	2026-12-31 12:51:51.743497+00	2026-12-31 12:51:51.757821+00	373	24	6	0	0	01a2cc28-213f-7534-ac4f-d47ad1fa8a52	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k2	12	12	tally	rheo.workflow/2	\N
+1	2026-12-31 12:52:11.728222+00	2026-12-31 12:51:51.770551+00	0	156	7	0	1	ebceae26a42b4582eb9fcf121614bdfd	waiting.new	\\x7b226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226a736f6e223a747275652c22746f223a22636f756e7473222c226b6579223a226b30222c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79227d0a31	k0	217aab9a-7a62-85f2-b64a-870b328042d6	\N	\N	rheo-scheduled/1	\N
+7	2026-12-31 12:51:51.762404+00	2026-12-31 12:51:51.776911+00	397	24	6	0	0	01a2cc28-2152-750f-8ef7-cc0a9e83ecc2	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k3	18	18	tally	rheo.workflow/2	\N
+8	2026-12-31 12:51:51.774689+00	2026-12-31 12:51:51.797443+00	421	24	6	0	0	01a2cc28-215e-7294-883a-28e553fe7f9a	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k4	19	19	tally	rheo.workflow/2	\N
+9	2026-12-31 12:51:51.775107+00	2026-12-31 12:51:51.797443+00	445	24	6	0	0	01a2cc28-215f-715c-8eef-2673e284636d	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k1	21	21	tally	rheo.workflow/2	\N
+10	2026-12-31 12:51:51.781132+00	2026-12-31 12:51:51.797443+00	469	0	6	0	1	sent:0:2	sent	\\x	\N	\N	\N	\N	\N	\N
+11	2026-12-31 12:51:51.811249+00	2026-12-31 12:51:51.817051+00	469	24	6	0	0	01a2cc28-2183-7453-b06e-15a27b1e4c94	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k2	17	17	tally	rheo.workflow/2	\N
+12	2026-12-31 12:51:51.831405+00	2026-12-31 12:51:51.832935+00	493	24	6	0	0	01a2cc28-2197-72e6-8741-a77144bf69dc	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k0	15	15	tally	rheo.workflow/2	\N
+13	2026-12-31 12:51:51.847659+00	2026-12-31 12:51:51.848875+00	517	24	6	0	0	01a2cc28-21a7-757e-b8fe-b4a67e520cbd	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k1	26	26	tally	rheo.workflow/2	\N
+14	2026-12-31 12:51:51.852697+00	2026-12-31 12:51:51.855405+00	541	24	6	0	0	01a2cc28-21ac-717b-aa0c-799b6f7dfcb9	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k0	20	20	tally	rheo.workflow/2	\N
+15	2026-12-31 12:51:51.859794+00	2026-12-31 12:51:51.861491+00	565	24	6	0	0	01a2cc28-21b3-7067-af8b-78ac4ce84777	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k2	22	22	tally	rheo.workflow/2	\N
+16	2026-12-31 12:51:51.863351+00	2026-12-31 12:51:51.869131+00	589	24	6	0	0	01a2cc28-21b7-7507-a571-c09844f472f6	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k3	23	23	tally	rheo.workflow/2	\N
+17	2026-12-31 12:51:51.877792+00	2026-12-31 12:51:51.878934+00	613	24	6	0	0	01a2cc28-21c5-75f0-9989-9fbd8c087ef2	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k0	25	25	tally	rheo.workflow/2	\N
+18	2026-12-31 12:51:51.882148+00	2026-12-31 12:51:51.883574+00	637	24	6	0	0	01a2cc28-21ca-76eb-b1b7-b7fd95ef063e	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k4	24	24	tally	rheo.workflow/2	\N
+19	2026-12-31 12:51:51.886466+00	2026-12-31 12:51:51.890406+00	661	24	6	0	0	01a2cc28-21ce-73c2-9235-75f195b92b49	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k3	28	28	tally	rheo.workflow/2	\N
+20	2026-12-31 12:51:51.891323+00	2026-12-31 12:51:51.893573+00	685	24	6	0	0	01a2cc28-21d3-7498-9987-b34bdba8f858	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k2	27	27	tally	rheo.workflow/2	\N
+21	2026-12-31 12:51:51.896787+00	2026-12-31 12:51:51.909188+00	709	24	6	0	0	01a2cc28-21d8-745a-8bff-3fec3062ff72	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k4	29	29	tally	rheo.workflow/2	\N
 \.
 
 
@@ -3821,16 +4077,16 @@ COPY rheo.log (sequence, "time", recorded_at, bytes_before, bytes, stream, parti
 --
 
 COPY rheo.pages (group_id, generation, id, stream, partition, page) FROM stdin;
-6282871634780554167	0	5626710251978663289	1	0	\\x01011938746865207365727669636520746861742068616e646c6573206576656e7420313020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353820646964206e6f7420616e7377657220696e2074696d65328080d0f8d6fab10618000100010000000000008080b00d040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000080804004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000008080c003610001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f000000040001000100010001100000000400010001000100011100000004000100010001000112000000040001000100010001130000000400010001000100011400000004000100010001000115000000040001000100010001160000000400010001000100011700000004000100010001000118000026660e57
-6282871634780554167	0	6444988326057743307	1	0	\\x0100010079a53c9f2917164e008080d0f8d6fab1060c8080808ad7fab1063b323200000000000b3c010b9c185d2c
-4544504117974135944	0	3663609307632821838	1	0	\\x01010137746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d653c80808088d7fab1060201386fc8ff66ebec5f010001000100010000013d3c02000121dfdbf4000201e1fc34ff73b2866b010001000100010000013e3c020001b7efdc83000201ee165e263a5e73d4010001000100010000013f3c0200010dbed51a0002018bdbbe628540074e01000100010001000001403c0200019b8ed26d000201c61fddd47777224b01000100010001000001413c020001381bb6f30002012b947be37d122def01000100010001000001423c020001ae2bb184000201b78d6e7711c0f6e701000100010001000001433c020001147ab81d0002018e8a2ce49b69027901000100010001000001443c020001824abf6a0002017721d2cd3242622c01000100010001000001453c020001135700fa00020100ed7cde271e581901000100010001000001463c0200018567078d000201a804423615dc444a01000100010001000001473c020001e1255da1000201d247cbae262bc84f01000100010001000001483c02000177155ad6000201147f5ddf31d4516b01000100010001000001493c020001cd44534f000201468cdc045fa3db3f010001000100010000014a3c0200015b745438000201691324e291a82785010001000100010000014b3c020001f8e130a60002017632d79865fa29e6010001000100010000014c3c0200016ed137d10002011e5b7a9cd1f67eb1010001000100010000014d3c020001d4803e4800020117cd04150f542345010001000100010000014e3c02000142b0393f00020176d103c29f59c94e010001000100010000014f3c020001d3ad86af000201d727b51cb2f1009401000100010001000001503c020001459d81d8000201ead6a148f738caf501000100010001000001513c0200012276708a000201a0b35f1212664b6f01000100010001000001523c020001b44677fd0002010bf332ebc73e5f7801000100010001000001533c0200010e177e640002018add257e0da35f5301000100010001000001543c020001982779130002019ce7d1e9696035c201000100010001000001553c0200013bb21d8d0002012c1f77cd7368a5b701000100010001000001563c020001ad821afa0002015774ac8cb04a9c5f01000100010001000001573c02000117d3136300020156414097cd71066701000100010001000001583c02000181e31414000201f6391dd50697e15901000100010001000001593c02000110feab840002019138c26caa5a1335010001000100010000015a3c02000186ceacf3000201fb8b9d8cc5604b62010001000100010000015b3c02000163476b930002017b691ba8e8331eeb010001000100010000015c3c020001f5776ce4000201b079620c189c9ce2010001000100010000015d3c0200014f26657d00020114534a9457acf3c6010001000100010000015e3c020001d916620a000201316186654901e586010001000100010000015f3c0200017a830694000201305b06f05a02149f01000100010001000001603c020001ecb301e3000201e9c2f1d88708a57601000100010001000001613c02000156e2087a000201aefdbe0137b5617a01000100010001000001623c020001c0d20f0d00020126ebcbc43221a9ae01000100010001000001633c02000151cfb09d000201bc6209df4389910b01000100010001000001643c020001c7ffb7ea000201847fd0ded1ce9ed501000100010001000001653c020001a4d12adc0002010fccc948934f913d01000100010001000001663c02000132e12dab0002018d8e560ab45c477301000100010001000001673c02000188b02432000201a08004420c73cb4401000100010001000001683c0200011e802345000201989adbc0a345ee7101000100010001000001693c020001bd1547db000201df4ae71aad861781010001000100010000016a3c0200012b2540ac0002013765fc96700efc25010001000100010000016b3c02000191744935000201596d91e056904831010001000100010000016c3c02000107444e42000201109b0f27d90b0198010001000100010000016d3c0200019659f1d20002015f173e5fcada170e010001000100010000016e3c0200010069f6a5000201109df10e5962651a010001000100010000016f3c020001e5e031c50002010ac37e19f54a1b0301000100010001000001703c02000173d036b2000201b027d1f2d1c0cf41010001000100010000017100010001c9813f2b000201ae3e7d05d1dc58280100010001000100000172000100015fb1385c000201711856b66d34ca2f010001000100010000017300010001fc245cc2000201d54a397ebd0bd2020100010001000100000174000100016a145bb500020162595552efb68876010001000100010000017500010001d045522c00020172f243ce9c6437c80100010001000100000176000100014675555b00020111c150770fef0862010001000100010000017700010001d768eacb000201903e799b7e961e3e0100010001000100000178000100014158edbc233547eb
-4544504117974135944	0	7754513080617097977	1	0	\\x010001004ee6443141c1d7320080808088d7fab1060180808088d7fab1063c783c007000003c01ac010101c78d090f
-6282871634780554167	0	6600324530843881187	1	0	\\x01010537746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203220646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203420646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203620646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203820646964206e6f7420616e7377657220696e2074696d650a8080c086d7fab1060400010001000000000124893499844fe95700000400010001000000000124893499844fe95700000400010001000000000124893499844fe95700000400010001000000000124893499844fe95700000400010001000000000124893499844fe957008080c001110001000100010001000124893499844fe9570000040001000100010001010124893499844fe9570000040001000100010001020124893499844fe9570000040001000100010001030124893499844fe9570000040001000100010001040124893499844fe957004d827e89
-6282871634780554167	0	2898699162981689155	1	0	\\x0100020079a53c9f2917164e008080d0f8d6fab1060c8080808ad7fab1063b323200000000000b3c010b00e30e3fd73010995b008080c086d7fab1060280808088d7fab106090a0a00000a0000010a0029e4707f
-6282871634780554167	0	7859476187520533959	1	0	\\x01013d38746865207365727669636520746861742068616e646c6573206576656e7420363020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031383020646964206e6f7420616e7377657220696e2074696d65798080c086d7fab1067c000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000008080c003ed010001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f000000040001000100010001100000000400010001000100011100000004000100010001000112000000040001000100010001130000000400010001000100011400000004000100010001000115000000040001000100010001160000000400010001000100011700000004000100010001000118000000040001000100010001190000000400010001000100011a0000000400010001000100011b0000000400010001000100011c0000000400010001000100011d0000000400010001000100011e0000000400010001000100011f000000040001000100010001200000000400010001000100012100000004000100010001000122000000040001000100010001230000000400010001000100012400000004000100010001000125000000040001000100010001260000000400010001000100012700000004000100010001000128000000040001000100010001290000000400010001000100012a0000000400010001000100012b0000000400010001000100012c0000000400010001000100012d0000000400010001000100012e0000000400010001000100012f000000040001000100010001300000000400010001000100013100000004000100010001000132000000040001000100010001330000000400010001000100013400000004000100010001000135000000040001000100010001360000000400010001000100013700000004000100010001000138000000040001000100010001390000000400010001000100013a0000000400010001000100013b0000000400010001000100013c000012e688e1
-6282871634780554167	0	1426156838258065558	1	0	\\x0100030079a53c9f2917164e008080d0f8d6fab1060c8080808ad7fab1063b323200000000000b3c010b00e30e3fd73010995b008080c086d7fab1060280808088d7fab106090a0a00000a0000010a0000c785cd85f377126d008080c086d7fab1063e8080808ad7fab106b501797900000000003db501013d7a31619a
-4544504117974135944	0	5483475625046483205	1	0	\\x0101000880808088d7fab1066a01b027d1f2d1c0cf410001ad0100010001c9813f2b000201ae3e7d05d1dc58280001ae01000100015fb1385c000201711856b66d34ca2f0001af0100010001fc245cc2000201d54a397ebd0bd2020001b001000100016a145bb500020162595552efb688760001b10100010001d045522c00020172f243ce9c6437c80001b201000100014675555b00020111c150770fef08620001b30100010001d768eacb000201903e799b7e961e3e0001b401000100014158edbc87f3e37c
-4544504117974135944	0	1359491935008761272	1	0	\\x010002004ee6443141c1d7320080808088d7fab1060180808088d7fab1063c783c007000003c01ac0101010005a1683d0738194c0080808088d7fab1063580808088d7fab1063c08000008000000ad01b40101ad01d0630081
+5552548597511535036	0	9033939167164139878	1	0	\\x01011938746865207365727669636520746861742068616e646c6573206576656e7420313020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353820646964206e6f7420616e7377657220696e2074696d65328080f0cbaffbb10618000100010000000000008080d00d0400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000000400010001000000000000808040610001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f00000004000100010001000110000000040001000100010001110000000400010001000100011200000004000100010001000113000000040001000100010001140000000400010001000100011500000004000100010001000116000000040001000100010001170000000400010001000100011800003f7e2b42
+5552548597511535036	0	1107465977564563666	1	0	\\x0100010066894e05cfff5e7d008080f0cbaffbb1060c808080daaffbb1063b323200000000000b3c010b07d0cef9
+6493856763825037215	0	1095079941578799322	1	0	\\x01010137746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d653c8080c0daaffbb1060201386fc8ff66ebec5f010001000100010000013d3c02000121dfdbf4000201e1fc34ff73b2866b010001000100010000013e3c020001b7efdc83000201ee165e263a5e73d4010001000100010000013f3c0200010dbed51a0002018bdbbe628540074e01000100010001000001403c0200019b8ed26d000201c61fddd47777224b010001000100010000014100010001381bb6f30002012b947be37d122def010001000100010000014200010001ae2bb184000201b78d6e7711c0f6e7010001000100010000014300010001147ab81d0002018e8a2ce49b690279010001000100010000014400010001824abf6a0002017721d2cd3242622c010001000100010000014500010001135700fa00020100ed7cde271e58190100010001000100000146000100018567078d000201a804423615dc444a010001000100010000014700010001e1255da1000201d247cbae262bc84f01000100010001000001480001000177155ad6000201147f5ddf31d4516b010001000100010000014900010001cd44534f000201468cdc045fa3db3f010001000100010000014a000100015b745438000201691324e291a82785010001000100010000014b00010001f8e130a60002017632d79865fa29e6010001000100010000014c000100016ed137d10002011e5b7a9cd1f67eb1010001000100010000014d00010001d4803e4800020117cd04150f542345010001000100010000014e0001000142b0393f00020176d103c29f59c94e010001000100010000014f00010001d3ad86af000201d727b51cb2f10094010001000100010000015000010001459d81d8000201ead6a148f738caf50100010001000100000151000100012276708a000201a0b35f1212664b6f010001000100010000015200010001b44677fd0002010bf332ebc73e5f780100010001000100000153000100010e177e640002018add257e0da35f53010001000100010000015400010001982779130002019ce7d1e9696035c20100010001000100000155000100013bb21d8d0002012c1f77cd7368a5b7010001000100010000015600010001ad821afa0002015774ac8cb04a9c5f01000100010001000001570001000117d3136300020156414097cd71066701000100010001000001580001000181e31414000201f6391dd50697e15901000100010001000001590001000110feab840002019138c26caa5a1335010001000100010000015a0001000186ceacf3000201fb8b9d8cc5604b62010001000100010000015b0001000163476b930002017b691ba8e8331eeb010001000100010000015c00010001f5776ce4000201b079620c189c9ce2010001000100010000015d000100014f26657d00020114534a9457acf3c6010001000100010000015e00010001d916620a000201316186654901e586010001000100010000015f000100017a830694000201305b06f05a02149f010001000100010000016000010001ecb301e3000201e9c2f1d88708a57601000100010001000001610001000156e2087a000201aefdbe0137b5617a010001000100010000016200010001c0d20f0d00020126ebcbc43221a9ae01000100010001000001630001000151cfb09d000201bc6209df4389910b010001000100010000016400010001c7ffb7ea000201847fd0ded1ce9ed5010001000100010000016500010001a4d12adc0002010fccc948934f913d01000100010001000001660001000132e12dab0002018d8e560ab45c477301000100010001000001670001000188b02432000201a08004420c73cb440100010001000100000168000100011e802345000201989adbc0a345ee71010001000100010000016900010001bd1547db000201df4ae71aad861781010001000100010000016a000100012b2540ac0002013765fc96700efc25010001000100010000016b0001000191744935000201596d91e056904831010001000100010000016c0001000107444e42000201109b0f27d90b0198010001000100010000016d000100019659f1d20002015f173e5fcada170e010001000100010000016e000100010069f6a5000201109df10e5962651a010001000100010000016f00010001e5e031c50002010ac37e19f54a1b0301000100010001000001700001000173d036b2000201b027d1f2d1c0cf41010001000100010000017100010001c9813f2b000201ae3e7d05d1dc58280100010001000100000172000100015fb1385c000201711856b66d34ca2f010001000100010000017300010001fc245cc2000201d54a397ebd0bd2020100010001000100000174000100016a145bb500020162595552efb68876010001000100010000017500010001d045522c00020172f243ce9c6437c80100010001000100000176000100014675555b00020111c150770fef0862010001000100010000017700010001d768eacb000201903e799b7e961e3e0100010001000100000178000100014158edbcf61ae036
+6493856763825037215	0	7750650340483143902	1	0	\\x01000100dab875a66781320f008080c0daaffbb106018080c0daaffbb1063c783c004000003c017c0101479b55fe
+5552548597511535036	0	9025341810866835215	1	0	\\x01010537746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203220646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203420646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203620646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203820646964206e6f7420616e7377657220696e2074696d650a8080c0d9affbb1060400010001000000000184de45cb8489603c00000400010001000000000184de45cb8489603c00000400010001000000000184de45cb8489603c00000400010001000000000184de45cb8489603c00000400010001000000000184de45cb8489603c008080c003110001000100010001000184de45cb8489603c0000040001000100010001010184de45cb8489603c0000040001000100010001020184de45cb8489603c0000040001000100010001030184de45cb8489603c0000040001000100010001040184de45cb8489603c00edb0a9d3
+5552548597511535036	0	1107123270698346733	1	0	\\x0100020066894e05cfff5e7d008080f0cbaffbb1060c808080daaffbb1063b323200000000000b3c010b000fcf32058f74407d008080c0d9affbb10602808080ddaffbb106090a0a00000a0000010a00a2c54f97
+6493856763825037215	0	7763187520865711655	1	0	\\x010100388080c0daaffbb1060a01c61fddd47777224b00017d00010001381bb6f30002012b947be37d122def00017e00010001ae2bb184000201b78d6e7711c0f6e700017f00010001147ab81d0002018e8a2ce49b6902790001800100010001824abf6a0002017721d2cd3242622c0001810100010001135700fa00020100ed7cde271e581900018201000100018567078d000201a804423615dc444a0001830100010001e1255da1000201d247cbae262bc84f000184010001000177155ad6000201147f5ddf31d4516b0001850100010001cd44534f000201468cdc045fa3db3f00018601000100015b745438000201691324e291a827850001870100010001f8e130a60002017632d79865fa29e600018801000100016ed137d10002011e5b7a9cd1f67eb10001890100010001d4803e4800020117cd04150f54234500018a010001000142b0393f00020176d103c29f59c94e00018b0100010001d3ad86af000201d727b51cb2f1009400018c0100010001459d81d8000201ead6a148f738caf500018d01000100012276708a000201a0b35f1212664b6f00018e0100010001b44677fd0002010bf332ebc73e5f7800018f01000100010e177e640002018add257e0da35f530001900100010001982779130002019ce7d1e9696035c200019101000100013bb21d8d0002012c1f77cd7368a5b70001920100010001ad821afa0002015774ac8cb04a9c5f000193010001000117d3136300020156414097cd710667000194010001000181e31414000201f6391dd50697e159000195010001000110feab840002019138c26caa5a1335000196010001000186ceacf3000201fb8b9d8cc5604b62000197010001000163476b930002017b691ba8e8331eeb0001980100010001f5776ce4000201b079620c189c9ce200019901000100014f26657d00020114534a9457acf3c600019a0100010001d916620a000201316186654901e58600019b01000100017a830694000201305b06f05a02149f00019c0100010001ecb301e3000201e9c2f1d88708a57600019d010001000156e2087a000201aefdbe0137b5617a00019e0100010001c0d20f0d00020126ebcbc43221a9ae00019f010001000151cfb09d000201bc6209df4389910b0001a00100010001c7ffb7ea000201847fd0ded1ce9ed50001a10100010001a4d12adc0002010fccc948934f913d0001a2010001000132e12dab0002018d8e560ab45c47730001a3010001000188b02432000201a08004420c73cb440001a401000100011e802345000201989adbc0a345ee710001a50100010001bd1547db000201df4ae71aad8617810001a601000100012b2540ac0002013765fc96700efc250001a7010001000191744935000201596d91e0569048310001a8010001000107444e42000201109b0f27d90b01980001a901000100019659f1d20002015f173e5fcada170e0001aa01000100010069f6a5000201109df10e5962651a0001ab0100010001e5e031c50002010ac37e19f54a1b030001ac010001000173d036b2000201b027d1f2d1c0cf410001ad0100010001c9813f2b000201ae3e7d05d1dc58280001ae01000100015fb1385c000201711856b66d34ca2f0001af0100010001fc245cc2000201d54a397ebd0bd2020001b001000100016a145bb500020162595552efb688760001b10100010001d045522c00020172f243ce9c6437c80001b201000100014675555b00020111c150770fef08620001b30100010001d768eacb000201903e799b7e961e3e0001b401000100014158edbc36db5a4c
+6493856763825037215	0	3634720995895840198	1	0	\\x01000200dab875a66781320f008080c0daaffbb106018080c0daaffbb1063c783c004000003c017c0101002736f249eb61bc6b008080c0daaffbb106058080c0daaffbb1063c380000380000007db401017d92ec8b4b
+5552548597511535036	0	6899540845511944832	1	0	\\x01013d38746865207365727669636520746861742068616e646c6573206576656e7420363020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031383020646964206e6f7420616e7377657220696e2074696d65798080c0d9affbb1067c0001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000080808003ed010001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f000000040001000100010001100000000400010001000100011100000004000100010001000112000000040001000100010001130000000400010001000100011400000004000100010001000115000000040001000100010001160000000400010001000100011700000004000100010001000118000000040001000100010001190000000400010001000100011a0000000400010001000100011b0000000400010001000100011c0000000400010001000100011d0000000400010001000100011e0000000400010001000100011f000000040001000100010001200000000400010001000100012100000004000100010001000122000000040001000100010001230000000400010001000100012400000004000100010001000125000000040001000100010001260000000400010001000100012700000004000100010001000128000000040001000100010001290000000400010001000100012a0000000400010001000100012b0000000400010001000100012c0000000400010001000100012d0000000400010001000100012e0000000400010001000100012f000000040001000100010001300000000400010001000100013100000004000100010001000132000000040001000100010001330000000400010001000100013400000004000100010001000135000000040001000100010001360000000400010001000100013700000004000100010001000138000000040001000100010001390000000400010001000100013a0000000400010001000100013b0000000400010001000100013c00008ade0c89
+5552548597511535036	0	7291898615434843436	1	0	\\x0100030066894e05cfff5e7d008080f0cbaffbb1060c808080daaffbb1063b323200000000000b3c010b000fcf32058f74407d008080c0d9affbb10602808080ddaffbb106090a0a00000a0000010a000080aa09fad717c05f008080c0d9affbb1063e8080c0dcaffbb106b501797900000000003db501013d81b8aaa1
 \.
 
 
@@ -3843,8 +4099,8 @@ COPY rheo.partitions (stream, partition, floor, recorded_at, bytes, deleted) FRO
 2	0	0	1970-01-01 00:00:00+00	0	0
 3	0	0	1970-01-01 00:00:00+00	0	0
 4	0	0	1970-01-01 00:00:00+00	0	0
-5	0	4	2026-12-31 09:33:33.090911+00	72	4
-5	1	6	2026-12-31 09:33:33.090911+00	108	6
+5	0	4	2026-12-31 12:51:51.527952+00	72	4
+5	1	6	2026-12-31 12:51:51.527952+00	108	6
 6	0	0	1970-01-01 00:00:00+00	0	0
 7	0	0	1970-01-01 00:00:00+00	0	0
 \.
@@ -3863,7 +4119,7 @@ COPY rheo.row_changes (xid, serial, stream, file, is_latest, staged, old_version
 --
 
 COPY rheo.staged (serial, xid, "time", stream, partition, format, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-1	863	2023-11-14 22:13:20.000001+00	2	0	0	0	placed	\\x7b226e223a302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+1	852	2023-11-14 22:13:20.000001+00	2	0	0	0	placed	\\x7b226e223a302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
 \.
 
 
@@ -3872,13 +4128,13 @@ COPY rheo.staged (serial, xid, "time", stream, partition, format, id, type, payl
 --
 
 COPY rheo.streams (id, number, name, partitions, max_payload, tag, catalog, groups) FROM stdin;
-1976173145722529509	1	paged	1	4194304	2539265768881698440	\\x0201000000000002b70379b8763e315703616e790100010001000a808ece1c80a4a7da0680b48913808c8d9e020000000088f425e06a52113f036b65790100010001010a808ece1c80a4a7da0680b48913808c8d9e0200000000000000f1804270	[{"id": 6282871634780554167, "name": "any", "epoch": 1, "start": [0]}, {"id": 4544504117974135944, "name": "key", "epoch": 1, "start": [0]}]
-5277249559180644458	2	outbox	1	4194304	8794991247910355558	\\x0201000000000000000000136329dc	[]
-535351194143186578	3	counts	1	4194304	7767300921591813295	\\x0201000000000000000000136329dc	[]
-4190372215237799927	4	blobs	1	4194304	2543553399557651775	\\x0201000000000000000000136329dc	[]
-215450028261020532	6	orders.tally.state	1	12582912	1043230027095690521	\\x0201000000000100000000a34a49e1	[]
-2499398855267451415	5	orders	2	4194304	6383866084141371051	\\x020204060001e807000004051c4dd936978046046275737901000204010601010a80b4891380a4a7da0680b48913808c8d9e0200000000a429a325015caa43046c61746502000204010601000a808ece1c80a4a7da0680897a808c8d9e020203012a0c01016e01050232380100004c9e74148472d105047365656e01000204010601020a808ece1c80a4a7da0680897a808c8d9e0200000100f392650e26f9f31d0574616c6c7901000204010601010a808ece1c80a4a7da0680897a808c8d9e0200000100000001833c4c0a	[{"id": 5080226641503656965, "name": "busy", "epoch": 1, "start": [4, 6]}, {"id": 4875810706578155940, "name": "late", "epoch": 1, "start": [4, 6]}, {"id": 419242151926603340, "name": "seen", "epoch": 1, "start": [4, 6]}, {"id": 2158342588286210803, "name": "tally", "epoch": 1, "start": [4, 6]}]
-8839012871776969162	7	orders.rheo-scheduled	1	12582912	7656949374420666612	\\x020100018080bbdd83050000000183d1794bd6543b1d0673656e646572010001000100ffffffff0f80dac40980a4a7da0680897a808ece1c01030977616974696e672e2a00000000000097390a4c	[{"id": 2106370530091848067, "name": "sender", "epoch": 1, "start": [0]}]
+2277885550872165154	1	paged	1	4194304	4822847862279427960	\\x0201000000000002bcb9c4e0879d0e4d03616e790100010001000a808ece1c80a4a7da0680b48913808c8d9e0200000000009f1f0f1e52d01e5a036b65790100010001010a808ece1c80a4a7da0680b48913808c8d9e02000000000000000000aa4b5b48	[{"id": 5552548597511535036, "name": "any", "epoch": 1, "start": [0]}, {"id": 6493856763825037215, "name": "key", "epoch": 1, "start": [0]}]
+1106494590119115859	2	outbox	1	4194304	1105586355067007099	\\x02010000000000000000000030876056	[]
+1513619330692931910	3	counts	1	4194304	5025614563079157461	\\x02010000000000000000000030876056	[]
+383834471575396335	4	blobs	1	4194304	5601657119840224270	\\x02010000000000000000000030876056	[]
+8325998679329090410	6	orders.tally.state	1	12582912	553585802035811531	\\x02010000000001000000000095543c9d	[]
+8986225999240956501	5	orders	2	4194304	2353339562375443191	\\x020204060001e80700000474370ffc7728123d046275737901000204010601010a80b4891380a4a7da0680b48913808c8d9e02000000000059d3bfb1bc8b4515046c61746502000204010601000a808ece1c80a4a7da0680897a808c8d9e020203012a0c01016e010502323801000000c3723b544069b873047365656e01000204010601020a808ece1c80a4a7da0680897a808c8d9e02000001000100050e57f595bd4b760574616c6c7901000204010601010a808ece1c80a4a7da0680897a808c8d9e02000001000100000001005830c42a	[{"id": 4400624281689470836, "name": "busy", "epoch": 1, "start": [4, 6]}, {"id": 1532784890741773145, "name": "late", "epoch": 1, "start": [4, 6]}, {"id": 8338530435088478915, "name": "seen", "epoch": 1, "start": [4, 6]}, {"id": 8524115171492695557, "name": "tally", "epoch": 1, "start": [4, 6]}]
+6725941655451907632	7	orders.rheo-scheduled	1	12582912	4558617739298819214	\\x020100018080bbdd830500000001dfc8e081ad18a2020673656e646572010001000100ffffffff0f80dac40980a4a7da0680897a808ece1c01030977616974696e672e2a00000000000000001df545c2	[{"id": 189741267790383327, "name": "sender", "epoch": 1, "start": [0]}]
 \.
 
 
@@ -3887,7 +4143,7 @@ COPY rheo.streams (id, number, name, partitions, max_payload, tag, catalog, grou
 --
 
 COPY rheo.tombstones (group_id, sequence, death, stream, partition) FROM stdin;
-5080226641503656965	10	8800197145722315842	5	1
+4400624281689470836	10	169059918062009209	5	1
 \.
 
 
@@ -4113,6 +4369,13 @@ REVOKE ALL ON FUNCTION rheo._capture() FROM PUBLIC;
 --
 
 REVOKE ALL ON FUNCTION rheo._check_and_stage(_name text, _type text, _json text, _bytes bytea, _key text, _id text, _time timestamp with time zone, _headers jsonb, _correlation text, _causation text, _producer text, _schema text) FROM PUBLIC;
+
+
+--
+-- Name: FUNCTION _check_and_write(_id bigint, _events rheo._batch, _touched smallint[], _ranks integer[], _offsets bigint[], _firsts integer[], _lasts integer[], _expected bigint[], OUT _outcome text, OUT _heads bigint[], OUT _stored bigint[], OUT _key_lasts bigint[], OUT _taken integer[], OUT _refused boolean[]); Type: ACL; Schema: rheo; Owner: -
+--
+
+REVOKE ALL ON FUNCTION rheo._check_and_write(_id bigint, _events rheo._batch, _touched smallint[], _ranks integer[], _offsets bigint[], _firsts integer[], _lasts integer[], _expected bigint[], OUT _outcome text, OUT _heads bigint[], OUT _stored bigint[], OUT _key_lasts bigint[], OUT _taken integer[], OUT _refused boolean[]) FROM PUBLIC;
 
 
 --
