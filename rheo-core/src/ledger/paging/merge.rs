@@ -45,7 +45,7 @@ pub(super) fn candidates<'a>(
     let caps = caps();
     let mut classes: BTreeMap<Class, Vec<&PageEntry>> = BTreeMap::new();
     for entry in pages {
-        let class = match entry.size * 2 < caps.page_events {
+        let class = match entry.size < caps.page_events.div_ceil(2) {
             true => Class::Small { tier: entry.size.max(1).ilog(caps.merge_pages) },
             false => Class::Full { level: entry.level },
         };
