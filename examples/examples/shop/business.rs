@@ -98,14 +98,16 @@ async fn ship(log: &Log) -> Result<()> {
     Ok(())
 }
 
-/// The mail server was in trouble for some of the first orders, and has been mended since.
+/// The mail server was busy for some of the first orders, so those succeed when they are redriven. The
+/// translation is still missing, so those fail again.
 async fn send_emails(log: &Log) -> Result<()> {
     let mut orders = log.consumer("orders", "emails").name("mailer-1").await?;
     while let Some(delivery) = orders.next().await {
         let number = delivery.decode::<Value>()?["order"].as_u64().unwrap_or_default();
         match number {
-            _ if delivery.is_redriven() => delivery.ack(),
-            1040..1058 => delivery.reject("the mail server answered 421: too many connections"),
+            1040..1058 if !delivery.is_redriven() => {
+                delivery.reject("the mail server answered 421: too many connections");
+            }
             1003 | 1071 | 1095 => delivery.reject("the template has no translation for pt-BR"),
             _ => delivery.ack(),
         }

@@ -5,7 +5,8 @@
 //! ```
 //!
 //! Open the address that it prints. Find out why one customer is not being billed, and send again the
-//! emails that failed.
+//! emails that failed. Those that met a busy mail server go through, and those that lack a translation
+//! fail again.
 
 mod business;
 

@@ -6,6 +6,9 @@
 const PERIOD_MS = 2000;
 const TIMEOUT_MS = 45000;
 
+/** Where the index of the search's focused control is kept for the next page. */
+const FOCUS = "rheo-focus";
+
 const mode = document.body.dataset.refresh;
 
 /** The latest version of each live part, by its id. @type {Map<string, Element>} */
@@ -114,7 +117,7 @@ async function refresh(wasHidden) {
       const fresh = page.getElementById(part.id);
       if (fresh) updatePart(part, fresh, wasHidden);
     }
-    document.getElementById("clock")?.replaceChildren(page.getElementById("clock")?.textContent ?? "");
+    document.getElementById("clock")?.replaceChildren(...(page.getElementById("clock")?.childNodes ?? []));
     reportOutage(null);
   }
 }
@@ -142,6 +145,40 @@ for (const form of document.querySelectorAll("form")) {
     location.reload();
   });
 }
+
+// A search loads a new page, where the keyboard goes on from the control that it was in.
+const filters = document.querySelector("form.filters");
+if (filters instanceof HTMLFormElement) {
+  const controls = [...filters.elements];
+  filters.addEventListener("submit", () => {
+    sessionStorage.setItem(FOCUS, String(controls.indexOf(document.activeElement ?? filters)));
+  });
+  addEventListener("pageshow", () => {
+    const control = controls[Number(sessionStorage.getItem(FOCUS) ?? -1)];
+    sessionStorage.removeItem(FOCUS);
+    if (!(control instanceof HTMLElement)) return;
+    // Not before the browser has gone to the address's fragment, which takes the focus. Nor once the reader has moved on.
+    requestAnimationFrame(() => setTimeout(() => document.activeElement === document.body && control.focus()));
+  });
+}
+
+addEventListener("keydown", (event) => {
+  const cancel = document.getElementById("cancel");
+  if (!cancel || event.key !== "Escape" || event.isComposing) return;
+  // Escape would also stop the next page from loading.
+  event.preventDefault();
+  cancel.click();
+});
+
+function enableIfSelected() {
+  const isEmpty = !document.querySelector("[name=pick]:checked");
+  for (const button of document.querySelectorAll(".selection button")) button.toggleAttribute("disabled", isEmpty);
+}
+
+addEventListener("change", enableIfSelected);
+// Going back to a page restores its ticks, with no event of their own.
+addEventListener("pageshow", () => setTimeout(enableIfSelected));
+enableIfSelected();
 
 // An action's report is not part of the address that is shared, or reloaded.
 if (document.getElementById("report")) {

@@ -80,7 +80,8 @@ impl History {
             let events = sample.total.saturating_sub(earlier.total) as f64;
             (time(sample), events / (sample.at - earlier.at).as_secs_f64())
         });
-        let lags = samples.iter().map(|sample| (time(sample), sample.lag as f64));
+        // The first sample has no rate, and both charts are to span the same time.
+        let lags = samples.iter().skip(1).map(|sample| (time(sample), sample.lag as f64));
         Trend { rates: rates.collect(), lags: lags.collect() }
     }
 
@@ -114,5 +115,6 @@ mod tests {
         let trend = history.trend("s", None);
         assert_eq!(trend.rate().map(f64::round), Some(3.0));
         assert!((119..=121).contains(&trend.lags.len()), "{}", trend.lags.len());
+        assert_eq!(trend.lags[0].0, trend.rates[0].0);
     }
 }

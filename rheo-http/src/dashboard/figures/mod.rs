@@ -1,5 +1,6 @@
 //! What the screens show. Each read is bounded, and is shared among all the open browsers.
 
+mod blocked;
 mod cache;
 mod history;
 mod lists;
@@ -9,15 +10,16 @@ mod trouble;
 
 use std::{sync::Arc, time::Duration};
 
+pub(super) use blocked::Blocked;
 use cache::Cache;
 pub(super) use cache::Reading;
 use futures::{StreamExt, stream};
 use history::History;
 pub(super) use history::{Series, Trend};
 pub(super) use lists::{Dead, First, Scheduled, Unfinished};
-use rheo_core::{ErrorKind, Lag, Log, StreamInfo};
+use rheo_core::{ErrorKind, HeldUp, Lag, Log, Position, StreamInfo};
 pub(super) use rows::{Preview, Row};
-pub(super) use search::{Found, TESTS};
+pub(super) use search::{Found, INDEXED, TESTS, payload_text};
 pub(super) use trouble::{Trouble, stall};
 
 use super::link::Link;
@@ -32,6 +34,9 @@ const HEALTH_PERIOD: Duration = Duration::from_secs(15);
 /// Streams that are read at once. Most of a pool is left for other work.
 const AT_ONCE: usize = 4;
 
+/// What follows a stream's name in that of the stream that holds its entities' snapshots.
+const SNAPSHOTS_SUFFIX: &str = ".rheo-snapshots";
+
 /// The names of a stream and of a group.
 type Names = (String, String);
 
@@ -42,6 +47,7 @@ pub(crate) struct Figures {
     streams: Cache<(), Vec<Stream>>,
     stream: Cache<String, Stream>,
     lag: Cache<Names, Lag>,
+    blocked: Cache<(Names, Position), Option<Blocked>>,
     unfinished: Cache<Names, Unfinished>,
     dead: Cache<Names, First<Dead>>,
     scheduled: Cache<String, Option<First<Scheduled>>>,
@@ -61,6 +67,16 @@ impl Stream {
     pub(super) fn is_schedule(&self) -> bool {
         self.info.name.ends_with(lists::SCHEDULE_SUFFIX)
     }
+
+    /// What it holds for another stream, if it is a companion that Rheo made for itself.
+    pub(super) fn companion_for(&self) -> Option<&'static str> {
+        let snapshots = self.info.name.ends_with(SNAPSHOTS_SUFFIX).then_some("snapshots");
+        self.is_schedule().then_some("scheduled events").or(snapshots)
+    }
+
+    pub(super) fn is_in_trouble(&self) -> bool {
+        self.fault.is_some() || self.lags.iter().flat_map(Trouble::of).next().is_some()
+    }
 }
 
 impl Figures {
@@ -72,6 +88,7 @@ impl Figures {
             streams: Cache::new(PERIOD),
             stream: Cache::new(PERIOD),
             lag: Cache::new(PERIOD),
+            blocked: Cache::new(PERIOD),
             unfinished: Cache::new(PERIOD),
             dead: Cache::new(PERIOD),
             scheduled: Cache::new(PERIOD),
@@ -137,6 +154,16 @@ impl Figures {
             Ok(lag)
         };
         self.lag.get(names, read).await
+    }
+
+    /// What waits behind the group's stuck event, if it has one.
+    pub(super) async fn blocked(&self, lag: &Lag) -> Result<Option<Blocked>> {
+        let Some(&HeldUp::Retry { position, .. }) = stall(lag) else { return Ok(None) };
+        let (log, names) = (self.log().clone(), (lag.stream.clone(), lag.group.clone()));
+        let (stream, group) = names.clone();
+        let read = async move { blocked::by(&log, &stream, &group, position).await };
+        let blocked = self.blocked.get((names, position), read).await?;
+        Ok((*blocked).clone())
     }
 
     pub(super) async fn unfinished(&self, lag: &Reading<Lag>) -> Result<Reading<Unfinished>> {

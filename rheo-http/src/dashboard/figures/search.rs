@@ -4,7 +4,9 @@
 //! found enough, however far that is. The other tests are made here, where the events can be counted.
 
 use futures::TryStreamExt;
-use rheo_core::{Bookmark, Filter, Log, Timestamp, jiff::SignedDuration, parse};
+use rheo_core::{
+    Bookmark, Comparison, Filter, Log, Record, Timestamp, jiff::SignedDuration, parse,
+};
 
 use super::rows::{Allowance, Row};
 use crate::{
@@ -18,7 +20,7 @@ const PAGE: usize = 50;
 const MOST_READ: usize = 10_000;
 
 /// The tests that have an index, the narrowest first.
-const INDEXED: [&str; 4] = ["id", "correlation", "key", "type"];
+pub(crate) const INDEXED: [&str; 4] = ["id", "correlation", "key", "type"];
 
 /// Every parameter that narrows a search.
 pub(crate) const TESTS: [&str; 8] =
@@ -32,9 +34,20 @@ pub(crate) struct Found {
     pub(crate) next: Option<Bookmark>,
 }
 
+/// The text to look for in payloads: the parameter `where`, unless that is a comparison.
+pub(crate) fn payload_text(question: &Link) -> Option<&str> {
+    question.get("where").map(str::trim).filter(|it| it.parse::<Comparison>().is_err())
+}
+
+fn payload_has(record: &Record, lowercase: &str) -> bool {
+    String::from_utf8_lossy(record.payload()).to_lowercase().contains(lowercase)
+}
+
 pub(super) async fn search(log: &Log, question: &Link) -> Result<Found> {
     let index = INDEXED.into_iter().find(|name| question.get(name).is_some());
     let tests = question.only(&TESTS).without("as_of");
+    let text = payload_text(question).map(str::to_lowercase);
+    let tests = if text.is_some() { tests.without("where") } else { tests };
     let (indexed, rest): (Vec<_>, Vec<_>) = tests
         .parameters()
         .partition(|&(name, _)| Some(name) == index || ["from", "to"].contains(&name));
@@ -46,7 +59,8 @@ pub(super) async fn search(log: &Log, question: &Link) -> Result<Found> {
     let mut query = log.query(question.require("stream")?).descending();
     query = query.matching(indexed).matching(as_of);
     query = question.parsed("before")?.into_iter().fold(query, |query, it| query.resume(it));
-    let mut records = if rest.is_empty() { query.limit(size + 1) } else { query }.into_stream();
+    let all_match = rest.is_empty() && text.is_none();
+    let mut records = if all_match { query.limit(size + 1) } else { query }.into_stream();
 
     let mut found = Found { rows: Vec::new(), read: 0, next: None };
     let (mut allowance, mut end) = (Allowance::new(MOST_READ), None);
@@ -57,7 +71,9 @@ pub(super) async fn search(log: &Log, question: &Link) -> Result<Found> {
             break;
         }
         found.read += 1;
-        found.rows.extend(rest.matches(&record).then(|| Row::of(&record)));
+        let is_match =
+            rest.matches(&record) && text.as_deref().is_none_or(|it| payload_has(&record, it));
+        found.rows.extend(is_match.then(|| Row::of(&record)));
         let goes_on = allowance.spend(&record) && found.rows.len() < size;
         end = (!goes_on).then(|| Bookmark::from(&record));
     }
@@ -94,5 +110,20 @@ mod tests {
         assert_eq!((first.read, first.rows.len(), next.time().as_second()), (10_000, 0, 100));
         let rest = search(&log, &question.with("before", next)).await.unwrap();
         assert_eq!((rest.read, rest.rows.len(), rest.next), (100, 3, None));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_is_no_comparison_is_looked_for_as_text() {
+        let log = Log::memory();
+        log.create_stream("s").await.unwrap();
+        let event =
+            |n: u32| Event::json("t", &json!({ "n": n, "item": format!("Tea {n}") })).unwrap();
+        log.append("s", (1000..1100).map(event)).await.unwrap();
+
+        for (wanted, found) in [("1003", 1), (" tEA 100 ", 10), ("n<1003", 3), ("n=>1", 0)] {
+            let question = Link::of_stream("stream", "s").with("where", wanted);
+            let answer = search(&log, &question).await.unwrap();
+            assert_eq!((answer.read, answer.rows.len()), (100, found), "{wanted}");
+        }
     }
 }

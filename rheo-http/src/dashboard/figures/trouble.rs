@@ -17,6 +17,8 @@ const BEHIND: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Trouble {
     Stalled,
+    /// One event waits to be retried. The rest of the group may be moving.
+    Stuck,
     Paused,
     Behind,
     DeadLetters,
@@ -33,6 +35,7 @@ impl Trouble {
             Some(HeldUp::Paused) => Some(Self::Paused),
             // Scheduled events are meant to wait, and need no sender until their stream is consumed.
             _ if lag.stream.ends_with(SCHEDULE_SUFFIX) => None,
+            _ if stall(lag).is_some_and(is_retry) => Some(Self::Stuck),
             _ if stall(lag).is_some() => Some(Self::Stalled),
             _ => lag.partitions.iter().any(is_late).then_some(Self::Behind),
         };
@@ -40,7 +43,12 @@ impl Trouble {
     }
 }
 
-/// What has stalled the group, in the partition that is furthest behind.
+fn is_retry(cause: &HeldUp) -> bool {
+    matches!(cause, HeldUp::Retry { .. })
+}
+
+/// What has held the group up for long, in the partition that is furthest behind. Any other cause comes
+/// before a retry.
 pub(crate) fn stall(lag: &Lag) -> Option<&HeldUp> {
     let stalls = lag.partitions.iter().filter_map(|partition| {
         let (cause, age) = (partition.held_up.as_ref()?, partition.age.unwrap_or_default());
@@ -52,5 +60,5 @@ pub(crate) fn stall(lag: &Lag) -> Option<&HeldUp> {
         };
         is_stall.then_some((age, cause))
     });
-    stalls.max_by_key(|&(age, _)| age).map(|(_, cause)| cause)
+    stalls.max_by_key(|&(age, cause)| (!is_retry(cause), age)).map(|(_, cause)| cause)
 }

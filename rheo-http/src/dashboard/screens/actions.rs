@@ -50,7 +50,7 @@ pub(crate) async fn ask(visit: &Visit) -> Result<Response> {
             (detail)
             div.buttons {
                 @if let Some((label, class)) = &button { button.(class) { (label) } }
-                a.button href=(back) { @if button.is_some() { "Cancel" } @else { "Go back" } }
+                a.button #cancel href=(back) { @if button.is_some() { "Cancel" } @else { "Go back" } }
             }
         }
     }))
@@ -121,7 +121,8 @@ async fn ask_pause(visit: &Visit, pauses: bool) -> Result<Question> {
 }
 
 fn seek_target(visit: &Visit) -> Result<Start> {
-    Ok(parse::seek_target(visit.link.require("to")?.trim())?)
+    // A position may be copied from a screen, with its sign.
+    Ok(parse::seek_target(visit.link.require("to")?.replace('#', "").trim())?)
 }
 
 fn seek(visit: &Visit, to: Start) -> Result<SeekGroup> {
@@ -149,7 +150,7 @@ fn seek_form(visit: &Visit, mistake: Option<Problem>) -> Result<Response> {
             (hidden(&base))
             (field(&visit.link, "to", "Or to a time (UTC), or to positions", "2026-04-03 13:00, or 0:42,1:17"))
             @if let Some(mistake) = mistake { p.notice.bad role="alert" { (text(&mistake.detail)) } }
-            div.buttons { button.primary { "Continue" } a.button href=(back) { "Cancel" } }
+            div.buttons { button.primary { "Continue" } a.button #cancel href=(back) { "Cancel" } }
         }
     }))
 }
@@ -188,7 +189,7 @@ async fn ask_reclaim(visit: &Visit) -> Result<Question> {
     }
     let holder = visit.link.get("consumer").map_or(html! { "every consumer" }, text);
     let detail = html! {
-        p { "The leases of " (holder) " end, and their events go out again with no attempt spent." }
+        p { "The leases of " (holder) " end, and their events go out again. That does not count as a failed attempt." }
         p { "A handler that is still running may finish its work, so that the work is done twice." }
         p.muted { "The count can change while the group is at work." }
     };
@@ -213,7 +214,8 @@ async fn ask_reject(visit: &Visit) -> Result<Question> {
         None
     };
     let detail = html! {
-        p { "Event " (event_link(&row)) ", of type " (text(&row.event_type)) ", becomes a dead letter of this group. You can redrive it later." }
+        p { "Event " (event_link(&row)) ", of type " (text(&row.event_type)) ", becomes a dead letter: this group stops trying it." }
+        p { "The event stays in the stream, and other groups are not affected. You can redrive it later, to have it tried again." }
         @if row.key.is_some() && settings.order != rheo_core::Order::Any {
             p {
                 "The later events of " (key_link(stream, row.key.as_deref()))
@@ -249,7 +251,7 @@ async fn ask_dead(visit: &Visit, redrives: bool) -> Result<Question> {
         true => (
             "Redrive",
             "primary",
-            "They go back to this group alone, with no attempts spent, and may come out of order. Mend the cause first, or they will fail again.",
+            "This group tries them again, each with a full set of attempts, and perhaps out of order. No other group gets them again. Mend the cause first, or they will fail again.",
         ),
         false => ("Discard", "danger", "This group will never handle them. That cannot be undone."),
     };

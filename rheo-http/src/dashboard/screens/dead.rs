@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use axum::response::Response;
 use maud::{Markup, html};
+use rheo_core::Lag;
 
 use super::selection::Selection;
 use crate::{
@@ -19,22 +20,23 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     let (stream, group) = visit.group()?;
     let lag = visit.figures.lag(stream, group).await?;
     let screen = Screen::new(visit, format!("Dead letters of {group}")).live(lag.at);
-    let totals = html! {
-        div.tiles #totals data-live {
-            (tile("Dead letters", fitted(lag.dead())))
-            (tile("Holding back a key", fitted(lag.blocking())))
-            (tile("Lag of the group", fitted(lag.lag())))
-        }
-    };
+    let screen = screen.guide(&guide::DEAD_LETTERS);
     if visit.is_refresh() {
-        return Ok(screen.show(totals));
+        return Ok(screen.show(totals(&lag, lag.dead())));
     }
     let (first, selection) =
         (visit.figures.dead(stream, group).await?, Selection::of(&visit.link)?);
+    // The lag is another read, whose count could contradict the list.
+    let listed = first.items.len() as u64;
+    let totals = totals(&lag, if first.is_all { listed } else { lag.dead().max(listed) });
+    // The figures are live, and the lists are not.
+    let read_at = html! {
+        " at " (first.at.strftime("%H:%M:%S")) " UTC. "
+        a href=(visit.link.clone().without("done").without("count").without("left")) { "Look again" }
+    };
     if first.items.is_empty() {
-        return Ok(
-            screen.show(html! { (totals) p.card.empty { "This group has no dead letters." } })
-        );
+        let none = html! { p.card.empty { "This group had no dead letters" (read_at) } };
+        return Ok(screen.show(html! { (totals) (none) }));
     }
     let letters: Vec<_> = first.items.iter().filter(|it| selection.has(it)).collect();
     let (base, tests) = (Link::of_group("dead", stream, group), selection.describe());
@@ -44,10 +46,11 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
         (totals)
         @if !first.is_all {
             p.notice.warn {
-                "This page has read the first " (number(first.items.len() as u64)) " dead letters. "
+                "This page has read the first " (number(listed)) " dead letters. "
                 "Redriving or discarding all that match reaches the others too."
             }
         }
+        p.note { "The lists below were read" (read_at) }
         form.filters action="dead" role="search" {
             (hidden(&base))
             (field(&visit.link, "words", "Reason has", ""))
@@ -59,6 +62,16 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
         (section("reasons", "By reason", reasons(visit, &selection.add_to(base.clone()), &letters)))
         (section("letters", "One by one", list(visit, &base, &letters)))
     }))
+}
+
+fn totals(lag: &Lag, dead: u64) -> Markup {
+    html! {
+        div.tiles #totals data-live {
+            (tile("Dead letters", fitted(dead)))
+            (tile("Holding back a key", fitted(lag.blocking())))
+            (tile("Lag of the group", fitted(lag.lag())))
+        }
+    }
 }
 
 /// The buttons that redrive and discard what `selection` names.
@@ -118,20 +131,21 @@ fn list(visit: &Visit, base: &Link, letters: &[&Dead]) -> Markup {
             key_link(&row.stream, row.key.as_deref()),
             html! { (attempts) },
             time(*died_at),
-            html! { span.reason { (reason(why)) } },
+            html! { span.reason { (reason(why)) } div.preview.muted { (preview(&row.payload)) } },
             actions(visit, &base.clone().with("pick", row.position), "", ""),
         ];
         (row.position.to_string(), cells)
     });
     let columns = [
         ("Event", "position"),
-        ("Key", "word"),
+        ("Key", "word short"),
         ("Attempts", "number small"),
         ("Died (UTC)", "time"),
-        ("Reason", "text"),
+        ("Reason and payload", "text"),
         ("", "steps"),
     ];
     html! {
+        (note("An event dies when its attempts run out, or at once when a handler or a person rejects it."))
         form action="action" {
             (hidden(&base.clone().with("picked", 1)))
             @if may_act && !page.is_empty() {

@@ -32,9 +32,10 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     let buttons = html! {
         @if !record.payload().is_empty() { a.button href=(row.link().on("payload")) { "Download the payload" } }
     };
-    let title = format!("Event {}: {}", row.position, row.event_type);
+    let title = format!("Event {}: {}", position_label(row.position), row.event_type);
     let headers = record.headers().map(|(name, value)| (text(name), text(value)));
-    Ok(Screen::new(visit, title).read_at(Timestamp::now()).buttons(buttons).show(html! {
+    let screen = Screen::new(visit, title).guide(&guide::EVENT);
+    Ok(screen.read_at(Timestamp::now()).buttons(buttons).show(html! {
         (describe(record))
         (section("groups", "In each group", groups(visit, &row, &explanation)))
         (section("payload", "Payload", payload(record)))
@@ -78,8 +79,8 @@ fn describe(record: &Record) -> Markup {
         ("Id", Some(text(record.id()))),
         ("Type", Some(search("type", record.event_type()))),
         ("Key", Some(key_link(record.stream(), record.key()))),
-        ("Time", Some(html! { (record.time()) })),
-        ("Recorded", Some(html! { (record.recorded_at()) })),
+        ("Time (when it happened)", Some(html! { (record.time()) })),
+        ("Recorded (when it entered the stream)", Some(html! { (record.recorded_at()) })),
         ("Correlation", record.correlation().map(|it| search("correlation", it))),
         ("Caused by", record.causation().map(text)),
         ("Producer", record.producer().map(text)),
@@ -108,21 +109,25 @@ fn groups(visit: &Visit, row: &Row, explanation: &Explanation) -> Markup {
         let name = html! { a href=(link) { (text(group)) } };
         (group.clone(), [name, html! { span.badge.(class) { (label) } }, story(state), step])
     });
-    let columns = [("Group", "word"), ("State", "state"), ("What happened", "text"), ("", "steps")];
-    table(columns, rows, "This stream has no groups.")
+    let columns =
+        [("Group", "title word"), ("State", "state"), ("What happened", "text"), ("", "steps")];
+    html! {
+        (note("Rheo keeps no history of a settled event, only that the group is done with it."))
+        (table(columns, rows, "This stream has no groups."))
+    }
 }
 
 fn story(state: &EventState) -> Markup {
     let failures = |attempts: &u32, reason: Option<&String>| {
         html! {
-            "Failed " (count(u64::from(*attempts), "time"))
+            @if *attempts == 0 { "Rejected with no failed attempt" } @else { "Failed " (times(*attempts)) }
             @if let Some(reason) = reason.filter(|it| !it.is_empty()) { ": " q.reason { (text(reason)) } }
             ". "
         }
     };
     html! {
         @match state {
-            EventState::Settled => "It was acked, or was discarded as a dead letter.",
+            EventState::Settled => "The group is done with it. Its handler reported success, unless a person discarded it.",
             EventState::Skipped => "It fails the group's filter, or lies before the group's start or last seek.",
             EventState::Ahead => "The group has not got to it yet.",
             EventState::InFlight { consumer, held, attempt, .. } => {
@@ -130,7 +135,7 @@ fn story(state: &EventState) -> Markup {
             }
             EventState::Waiting { attempts, reason, due_in, .. } => {
                 @if *attempts > 0 { (failures(attempts, reason.as_ref())) }
-                @if due_in.is_zero() { "It is ready to go out." } @else { "It goes out in " (duration(*due_in)) "." }
+                @if due_in.is_zero() { "It is ready to go out." } @else { "The next try is in " (duration(*due_in)) "." }
             }
             EventState::Parked { events, .. } => {
                 "An earlier event of its key holds back " (count(*events, "event")) ", this one included."
@@ -155,6 +160,12 @@ fn lineage(Explanation { record, causes, effects, more, .. }: &Explanation) -> M
         causes.iter().fold(node(record, true, &branches), |tree, it| node(it, false, &[tree]));
     html! {
         div.card.tree { ul { (tree) } }
+        @if let Some(root) = causes.last() {
+            p.muted {
+                "What else its causes led to is left out. "
+                a href={ (Row::of(root).link()) "#lineage" } { "See the whole tree, from " (text(root.event_type())) } "."
+            }
+        }
         @if *more { p.muted { "There are more. Open an event at the edge of the tree to see them." } }
     }
 }
@@ -171,7 +182,7 @@ fn node(record: &Record, is_current: bool, effects: &[Markup]) -> Markup {
         li {
             a href=(link) aria-current=[is_current.then_some("page")] {
                 strong { (text(record.event_type())) }
-                span.muted { (text(record.stream())) " " (record.position()) " · " (time(record.time())) }
+                span.muted { (text(record.stream())) " " (position_label(record.position())) " · " (time(record.time())) }
             }
             @if !effects.is_empty() { ul { @for effect in effects { (effect) } } }
         }

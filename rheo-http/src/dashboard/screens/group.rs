@@ -7,7 +7,12 @@ use rheo_core::{GroupInfo, Lag, Order};
 use super::pending;
 use crate::{
     Right,
-    dashboard::{figures::Trouble, link::Link, view::*, visit::Visit},
+    dashboard::{
+        figures::{Blocked, Trouble},
+        link::Link,
+        view::*,
+        visit::Visit,
+    },
     problem::Result,
 };
 
@@ -15,6 +20,7 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     let (stream, group) = visit.group()?;
     let lag = visit.figures.lag(stream, group).await?;
     let unfinished = visit.figures.unfinished(&lag).await?;
+    let blocked = visit.figures.blocked(&lag).await?;
     let trend = visit.figures.history.trend(stream, Some(group));
     let (settings, dead) = (&unfinished.settings, Link::of_group("dead", stream, group));
     let action = |name| Link::action(name, stream, group);
@@ -27,7 +33,8 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
             form method="post" action=(action(name)) { button { (label) } }
         }
     };
-    Ok(Screen::new(visit, format!("Group {group}")).live(lag.at).buttons(buttons).show(html! {
+    let screen = Screen::new(visit, format!("Group {group}")).guide(&guide::GROUP);
+    Ok(screen.live(lag.at).buttons(buttons).show(html! {
         div.tiles #totals data-live {
             (tile("Lag", fitted(lag.lag())))
             (tile("Oldest event", lag.age().map_or("–".to_owned(), duration)))
@@ -36,7 +43,7 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
             (tile("Waiting", fitted(lag.waiting())))
             (tile("Dead letters", html! { a href=(dead) { (fitted(lag.dead())) } }))
         }
-        (live_section("trouble", "State", state(visit, &lag)))
+        (live_section("trouble", "State", state(visit, &lag, blocked.as_ref())))
         div.charts #charts data-live {
             (chart("Lag", &trend.lags, |lag| number(lag as u64)))
             (chart("Settled a second", &trend.rates, |it| rate(Some(it))))
@@ -52,10 +59,10 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     }))
 }
 
-fn state(visit: &Visit, lag: &Lag) -> Markup {
+fn state(visit: &Visit, lag: &Lag, blocked: Option<&Blocked>) -> Markup {
     html! {
         ul.card.flush.troubles {
-            @for trouble in Trouble::of(lag) { (trouble_item(visit, lag, trouble)) }
+            @for trouble in Trouble::of(lag) { (trouble_item(visit, lag, trouble, blocked)) }
             @if Trouble::of(lag).next().is_none() {
                 li data-key="none" {
                     div { span.badge.good { "Healthy" } }
@@ -115,7 +122,10 @@ fn describe(group: &GroupInfo) -> Markup {
         html! { (duration(group.retry_delay)) ", growing to " (duration(group.max_retry_delay)) };
     facts([
         ("Order", html! { (order) }),
-        ("Attempts", html! { (number(group.max_attempts.into())) }),
+        (
+            "Attempts at an event",
+            html! { (number(group.max_attempts.into())) ", unless it is rejected sooner" },
+        ),
         ("Retry delay", backoff),
         (
             "A dead letter",

@@ -18,7 +18,7 @@ use crate::{
 
 const STREAMS_IN_A_PAGE: usize = 100;
 
-/// The troubles that are listed. The rest are counted, and a search finds them.
+/// The troubles that are listed. The rest are counted.
 const TROUBLES: usize = 20;
 
 const SORTS: [(&str, &str); 6] = [
@@ -35,27 +35,40 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     // Only once the database has answered. A check from an outage would stand after its end.
     let problems = visit.figures.problems().await;
     let screen = Screen::new(visit, "Overview").live(all.at);
-    let allowed = all.iter().filter(|stream| visit.grant.covers(&stream.info.name));
-    let trend = |it: &Stream| visit.figures.history.trend(&it.info.name, None);
-    let mut streams: Vec<_> = allowed.map(|stream| (stream, trend(stream))).collect();
+    let streams: Vec<_> = all.iter().filter(|it| visit.grant.covers(&it.info.name)).collect();
     // A capture's fault names a table and a stream.
     let problems = problems.ok().filter(|_| visit.grant.reads_everything());
     let problems = problems.as_ref().map_or(&[][..], |it| &it[..]);
     if streams.is_empty() && problems.is_empty() {
         return Ok(screen.show(first_steps()));
     }
-    let totals = totals(&streams);
-    if let Some(wanted) = visit.link.get("name").map(|it| it.trim().to_lowercase()) {
-        let fits = |name: &String| name.to_lowercase().contains(&wanted);
-        streams.retain(|(it, _)| fits(&it.info.name) || it.info.groups.iter().any(fits));
-    }
-    let troubles = troubles(visit, &streams, problems);
-    sort(&mut streams, visit.link.get("sort").unwrap_or_default());
-    Ok(screen.show(html! {
+    let troubles = troubles(visit, &streams, problems).await?;
+    let totals = totals(&chosen(visit, &streams, None));
+    let mut listed = chosen(visit, &streams, visit.link.get("name"));
+    sort(&mut listed, visit.link.get("sort").unwrap_or_default());
+    Ok(screen.guide(&guide::OVERVIEW).show(html! {
         (totals)
         (live_section("trouble", "Needs attention", troubles))
-        (list(visit, &streams))
+        (list(visit, &listed))
     }))
+}
+
+/// The streams that a search for `name` finds. With no search, all but the healthy companions.
+fn chosen<'a>(
+    visit: &Visit,
+    streams: &[&'a Stream],
+    name: Option<&str>,
+) -> Vec<(&'a Stream, Trend)> {
+    let wanted = name.map(|it| it.trim().to_lowercase());
+    let is_chosen = |stream: &Stream| match &wanted {
+        Some(wanted) => {
+            let fits = |name: &String| name.to_lowercase().contains(wanted.as_str());
+            fits(&stream.info.name) || stream.info.groups.iter().any(fits)
+        }
+        None => stream.companion_for().is_none() || stream.is_in_trouble(),
+    };
+    let streams = streams.iter().copied().filter(|&stream| is_chosen(stream));
+    streams.map(|stream| (stream, visit.figures.history.trend(&stream.info.name, None))).collect()
 }
 
 fn first_steps() -> Markup {
@@ -80,12 +93,16 @@ fn sum(stream: &Stream, of: fn(&Lag) -> u64) -> u64 {
     stream.lags.iter().map(of).fold(0, u64::saturating_add)
 }
 
+/// A scheduled event that is not due yet is not late.
+fn total_lag(stream: &Stream) -> u64 {
+    if stream.is_schedule() { 0 } else { sum(stream, Lag::lag) }
+}
+
 fn totals(streams: &[(&Stream, Trend)]) -> Markup {
     let lags = || streams.iter().flat_map(|(stream, _)| &stream.lags);
     let troubled = lags().filter(|lag| Trouble::of(lag).next().is_some()).count() as u64;
     let rates = streams.iter().filter_map(|(_, trend)| trend.rate());
-    // An event that is not due yet is not late.
-    let lag = streams.iter().filter(|(it, _)| !it.is_schedule()).map(|(it, _)| sum(it, Lag::lag));
+    let lag = streams.iter().map(|(stream, _)| total_lag(stream));
     let dead = lags().map(Lag::dead);
     html! {
         div.tiles #totals data-live {
@@ -100,17 +117,26 @@ fn totals(streams: &[(&Stream, Trend)]) -> Markup {
     }
 }
 
-fn troubles(visit: &Visit, streams: &[(&Stream, Trend)], problems: &[String]) -> Markup {
-    let damaged =
-        streams.iter().filter_map(|(it, _)| Some((Some(&it.info.name), it.fault.as_ref()?)));
-    let broken: Vec<_> = problems.iter().map(|problem| (None, problem)).chain(damaged).collect();
-    let lags = streams.iter().flat_map(|(stream, _)| &stream.lags);
+fn worst_first<'a>(streams: &[&'a Stream]) -> Vec<(Trouble, &'a Lag)> {
+    let lags = streams.iter().copied().flat_map(|stream| &stream.lags);
     let mut found: Vec<_> =
         lags.flat_map(|lag| Trouble::of(lag).map(move |it| (it, lag))).collect();
     found.sort_by_key(|&(trouble, lag)| (trouble, Reverse(lag.age())));
-    html! {
+    found
+}
+
+async fn troubles(visit: &Visit, streams: &[&Stream], problems: &[String]) -> Result<Markup> {
+    let (found, mut items) = (worst_first(streams), Vec::new());
+    for &(trouble, lag) in found.iter().take(TROUBLES) {
+        let blocked =
+            if trouble == Trouble::Stuck { visit.figures.blocked(lag).await? } else { None };
+        items.push(trouble_item(visit, lag, trouble, blocked.as_ref()));
+    }
+    let damaged = streams.iter().filter_map(|it| Some((Some(&it.info.name), it.fault.as_ref()?)));
+    let broken: Vec<_> = problems.iter().map(|problem| (None, problem)).chain(damaged).collect();
+    Ok(html! {
         @if broken.is_empty() && found.is_empty() {
-            div.card.empty data-key="none" { p { "No group is stalled, paused or behind, and none has dead letters." } }
+            div.card.empty data-key="none" { p { "No group is stalled, stuck, paused or behind, and none has dead letters." } }
         } @else {
             ul.card.flush.troubles {
                 @for (stream, problem) in broken {
@@ -122,17 +148,17 @@ fn troubles(visit: &Visit, streams: &[(&Stream, Trend)], problems: &[String]) ->
                         div.why.sentence { (text(problem)) }
                     }
                 }
-                @for &(trouble, lag) in found.iter().take(TROUBLES) { (trouble_item(visit, lag, trouble)) }
+                @for item in &items { (item) }
                 @if found.len() > TROUBLES {
                     li data-key="more" {
                         div.why.muted {
-                            "And " (number((found.len() - TROUBLES) as u64)) " more. Search by name to narrow this list."
+                            "And " (number((found.len() - TROUBLES) as u64)) " more. The list of streams shows the state of each."
                         }
                     }
                 }
             }
         }
-    }
+    })
 }
 
 /// They come sorted by name, which breaks ties.
@@ -141,7 +167,7 @@ fn sort(streams: &mut [(&Stream, Trend)], by: &str) {
         "name" => 0,
         "events" => u64::MAX - stream.info.events(),
         "rate" => u64::MAX - (trend.rate().unwrap_or(0.0) * 1000.0) as u64,
-        "lag" => u64::MAX - sum(stream, Lag::lag),
+        "lag" => u64::MAX - total_lag(stream),
         "dead" => u64::MAX - sum(stream, Lag::dead),
         _ if stream.fault.is_some() => 0,
         _ => stream.lags.iter().flat_map(Trouble::of).min().map_or(u64::MAX, |it| it as u64 + 1),
@@ -153,12 +179,15 @@ fn list(visit: &Visit, streams: &[(&Stream, Trend)]) -> Markup {
     let rows = page.iter().map(|(stream, trend)| {
         let name = &stream.info.name;
         let cells = [
-            html! { a href=(Link::of_stream("stream", name)) { (text(name)) } },
+            html! {
+                a href=(Link::of_stream("stream", name)) { (text(name)) }
+                @if let Some(what) = stream.companion_for() { div.muted { "Rheo's own, for " (what) } }
+            },
             html! { @if stream.fault.is_some() { span.badge.bad { "Broken" } } @else { (badges(&stream.lags)) } },
             html! { (number(stream.info.events())) },
-            html! { (sparkline(&trend.rates)) span { (rate(trend.rate())) } },
+            html! { span { (rate(trend.rate())) } (sparkline(&trend.rates)) },
             html! { (number(stream.info.groups.len() as u64)) },
-            html! { (number(sum(stream, Lag::lag))) },
+            html! { (number(total_lag(stream))) },
             html! { (number(sum(stream, Lag::dead))) },
         ];
         (name.clone(), cells)
@@ -172,7 +201,11 @@ fn list(visit: &Visit, streams: &[(&Stream, Trend)]) -> Markup {
         ("Lag", "number"),
         ("Dead letters", "number"),
     ];
-    let chosen = visit.link.get("sort");
+    let if_empty = html! {
+        "No stream or group has such a name. To search for an event, "
+        a href="overview#streams" { "open its stream" } " first."
+    };
+    let sorted_by = visit.link.get("sort");
     html! {
         section #streams data-live {
             header { h2 { "Streams" } button.changes type="button" { "Show changes" } }
@@ -181,12 +214,12 @@ fn list(visit: &Visit, streams: &[(&Stream, Trend)]) -> Markup {
                 label {
                     span { "Sort by" }
                     select name="sort" {
-                        @for (value, label) in SORTS { option value=(value) selected[chosen == Some(value)] { (label) } }
+                        @for (value, label) in SORTS { option value=(value) selected[sorted_by == Some(value)] { (label) } }
                     }
                 }
                 div.buttons { button { "Search" } }
             }
-            div.body { (table(columns, rows, "No stream or group has such a name.")) (pager) }
+            div.body { (table(columns, rows, if_empty)) (pager) }
         }
     }
 }

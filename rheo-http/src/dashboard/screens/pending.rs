@@ -1,6 +1,6 @@
 //! The parts of a group's screen that list what it has begun and not finished.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use maud::{Markup, html};
 use rheo_core::{EventState, Order};
@@ -22,11 +22,15 @@ const SHOWN: usize = 20;
 pub(super) fn reject_button(visit: &Visit, group: &str, row: &Row) -> Markup {
     let link = Link::action("reject", &row.stream, group).with("id", &row.id);
     let link = link.with("partition", row.position.partition());
-    html! { @if visit.may(Right::Admin) { a.button href=(link) { "Reject" } } }
+    html! { @if visit.may(Right::Admin) { a.button href=(link) { "Reject to dead letters" } } }
 }
 
 fn reason(reason: Option<&str>) -> Markup {
     html! { @if let Some(reason) = reason { span.reason { (text(reason)) } } @else { span.muted { "No reason is kept" } } }
+}
+
+fn next_try(due_in: Duration) -> Markup {
+    html! { @if due_in.is_zero() { "now" } @else { "in " (duration(due_in)) } }
 }
 
 fn more(is_all: bool) -> Markup {
@@ -49,11 +53,16 @@ pub(super) fn stuck_keys(visit: &Visit, unfinished: &Unfinished) -> Markup {
     let dead = blocking.iter().map(|dead| {
         let link = Link::of_group("dead", stream, group);
         let link = dead.row.key.iter().fold(link, |link, key| link.with("key", key));
-        (&dead.row, Some(&*dead.reason), html! { a.button href=(link) { "Dead letter" } })
+        (
+            &dead.row,
+            html! { "–" },
+            Some(&*dead.reason),
+            html! { a.button href=(link) { "Dead letter" } },
+        )
     });
     let failing = waiting.items.iter().filter_map(|(row, state)| match state {
-        EventState::Waiting { attempts: 1.., reason, .. } => {
-            Some((row, reason.as_deref(), reject_button(visit, group, row)))
+        EventState::Waiting { attempts: 1.., reason, due_in, .. } => {
+            Some((row, next_try(*due_in), reason.as_deref(), reject_button(visit, group, row)))
         }
         _ => None,
     });
@@ -61,23 +70,29 @@ pub(super) fn stuck_keys(visit: &Visit, unfinished: &Unfinished) -> Markup {
     let stuck: Vec<_> =
         dead.chain(failing).filter(|(row, ..)| is_strict || row.key.is_some()).collect();
     let is_all = waiting.is_all && stuck.len() <= SHOWN;
-    let rows = stuck.into_iter().take(SHOWN).map(|(row, why, step)| {
+    let rows = stuck.into_iter().take(SHOWN).map(|(row, next, why, step)| {
         let behind = match row.key.as_deref().and_then(|key| parked.get(key)) {
             _ if is_strict => "Its partition".to_owned(),
             Some(&events) => number(events),
             None => if waiting.is_all { "0" } else { "–" }.to_owned(),
         };
         let key = key_link(stream, row.key.as_deref());
-        (row.position.to_string(), [key, event_link(row), html! { (behind) }, reason(why), step])
+        let cells = [key, event_link(row), html! { (behind) }, next, reason(why), step];
+        (row.position.to_string(), cells)
     });
     let columns = [
         ("Key", "word"),
         ("Stuck on", "position"),
         ("Held back", "number"),
+        ("Next try", "number"),
         ("Reason", "text"),
-        ("", "step"),
+        ("", "steps"),
     ];
-    html! { (table(columns, rows, "No key is stuck.")) (more(is_all)) }
+    html! {
+        (note("A key's events are handled in order, so one that fails holds back the rest."))
+        (table(columns, rows, "No key is stuck."))
+        (more(is_all))
+    }
 }
 
 pub(super) fn retries(visit: &Visit, Unfinished { settings, waiting, .. }: &Unfinished) -> Markup {
@@ -90,7 +105,7 @@ pub(super) fn retries(visit: &Visit, Unfinished { settings, waiting, .. }: &Unfi
             event_link(row),
             key_link(&row.stream, row.key.as_deref()),
             html! { (attempts) " of " (settings.max_attempts) },
-            html! { @if due_in.is_zero() { "now" } @else { "in " (duration(*due_in)) } },
+            next_try(*due_in),
             if *attempts == 0 {
                 html! { span.muted { "Snoozed" } }
             } else {
@@ -108,10 +123,14 @@ pub(super) fn retries(visit: &Visit, Unfinished { settings, waiting, .. }: &Unfi
         ("Failed", "number"),
         ("Next try", "number"),
         ("Reason", "text"),
-        ("", "step"),
+        ("", "steps"),
     ];
     let rows = rows.into_iter().take(SHOWN);
-    html! { (table(columns, rows, "No event is waiting for a retry.")) (more(is_all)) }
+    html! {
+        (note("Each is tried again by itself, so mending the cause is enough. Rejecting one only ends this group's tries."))
+        (table(columns, rows, "No event is waiting for a retry."))
+        (more(is_all))
+    }
 }
 
 pub(super) fn leases(visit: &Visit, Unfinished { settings, in_flight, .. }: &Unfinished) -> Markup {
@@ -135,7 +154,14 @@ pub(super) fn leases(visit: &Visit, Unfinished { settings, in_flight, .. }: &Unf
         ("Attempt", "number"),
         ("Held for", "number"),
         ("Consumer", "line"),
-        ("", "step"),
+        ("", "steps"),
     ];
-    html! { (table(columns, rows, "No event is in flight.")) (more(in_flight.is_all)) }
+    // The figure at the top of the screen is from another read.
+    let if_empty =
+        "None at the instant that this list was read. Quick events come and go between reads.";
+    html! {
+        (note("The events that are in flight: a consumer has them, and has not finished."))
+        (table(columns, rows, if_empty))
+        (more(in_flight.is_all))
+    }
 }

@@ -20,16 +20,20 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     };
     let rows = found.items.iter().map(|Scheduled { id, event_type, key, due, payload }| {
         let key = key_link(stream, key.as_deref());
-        (id.clone(), [time(*due), text(id), text(event_type), key, preview(payload)])
+        (
+            id.clone(),
+            [time(*due), html! { code { (text(id)) } }, text(event_type), key, preview(payload)],
+        )
     });
     let columns = [
         ("Due (UTC)", "time"),
-        ("Id", "word"),
+        ("Id", "id"),
         ("Type", "word"),
-        ("Key", "word"),
+        ("Key", "word short"),
         ("Payload", "line"),
     ];
     Ok(screen.show(html! {
+        p.note { "Each enters the stream when it is due. To stop one, give its id to " code { "rheo scheduled cancel" } "." }
         (table(columns, rows, "No event is waiting to enter this stream."))
         @if !found.is_all { p.muted { "These are the soonest " (found.items.len()) ". " (command) } }
     }))

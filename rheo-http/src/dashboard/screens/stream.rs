@@ -26,7 +26,8 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
             a.button href=(Link::of_stream("append", name)) { "Append a test event" }
         }
     };
-    Ok(Screen::new(visit, format!("Stream {name}")).live(stream.at).buttons(buttons).show(html! {
+    let screen = Screen::new(visit, format!("Stream {name}")).guide(&guide::STREAM);
+    Ok(screen.live(stream.at).buttons(buttons).show(html! {
         div.tiles #totals data-live {
             (tile("Events", fitted(info.events())))
             (tile("Appended", html! { (rate(trend.rate())) (sparkline(&trend.rates)) }))
@@ -57,7 +58,7 @@ fn groups(visit: &Visit, lags: &[Lag]) -> Markup {
             html! { a href=(link) { (text(&lag.group)) } },
             badges(std::slice::from_ref(lag)),
             html! { (number(lag.lag())) },
-            html! { (sparkline(&trend.rates)) span { (rate(trend.rate())) } },
+            html! { span { (rate(trend.rate())) } (sparkline(&trend.rates)) },
             html! { (lag.age().map_or("–".to_owned(), duration)) },
             html! { @if lag.dead() > 0 { a href=(link.on("dead")) { (number(lag.dead())) } } @else { "0" } },
         ];

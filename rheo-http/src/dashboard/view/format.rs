@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use maud::{Markup, html};
-use rheo_core::Timestamp;
+use rheo_core::{Position, Timestamp};
 
 /// A user's text. It cannot change the direction of what stands around it.
 pub(crate) fn text(text: &str) -> Markup {
@@ -35,6 +35,20 @@ pub(crate) fn number(number: u64) -> String {
 /// As in `1 event` and `2 events`.
 pub(crate) fn count(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// As in `once` and `3 times`.
+pub(crate) fn times(times: u32) -> String {
+    match times {
+        1 => "once".to_owned(),
+        2 => "twice".to_owned(),
+        _ => count(times.into(), "time"),
+    }
+}
+
+/// As in `#1:16`. With no sign, it looks like a time of day.
+pub(crate) fn position_label(position: Position) -> String {
+    format!("#{position}")
 }
 
 /// Events a second, if that is known yet.

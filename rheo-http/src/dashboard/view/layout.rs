@@ -11,6 +11,7 @@ use super::{
     assets::{ICON, SCRIPT, STYLE},
     count,
     format::visible,
+    guide::Guide,
     text,
 };
 use crate::{
@@ -27,12 +28,21 @@ pub(crate) struct Screen<'a> {
     /// What the script does: `live` copies in new figures, and `retry` reloads once the page can be had.
     refresh: Option<&'static str>,
     buttons: Markup,
+    guide: Markup,
 }
 
 impl<'a> Screen<'a> {
     pub(crate) fn new(visit: &'a Visit, title: impl Into<String>) -> Self {
         let (title, status) = (title.into(), StatusCode::OK);
-        Self { visit, title, status, read_at: None, refresh: None, buttons: html! {} }
+        Self {
+            visit,
+            title,
+            status,
+            read_at: None,
+            refresh: None,
+            buttons: html! {},
+            guide: html! {},
+        }
     }
 
     pub(crate) fn status(self, status: StatusCode) -> Self {
@@ -50,6 +60,10 @@ impl<'a> Screen<'a> {
 
     pub(crate) fn buttons(self, buttons: Markup) -> Self {
         Self { buttons, ..self }
+    }
+
+    pub(crate) fn guide(self, guide: &Guide) -> Self {
+        Self { guide: guide.show(), ..self }
     }
 
     pub(crate) fn show(self, body: Markup) -> Response {
@@ -71,6 +85,7 @@ impl<'a> Screen<'a> {
                             p.notice #report role="status" { (report) }
                         }
                         div.heading { h1 { (text(&self.title)) } div.buttons { (self.buttons) } }
+                        (self.guide)
                         (body)
                     }
                     p #outage role="alert" hidden {}
@@ -97,7 +112,7 @@ impl<'a> Screen<'a> {
                 @if self.visit.access().read_only { span.badge { "Read-only" } }
                 @if let Some(at) = self.read_at {
                     span.clock.live[self.refresh.is_some()] #clock title="When the figures were read" {
-                        (at.strftime("%H:%M:%S")) " UTC"
+                        (at.strftime("%H:%M:%S")) span.zone { " UTC" }
                     }
                 }
                 @if *has_session {
@@ -107,6 +122,9 @@ impl<'a> Screen<'a> {
         }
     }
 }
+
+const AFTER_REDRIVE: &str = "Redriven events count in the group's lag until it has tried them again. \
+    Any that it gives up on come back to this page, and the rest have succeeded.";
 
 /// What an action did. The address carries only a word and numbers, so a link cannot put words here.
 fn report(link: &Link) -> Option<String> {
@@ -122,10 +140,11 @@ fn report(link: &Link) -> Option<String> {
         "reclaim" => format!("Took back {events}."),
         "reject" => "Rejected 1 event. It is now a dead letter.".to_owned(),
         "redrive" if left > 0 => format!(
-            "Redrove {letters}, and left {}: the group is full, or is getting those events anyway.",
+            "Redrove {letters}, and left {}: the group is full, or is getting those events anyway. \
+             {AFTER_REDRIVE}",
             super::number(left)
         ),
-        "redrive" => format!("Redrove {letters}."),
+        "redrive" => format!("Redrove {letters}. {AFTER_REDRIVE}"),
         "discard" => format!("Discarded {letters}."),
         "append" => "Appended this event.".to_owned(),
         _ => return None,

@@ -5,7 +5,7 @@
 
 use maud::{Markup, Render, html};
 
-use super::{number, text};
+use super::{number, position_label, text};
 use crate::dashboard::{figures::Row, link::Link};
 
 /// A column's heading, and its classes in the style sheet.
@@ -22,6 +22,11 @@ pub(crate) fn live_section(id: &str, title: &str, body: Markup) -> Markup {
             div.body { (body) }
         }
     }
+}
+
+/// A line that explains what comes under it.
+pub(crate) fn note(words: &str) -> Markup {
+    html! { p.note { (words) } }
 }
 
 /// Each row has a key that it keeps from one refresh to the next. With no rows, it says `if_empty`.
@@ -85,7 +90,7 @@ pub(crate) fn hidden(link: &Link) -> Markup {
 }
 
 pub(crate) fn event_link(row: &Row) -> Markup {
-    html! { a.code href=(row.link()) { (row.position) } }
+    html! { a.code href=(row.link()) { (position_label(row.position)) } }
 }
 
 /// A key, which leads to its events.

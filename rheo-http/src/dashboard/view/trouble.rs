@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 use rheo_core::{HeldUp, Lag};
 
-use super::{count, duration, text};
+use super::{count, duration, key_link, position_label, text, times};
 use crate::{
     Right,
     dashboard::{
-        figures::{Trouble, stall},
+        figures::{Blocked, Trouble, stall},
         link::Link,
         visit::Visit,
     },
@@ -16,6 +16,7 @@ use crate::{
 fn badge(trouble: Trouble) -> Markup {
     let (class, label) = match trouble {
         Trouble::Stalled => ("bad", "Stalled"),
+        Trouble::Stuck => ("bad", "Stuck event"),
         Trouble::Paused => ("warn", "Paused"),
         Trouble::Behind => ("warn", "Behind"),
         Trouble::DeadLetters => ("dead", "Dead letters"),
@@ -36,14 +37,15 @@ pub(crate) fn held_up(cause: &HeldUp) -> Markup {
     html! {
         @match cause {
             HeldUp::Retry { position, attempts: 0, due_in, .. } => {
-                "Event " (position) " is snoozed for " (duration(*due_in)) "."
+                "Event " (position_label(*position)) " is snoozed for " (duration(*due_in)) "."
             }
-            HeldUp::Retry { position, attempts, reason, .. } => {
-                "Event " (position) " has failed " (count(u64::from(*attempts), "time"))
-                @if let Some(reason) = reason { ": " q.reason { (text(reason)) } } @else { "." }
+            HeldUp::Retry { position, attempts, reason, due_in, .. } => {
+                "Event " (position_label(*position)) " has failed " (times(*attempts))
+                @if let Some(reason) = reason { ": " q.reason { (text(reason)) } }
+                ". The next try is in " (duration(*due_in)) "."
             }
             HeldUp::Handler { position, consumer, held, .. } => {
-                (text(consumer)) " has held event " (position) " for " (duration(*held)) "."
+                (text(consumer)) " has held event " (position_label(*position)) " for " (duration(*held)) "."
             }
             HeldUp::NoConsumer => "No consumer is taking events. Start one, or read its log.",
             other => span.sentence { (other) "." },
@@ -51,8 +53,26 @@ pub(crate) fn held_up(cause: &HeldUp) -> Markup {
     }
 }
 
+/// How much of the group a stuck event stops.
+fn extent(stream: &str, blocked: &Blocked) -> Markup {
+    html! {
+        @match blocked {
+            Blocked::Key(key) => {
+                "Key " strong { (key_link(stream, Some(key.as_str()))) } " is stuck. Other keys do not wait for it."
+            }
+            Blocked::Partition => "Its whole partition waits for this event.",
+            Blocked::Nothing => "Other events do not wait for this one.",
+        }
+    }
+}
+
 /// One item of a list of troubles. On the overview it also names the group.
-pub(crate) fn trouble_item(visit: &Visit, lag: &Lag, trouble: Trouble) -> Markup {
+pub(crate) fn trouble_item(
+    visit: &Visit,
+    lag: &Lag,
+    trouble: Trouble,
+    blocked: Option<&Blocked>,
+) -> Markup {
     let (stream, group) = (&*lag.stream, &*lag.group);
     let (page, is_overview) =
         (Link::of_group("group", stream, group), visit.link.page == "overview");
@@ -65,6 +85,10 @@ pub(crate) fn trouble_item(visit: &Visit, lag: &Lag, trouble: Trouble) -> Markup
         @match (trouble, stall(lag)) {
             (Trouble::DeadLetters, _) => { "It gave up on " (count(lag.dead(), "event")) "." }
             (Trouble::Stalled, Some(cause)) => (held_up(cause)),
+            (Trouble::Stuck, Some(cause)) => {
+                @if let Some(blocked) = blocked { div { (extent(stream, blocked)) } }
+                (held_up(cause))
+            }
             (Trouble::Behind, _) => { (behind) " Its consumers are not keeping up." }
             _ => (behind),
         }

@@ -7,7 +7,11 @@ use rheo_core::{HeldUp, Verdict};
 use rheo_http::Api;
 use serde_json::json;
 
-use super::{DEAD, GROUP, browser::Browser, serve, settle, shop};
+use super::{
+    DEAD, GROUP,
+    browser::{Browser, ESCAPE},
+    serve, settle, shop,
+};
 use crate::{
     harness::{Database, numbered},
     wait::until,
@@ -31,7 +35,7 @@ async fn under_a_prefix_the_shops_stuck_key_is_found_and_its_emails_are_redriven
     let app = Router::new().nest("/admin/rheo", Api::new(log.clone()).behind_proxy().router());
     let browser = Browser::at(serve(app).await, "/admin/rheo").await;
 
-    browser.sees("#trouble", "Stalled billing on orders").await;
+    browser.sees("#trouble", "Stuck event billing on orders Key bjorn is stuck.").await;
     browser.follow("#trouble", "Look into it").await;
     browser.sees("#stuck", "there is no exchange rate for ISK").await;
     browser.follow("#stuck", "bjorn").await;
@@ -41,6 +45,8 @@ async fn under_a_prefix_the_shops_stuck_key_is_found_and_its_emails_are_redriven
     browser.sees("#groups", "billing Settled").await;
     browser.follow("#lineage li li li", "parcel.sent").await;
     browser.sees("#lineage li li li [aria-current]", "parcel.sent shipments").await;
+    browser.follow("#lineage", "See the whole tree").await;
+    browser.sees("#lineage", "invoice.issued").await;
 
     browser.follow(".bar", "Rheo").await;
     browser.follow("#trouble", "See why").await;
@@ -49,7 +55,15 @@ async fn under_a_prefix_the_shops_stuck_key_is_found_and_its_emails_are_redriven
     browser.follow("main", "Redrive 21 dead letters").await;
     browser.sees("#report", "Redrove 21 dead letters.").await;
     assert!(browser.url().await.ends_with("/admin/rheo/dead?stream=orders&group=emails"));
-    assert_eq!(dead().await, 0);
+    // Only those whose cause has not passed come back, and the page can be made to show them.
+    until("the three that fail again", async || {
+        browser.follow("main", "Look again").await;
+        browser.text("#reasons tbody").await.contains("pt-BR 3")
+    })
+    .await;
+    assert_eq!(browser.count("#letters tbody tr").await, 3);
+    browser.sees("#letters tbody", r#""order":1003"#).await;
+    until("their count", async || dead().await == 3).await;
     browser.finish().await;
 }
 
@@ -62,7 +76,10 @@ async fn each_action_on_a_group_says_what_it_will_touch_and_what_it_did() {
     served.receive(9, 0).await;
     let (browser, lag) =
         (Browser::at(served.address, GROUP).await, async || log.lag("s", "g").await.unwrap());
-    browser.sees("#stuck tbody", "k0 0:1 2 no stock").await;
+    browser.sees("#trouble", "Key k0 is stuck. Other keys do not wait for it.").await;
+    browser.sees("#trouble", "Event #0:1 has failed once: no stock. The next try is in ").await;
+    browser.sees("#stuck tbody", "k0 #0:1 2 in ").await;
+    browser.sees("#stuck tbody", "no stock").await;
     browser.sees("#leases tbody", "0:3 k2 1").await;
 
     browser.follow("#consumers", "Reclaim").await;
@@ -71,8 +88,11 @@ async fn each_action_on_a_group_says_what_it_will_touch_and_what_it_did() {
     browser.back().await;
     browser.follow("main", "Take back 2 events").await;
     browser.sees("#report", "Took back 2 events.").await;
-    browser.sees("#leases", "No event is in flight").await;
+    browser.sees("#leases", "None at the instant").await;
 
+    browser.follow("#stuck", "Reject").await;
+    browser.press(ESCAPE).await;
+    browser.sees("h1", "Group g").await;
     browser.follow("#stuck", "Reject").await;
     browser.follow("main", "Reject 1 event").await;
     browser.sees("#stuck", "No key is stuck").await;
@@ -89,6 +109,10 @@ async fn each_action_on_a_group_says_what_it_will_touch_and_what_it_did() {
     browser.fill("to", "03/04/2026").await;
     browser.follow("main", "Continue").await;
     browser.sees("[role=alert]", "0:42").await;
+    browser.fill("to", "#0:4").await;
+    browser.follow("main", "Continue").await;
+    browser.sees("h1", "Move the group?").await;
+    browser.back().await;
     browser.follow("main", "To the end").await;
     browser.sees("main", "8 events that it has not settled will never be delivered").await;
     assert_eq!(lag().await.lag(), 8);
@@ -108,13 +132,19 @@ async fn each_action_on_a_group_says_what_it_will_touch_and_what_it_did() {
 async fn dead_letters_go_by_one_by_selection_and_by_match_and_no_more_than_were_counted() {
     let served = Database::memory().serve_group(70, json!({})).await;
     let log = &served.log;
+    // The count that this caches is soon out of date, and must not stand above the list.
+    served.get(GROUP).await;
     for (count, reason) in [(55, "timeout"), (4, "no user 7"), (2, "No user 8")] {
         settle(log, count, Verdict::Reject(reason.into())).await;
     }
+    assert!(served.get(DEAD).await.text.contains(">61</span></strong>"));
     let browser = Browser::at(served.address, DEAD).await;
     browser.follow("#letters", "Next").await;
     browser.sees(".pager", "51 to 61 of 61").await;
-    browser.follow("#letters", "Discard selected").await;
+    assert_eq!(browser.count(".selection button:disabled").await, 2);
+    // What the form sends with nothing selected, in a browser that runs no script.
+    let nothing = "/action?stream=s&group=g&picked=1&do=discard";
+    browser.go(&format!("http://{}{nothing}", served.address)).await;
     browser.sees("h1", "There is nothing to do").await;
     browser.back().await;
 

@@ -19,6 +19,11 @@ use crate::{
 /// The member that holds an element's id in WebDriver's JSON.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
+/// WebDriver's codes for keys.
+pub(super) const TAB: char = '\u{e004}';
+pub(super) const ENTER: char = '\u{e007}';
+pub(super) const ESCAPE: char = '\u{e00c}';
+
 const FLAGS: [&str; 12] = [
     "--headless",
     "--window-size=1280,900",
@@ -131,6 +136,12 @@ impl Browser {
             is_there
         })
         .await;
+    }
+
+    /// Waits until `expression` is true.
+    pub(super) async fn finds(&self, expression: &str) {
+        until(expression, async || self.try_eval(expression, json!([])).await == Ok(json!(true)))
+            .await;
     }
 
     pub(super) async fn count(&self, selector: &str) -> u64 {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use rheo_core::{Event, Order, Timestamp, Verdict};
 use serde_json::json;
 
-use super::{STREAM, browser::Browser};
+use super::{
+    STREAM,
+    browser::{Browser, ENTER, TAB},
+};
 use crate::harness::Database;
-
-const TAB: char = '\u{e004}';
-const ENTER: char = '\u{e007}';
 
 #[tokio::test]
 async fn one_of_a_thousand_streams_is_found_by_keyboard_and_its_events_by_any_test() {
@@ -33,7 +33,7 @@ async fn one_of_a_thousand_streams_is_found_by_keyboard_and_its_events_by_any_te
     browser.fill("name", &format!("N99{ENTER}")).await;
     browser.sees("#streams tbody tr", "n990").await;
     assert_eq!(browser.count("#streams tbody tr").await, 10);
-    browser.click("[name=name]", "").await;
+    browser.finds("document.activeElement.name == 'name'").await;
     for key in [TAB, TAB, TAB, ENTER] {
         browser.press(key).await;
     }
@@ -66,6 +66,34 @@ async fn one_of_a_thousand_streams_is_found_by_keyboard_and_its_events_by_any_te
         browser.follow("#events", "Search older").await;
     }
     browser.sees("#events tbody", r#"{"n":0}"#).await;
+    browser.finish().await;
+}
+
+#[tokio::test]
+async fn a_number_that_is_sought_in_the_wrong_place_hides_no_trouble_and_leads_to_its_event() {
+    let served = Database::memory().serve_group(0, json!({})).await;
+    let log = &served.log;
+    let order = |n: u32| Event::json("t", &json!({ "order": n })).unwrap();
+    log.append("s", (1000..1100).map(order)).await.unwrap();
+    log.schedule("s", Duration::from_hours(1), [order(0)]).await.unwrap();
+    log.pause_group("s", "g").await.unwrap();
+    let browser = Browser::at(served.address, "/").await;
+    browser.sees("#totals", "Groups in trouble 1 of 1").await;
+    assert_eq!(browser.count("#streams tbody tr").await, 1);
+    browser.fill("name", "scheduled").await;
+    browser.follow(".filters", "Search").await;
+    browser.sees("#streams tbody", "Rheo's own, for scheduled events").await;
+
+    browser.fill("name", "1040").await;
+    browser.follow(".filters", "Search").await;
+    browser.sees("#trouble", "Paused g on s").await;
+    browser.follow("#streams", "open its stream").await;
+    browser.follow("#streams tbody", "s").await;
+    browser.fill("id", "1040").await;
+    browser.follow(".filters", "Search").await;
+    browser.follow("#events", "Search the payloads for").await;
+    browser.sees("#events tbody", r#"{"order":1040}"#).await;
+    browser.sees("#events .body", "Read 100 events and found 1.").await;
     browser.finish().await;
 }
 
