@@ -10,6 +10,10 @@ use subtle::ConstantTimeEq;
 
 use crate::problem::{Problem, Result, invalid};
 
+/// The shortest secret of a token. Nothing slows a caller who guesses, and so many random hex digits
+/// are 64 bits.
+const SHORTEST_SECRET: usize = 16;
+
 /// Something that a [`Token`] allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,10 +56,17 @@ impl Token {
     /// A token that has `rights` on every stream. Space around `secret` is ignored.
     ///
     /// # Errors
-    /// [`Invalid`](ErrorKind::Invalid) if `secret` is empty, or cannot stand in a header.
+    /// [`Invalid`](ErrorKind::Invalid) if `secret` has fewer than 16 characters, or cannot stand in a
+    /// header.
     pub fn new(secret: &str, rights: impl IntoIterator<Item = Right>) -> rheo_core::Result<Self> {
         let secret = secret.trim();
-        if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if secret.len() < SHORTEST_SECRET {
+            return Err(invalid(format!(
+                "a token of fewer than {SHORTEST_SECRET} characters can be guessed; make one with \
+                 `openssl rand -hex 32`"
+            )));
+        }
+        if !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(invalid("a token is one word of ASCII letters, digits and punctuation"));
         }
         let grant = Grant { rights: rights.into_iter().collect(), streams: None };

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Api, Hook, Limits, Push, Right, Scheme, Token,
     forms::{Order, Seconds},
-    problem::invalid,
+    problem::{in_plain_words, invalid},
 };
 
 /// Tokens, hooks, pushes and limits, as `docs/http.md` describes their file. The default has none of
@@ -80,21 +80,34 @@ impl Config {
     /// # Errors
     /// [`Invalid`](rheo_core::ErrorKind::Invalid), with the line or the table that is at fault.
     pub fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let file: File = toml::from_str(text).map_err(|error| unreadable(text, &error))?;
+        Self::build(File::read(text)?, &variable)
+    }
+
+    /// As [`parse`](Self::parse), for a [read-only](Api::read_only) API. It leaves out the hooks and
+    /// the pushes, so their secrets need not be set.
+    ///
+    /// # Errors
+    /// As for [`parse`](Self::parse).
+    pub fn parse_read_only(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let File { tokens, limits, .. } = File::read(text)?;
+        Self::build(File { tokens, limits, ..File::default() }, &variable)
+    }
+
+    fn build(file: File, variable: Variables<'_>) -> Result<Self> {
         let limits = file.limits.build().map_err(|why| within("limits", &why))?;
         let mut config = Self { limits, ..Self::default() };
         for (name, table) in file.tokens {
-            let token = table.build(&variable, &config.tokens);
+            let token = table.build(variable, &config.tokens);
             config.tokens.push(token.map_err(|why| within(&format!("tokens.{name}"), &why))?);
         }
         for (name, table) in file.hooks {
             let hook =
-                table.build(&variable).map_err(|why| within(&format!("hooks.{name}"), &why))?;
+                table.build(variable).map_err(|why| within(&format!("hooks.{name}"), &why))?;
             config.hooks.push((name, hook));
         }
         for (name, table) in file.push {
             let push =
-                table.build(&variable).map_err(|why| within(&format!("push.{name}"), &why))?;
+                table.build(variable).map_err(|why| within(&format!("push.{name}"), &why))?;
             config.pushes.push((table.stream, name, push));
         }
         Ok(config)
@@ -104,6 +117,22 @@ impl Config {
     pub fn api(&self, log: Log) -> Api {
         let api = self.tokens.iter().cloned().fold(Api::new(log).limits(self.limits), Api::token);
         self.hooks.iter().fold(api, |api, (name, hook)| api.hook(name, hook.clone()))
+    }
+
+    /// Creates the pushes' missing streams and groups. [`push`](Self::push) does so too, but this finds
+    /// a mistake before you announce that the server is ready.
+    ///
+    /// # Errors
+    /// [`Conflict`](rheo_core::ErrorKind::Conflict) if a group has another order than its push, or any
+    /// other lasting fault. An outage of the database is left for `push` to ride out.
+    pub async fn set_up_pushes(&self, log: &Log) -> Result<()> {
+        for (stream, group, push) in &self.pushes {
+            match push.set_up(log, stream, group).await {
+                Err(error) if error.is_transient() => break,
+                done => done.map_err(|why| within(&format!("push.{group}"), &why))?,
+            }
+        }
+        Ok(())
     }
 
     /// [Runs](Push::run) every push until `stop` is cancelled. A push whose group is deleted waits
@@ -125,15 +154,24 @@ impl Config {
     }
 }
 
+impl File {
+    fn read(text: &str) -> Result<Self> {
+        let toml = toml::Deserializer::parse(text).map_err(|why| unreadable(text, &why, "it"))?;
+        serde_path_to_error::deserialize(toml)
+            .map_err(|why| unreadable(text, why.inner(), &why.path().to_string()))
+    }
+}
+
 /// The library's own message quotes the line and the wrong value, where somebody may have put a secret.
-fn unreadable(text: &str, error: &toml::de::Error) -> Error {
+fn unreadable(text: &str, error: &toml::de::Error, setting: &str) -> Error {
     let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-    let (line, message) = (before.split(|&byte| byte == b'\n').count(), error.message());
+    let line = before.split(|&byte| byte == b'\n').count();
+    let message = in_plain_words(error.message());
     let quotes_value = ["invalid type", "invalid value", "unknown variant"]
         .iter()
         .any(|start| message.starts_with(*start));
     match message.rsplit_once(", expected ").filter(|_| quotes_value) {
-        Some((_, wanted)) => invalid(format!("line {line}: expected {wanted}")),
+        Some((_, wanted)) => invalid(format!("line {line}: {setting} must be {wanted}")),
         None => invalid(format!("line {line}: {message}")),
     }
 }
@@ -147,6 +185,9 @@ fn secret(variable: Variables<'_>, name: &str) -> Result<String> {
         name.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit() || it == b'_');
     variable(name).filter(|value| !value.trim().is_empty()).ok_or_else(|| match is_name {
         true => invalid(format!("the environment variable {name} is not set")),
+        false if name.starts_with('$') => {
+            invalid("give the name of the environment variable without a $ in front")
+        }
         false => {
             invalid("give the name of an environment variable that is set, and not the secret")
         }
@@ -168,7 +209,13 @@ fn timeout(given: Option<Seconds>) -> Result<Option<Duration>> {
 
 impl TokenTable {
     fn build(self, variable: Variables<'_>, others: &[Token]) -> Result<Token> {
-        let token = Token::new(&secret(variable, &self.token_env)?, self.allow)?;
+        let token = Token::new(&secret(variable, &self.token_env)?, self.allow.iter().copied())?;
+        if self.allow.is_empty() {
+            return Err(invalid("allow is empty; give append, read, consume or admin"));
+        }
+        if self.streams.as_ref().is_some_and(Vec::is_empty) {
+            return Err(invalid("streams is empty; name some, or leave it out for every stream"));
+        }
         if others.iter().any(|other| other.has_secret_of(&token)) {
             return Err(invalid("another token has the same secret"));
         }

@@ -29,6 +29,27 @@ impl TryFrom<f64> for Seconds {
     }
 }
 
+/// A time as it was written. A number keeps all its digits, which a double would not.
+#[derive(Debug, JsonSchema)]
+#[schemars(with = "TextOrNumber", inline)]
+pub(crate) struct Time(pub(crate) String);
+
+/// RFC 3339, or a Unix time.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+enum TextOrNumber {
+    Text(String),
+    Number(f64),
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> std::result::Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(json)?;
+        Ok(Self(serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned())))
+    }
+}
+
 /// Which of a group's events may be in flight together.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -62,6 +83,10 @@ enum Values {
 }
 
 impl Tests {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn filter(&self) -> Result<Filter> {
         let mut tests = Vec::new();
         for (name, values) in &self.0 {

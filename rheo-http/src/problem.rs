@@ -23,6 +23,21 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Invalid, message)
 }
 
+/// Replaces the names of Rust's types in an error of serde's.
+pub(crate) fn in_plain_words(message: &str) -> String {
+    let words = [
+        ("expected usize", "expected a whole number"),
+        ("expected u64", "expected a whole number"),
+        ("expected u32", "expected a whole number"),
+        ("expected a nonzero usize", "expected a whole number above 0"),
+        ("expected f64", "expected a number"),
+        ("expected a sequence", "expected a list in square brackets"),
+        ("invalid type: sequence", "invalid type: list"),
+        ("invalid type: map", "invalid type: object"),
+    ];
+    words.iter().fold(message.to_owned(), |message, &(rust, plain)| message.replace(rust, plain))
+}
+
 impl Problem {
     pub(crate) fn new(status: StatusCode, kind: ErrorKind, detail: impl Into<String>) -> Self {
         Self { status, kind, detail: detail.into() }
@@ -48,6 +63,27 @@ impl Problem {
     /// Puts the part of the request that is at fault in front of the detail.
     pub(crate) fn about(self, part: impl std::fmt::Display) -> Self {
         Self { detail: format!("{part}: {}", self.detail), ..self }
+    }
+
+    /// Replaces the advice that core gives to Rust programs and to the command with the API's routes.
+    pub(crate) fn with_routes(mut self) -> Self {
+        const ADVICE: [(&str, &str); 3] = [
+            ("Log::create_stream or `rheo stream create`", "`PUT /v1/streams/{stream}`"),
+            (
+                "Log::create_group or `rheo group create`",
+                "`PUT /v1/streams/{stream}/groups/{group}`",
+            ),
+            (
+                "was it trimmed?",
+                "it may have been trimmed, or still be in `GET /v1/streams/{stream}/scheduled`",
+            ),
+        ];
+        if self.kind == ErrorKind::NotFound {
+            for (general, own) in ADVICE {
+                self.detail = self.detail.replace(general, own);
+            }
+        }
+        self
     }
 
     pub(crate) fn write(&self, buffer: &mut Vec<u8>) {

@@ -1,6 +1,11 @@
 //! `rheo serve`.
 
-use std::{env, fs, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    env, fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -51,9 +56,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 impl Serve {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let config = self.config.as_ref().map(|path| {
-            let read =
-                || anyhow::Ok(Config::parse(&fs::read_to_string(path)?, |it| env::var(it).ok())?);
-            read().with_context(|| path.display().to_string())
+            read_config(path, self.read_only).with_context(|| path.display().to_string())
         });
         let (config, metrics) = (config.transpose()?.unwrap_or_default(), record_metrics()?);
         allow_many_files();
@@ -68,14 +71,23 @@ impl Serve {
         api = if self.read_only { api.read_only() } else { api };
         api = if self.behind_proxy { api.behind_proxy() } else { api };
         let server = api.stop_on(stop.clone()).listen(self.listen)?;
+        config.set_up_pushes(log).await?;
         let url = format!("http://{}", server.address());
         output.done(format!("Serving at {url}. Ctrl-C ends it."), &Row::new().with("url", url));
         // Nobody need be reading: a server often has its output closed.
         output.flush().await.ok();
 
-        let pushes = async { if self.read_only { Ok(()) } else { config.push(log, &stop).await } };
-        Ok(tokio::join!(server.run(), pushes).1?)
+        Ok(tokio::join!(server.run(), config.push(log, &stop)).1?)
     }
+}
+
+/// That of a read-only server has no hooks and no pushes.
+fn read_config(path: &Path, read_only: bool) -> Result<Config> {
+    let (text, variable) = (fs::read_to_string(path)?, |name: &str| env::var(name).ok());
+    Ok(match read_only {
+        true => Config::parse_read_only(&text, variable)?,
+        false => Config::parse(&text, variable)?,
+    })
 }
 
 fn record_metrics() -> Result<PrometheusHandle> {

@@ -57,7 +57,8 @@ mod tests {
 
     #[test]
     fn a_session_ends_with_its_time_or_its_token() {
-        let [own, other] = ["own", "other"].map(|secret| Token::new(secret, []).unwrap());
+        let [own, other] = ["the-secret-of-its-own", "the-secret-of-another"]
+            .map(|secret| Token::new(secret, []).unwrap());
         let now = Timestamp::now().as_second();
         let prolonged =
             value(&own, now - 1).replace(&(now - 1).to_string(), &(now + 60).to_string());

@@ -1,12 +1,16 @@
 //! Drives a push from a group, and turns the endpoint's answers into verdicts.
 
-use std::time::Duration;
+use std::{
+    fmt::Display,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
 use axum::http::StatusCode;
 use futures::StreamExt;
 use metrics::counter;
 use rheo_core::{Consumer, DeliveryStreamExt, ErrorKind, Failure, Log, Record, Result};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt};
 
@@ -24,6 +28,9 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// How long the requests that are out may take at a stop. It is a log's own grace.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// The least time between two warnings that a push is failing.
+const WARNING_INTERVAL: Duration = Duration::from_mins(1);
+
 /// A push at work on one group.
 struct Run<'a> {
     push: &'a Push,
@@ -31,6 +38,8 @@ struct Run<'a> {
     stream: &'a str,
     group: &'a str,
     stop: &'a CancellationToken,
+    /// When a failure was last logged.
+    warned: Mutex<Option<Instant>>,
 }
 
 impl Push {
@@ -50,7 +59,7 @@ impl Push {
         group: &str,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let run = Run { push: self, log, stream, group, stop };
+        let run = Run { push: self, log, stream, group, stop, warned: Mutex::default() };
         let consumer = loop {
             match stop.run_until_cancelled(run.join()).await {
                 None => return Ok(()),
@@ -66,6 +75,20 @@ impl Push {
         let deliver = |attempt, record| run.deliver(attempt, record);
         let work = attempts.breaker(FAILURES, PAUSE).handle(self.concurrency, deliver);
         control.run_until(work, stop.cancelled(), GRACE).await?.unwrap_or(Ok(()))
+    }
+
+    /// Creates the stream and the group if they are missing, and checks the group's order.
+    pub(crate) async fn set_up(&self, log: &Log, stream: &str, group: &str) -> Result<()> {
+        log.create_stream(stream).await?;
+        let mut create = log.create_group(stream, group);
+        match log.group(stream, group).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                create = create.max_attempts(ATTEMPTS).max_retry_delay(LONGEST_WAIT);
+            }
+            found => drop(found?),
+        }
+        self.order.into_iter().fold(create, |create, order| create.order(order)).await?;
+        Ok(())
     }
 
     /// As [`run`](Self::run), but it outlasts the deletion of its group.
@@ -104,16 +127,18 @@ async fn until_created(log: &Log, stream: &str, group: &str) {
 impl Run<'_> {
     async fn join(&self) -> Result<Consumer> {
         let Self { push, log, stream, group, .. } = *self;
-        log.create_stream(stream).await?;
-        let mut create = log.create_group(stream, group);
-        match log.group(stream, group).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                create = create.max_attempts(ATTEMPTS).max_retry_delay(LONGEST_WAIT);
-            }
-            found => drop(found?),
-        }
-        push.order.into_iter().fold(create, |create, order| create.order(order)).await?;
+        push.set_up(log, stream, group).await?;
         log.consumer(stream, group).await
+    }
+
+    /// Logs a failure, unless another has been logged lately.
+    fn warn(&self, why: &dyn Display) {
+        let Self { stream, group, .. } = *self;
+        let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+        if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            *warned = Some(Instant::now());
+            tracing::warn!(stream, group, "a push failed (logged at most once a minute): {why}");
+        }
     }
 
     async fn deliver(&self, attempt: u32, record: Record) -> Result<(), Failure> {
@@ -130,13 +155,14 @@ impl Run<'_> {
         }
         let labels = [("stream", stream.to_owned()), ("group", group.to_owned())];
         counter!("rheo_push_failures_total", &labels).increment(1);
-        let answer = answer?;
+        let answer = answer.map_err(Failure::from).inspect_err(|why| self.warn(why))?;
         let why = format!("the endpoint answered {}", answer.status());
         if answer.status() == StatusCode::GONE {
             log.pause_group(stream, group).await?;
             tracing::warn!(stream, group, "{why}, so the group is paused until you resume it");
             return Err(Failure::snooze(PAUSE));
         }
+        self.warn(&why);
         let Some(asked) = retry_after(answer.headers()) else { return Err(Failure::retry(why)) };
         // The settings may have been changed since the start.
         let settings = log.group(stream, group).await?;

@@ -5,10 +5,10 @@ use std::fmt;
 
 use rheo_core::{Filter, parse};
 use schemars::{JsonSchema, SchemaGenerator};
-use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, SeqAccess, Visitor};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Call;
+use super::{AnObject, Call, parse_json};
 use crate::{
     forms::Nothing,
     limits,
@@ -37,51 +37,18 @@ impl Input for () {
     }
 }
 
-/// A body of JSON, whatever its `Content-Type`. An empty body is `{}`.
+/// A body that is a JSON object, whatever its `Content-Type`. An empty body is `{}`.
 pub(crate) struct Json<T>(pub(crate) T);
 
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for Json<T> {
     fn read(call: &Call) -> Result<Self> {
         Parameters::of(call).finish()?;
-        parse_json(if call.body.is_empty() { b"{}" } else { &call.body }).map(Self)
+        let body: &[u8] = if call.body.is_empty() { b"{}" } else { &call.body };
+        parse_json::<AnObject<T>>(body).map(|object| Self(object.0))
     }
 
     fn describe(schemas: &mut SchemaGenerator) -> Option<Value> {
         Some(json!({ "content": { "application/json": content::<T>(schemas) } }))
-    }
-}
-
-pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    // Windows editors begin a file with a byte-order mark.
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    serde_json::from_slice(body).map_err(|why| Problem::invalid(format!("the body: {why}")))
-}
-
-/// A list that is refused as soon as it passes `N` items. Read to its end, a body of tiny items would
-/// take many times its own size in memory.
-pub(crate) struct AtMost<T, const N: usize>(pub(crate) Vec<T>);
-
-impl<'de, T: Deserialize<'de>, const N: usize> Deserialize<'de> for AtMost<T, N> {
-    fn deserialize<D: Deserializer<'de>>(json: D) -> std::result::Result<Self, D::Error> {
-        json.deserialize_seq(Self(Vec::new()))
-    }
-}
-
-impl<'de, T: Deserialize<'de>, const N: usize> Visitor<'de> for AtMost<T, N> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> std::result::Result<Self, A::Error> {
-        while let Some(item) = items.next_element::<T>()? {
-            if self.0.len() == N {
-                return Err(de::Error::custom(format!("the list passes its limit of {N} items")));
-            }
-            self.0.push(item);
-        }
-        Ok(self)
     }
 }
 
@@ -90,8 +57,13 @@ pub(crate) fn content<T: JsonSchema>(schemas: &mut SchemaGenerator) -> Value {
     json!({ "schema": schemas.subschema_for::<T>() })
 }
 
-/// The parameters in a URL's query that have yet to be taken.
-pub(crate) struct Parameters(Vec<(String, String)>);
+/// The parameters in a URL's query.
+pub(crate) struct Parameters {
+    /// Those that have yet to be taken.
+    given: Vec<(String, String)>,
+    /// The names that the route has asked for.
+    known: Vec<&'static str>,
+}
 
 impl Parameters {
     pub(crate) const FILTER: [Parameter; 9] = [
@@ -113,23 +85,25 @@ impl Parameters {
         ("limit", "integer", "The most to give, up to 1,000. The default is 100");
 
     pub(crate) fn of(call: &Call) -> Self {
-        Self(form_urlencoded::parse(call.query.as_bytes()).into_owned().collect())
+        let given = form_urlencoded::parse(call.query.as_bytes()).into_owned().collect();
+        Self { given, known: Vec::new() }
     }
 
     /// The value of `name`, which stays to be taken.
     pub(crate) fn peek(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(own, _)| own == name).map(|(_, value)| &**value)
+        self.given.iter().find(|(own, _)| own == name).map(|(_, value)| &**value)
     }
 
     pub(crate) fn take<T, E: fmt::Display>(
         &mut self,
-        name: &str,
-        read: impl FnOnce(&str) -> std::result::Result<T, E>,
+        name: &'static str,
+        read: impl Fn(&str) -> std::result::Result<T, E>,
     ) -> Result<Option<T>> {
-        let values: Vec<_> = self.0.extract_if(.., |(own, _)| own == name).collect();
+        self.known.push(name);
+        let values: Vec<_> = self.given.extract_if(.., |(own, _)| own == name).collect();
         match &values[..] {
             [] => Ok(None),
-            [(_, text)] => read(text)
+            [(_, text)] => read_value(text, read)
                 .map(Some)
                 .map_err(|why| Problem::invalid(format!("{name} is {text:?}: {why}"))),
             _ => Err(Problem::invalid(format!("{name} is given twice"))),
@@ -137,7 +111,7 @@ impl Parameters {
     }
 
     /// A parameter that is true if it stands alone, as in `?desc`.
-    pub(crate) fn flag(&mut self, name: &str) -> Result<bool> {
+    pub(crate) fn flag(&mut self, name: &'static str) -> Result<bool> {
         let flag = self.take(name, |text| if text.is_empty() { Ok(true) } else { text.parse() })?;
         Ok(flag.unwrap_or(false))
     }
@@ -153,13 +127,38 @@ impl Parameters {
     }
 
     /// Reads all that are left as a filter.
-    pub(crate) fn filter(self) -> Result<Filter> {
-        Ok(parse::filter(self.0)?)
+    pub(crate) fn filter(mut self) -> Result<Filter> {
+        self.known.extend(Self::FILTER.map(|(name, ..)| name));
+        self.finish()?;
+        // Each is first tried alone, so that the advice is about the value that is at fault.
+        for (name, text) in &self.given {
+            let alone = |text: &str| parse::filter([(name, text)]).map(drop);
+            read_value(text, alone).map_err(Problem::invalid)?;
+        }
+        Ok(parse::filter(self.given)?)
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
-        self.0.first().map_or(Ok(()), |(name, _)| {
-            Err(Problem::invalid(format!("this route has no parameter called {name:?} in its URL")))
-        })
+    /// Refuses any parameter that the route has not asked for.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let mut names = self.given.iter().map(|(name, _)| name.as_str());
+        let unknown = names.find(|name| self.known.iter().all(|known| known != name));
+        let Some(name) = unknown else { return Ok(()) };
+        let known = if self.known.is_empty() { "none".to_owned() } else { self.known.join(", ") };
+        Err(Problem::invalid(format!(
+            "this route has no parameter called {name:?} in its URL; it takes {known}"
+        )))
     }
+}
+
+/// Reads a parameter's value, and says so if the fault is a plus that has turned into a space.
+fn read_value<T, E: fmt::Display>(
+    text: &str,
+    read: impl Fn(&str) -> std::result::Result<T, E>,
+) -> std::result::Result<T, String> {
+    read(text).map_err(|why| match text.rsplit_once(' ') {
+        Some((before, after)) if read(&format!("{before}+{after}")).is_ok() => {
+            format!("{why}; in a URL, + stands for a space, so write a plus as %2B")
+        }
+        _ => why.to_string(),
+    })
 }

@@ -4,6 +4,7 @@
 //! its handler. So neither the checks nor the OpenAPI file can leave one out.
 
 mod input;
+mod json;
 mod openapi;
 mod output;
 
@@ -17,7 +18,8 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::{FutureExt, TryStreamExt, future::BoxFuture};
-pub(crate) use input::{AtMost, Input, Json, Parameter, Parameters, content, parse_json};
+pub(crate) use input::{Input, Json, Parameter, Parameters, content};
+pub(crate) use json::{AnObject, AtMost, Members, parse_json};
 use metrics::counter;
 pub(crate) use openapi::describe;
 pub(crate) use output::{Answer, Output};
@@ -129,6 +131,8 @@ impl Route {
             Caller::Signer => {
                 let detail = format!("there is no hook called {hook:?}");
                 let problem = Problem::new(StatusCode::NOT_FOUND, ErrorKind::NotFound, detail);
+                // A read-only server may have been given no hooks.
+                let problem = access.check_writable().err().unwrap_or(problem);
                 // Anybody can make names up, so this one is no label.
                 return Err(refuse_webhook(String::new(), problem));
             }
@@ -150,7 +154,7 @@ impl Route {
         };
         match (answer.await, self.caller) {
             (Err(problem), Caller::Signer) => Err(refuse_webhook(hook, problem)),
-            (answer, _) => answer.map_err(|problem| grant.redact(problem)),
+            (answer, _) => answer.map_err(|problem| grant.redact(problem.with_routes())),
         }
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rheo_core::{
-    Appended, Due, ErrorKind, Event, Position, Timestamp, limits::PAYLOAD_BYTES, parse,
+    Appended, Due, ErrorKind, Event, Position, Timestamp,
+    limits::{HEADERS, PAYLOAD_BYTES},
+    parse,
 };
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
@@ -12,10 +14,10 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::cloudevents;
 use crate::{
-    forms::{self, Seconds, even_null},
+    forms::{self, Seconds, Time, even_null},
     limits::{APPEND_EVENTS, Room},
     problem::{Problem, Result},
-    route::{Answer, AtMost, Call, Input, Json, Parameters, content},
+    route::{AnObject, Answer, AtMost, Call, Input, Json, Members, Parameters, content},
 };
 
 /// About what one result takes beside its id.
@@ -26,7 +28,7 @@ const RESULT_BYTES: usize = 64;
 struct NewEvents {
     /// Up to 10,000.
     #[schemars(with = "Vec<NewEvent>")]
-    events: AtMost<NewEvent, APPEND_EVENTS>,
+    events: AtMost<AnObject<NewEvent>, APPEND_EVENTS>,
     /// Append only if the last event of their key is at this position, such as `0:42`.
     if_last: Option<String>,
     /// Append only if their key has no event.
@@ -35,7 +37,7 @@ struct NewEvents {
     /// Schedule the events, to enter the stream after this long.
     delay_seconds: Option<Seconds>,
     /// Schedule the events, to enter the stream at this time.
-    deliver_at: Option<String>,
+    deliver_at: Option<Time>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,8 +54,9 @@ struct NewEvent {
     /// An id that the partition has is not stored again, so give one if you may send it twice.
     id: Option<String>,
     /// When it happened. The default is now.
-    time: Option<String>,
-    headers: Option<BTreeMap<String, String>>,
+    time: Option<Time>,
+    #[schemars(with = "Option<BTreeMap<String, String>>")]
+    headers: Option<Members<String, HEADERS>>,
     correlation: Option<String>,
     causation: Option<String>,
     producer: Option<String>,
@@ -80,21 +83,21 @@ impl Input for Batch {
             return Ok(Self { events, terms: Terms::Plain });
         }
         let Json(NewEvents { events, if_last, if_new, delay_seconds, deliver_at }) =
-            Json::read(call)?;
-        let has_times = events.0.iter().any(|event| event.time.is_some());
+            Json::read(call).map_err(|problem| advise(problem, &call.body))?;
+        let has_times = events.0.iter().any(|event| event.0.time.is_some());
         let scheduled = |due: Due| Terms::Scheduled(if has_times { due.keep_times() } else { due });
         let terms = match (if_last, if_new, delay_seconds, deliver_at) {
             (None, false, None, None) => Terms::Plain,
             (Some(position), false, None, None) => Terms::IfLast(position.parse()?),
             (None, true, None, None) => Terms::IfNew,
             (None, false, Some(Seconds(delay)), None) => scheduled(delay.into()),
-            (None, false, None, Some(text)) => scheduled(time("deliver_at", &text)?.into()),
+            (None, false, None, Some(Time(text))) => scheduled(time("deliver_at", &text)?.into()),
             _ => {
                 let detail = "give only one of if_last, if_new, delay_seconds and deliver_at";
                 return Err(Problem::invalid(detail));
             }
         };
-        Ok(Self { events: convert(events, NewEvent::into_event)?, terms })
+        Ok(Self { events: convert(events, |event| event.0.into_event())?, terms })
     }
 
     fn describe(schemas: &mut SchemaGenerator) -> Option<Value> {
@@ -108,6 +111,23 @@ impl Input for Batch {
                 cloudevents::BATCH: { "schema": { "type": "array", "items": one } },
             },
         }))
+    }
+}
+
+/// Replaces `problem` with advice, if `body` is events in another form than was announced.
+fn advise(problem: Problem, body: &[u8]) -> Problem {
+    use cloudevents::{BATCH, STRUCTURED};
+    if body.trim_ascii_start().starts_with(b"[") {
+        Problem::invalid(format!(
+            "the body is a list; send {{\"events\":[…]}}, or for CloudEvents send the header \
+             `Content-Type: {BATCH}`"
+        ))
+    } else if cloudevents::is_structured(body) {
+        Problem::invalid(format!(
+            "the body is a CloudEvent; send the header `Content-Type: {STRUCTURED}`"
+        ))
+    } else {
+        problem
     }
 }
 
@@ -149,8 +169,9 @@ impl NewEvent {
         event = self.causation.into_iter().fold(event, Event::with_causation);
         event = self.producer.into_iter().fold(event, Event::with_producer);
         event = self.schema.into_iter().fold(event, Event::with_schema);
-        let headers = self.headers.into_iter().flatten();
-        with_time(headers.fold(event, |event, (name, it)| event.with_header(name, it)), self.time)
+        let headers = self.headers.into_iter().flat_map(|headers| headers.0);
+        event = headers.fold(event, |event, (name, it)| event.with_header(name, it));
+        with_time(event, self.time.map(|time| time.0))
     }
 }
 

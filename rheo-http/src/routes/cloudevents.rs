@@ -5,32 +5,49 @@ use std::collections::BTreeMap;
 use axum::http::{HeaderMap, header};
 use bytes::Bytes;
 use percent_encoding::percent_decode;
-use rheo_core::Event;
+use rheo_core::{Event, limits::HEADERS};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::append::{base64, convert, with_time};
 use crate::{
     problem::{Problem, Result},
-    route::parse_json,
+    route::{AnObject, Members, parse_json},
 };
 
 pub(super) const STRUCTURED: &str = "application/cloudevents+json";
 pub(super) const BATCH: &str = "application/cloudevents-batch+json";
 
+const FORM: &str = "application/x-www-form-urlencoded";
+
 const CONTENT_TYPE: &str = "datacontenttype";
+const REQUIRED: [&str; 4] = ["specversion", "type", "source", "id"];
+
+/// All become headers but the required four, `time`, `dataschema`, `data` and `data_base64`.
+const MEMBERS: usize = HEADERS + 8;
 
 type Attributes = BTreeMap<String, String>;
-type Members = BTreeMap<String, Box<RawValue>>;
 
 /// The request's events, or `None` if it is not CloudEvents.
 pub(super) fn read(headers: &HeaderMap, body: &[u8]) -> Result<Option<Vec<Event>>> {
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let is_binary = headers.keys().any(|name| name.as_str().starts_with("ce-"));
     Ok(Some(match &*media_type(content_type.unwrap_or_default()) {
         STRUCTURED => vec![structured(parse_json(body)?)?],
         BATCH => convert(parse_json(body)?, structured)?,
-        _ if headers.contains_key("ce-specversion") => vec![binary(headers, content_type, body)?],
+        _ if is_binary => vec![binary(headers, content_type, body)?],
         _ => return Ok(None),
     }))
+}
+
+/// Whether `body` looks like one CloudEvent in structured mode.
+pub(super) fn is_structured(body: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Versioned {
+        #[serde(rename = "specversion")]
+        _version: IgnoredAny,
+    }
+    parse_json::<AnObject<Versioned>>(body).is_ok()
 }
 
 fn media_type(content_type: &str) -> String {
@@ -50,11 +67,19 @@ fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Resul
         let value = value.map_err(|_| Problem::invalid(format!("{header} is not UTF-8")))?;
         attributes.insert(name.to_owned(), value.into_owned());
     }
+    if let Some(name) = REQUIRED.into_iter().find(|name| !attributes.contains_key(*name)) {
+        let detail = format!("a CloudEvent with ce- headers needs the header ce-{name}");
+        return Err(Problem::invalid(detail));
+    }
+    // `curl -d` calls every body a form.
+    let is_mislabelled =
+        |it: &str| media_type(it) == FORM && serde_json::from_slice::<IgnoredAny>(body).is_ok();
+    let content_type = content_type.filter(|it| !is_mislabelled(it));
     attributes.extend(content_type.map(|it| (CONTENT_TYPE.to_owned(), it.to_owned())));
     event(attributes, Bytes::copy_from_slice(body))
 }
 
-fn structured(mut members: Members) -> Result<Event> {
+fn structured(Members(mut members): Members<Box<RawValue>, MEMBERS>) -> Result<Event> {
     let text = |json: &RawValue| serde_json::from_str::<String>(json.get()).ok();
     let data = members.remove("data");
     // An extension may be a number or a boolean, whose text is its JSON.

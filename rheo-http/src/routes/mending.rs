@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::query::page;
 use crate::{
     forms::{self, Seconds, Tests},
-    problem::Result,
+    problem::{Problem, Result},
     route::{Answer, Call, Input, Json, Parameter, Parameters},
 };
 
@@ -124,19 +124,29 @@ pub(super) async fn list_dead(
     call.answer(|it| it.array("dead", &letters, Object::dead_letter).member("next", &next))
 }
 
-/// With no filter and no limit, it is every dead letter of the group.
+/// It needs a `filter`, a `limit` or `all`, unless it is a dry run.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ChosenDeadLetters {
     filter: Option<Tests>,
     /// Only the first so many, by position.
     limit: Option<usize>,
+    /// Says that every dead letter of the group is meant.
+    #[serde(default)]
+    all: bool,
     #[serde(default)]
     dry_run: bool,
 }
 
 impl ChosenDeadLetters {
     fn of(&self, call: &Call) -> Result<DeadLetters> {
+        let is_everything =
+            self.limit.is_none() && self.filter.as_ref().is_none_or(Tests::is_empty);
+        if is_everything && !self.all && !self.dry_run {
+            return Err(Problem::invalid(
+                "say which dead letters with a filter or a limit, or send {\"all\":true}",
+            ));
+        }
         let (log, stream, group) = call.group();
         let filter = self.filter.as_ref().map(Tests::filter).transpose()?.unwrap_or_default();
         Ok(log.dead_letters(stream, group).matching(filter).limit(self.limit.unwrap_or(usize::MAX)))

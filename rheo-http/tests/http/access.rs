@@ -6,7 +6,7 @@ use rheo_http::{Api, Config, Right, Token};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::harness::{Database, G, Reply, S, Served, each, open};
+use crate::harness::{Database, G, Reply, S, Served, each, open, secret_of};
 
 const RIGHTS: [(&str, Right); 4] = [
     ("append", Right::Append),
@@ -34,13 +34,15 @@ async fn guarded(served: &Served) -> Vec<(String, String, String)> {
 }
 
 async fn with_token(served: &Served, token: &str, method: &str, path: &str) -> Reply {
-    served.send(method, path, &[("authorization", &format!("Bearer {token}"))], "").await
+    served
+        .send(method, path, &[("authorization", &format!("Bearer {}", secret_of(token)))], "")
+        .await
 }
 
 #[tokio::test]
 async fn every_route_needs_its_right_and_its_stream() {
-    let tokens = RIGHTS.map(|(name, right)| Token::new(name, [right]).unwrap());
-    let narrow = Token::new("narrow", [Right::Admin]).unwrap().streams(["s"]);
+    let tokens = RIGHTS.map(|(name, right)| Token::new(&secret_of(name), [right]).unwrap());
+    let narrow = Token::new(&secret_of("narrow"), [Right::Admin]).unwrap().streams(["s"]);
     let served = Database::memory()
         .serve_with(|api| tokens.into_iter().fold(api, Api::token).token(narrow))
         .await;
@@ -52,7 +54,7 @@ async fn every_route_needs_its_right_and_its_stream() {
         with_token(&served, "admi", &method, &path).await.fails(401, "Denied", "not known");
         for (token, _) in RIGHTS {
             // The body is left unread, since that of a tail never ends.
-            let bearer = format!("Bearer {token}");
+            let bearer = format!("Bearer {}", secret_of(token));
             let headers = [("authorization", &*bearer)];
             let status = open(served.address, &method, &path, &headers, "").await.status().as_u16();
             assert_eq!(
@@ -69,7 +71,7 @@ async fn every_route_needs_its_right_and_its_stream() {
 
 #[tokio::test]
 async fn a_token_sees_nothing_of_other_streams() {
-    let narrow = Token::new("narrow", [Right::Read]).unwrap().streams(["s", "secrets"]);
+    let narrow = Token::new(&secret_of("narrow"), [Right::Read]).unwrap().streams(["s", "secrets"]);
     let served = Database::memory().serve_with(|api| api.token(narrow)).await;
     served.fill(1).await;
     served.log.create_stream("secret").await.unwrap();
@@ -141,25 +143,36 @@ async fn the_router_works_under_a_prefix() {
 
 #[test]
 fn a_wrong_configuration_names_its_place_and_no_secret() {
-    let variable = |name: &str| (name == "SET").then(|| "hunter2!".to_owned());
+    let variable = |name: &str| match name {
+        "SET" => Some(secret_of("hunter2!")),
+        "SHORT" => Some("hunter2".to_owned()),
+        _ => None,
+    };
     let push = |url: &str| format!("[push.a]\nstream='s'\nurl='{url}'\nsecrets_env=['SET']");
     for (text, words) in [
         ("\u{feff}[tokens.a]\r\ntoken = 'hunter2'", "line 2: unknown field `token`"),
         ("[tokens.a]\ntoken_env='hunter2'\nallow=[]", "[tokens.a]: give the name"),
         ("[tokens.a]\ntoken_env='UNSET'\nallow=[]", "UNSET is not set"),
-        ("[tokens]\na={token_env='SET',allow=[]}\nb={token_env='SET',allow=[]}", "same secret"),
+        ("[tokens.a]\ntoken_env='$hunter2'\nallow=['read']", "without a $"),
+        ("[tokens.a]\ntoken_env='SHORT'\nallow=['read']", "openssl rand"),
+        ("[tokens.a]\ntoken_env='SET'\nallow=[]", "[tokens.a]: allow is empty"),
+        ("[tokens.a]\ntoken_env='SET'\nallow=['read']\nstreams=[]", "streams is empty"),
+        (
+            "[tokens]\na={token_env='SET',allow=['read']}\nb={token_env='SET',allow=['read']}",
+            "same secret",
+        ),
         ("[hooks.a]\nstream='s'\nverify='github'\nsecrets_env=[]", "[hooks.a]: there is no secret"),
         (&push("http://127.0.0.1/"), "[push.a]: a Standard Webhooks secret"),
         (&push("http://ann:hunter2@127.0.0.1/"), "user name"),
         (&push("ftp://127.0.0.1/hunter2"), "http://"),
         ("[limits]\nconnections=0", "line 2"),
-        ("[tokens]\na='hunter2'", "line 2: expected a table"),
-        ("[hooks.a]\nsecrets_env='hunter2'", "line 2: expected a sequence"),
-        ("[hooks.a]\nverify='hunter2'", "line 2: expected one of `github`"),
+        ("[tokens]\na='hunter2'", "line 2: tokens.a must be a table"),
+        ("[hooks.a]\nsecrets_env='hunter2'", "line 2: hooks.a.secrets_env must be a list"),
+        ("[hooks.a]\nverify='hunter2'", "line 2: hooks.a.verify must be one of `github`"),
     ] {
         let message = Config::parse(text, variable).unwrap_err().to_string();
         assert!(message.contains(words) && !message.contains("hunter2"), "{message}");
     }
-    let text = "[tokens.a]\ntoken_env='SET'\nallow=[]\n[hooks.a]\nstream='s'\nverify='stripe'\nsecrets_env=['SET']";
+    let text = "[tokens.a]\ntoken_env='SET'\nallow=['read']\n[hooks.a]\nstream='s'\nverify='stripe'\nsecrets_env=['SET']";
     assert!(!format!("{:?}", Config::parse(text, variable).unwrap()).contains("hunter2"));
 }

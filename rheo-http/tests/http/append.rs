@@ -48,11 +48,14 @@ async fn a_bad_event_is_named_and_stores_nothing(database: Database) {
     let good = json!({ "type": "t", "payload": 1 });
     served.post(&path, json!({ "events": [good] })).await.fails(404, "NotFound", "\"s\"");
     served.fill(0).await;
+    let headers = Value::from_iter((0..65).map(|n| (n.to_string(), "")));
     for (bad, words) in [
         (json!({ "type": "t" }), "event 1: give either"),
         (json!({ "type": "t", "payload": 1, "kye": "a" }), "kye"),
         (json!({ "type": "t", "payload": 1, "time": "soon" }), "event 1: time"),
         (json!({ "type": "t", "payload": 1, "key": "\0" }), "NUL"),
+        (json!({ "type": "t", "payload": 1, "time": true }), "event 1: time"),
+        (json!({ "type": "t", "payload": 1, "headers": headers }), "limit of 64 members"),
     ] {
         served.post(&path, json!({ "events": [good, bad] })).await.fails(400, "Invalid", words);
     }
@@ -99,6 +102,11 @@ async fn a_query_filters_and_pages(database: Database) {
         );
     }
     find("kye=k1").await.fails(400, "Invalid", "kye");
+    find("limt=1").await.fails(400, "Invalid", "limit, key");
+    for name in ["from", "as_of"] {
+        find(&format!("{name}=2026-04-03T13:04:05+02:00")).await.fails(400, "Invalid", "%2B");
+        find(&format!("{name}=2026-04-03T13:04:05%2B02:00")).await.ok();
+    }
     find("limit=1001").await.fails(400, "Invalid", "1000");
 }
 
@@ -113,6 +121,42 @@ async fn a_page_of_large_events_ends_early_and_skips_none(database: Database) {
         [first, rest].map(|it| each(&it["records"], "sequence")),
         [json!([1, 2]), json!([3])]
     );
+}
+
+#[tokio::test]
+async fn a_time_may_be_a_number() {
+    let (served, path) = (Database::memory().serve().await, format!("{S}/events"));
+    served.fill(0).await;
+    let body = r#"{"events":[{"type":"t","payload":1,"time":1775221440.5}]}"#;
+    served.send("POST", &path, &[], body).await.ok();
+    assert_eq!(served.get(&path).await.ok()["records"][0]["time"], "2026-04-03T13:04:00.5Z");
+}
+
+#[tokio::test]
+async fn a_cloudevent_by_hand_is_stored_as_meant_or_told_what_it_lacks() {
+    let (served, path) = (Database::memory().serve().await, format!("{S}/events"));
+    served.fill(0).await;
+    for (id, body) in [("1", r#"{"a":2}"#), ("2", "a=2")] {
+        let headers = [
+            ("ce-specversion", "1.0"),
+            ("ce-type", "t"),
+            ("ce-source", "/shop"),
+            ("ce-id", id),
+            ("content-type", "application/x-www-form-urlencoded"),
+        ];
+        served.send("POST", &path, &headers, body).await.ok();
+        let unversioned = served.send("POST", &path, &headers[1..], body).await;
+        unversioned.fails(400, "Invalid", "ce-specversion");
+    }
+    let records = served.log.query("s").by_position().await.unwrap();
+    assert_eq!(Vec::from_iter(records.iter().map(|it| it.format())), [Format::Json, Format::Bytes]);
+
+    let event = json!({ "specversion": "1.0", "type": "t", "source": "/shop", "id": "3" });
+    served.post(&path, json!([event])).await.fails(400, "Invalid", "cloudevents-batch+json");
+    served.post(&path, event).await.fails(400, "Invalid", "application/cloudevents+json");
+    let crowded = Value::from_iter((0..100).map(|n| (n.to_string(), ""))).to_string();
+    let headers = [("content-type", "application/cloudevents+json")];
+    served.send("POST", &path, &headers, &crowded).await.fails(400, "Invalid", "72 members");
 }
 
 #[tokio::test]

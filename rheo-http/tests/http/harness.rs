@@ -26,6 +26,11 @@ pub(crate) const G: &str = "/v1/streams/s/groups/g";
 
 pub(crate) const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 
+/// The secret of the token called `name`.
+pub(crate) fn secret_of(name: &str) -> String {
+    format!("{name}-0123456789abcdef")
+}
+
 pub(crate) fn run(test: LocalBoxFuture<'_, ()>) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(test);
 }

@@ -23,7 +23,7 @@ async fn serve(read_only: bool) -> Served {
     Database::memory()
         .serve_with(|api| {
             (if read_only { api.read_only() } else { api })
-                .token(Token::new("t", [Right::Admin]).unwrap())
+                .token(Token::new(SECRET, [Right::Admin]).unwrap())
                 .hook("github", github.keep_header("X-GitHub-Hook-ID").unwrap())
                 .hook("stripe", hook("stripe", Scheme::Stripe, SECRET))
                 .hook("standard", hook("standard", Scheme::Standard, SECRET))

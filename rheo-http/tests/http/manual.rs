@@ -17,7 +17,7 @@ const MANUAL: &str = include_str!("../../../docs/http.md");
 tests![the_curl_session_appends_receives_and_acks, the_python_worker_acks_and_retries];
 
 /// The manual's block of code in `language` that has `word`.
-fn block(language: &str, word: &str) -> &'static str {
+pub(crate) fn block(language: &str, word: &str) -> &'static str {
     let blocks = MANUAL.split("```").filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n'));
     blocks.into_iter().find(|block| block.contains(word)).unwrap()
 }
@@ -40,6 +40,18 @@ async fn the_curl_session_appends_receives_and_acks(database: Database) {
     assert_eq!(*acked, json!({ "results": ["ok"] }));
     assert_eq!(found["records"][0]["payload"], json!({ "total": 12.5 }));
     assert_eq!(served.log.lag("orders", "billing").await.unwrap().lag(), 0);
+}
+
+#[tokio::test]
+async fn the_later_curl_samples_work_after_the_session() {
+    let served = Database::memory().serve().await;
+    let script = ["curl", "ce-specversion", "redrive"].map(|word| block("sh", word)).concat();
+    let output = within("curl", program("bash", &script, &served).output()).await.unwrap();
+    let answers = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success() && !answers.contains("\"detail\""), "{answers}");
+    let event = served.log.query("orders").id("/shop 1").first().await.unwrap().unwrap();
+    assert_eq!(event.payload(), br#"{"total":7}"#);
+    assert_eq!(served.log.group("orders", "billing").await.unwrap().max_attempts, 5);
 }
 
 async fn the_python_worker_acks_and_retries(database: Database) {

@@ -9,6 +9,49 @@ use crate::{
 
 tests![what_a_route_does_not_know_is_refused];
 
+#[tokio::test]
+async fn every_dead_letter_is_meant_only_if_the_body_says_so() {
+    let served = Database::memory().serve_group(1, json!({})).await;
+    served.settle("reject", &served.receive(1, 0).await, json!({})).await;
+    for verb in ["redrive", "discard"] {
+        for body in [Value::Null, json!({}), json!({ "filter": {} }), json!({ "all": false })] {
+            served.post(&format!("{G}/dead/{verb}"), body).await.fails(400, "Invalid", "\"all\"");
+        }
+    }
+    let redriven = served.post(&format!("{G}/dead/redrive"), json!({ "all": true })).await;
+    assert_eq!(redriven.ok()["redriven"], 1);
+}
+
+#[tokio::test]
+async fn a_body_of_the_wrong_shape_is_refused_in_plain_words() {
+    let served = Database::memory().serve_group(1, json!({})).await;
+    let (receive, events) = (format!("{G}/receive"), format!("{S}/events"));
+    for (path, body, words) in [
+        (&receive, "[1,0]", "list, expected an object"),
+        (&receive, r#"{"max":"10"}"#, r#"max: invalid type: string "10", expected a whole number"#),
+        (&receive, "{} {}", "trailing characters"),
+        (&events, r#"[{"type":"t","payload":1}]"#, r#"send {"events":["#),
+        (&events, r#"{"events":[["t",{}]]}"#, "events[0]: invalid type: list, expected an object"),
+        (&events, r#"{"events":[{"payload":{},"type":1}]}"#, "events[0].type: "),
+    ] {
+        served.send("POST", path, &[], body).await.fails(400, "Invalid", words);
+    }
+    assert_eq!(served.lag().await["in_flight"], 0);
+}
+
+#[tokio::test]
+async fn what_is_missing_is_met_with_a_route() {
+    let served = Database::memory().serve().await;
+    let events = json!([{ "type": "t", "id": "a", "payload": 1 }]);
+    let missing = served.post(&format!("{S}/events"), json!({ "events": events })).await;
+    missing.fails(404, "NotFound", "create it with `PUT /v1/streams/{stream}`");
+    served.fill(0).await;
+    served.get(G).await.fails(404, "NotFound", "with `PUT /v1/streams/{stream}/groups/{group}`");
+    let later = json!({ "events": events, "delay_seconds": 600 });
+    served.post(&format!("{S}/events"), later).await.ok();
+    served.get(&format!("{S}/events/a")).await.fails(404, "NotFound", "/scheduled");
+}
+
 async fn what_a_route_does_not_know_is_refused(database: Database) {
     let served = database.serve_group(1, json!({})).await;
     served.settle("reject", &served.receive(1, 0).await, json!({})).await;
@@ -87,7 +130,7 @@ async fn mend(served: &Served) {
     );
     assert_eq!(post("dead/discard", json!({ "dry_run": true })).await["events"], 2);
     assert_eq!(post("dead/redrive", json!({ "limit": 1 })).await["redriven"], 1);
-    assert_eq!(post("dead/discard", json!({})).await["events"], 1);
+    assert_eq!(post("dead/discard", json!({ "all": true })).await["events"], 1);
     assert_eq!(post("pause", Value::Null).await["paused"], true);
     assert_eq!(post("resume", Value::Null).await["paused"], false);
     post("seek", json!({ "to": "end" })).await;

@@ -170,7 +170,7 @@ async fn a_dead_letter_can_block_its_key(database: Database) {
     assert_eq!(served.settle("reject", &first, json!({})).await, json!(["ok"]));
     assert_eq!(served.ack(&first).await, json!(["already_settled"]));
     assert_eq!(served.receive(10, 0).await, json!([]));
-    served.post(&format!("{G}/dead/discard"), json!({})).await.ok();
+    served.post(&format!("{G}/dead/discard"), json!({ "all": true })).await.ok();
     assert_eq!(each(&served.receive(10, 0).await, "payload"), json!([1]));
 }
 

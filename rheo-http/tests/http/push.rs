@@ -13,11 +13,11 @@ use axum::{
 use rheo_core::{Log, Order, Result};
 use rheo_http::{CancellationToken, Config, Push};
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, sync::Semaphore, task::JoinHandle, time::Instant};
+use tokio::{net::TcpListener, process::Command, sync::Semaphore, task::JoinHandle, time::Instant};
 
 use crate::{
     harness::{Database, SECRET, numbered},
-    python,
+    manual, python,
     wait::{until, within},
 };
 
@@ -181,6 +181,21 @@ async fn a_configured_push_goes_on_once_its_group_is_created_again(database: Dat
     assert_eq!(pushing.arrivals(2).await.len(), 2);
     pushing.stop.cancel();
     within("the push to end", pushing.task).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn the_check_in_the_manual_takes_a_push_and_no_other_body() {
+    let log = log_with(&Database::memory(), 1, Order::Any).await;
+    let pushing = Pushing::start(&log, 1, 1, |_, _| 200).await;
+    let Arrival { headers, body, .. } = pushing.arrivals(1).await.remove(0);
+    let trial = "import json, sys
+_, secret, headers, body = sys.argv
+print([is_signed(secret, json.loads(headers), it.encode()) for it in (body, body + ' ')])";
+    let code = [manual::block("python", "hmac"), trial].concat();
+    let mut python = Command::new("python3");
+    python.arg("-c").arg(code).arg(SECRETS[1]).arg(json!(headers).to_string()).arg(body);
+    let output = within("python", python.output()).await.unwrap();
+    assert_eq!(output.stdout, b"[True, False]\n", "{output:?}");
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use rheo_http::{Api, CancellationToken, Right, Token};
 use serde_json::json;
 
 use super::{DEAD, GROUP, STREAM, browser::Browser, serve, settle};
-use crate::harness::{Database, Served};
+use crate::harness::{Database, Served, secret_of};
 
 const DISCARD: &str = "/action?stream=s&group=g&do=discard";
 
@@ -26,9 +26,9 @@ async fn filled(database: &Database) -> Served {
 }
 
 fn with_tokens(api: Api) -> Api {
-    api.token(Token::new("admin", [Right::Admin]).unwrap())
-        .token(Token::new("reader", [Right::Read]).unwrap().streams(["s"]))
-        .token(Token::new("writer", [Right::Append]).unwrap())
+    api.token(Token::new(&secret_of("admin"), [Right::Admin]).unwrap())
+        .token(Token::new(&secret_of("reader"), [Right::Read]).unwrap().streams(["s"]))
+        .token(Token::new(&secret_of("writer"), [Right::Append]).unwrap())
 }
 
 /// An application's own login, which sends browsers to another site once their session has `ended`.
@@ -46,7 +46,7 @@ async fn behind_login(app: Router, ended: CancellationToken) -> Router {
 }
 
 async fn sign_in(browser: &Browser, token: &str) {
-    browser.fill("token", token).await;
+    browser.fill("token", &secret_of(token)).await;
     browser.follow("main", "Sign in").await;
 }
 
@@ -121,7 +121,8 @@ async fn what_is_not_offered_is_refused() {
     let open = filled(&database).await;
     let (guarded, read_only) =
         (database.serve_with(with_tokens).await, database.serve_with(Api::read_only).await);
-    let signed_in = guarded.send("POST", "/sign-in?next=//example.org", &[], "token=reader").await;
+    let form = format!("token={}", secret_of("reader"));
+    let signed_in = guarded.send("POST", "/sign-in?next=//example.org", &[], &form).await;
     assert_eq!((signed_in.status, signed_in.header("location")), (303, Some("overview")));
     let (cookie, attributes) = signed_in.header("set-cookie").unwrap().split_once(';').unwrap();
     assert!(

@@ -41,7 +41,7 @@ async fn get(dashboard: &Router, screen: &str) -> (u16, String) {
 async fn send(dashboard: &Router, method: Method, screen: &str) -> (u16, String) {
     let address = format!("/{screen}stream={STREAM}&group={GROUP}");
     let request = Request::builder().method(method).uri(address);
-    let request = request.header("authorization", "Bearer secret");
+    let request = request.header("authorization", "Bearer a-long-enough-secret");
     let response = dashboard.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap();
     let status = response.status().as_u16();
     let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
@@ -132,7 +132,7 @@ async fn what_is_broken_comes_first_and_hides_nothing_else(case: Case) {
         let page = async || Some(get(&dashboard, "overview?").await).filter(|it| it.0 == 200);
         until_some("the overview", page).await.1
     };
-    let token = Token::new("secret", [Right::Read]).unwrap();
+    let token = Token::new("a-long-enough-secret", [Right::Read]).unwrap();
 
     let page = overview(token.clone()).await;
     let row = |name: &str| format!("<tr data-key=\"{name}\">");
