@@ -25,8 +25,12 @@ use tokio::time::{Instant, timeout};
 
 use crate::{call::Call, connection::Database};
 
-/// The least time between two notifications of either kind, which caps their cost.
+/// The least time between two of the task's notifications, which caps their cost.
 const SPACING: Duration = Duration::from_millis(1);
+
+/// The same for those of appends. It is less than a commit takes, so that the hints of one stream
+/// seldom wait for the task.
+const APPEND_SPACING: Duration = Duration::from_micros(250);
 
 /// How long appends leave their hints to the task, once the server has refused one.
 const AFTER_REFUSAL: Duration = Duration::from_secs(60);
@@ -63,7 +67,7 @@ impl Hints {
     pub(crate) fn origin_for_append(&self) -> Option<&str> {
         let (mut appends, now) = (self.appends(), Instant::now());
         (now >= appends.next_at).then(|| {
-            appends.next_at = now + SPACING;
+            appends.next_at = now + APPEND_SPACING;
             self.origin.as_str()
         })
     }

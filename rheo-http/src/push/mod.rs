@@ -11,9 +11,10 @@ use std::{
     time::Duration,
 };
 
-use axum::http::{HeaderMap, Request, Response, Uri, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header};
 use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Body;
 use rheo_core::{BoxError, Order, Record, Timestamp, jiff::fmt::rfc2822, json::Object};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, Sleep, sleep_until, timeout, timeout_at};
@@ -31,6 +32,13 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 /// How much of an answer is read, and for how long, so that its connection can be used again.
 const ANSWER_BYTES: usize = 64 << 10;
 const ANSWER_TIME: Duration = Duration::from_secs(1);
+
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const USER_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("rheo/", env!("CARGO_PKG_VERSION")));
+const SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
+const ID: HeaderName = HeaderName::from_static("webhook-id");
+const TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");
 
 /// A tower [`Service`] that posts each [`Record`] to one URL, signed as Standard Webhooks.
 ///
@@ -100,15 +108,15 @@ impl Endpoint {
     }
 
     async fn post(&self, record: &Record, limit: Duration) -> Result<Response<()>, BoxError> {
-        let mut body = Vec::with_capacity(record.payload().len() + 256);
+        let mut body = Vec::with_capacity(record.payload().len() + 512);
         Object::new(&mut body).verbatim().record(record).end();
         let (id, time) = (webhook_id(record), Timestamp::now().as_second());
         let request = Request::post(self.url.clone())
-            .header(header::CONTENT_TYPE, "application/json")
-            .header(header::USER_AGENT, concat!("rheo/", env!("CARGO_PKG_VERSION")))
-            .header("webhook-signature", self.keys.sign(&id, time, &body))
-            .header("webhook-id", id)
-            .header("webhook-timestamp", time)
+            .header(header::CONTENT_TYPE, JSON)
+            .header(header::USER_AGENT, USER_AGENT)
+            .header(SIGNATURE, self.keys.sign(&id, time, &body))
+            .header(ID, id)
+            .header(TIMESTAMP, time)
             .body(Full::from(body))?;
         let Ok(answer) = timeout(limit, self.client.request(request)).await else {
             return Err(format!("the endpoint did not answer within {limit:?}").into());
@@ -119,7 +127,9 @@ impl Endpoint {
             let mut until = self.paused_until();
             *until = until.max(Some(now + pause));
         }
-        drop(timeout_at(now + ANSWER_TIME, Limited::new(body, ANSWER_BYTES).collect()).await);
+        if !body.is_end_stream() {
+            drop(timeout_at(now + ANSWER_TIME, Limited::new(body, ANSWER_BYTES).collect()).await);
+        }
         Ok(Response::from_parts(head, ()))
     }
 }
@@ -174,8 +184,6 @@ impl fmt::Debug for Push {
 
 #[cfg(test)]
 mod tests {
-    use axum::http::HeaderValue;
-
     use super::*;
 
     #[test]
