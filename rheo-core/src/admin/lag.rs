@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
+use super::dead_count::Spent;
 use crate::{
     Order, Position, Result,
     catalog::Group,
@@ -191,8 +192,13 @@ pub(crate) async fn lags(
         let marks = link.retry(|| link.store.marks(&view.stream, &firsts)).await?;
         recorded.extend(marks.iter().map(|mark| (mark.position, mark.recorded_at)));
     }
-    let dead = link.retry(|| link.store.count_dead(&view.stream)).await?;
-    let dead: BTreeMap<_, _> = dead.iter().map(|it| ((it.group, it.partition), it.count)).collect();
+    let mut spent = Spent::default();
+    for (group, ledgers) in groups.iter().zip(&ledgers) {
+        for (partition, (ledger, _)) in view.partitions().zip(ledgers) {
+            spent.add(group.id, partition, ledger);
+        }
+    }
+    let unspent = spent.count_others(&link, &view.stream).await?;
 
     let now = view.clock.at(Instant::now());
     let lag = |(group, ledgers): (&Group, &Vec<(Ledger, Option<Standing>)>)| {
@@ -200,7 +206,7 @@ pub(crate) async fn lags(
         let partitions = view.partitions().zip(ledgers).map(|(partition, (ledger, first))| {
             let recorded_at =
                 first_retained(&view, partition, ledger).and_then(|at| recorded.get(&at));
-            let stored_dead = dead.get(&(group.id, partition)).copied().unwrap_or(0);
+            let stored_dead = unspent.get(&(group.id, partition)).copied().unwrap_or(0);
             let head = view.head(partition);
             let in_flight = ledger.under_live_leases(now);
             let dying: u64 = ledger.dying().map(|(_, sequences)| sequences.len()).sum();
@@ -212,7 +218,7 @@ pub(crate) async fn lags(
                 lag,
                 in_flight,
                 waiting: ledger.unsettled() - in_flight - dying - ledger.blocking(),
-                dead: stored_dead.saturating_sub(ledger.revised_dead_letters()),
+                dead: stored_dead.saturating_sub(ledger.redriven_dead_letters()),
                 blocking: ledger.blocking(),
                 missed: ledger.missed(),
                 age: recorded_at.map(|at| time::duration(now.earliest.saturating_sub(*at))),

@@ -1,6 +1,7 @@
 //! Looking after streams and groups: creating and removing them, seeing their state, and mending it.
 
 mod dead;
+mod dead_count;
 mod erase;
 mod explain;
 mod export;

@@ -106,10 +106,12 @@ impl Ledger {
 
     /// Stored dead letters that no longer are any: they have been redriven or discarded.
     pub(crate) fn revised_dead_letters(&self) -> u64 {
-        self.paging
-            .summary()
-            .redriven
-            .saturating_add((self.redriven.len() + self.spent.len()) as u64)
+        self.redriven_dead_letters().saturating_add(self.spent.len() as u64)
+    }
+
+    /// Those of them that have been redriven, and stay stored until their events settle.
+    pub(crate) fn redriven_dead_letters(&self) -> u64 {
+        self.paging.summary().redriven.saturating_add(self.redriven.len() as u64)
     }
 
     /// The events that are on their way to the dead letters. They are never in a page.

@@ -14,6 +14,7 @@ tests![
     a_redrive_takes_one_some_or_all_to_that_group_alone,
     a_redriven_event_can_die_again_after_a_trim,
     a_discard_removes_dead_letters_with_no_consumer_running,
+    lag_counts_the_other_dead_letters_at_each_step_of_a_discard,
     a_redrive_whose_reply_is_lost_is_made_once,
     a_dead_letter_that_two_operators_redrive_comes_back_once,
     a_late_burial_brings_back_no_event_that_was_redriven_and_acked,
@@ -90,6 +91,30 @@ async fn a_discard_removes_dead_letters_with_no_consumer_running(case: Case) {
         &fails(ErrorKind::NotFound, log.dead_letters(STREAM, "biling").discard().await),
         [GROUP],
     );
+}
+
+async fn lag_counts_the_other_dead_letters_at_each_step_of_a_discard(case: Case) {
+    let other = log_of_dead(&case, 1, dealt(2, 0..6)).await;
+    let (watcher, watchers_store) = case.faulty_log().await;
+    assert_eq!((lag(&watcher).await.dead, watchers_store.calls(Call::ListDead)), (6, 0));
+
+    let (log, store) = case.faulty_log().await;
+    store.on_next(1, Call::RemoveDead, Fault::Freeze);
+    let discard = tokio::spawn(dead(&log).key("k1").discard());
+    until("the removal of the rows", async || store.frozen() == 1).await;
+    assert_eq!(lag(&other).await.dead, 3);
+
+    watchers_store.on_next(1, Call::CountDead, Fault::FreezeReply);
+    let overtaken = tokio::spawn(async move { lag(&watcher).await.dead });
+    until("a count that has those rows", async || watchers_store.frozen() == 1).await;
+    store.on_next(1, Call::SwapLedger, Fault::Freeze);
+    store.thaw();
+    until("the swap that forgets them", async || store.frozen() == 1).await;
+    watchers_store.heal();
+    assert_eq!((lag(&other).await.dead, overtaken.await.unwrap()), (3, 3));
+
+    store.heal();
+    assert_eq!((discard.await.unwrap().unwrap(), lag(&other).await.dead), (3, 3));
 }
 
 async fn a_redrive_whose_reply_is_lost_is_made_once(case: Case) {
