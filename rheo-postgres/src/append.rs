@@ -50,7 +50,7 @@ pub(crate) async fn append(
 ) -> Result<Vec<Result<Appended>>> {
     let read = if shares_conditions(batch) { Written::read_shared } else { Written::read };
     loop {
-        let call = batch.take_encoding().unwrap_or_else(|| call(db, stream, batch));
+        let call = batch.take_encoding().unwrap_or_else(|| call(stream, batch));
         let mut announce = Announce::new(db, hints, stream, batch);
         let written = announce.run(call, |row| read(row, batch)).await?;
         match written.outcome.as_str() {
@@ -68,7 +68,7 @@ pub(crate) async fn append(
     }
 }
 
-pub(crate) fn call(db: &Database, stream: &StreamRef, batch: &Batch) -> Call {
+pub(crate) fn call(stream: &StreamRef, batch: &Batch) -> Call {
     let (entries, condition) = (batch.entries(), batch.lone_condition());
     let pins = entries.iter().map(|entry| entry.pin);
 
@@ -83,8 +83,9 @@ pub(crate) fn call(db: &Database, stream: &StreamRef, batch: &Batch) -> Call {
         })
         .unzip();
     let touched = (0..).zip(&totals).filter(|(_, total)| total.0 > 0);
-    // Given such numbers, the routines of the first step would check no condition.
-    let plain = (condition.is_none() || db.is_migrated()) && pins.clone().all(|pin| pin.is_none());
+    let plain = pins.clone().all(|pin| pin.is_none());
+    // Given ranks, the routines of the first step would check no condition.
+    let ranks = (plain && condition.is_none()).then_some(ranks);
 
     let call = Call::write(match shares_conditions(batch) {
         true => concat!(
@@ -101,7 +102,7 @@ pub(crate) fn call(db: &Database, stream: &StreamRef, batch: &Batch) -> Call {
     let call = bind_events(call, entries.iter().map(|entry| (entry.partition, &entry.event)))
         .bind(stream.id.0)
         .bind_each(touched.map(|(partition, _)| smallint(partition)))
-        .bind(plain.then_some(ranks))
+        .bind(ranks)
         .bind(plain.then_some(offsets))
         .bulk();
     if shares_conditions(batch) {

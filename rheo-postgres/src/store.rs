@@ -152,7 +152,7 @@ impl Store for PostgresStore {
     }
 
     async fn encode(&self, stream: &StreamRef, batch: &Batch) {
-        batch.keep_encoding(append::call(&self.db, stream, batch));
+        batch.keep_encoding(append::call(stream, batch));
     }
 
     async fn scan(

@@ -6,6 +6,8 @@
 -- _ranks gives each event's place among the batch's new events of its partition, from 1, and
 -- _offsets the payload bytes of those before it. A caller that expects no duplicate gives both,
 -- and the unique index checks its guess for nothing. Otherwise every id is looked up first.
+-- A conditional batch guesses with _offsets alone. Given _ranks, the first release's _write checks no
+-- condition, and a restore or a failover can bring that back under a running client.
 --
 -- If a conditional batch has an id that is stored under another key, the outcome is 'taken', and
 -- key_last is that event's place in the batch, from 1.
@@ -48,9 +50,12 @@ BEGIN
     _result.heads := _heads;
 
     -- A key that has moved on may have done so by this very batch, which only its ids can tell.
-    IF _guessing AND _key IS NOT NULL THEN
+    IF _key IS NOT NULL AND _offsets IS NOT NULL THEN
         _result.key_last := rheo._key_last(_stream, _key, _floors[_touched[1] + 1], _expected);
         _guessing := _result.key_last IS NOT DISTINCT FROM _expected;
+        FOR _n IN 1 .. cardinality(_offsets) LOOP
+            _ranks[_n] := _n;
+        END LOOP;
     END IF;
 
     LOOP

@@ -212,6 +212,22 @@ async fn postgres_roles_work_a_step_behind_and_get_rights_on_what_it_adds() {
     assert!(!has_page(&*all.store()).await);
 }
 
+/// A restore or a failover can undo an upgrade that a running log has seen.
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_checks_a_condition_after_the_first_releases_routine_has_come_back() {
+    let db = Restored::start().await;
+    let sql = "SELECT pg_get_functiondef('rheo._write'::regproc)";
+    let first: String = sqlx::query_scalar(sql).fetch_one(&db.pool).await.unwrap();
+    let log = rheo_postgres::connect(db.url("owner")).await.unwrap();
+    log.migrate().await.unwrap();
+    db.run(&first).await;
+
+    let open = |key| log.append(STREAM, [Event::bytes("t", "").with_key(key)]).if_new(key);
+    open("new").await.unwrap();
+    assert_eq!(open("new").await.unwrap_err().kind(), ErrorKind::Conflict);
+    assert_eq!(log.query(STREAM).key("new").count().await.unwrap(), 1);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn postgres_captures_of_the_first_release_are_mended_and_lose_no_change() {
     let db = Restored::start().await;
