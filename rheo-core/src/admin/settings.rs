@@ -3,7 +3,7 @@
 use super::differs;
 use crate::{
     Filter, Order, Result,
-    catalog::Settings,
+    catalog::{CodeFilter, Settings},
     model::time::{self, Micros},
 };
 
@@ -16,8 +16,8 @@ pub(crate) struct Given {
     pub(crate) retry_delay: Option<Micros>,
     pub(crate) max_retry_delay: Option<Micros>,
     pub(crate) filter: Option<Filter>,
-    /// The version of the processor that gives the filter, if a processor does.
-    pub(crate) filter_version: Option<u32>,
+    /// Only a processor gives this. A filter that comes without it is set by hand.
+    pub(crate) code_filter: Option<CodeFilter>,
     pub(crate) block_on_dead: Option<bool>,
 }
 
@@ -84,6 +84,10 @@ pub(crate) use settings_methods;
 impl Given {
     /// `base`, with what was given in place of its own.
     pub(crate) fn over(&self, base: &Settings) -> Result<Settings> {
+        let kept = base.code_filter.clone().map(|code| CodeFilter {
+            is_overridden: code.is_overridden || self.filter.is_some(),
+            ..code
+        });
         let settings = Settings {
             order: self.order.unwrap_or(base.order),
             max_attempts: self.max_attempts.unwrap_or(base.max_attempts),
@@ -92,10 +96,7 @@ impl Given {
             retry_delay: self.retry_delay.unwrap_or(base.retry_delay),
             max_retry_delay: self.max_retry_delay.unwrap_or(base.max_retry_delay),
             filter: self.filter.as_ref().unwrap_or(&base.filter).clone(),
-            filter_version: match self.filter {
-                Some(_) => self.filter_version,
-                None => base.filter_version,
-            },
+            code_filter: self.code_filter.clone().or(kept),
             block_on_dead: self.block_on_dead.unwrap_or(base.block_on_dead),
         };
         settings.check().map(|()| settings)

@@ -5,9 +5,9 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Group, Order, Origin, Policy, Settings, Start};
+use super::{Catalog, CodeFilter, Group, Order, Origin, Policy, Settings, Start};
 use crate::{
-    Position, Result,
+    Filter, Position, Result,
     model::{envelope, time::Micros},
     query::FilterV2,
     store::{GroupId, StreamId},
@@ -29,7 +29,15 @@ struct GroupV2 {
     base: GroupV1,
     block_on_dead: bool,
     last_trimmed: Vec<u64>,
-    filter_version: Option<u32>,
+    code_filter: CodeFilterV2,
+}
+
+/// The number is the processor's version.
+#[derive(Serialize, Deserialize)]
+enum CodeFilterV2 {
+    None,
+    InUse(u32),
+    Overridden(u32, FilterV2),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,7 +121,7 @@ impl From<CatalogV1> for CatalogV2 {
                 base,
                 block_on_dead: false,
                 last_trimmed: Vec::new(),
-                filter_version: None,
+                code_filter: CodeFilterV2::None,
             })
             .collect();
         let base =
@@ -151,14 +159,30 @@ impl From<&Group> for GroupV2 {
             base,
             block_on_dead: settings.block_on_dead,
             last_trimmed: group.last_trimmed.clone(),
-            filter_version: settings.filter_version,
+            code_filter: match &settings.code_filter {
+                None => CodeFilterV2::None,
+                Some(code) if code.is_overridden => {
+                    CodeFilterV2::Overridden(code.version, (&code.filter).into())
+                }
+                Some(code) => CodeFilterV2::InUse(code.version),
+            },
         }
     }
 }
 
 impl From<GroupV2> for Group {
     fn from(group: GroupV2) -> Self {
-        let GroupV2 { base: stored, block_on_dead, last_trimmed, filter_version } = group;
+        let GroupV2 { base: stored, block_on_dead, last_trimmed, code_filter } = group;
+        let filter = Filter::from(stored.filter);
+        let code_filter = match code_filter {
+            CodeFilterV2::None => None,
+            CodeFilterV2::InUse(version) => {
+                Some(CodeFilter { filter: filter.clone(), version, is_overridden: false })
+            }
+            CodeFilterV2::Overridden(version, wanted) => {
+                Some(CodeFilter { filter: wanted.into(), version, is_overridden: true })
+            }
+        };
         let origins = stored.origins.into_iter().map(|(skipped, epoch)| Origin { skipped, epoch });
         Self {
             id: stored.id,
@@ -180,8 +204,8 @@ impl From<GroupV2> for Group {
                 longest_hold: stored.longest_hold,
                 retry_delay: stored.retry_delay,
                 max_retry_delay: stored.max_retry_delay,
-                filter: stored.filter.into(),
-                filter_version,
+                filter,
+                code_filter,
                 block_on_dead,
             },
             paused: stored.paused,
@@ -213,7 +237,7 @@ impl From<OrderV1> for Order {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Filter, query::Test};
+    use crate::query::Test;
 
     #[test]
     fn two_types_mean_both_in_version_1_and_keep_that_meaning() {

@@ -80,9 +80,20 @@ pub(crate) struct Settings {
     pub(crate) retry_delay: Micros,
     pub(crate) max_retry_delay: Micros,
     pub(crate) filter: Filter,
-    /// The version of the processor whose code chose the filter, or `None` if it was set by hand.
-    pub(crate) filter_version: Option<u32>,
+    /// `None` until a processor has given the group its filter.
+    pub(crate) code_filter: Option<CodeFilter>,
     pub(crate) block_on_dead: bool,
+}
+
+/// The filter that a processor's code last asked for. It outlasts one that is set by hand, so that
+/// older code can still be told from newer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CodeFilter {
+    pub(crate) filter: Filter,
+    /// The processor's version.
+    pub(crate) version: u32,
+    /// Whether the group's filter has been set by hand since. If not, it is this one.
+    pub(crate) is_overridden: bool,
 }
 
 /// A shorter lease would run out during one slow commit.
@@ -110,7 +121,7 @@ impl Default for Settings {
             retry_delay: time::micros(Duration::from_secs(1)),
             max_retry_delay: time::micros(Duration::from_mins(5)),
             filter: Filter::new(),
-            filter_version: None,
+            code_filter: None,
             block_on_dead: false,
         }
     }

@@ -6,7 +6,7 @@ mod format;
 mod group;
 
 pub(crate) use format::OrderV1;
-pub(crate) use group::{Group, Origin, Settings};
+pub(crate) use group::{CodeFilter, Group, Origin, Settings};
 pub use group::{Order, Start};
 
 use crate::{

@@ -6,7 +6,7 @@ use super::{Pace, Processor, Role};
 use crate::{
     Error, ErrorKind, Filter, Log, Order, Result, Start,
     admin::{Given, replace_group},
-    catalog::{Group, Settings},
+    catalog::{CodeFilter, Group, Settings},
     link::Link,
     query::Test,
     store::Ledgers,
@@ -24,6 +24,7 @@ pub(super) struct GroupPlan {
     role: Role,
     version: u32,
     start: Option<Start>,
+    /// Whether the group has been given these settings, and no conflict has halted the processor since.
     applied: AtomicBool,
 }
 
@@ -69,7 +70,7 @@ impl GroupPlan {
     pub(super) fn fits(&self, settings: &Settings) -> bool {
         is_at_least(settings.order, self.order)
             && !self.is_superseded(settings)
-            && !self.wants_fewer(settings)
+            && self.rival(settings).is_none()
     }
 
     /// Creates the group if it is missing, and refuses one that the processor could not run on.
@@ -112,25 +113,32 @@ impl GroupPlan {
         Ok(true)
     }
 
-    /// The group gets the processor's settings the first time, and after that only its order. Two
-    /// versions of a program would otherwise undo each other's settings without end.
+    /// The group gets the processor's settings the first time, and after that only its order, unless
+    /// a lower version has replaced the filter. Two programs of one version would otherwise undo each
+    /// other's settings without end.
     fn settings_over(&self, stream: &str, name: &str, stored: &Settings) -> Result<Settings> {
-        if self.wants_fewer(stored) {
+        let rival = self.rival(stored);
+        if let Some(rival) = rival.filter(|rival| self.conflicts_with(rival)) {
+            // To resume it is to start it afresh.
+            self.applied.store(false, Relaxed);
             let message = format!(
-                "group {name:?} of stream {stream:?} takes {}, and this code's filter is {}, which \
-                 may skip events that other code wants; if this is the newer code, raise \
-                 Processor::version",
-                stored.filter, self.filter
+                "other code of the same version wants group {name:?} of stream {stream:?} to take \
+                 {}, and this code wants {}, so events could be skipped; raise Processor::version in \
+                 the newer code",
+                rival.filter, self.filter
             );
             return Err(Error::new(ErrorKind::Conflict, message));
         }
-        // A filter that was set by hand stays, unless the processor has a filter or a version.
-        let takes_filter =
-            stored.filter_version.is_some() || self.given.filter.is_some() || self.version > 0;
-        let mut given = match (self.applied.load(Relaxed), takes_filter) {
-            (true, _) => Given::default(),
-            (false, true) => self.with_filter(),
-            (false, false) => self.given.clone(),
+        let is_by_hand = stored.code_filter.as_ref().is_none_or(|code| code.is_overridden);
+        let mut given = if self.applied.load(Relaxed) && rival.is_none() {
+            Given::default()
+        } else if is_by_hand && self.given.filter.is_none() && self.version == 0 {
+            // A filter that was set by hand stays, unless the processor has a filter or a version.
+            let code_filter =
+                rival.map(|_| CodeFilter { is_overridden: true, ..self.code_filter() });
+            Given { code_filter, ..self.given.clone() }
+        } else {
+            self.with_filter()
         };
         if self.needs_raising(stream, name, stored.order)? {
             given.order = Some(self.order);
@@ -140,21 +148,37 @@ impl GroupPlan {
 
     /// Its settings, with its filter even if it names none.
     fn with_filter(&self) -> Given {
-        let (filter, filter_version) = (Some(self.filter.clone()), Some(self.version));
-        Given { filter, filter_version, ..self.given.clone() }
+        let (filter, code_filter) = (Some(self.filter.clone()), Some(self.code_filter()));
+        Given { filter, code_filter, ..self.given.clone() }
     }
 
-    /// A projector goes by the version of its read model instead.
+    fn code_filter(&self) -> CodeFilter {
+        CodeFilter { filter: self.filter.clone(), version: self.version, is_overridden: false }
+    }
+
+    /// The filter that other code has asked for, if it differs from this code's. A processor never
+    /// runs while there is one: it replaces it, stands down or halts.
+    fn rival<'a>(&self, settings: &'a Settings) -> Option<&'a CodeFilter> {
+        settings.code_filter.as_ref().filter(|code| {
+            !(is_narrower(&code.filter, &self.filter) && is_narrower(&self.filter, &code.filter))
+        })
+    }
+
+    /// A projector goes by the version of its read model, which a higher version may fail to rebuild.
+    /// So the group's version counts only when the filter is replaced under a running projector.
     fn is_superseded(&self, settings: &Settings) -> bool {
-        self.role != Role::Projector && settings.filter_version > Some(self.version)
+        let code = match self.role {
+            Role::Projector => self.rival(settings).filter(|_| self.applied.load(Relaxed)),
+            Role::Reactor | Role::Workflow => settings.code_filter.as_ref(),
+        };
+        code.is_some_and(|code| code.version > self.version)
     }
 
-    /// Whether code of the same version has asked for events that this does not want. Nothing tells
-    /// which code is the newer, and only a projector can make up for events that it has skipped.
-    fn wants_fewer(&self, settings: &Settings) -> bool {
-        self.role != Role::Projector
-            && settings.filter_version == Some(self.version)
-            && !is_narrower(&settings.filter, &self.filter)
+    /// Within one version, nothing tells which code is the newer. So a processor replaces a filter
+    /// only as it starts, and only a projector, which can make up for what it skips, may narrow one.
+    fn conflicts_with(&self, rival: &CodeFilter) -> bool {
+        let is_safe = self.role == Role::Projector || is_narrower(&rival.filter, &self.filter);
+        rival.version == self.version && (self.applied.load(Relaxed) || !is_safe)
     }
 
     /// `Any` is what a group gets when nobody chooses. Another order was somebody's choice, which only

@@ -38,7 +38,8 @@ use crate::{
 ///
 /// To name no [filter](Self::filter) is to have none, unless the group's was set by hand. A reactor
 /// or a workflow halts rather than narrow the filter that other code of its
-/// [version](Self::version) gave the group, since the events that it skipped would be lost.
+/// [version](Self::version) gave the group, since the events that it skipped would be lost. Any
+/// processor halts if such code replaces its filter while it runs.
 #[must_use = "nothing runs until this is given to a runner"]
 pub struct Processor {
     name: String,

@@ -133,10 +133,7 @@ impl<M: ReadModel, P: Projector<M::Tx>> Job for Projecting<M, P> {
         loop {
             match self.open(context).await? {
                 Opened::Changed => {}
-                Opened::Superseded => {
-                    context.stand_down();
-                    return Ok(());
-                }
+                Opened::Superseded => return Ok(()),
                 Opened::Sound(known) => {
                     let view = context.view(context.stream(), Ledgers::None).await?;
                     known.check(&view.stream)?;

@@ -26,7 +26,7 @@ pub(super) enum Opened {
     Sound(Arc<Checkpoint>),
     /// Something was changed, here or elsewhere. Look again.
     Changed,
-    /// A newer version of the projector has built it.
+    /// A higher version has taken over, and this one has stood down.
     Superseded,
 }
 
@@ -43,12 +43,18 @@ impl<M: ReadModel, P: Projector<M::Tx>> Projecting<M, P> {
             return Ok(Opened::Changed);
         };
         if known.version > context.version {
+            context.stand_down();
+            return Ok(Opened::Superseded);
+        } else if !context.apply_settings().await? {
             return Ok(Opened::Superseded);
         }
-        context.apply_settings().await?;
 
         // Read after the checkpoint, which another process may be moving on.
         let (view, known) = (context.view(stream, Ledgers::All).await?, Arc::new(known));
+        // Other code may have replaced the filter just now, and the checkpoint must not take that on.
+        if !context.group.fits(&view.group(name)?.settings) {
+            return Ok(Opened::Changed);
+        }
         if rebuilding || known.version < context.version {
             self.rebuilt = projection.reset(&view, &known).await?;
             return Ok(Opened::Changed);
