@@ -173,7 +173,7 @@ impl From<&Group> for GroupV2 {
 impl From<GroupV2> for Group {
     fn from(group: GroupV2) -> Self {
         let GroupV2 { base: stored, block_on_dead, last_trimmed, code_filter } = group;
-        let filter = Filter::from(stored.filter);
+        let filter: Filter = stored.filter.into();
         let code_filter = match code_filter {
             CodeFilterV2::None => None,
             CodeFilterV2::InUse(version) => {

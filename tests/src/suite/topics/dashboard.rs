@@ -39,7 +39,10 @@ async fn get(dashboard: &Router, screen: &str) -> (u16, String) {
 }
 
 async fn send(dashboard: &Router, method: Method, screen: &str) -> (u16, String) {
-    let address = format!("/{screen}stream={STREAM}&group={GROUP}");
+    let address = match screen {
+        "overview?" => "/overview".to_owned(),
+        _ => format!("/{screen}stream={STREAM}&group={GROUP}"),
+    };
     let request = Request::builder().method(method).uri(address);
     let request = request.header("authorization", "Bearer a-long-enough-secret");
     let response = dashboard.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap();

@@ -126,7 +126,7 @@ async fn nearly_full_catalog() -> CatalogRow {
     let (group, one) = (row.groups.remove(0), &row.blob.bytes);
     let at = one.windows(8).position(|bytes| bytes == group.id.0.to_le_bytes()).unwrap();
 
-    let (empty, count) = ([0; 3], limits::GROUPS - 1);
+    let (empty, count) = ([0; 4], limits::GROUPS - 1);
     let mut bytes = [&one[..at - 1], &[count as u8 | 0x80, (count >> 7) as u8]].concat();
     for n in 0..count {
         let mut copy = group.clone();
