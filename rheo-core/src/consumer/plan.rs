@@ -28,6 +28,8 @@ struct Draft<'a> {
     membership: &'a Membership,
     now: Instant,
     next: Ledger,
+    /// How far the verdicts of all its members may take the dead-letter backlog.
+    backlog_limit: usize,
     shares: Vec<Share>,
     /// Whether a claim has got past events, and may have more to get past.
     is_skipping: bool,
@@ -75,12 +77,17 @@ impl Claimer {
         let open = || members.iter().position(|member| member.leases.is_open());
         let first = leaders.first().map(|it| it.0).or_else(open).unwrap_or(0);
         let turn = self.turn(membership, members[first].holder, now);
-        let next = self.ledger.clone();
-        let mut draft = Draft { membership, now, next, shares: Vec::new(), is_skipping: false };
-        let set_back = draft.next.follow_clock(turn.now, turn.settings, |id, holder| {
+        let mut next = self.ledger.clone();
+        let set_back = next.follow_clock(turn.now, turn.settings, |id, holder| {
             membership.holders.contains(&id) || holder.over < turn.timed_after
         });
-        self.copied.iter().for_each(|copied| copied.apply(&mut draft.next, &turn));
+        self.copied.iter().for_each(|copied| copied.apply(&mut next, &turn));
+        // Every swap carries the reasons of dying events, so only so many may die at a time. A few
+        // always may. A member that is left no room cannot starve, since a full ledger stops claims.
+        let most = caps().dying_bytes;
+        let backlog_limit = most.max(next.dead_letter_backlog() + most / 64);
+        let mut draft =
+            Draft { membership, now, next, backlog_limit, shares: Vec::new(), is_skipping: false };
         // Settle before claiming: a finished event may be what holds back the next one with its key.
         leaders.iter().for_each(|&(index, is_due)| self.settle(&mut draft, members, index, is_due));
         let expired = draft.next.expire(&turn);
@@ -114,9 +121,8 @@ impl Claimer {
         let (member, next) = (&*members[index], &mut draft.next);
         let (holder, outstanding) =
             (member.holder, &member.leases.partitions[self.partition as usize]);
-        // Every swap carries the reasons of dying events, so only so many may die at a time.
-        let room = caps().dying_bytes.saturating_sub(next.dead_letter_backlog());
-        let verdicts = outstanding.verdicts_within(room.max(caps().dying_bytes / 64));
+        let room = draft.backlog_limit.saturating_sub(next.dead_letter_backlog());
+        let verdicts = outstanding.verdicts_within(room);
         let (intents, leases) = (outstanding.intents(verdicts), next.leases(holder));
         if verdicts > 0 {
             next.settle(&self.turn(draft.membership, holder, draft.now), &intents);
@@ -137,7 +143,7 @@ impl Claimer {
         members: &[&mut Member],
         from: usize,
     ) -> Result<()> {
-        let Draft { membership, now, next, shares, is_skipping } = draft;
+        let Draft { membership, now, next, shares, is_skipping, .. } = draft;
         // What has just left a lease may lie below the floor.
         next.overtake(self.floor(membership));
         for share in shares[from..].iter_mut().filter(|share| share.claims) {

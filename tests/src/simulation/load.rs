@@ -33,6 +33,14 @@ const HOLDER_MEMORY: Duration = Duration::from_secs(61);
 /// Slow events in flight at a crash. One at a time, they would take more than twice the bound.
 pub(super) const SLOW_EVENTS: usize = 96;
 
+/// The appends that a flow of healthy events is made of.
+const FLOW_APPENDS: u64 = 8;
+
+/// What a consumer adds to a ledger by sharing a session. Its record as a holder has an id and two
+/// times of 8 bytes each, a name of 7, two counters of 2 and a flag. And it gets a lease of its own
+/// on its part of each append: an id, a time, a counter, 5 bytes of state and 4 for one range.
+const SIBLING_BYTES: u64 = 36 + FLOW_APPENDS * 27;
+
 /// The budgets leave room above the most that a seed has been seen to need, with the caps scaled down.
 const fn budget(resource: Resource, fixed: u64, per_delivery: u64) -> Budget {
     Budget { resource, fixed, per_delivery }
@@ -40,16 +48,19 @@ const fn budget(resource: Resource, fixed: u64, per_delivery: u64) -> Budget {
 
 /// While events fail, the ledger has those that are in flight, and a few reasons.
 const FAILING: &[Budget] = &[budget(LargestLedger, 7000, 0), budget(RowsRead, 100, 20)];
-/// Beside any number that wait, healthy events cost what they would alone.
-const HEALTHY: &[Budget] = &[
-    budget(LargestLedger, 900, 0),
-    budget(BytesWritten, 2000, 1500),
-    budget(RowsRead, 20, 10),
-    // A process that had no part in the last merge has yet to read its pages.
-    budget(PagesRead, 100, 0),
-];
 const FREEING_A_KEY: &[Budget] = &[budget(RowsRead, 20, 4)];
 const COMING_DUE: &[Budget] = &[budget(RowsRead, 100, 40), budget(PagesRead, 100, 20)];
+
+/// Beside any number that wait, healthy events cost what they would alone.
+const fn healthy_budgets(siblings: u64) -> [Budget; 4] {
+    [
+        budget(LargestLedger, 900 + siblings * SIBLING_BYTES, 0),
+        budget(BytesWritten, 2000, 1500),
+        budget(RowsRead, 20, 10),
+        // A process that had no part in the last merge has yet to read its pages.
+        budget(PagesRead, 100, 0),
+    ]
+}
 
 /// The one group of such a run, and a client to feed it with.
 struct Load<'a> {
@@ -99,7 +110,7 @@ impl Load<'_> {
         self.step(FAILING, self.append(self.healthy(1), vec![parked])).await?;
         // The last few events that got stuck go to a page only once they have cost as much as one.
         self.step(FAILING, self.flow()).await?;
-        self.step(HEALTHY, self.flow()).await?;
+        self.step(&healthy_budgets(self.siblings()), self.flow()).await?;
 
         // A new process has to learn from the pages which keys are blocked.
         if one_in(2) {
@@ -151,10 +162,17 @@ impl Load<'_> {
     }
 
     async fn flow(&self) -> Result<()> {
-        for _ in 0..8 {
+        for _ in 0..FLOW_APPENDS {
             self.append(self.healthy(8), Vec::new()).await?;
         }
         Ok(())
+    }
+
+    /// How many consumers are running beside the first of each process.
+    fn siblings(&self) -> u64 {
+        let processes = self.world.processes();
+        let consuming = processes.iter().filter(|it| !it.state().controls.is_empty()).count();
+        self.world.consumers().saturating_sub(consuming) as u64
     }
 
     /// Kills every process again and again while its handlers are busy. Later, an event kills them.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use futures::StreamExt;
 use tokio::{
     runtime,
-    sync::Semaphore,
+    sync::{Semaphore, oneshot},
     time::{Instant, timeout},
 };
 
@@ -21,7 +21,7 @@ use crate::{
         queue::Item,
         sessions::Driven,
     },
-    ledger::Outcome,
+    ledger::{Outcome, caps},
     model::ids::HolderId,
     store::Swap,
 };
@@ -188,6 +188,37 @@ async fn a_member_does_not_wait_to_end_for_the_swap_of_another_that_is_ending() 
     subject.session.step(&mut vec![&mut subject.member, &mut other], subject.now);
     assert!(matches!(other.leases.phase, Phase::Ended(Ok(()))), "{:?}", other.leases.phase);
     assert!(!subject.member.has_ended());
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_share_the_room_that_a_swap_has_for_dying_events() {
+    let Subject { log: _log, caller, mut session, mut member, now } = Subject::with_events(2).await;
+    let mut other = waiting_member(2, Arc::new(Semaphore::new(1)), now);
+    let mut members = vec![&mut member, &mut other];
+    while members.iter().any(|member| member.leases.queue.len() == 0) {
+        let ops = session.step(&mut members, now).ops;
+        assert!(!ops.is_empty(), "each should be granted an event");
+        for op in ops {
+            let (answer, _) = op.run(&caller).await;
+            session.hear(&mut members, answer, now, now);
+        }
+    }
+    for member in &mut members {
+        let item = member.leases.pull(now).unwrap();
+        let reject = Outcome::Reject("x".repeat(caps().dying_bytes).into());
+        let (confirm, _) = oneshot::channel();
+        assert!(member.leases.post(0, (item.token, item.sequence()), reject, Some(confirm), now));
+    }
+
+    // Either reason fills the ledger, and no dead letter is copied meanwhile.
+    for left in [1, 0] {
+        let ops = session.step(&mut members, now).ops;
+        let swap = ops.into_iter().find(|op| matches!(op, Op::Swap(_))).unwrap();
+        let (answer, _) = swap.run(&caller).await;
+        session.hear(&mut members, answer, now, now);
+        let posted = members.iter().map(|member| member.leases.partitions[0].posted.len());
+        assert_eq!(posted.sum::<usize>(), left);
+    }
 }
 
 #[tokio::test(start_paused = true)]
