@@ -306,6 +306,11 @@ impl Ledger {
         self.holders.get(&holder).map(|known| known.token == token)
     }
 
+    /// The latest time at which any holder has signed.
+    pub(crate) fn last_signed(&self) -> Option<Micros> {
+        self.holders.values().map(|holder| holder.seen).max()
+    }
+
     fn put(&mut self, standing: Standing, sequences: &Sequences) {
         if !sequences.is_empty() {
             self.open.entry(standing).or_default().add(sequences);

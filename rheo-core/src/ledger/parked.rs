@@ -209,7 +209,8 @@ impl Ledger {
         }
         let admitted = sequence <= parked.last && claim.keys.admit(Some(key), sequence, false);
         if admitted {
-            parked.count = parked.count.saturating_sub(1);
+            // A filter that has been widened lets through events that were never counted.
+            parked.count = parked.count.saturating_sub(1).max(u64::from(sequence < parked.last));
             claim.grant_fresh(record, Some(key));
         }
         admitted

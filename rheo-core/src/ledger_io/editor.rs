@@ -160,8 +160,13 @@ impl<'a> Editor<'a> {
     /// Says whether `swap`, which was signed at `signed`, was stored.
     async fn swap(&mut self, swap: LedgerSwap, signed: Micros) -> Result<bool> {
         let (link, reader, write) = (self.link, &mut self.reader, swap.write());
+        let mut sends = 0;
         let resolution = loop {
-            let answer = link.retry(|| write.send(&*link.store, &reader.stream)).await?;
+            let send = || {
+                sends += 1;
+                write.send(&*link.store, &reader.stream)
+            };
+            let answer = link.retry(send).await?;
             let resolution = swap.resolve(&reader.stream, &reader.group, answer);
             if let Some(resolution) = reader.unless_stale(link, resolution).await? {
                 break resolution;
@@ -172,7 +177,10 @@ impl<'a> Editor<'a> {
             Resolution::Replaced { landed, tag, ledger } => (landed, (tag, *ledger)),
         };
         (reader.tag, reader.stored_epoch, reader.ledger) = (tag, ledger.epoch(), ledger);
-        let recent = reader.now().latest - signed < HOLDER_MEMORY;
+        // A rival that has seen the database's clock jump ahead may have forgotten an earlier send.
+        let rivals_time = reader.ledger.last_signed().filter(|_| sends > 1);
+        let now = reader.now().latest.max(rivals_time.unwrap_or(signed));
+        let recent = now.saturating_sub(signed) < HOLDER_MEMORY;
         if reader.ledger.epoch() > reader.group.epoch {
             reader.reload(link).await?;
         }

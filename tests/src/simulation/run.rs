@@ -100,6 +100,13 @@ async fn play(world: &Arc<World>) {
     };
     // A retention policy is work that never ends, and a rebuild shows in no lag until it has begun.
     let may_rest = !scenario.operations.contains(&Operation::Retain) && !scenario.rebuilds;
+    // Lag leaves out what a forced trim has overtaken. Until a consumer hears of that trim, it can
+    // still lease such an event or move it to a page.
+    if scenario.operations.contains(&Operation::ForceTrim)
+        && eventually(world, "the faults to end", async || recovered().await.is_some()).await
+    {
+        sleep(scenario.poll_interval).await;
+    }
     if eventually(world, "the work to drain", drained).await
         && eventually(world, "unused pages to go", async || world.unused_pages_are_gone()).await
         && may_rest

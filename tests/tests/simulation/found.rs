@@ -101,3 +101,39 @@ async fn redrive_that_collides_does_not_bring_back_what_was_acked_meanwhile() {
     let (redriven, ()) = tokio::join!(admin.dead_letters("s", "g").redrive().into_future(), ack);
     assert_eq!(redriven.unwrap().events, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn ack_whose_reply_is_lost_across_a_jump_of_the_clock_is_not_said_to_have_failed() {
+    let [(rival, rival_store), (log, store)] = pair().await;
+    let receipt = log.receive("s", "g").await.unwrap()[0].receipt();
+    store.on_next(1, Call::SwapLedger, Fault::LoseReply);
+    store.on_next(1, Call::SwapLedger, Fault::Freeze);
+    let forget_the_ack = async {
+        sleep(LEASE).await;
+        assert_eq!(store.frozen(), 1, "the ack is being sent again");
+        rival_store.skew_clock(SignedDuration::from_mins(5));
+        rival.append("s", [Event::bytes("t", "")]).await.unwrap();
+        assert_eq!(rival.receive("s", "g").await.unwrap().len(), 1);
+        store.heal();
+    };
+    let (answer, ()) = tokio::join!(log.settle("s", "g", [receipt], Verdict::Ack), forget_the_ack);
+    assert_eq!(answer.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn wider_filter_does_not_hide_parked_events_from_lag() {
+    let [(log, _), _] = pair().await;
+    let group = log.create_group("s", "keyed").order(Order::PerKey);
+    group.filter(Filter::new().event_type("b")).await.unwrap();
+    let events = ["b", "b", "a", "a", "b"].map(|kind| Event::bytes(kind, "").with_key("k"));
+    log.append("s", events).await.unwrap();
+    for step in 0..5 {
+        let received = log.receive("s", "keyed").max(16).wait(LEASE).await.unwrap();
+        if step == 0 {
+            log.update_group("s", "keyed").filter(Filter::new()).await.unwrap();
+            sleep(LEASE).await;
+        }
+        log.settle("s", "keyed", [received[0].receipt()], Verdict::Ack).await.unwrap();
+        assert_eq!(log.lag("s", "keyed").await.unwrap().lag() == 0, step == 4, "after {step}");
+    }
+}
