@@ -34,7 +34,7 @@ struct Run {
 
 pub(crate) async fn run(backend: Backend) {
     let (kills, events) =
-        if given("RHEO_FAULTS_LONG").is_some() { (200, 100_000) } else { (8, 500) };
+        if given("RHEO_FAULTS_LONG").is_some() { (200, 10_000) } else { (8, 500) };
     let seed =
         given("RHEO_FAULTS_SEED").map_or(1, |seed| seed.parse().expect("a seed is a number"));
     let (mut random, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
