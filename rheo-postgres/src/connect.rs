@@ -50,17 +50,22 @@ impl Connector {
     }
 
     pub(crate) async fn connect(&self) -> sqlx::Result<PgConnection> {
-        let mut servers = self.info.servers();
+        Ok(self.find_host().await?.0)
+    }
+
+    /// A connection, and the place of its host in the URL's list.
+    pub(crate) async fn find_host(&self) -> sqlx::Result<(PgConnection, usize)> {
+        let mut servers = Vec::from_iter(self.info.servers().into_iter().enumerate());
         if self.info.shuffle {
             fastrand::shuffle(&mut servers);
         }
         let mut failures = Vec::new();
         for &session in self.info.sessions {
             failures.clear();
-            for server in &servers {
+            for (host, server) in &servers {
                 let attempt = timeout(self.patience, self.try_host(server.clone(), session)).await;
                 match attempt.unwrap_or_else(|_| Err(silent(self.patience))) {
-                    Ok(connection) => return Ok(connection),
+                    Ok(connection) => return Ok((connection, *host)),
                     Err(Failure::Refused(error)) => return Err(error),
                     Err(Failure::Unsuitable(error)) => failures.push((server, error)),
                 }

@@ -46,6 +46,9 @@ mod retention;
 mod row;
 mod schema;
 mod shared_pool;
+#[cfg(feature = "source")]
+#[doc(hidden)]
+pub mod source;
 mod tasks;
 
 pub use capture::{AddCapture, Capture};

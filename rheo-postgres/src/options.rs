@@ -154,7 +154,7 @@ impl Options {
     }
 
     /// Takes Rheo's own parameters from `url`, and returns the rest.
-    fn parse(mut self, url: &str) -> Result<(Self, Vec<(String, String)>)> {
+    pub(crate) fn parse(mut self, url: &str) -> Result<(Self, Vec<(String, String)>)> {
         let mut rest = Vec::new();
         for (name, value) in url::split(url)? {
             match name.as_str() {

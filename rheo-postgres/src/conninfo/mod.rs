@@ -4,6 +4,8 @@
 //! Nothing here connects; `connect.rs` does. Whatever else opens a connection for a URL must start
 //! from the same [`ConnInfo`].
 
+#[cfg(feature = "source")]
+mod endpoint;
 mod hosts;
 mod parameters;
 mod password;
@@ -93,15 +95,19 @@ impl ConnInfo {
         self.hosts.iter().map(|host| self.server(host)).collect()
     }
 
-    fn server(&self, host: &Host) -> PgConnectOptions {
+    fn password(&self, host: &Host) -> String {
         let password = self.password.clone().or_else(|| {
             let file = self.password_file.as_ref()?;
             password::look_up(file, &host.names(), host.port, &self.database, &self.user)
         });
+        password.unwrap_or_default()
+    }
+
+    fn server(&self, host: &Host) -> PgConnectOptions {
         let tls = if host.is_socket() { &Tls::NONE } else { &self.tls };
         let mut server = (self.common.clone().host(&host.name).port(host.port))
             .username(&self.user)
-            .password(&password.unwrap_or_default())
+            .password(&self.password(host))
             .database(&self.database)
             .ssl_mode(tls.mode);
         if let Some(address) = host.address {

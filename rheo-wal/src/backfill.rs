@@ -1,0 +1,254 @@
+//! Sends the rows that the table already has through the WAL, a step at a time.
+//!
+//! A step locks its rows `FOR SHARE`, and writes them as logical messages in the same transaction. So
+//! each row takes its place among that row's changes, and no older version follows a newer one.
+//!
+//! Only the reader moves the cursor, when a step reaches it. A step has a number, and one that comes
+//! twice, as after a kill, counts once.
+
+use std::time::Duration;
+
+use rheo_core::{Error, ErrorKind, Result};
+use rheo_postgres::source::Source;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    catalog, error,
+    protocol::Lsn,
+    rows::SentColumn,
+    session::{Query, Session},
+    state::{Checkpoint, Cursor, Definition, Key},
+};
+
+/// The rows in a step: at first, and at most.
+const FIRST_ROWS: u64 = 64;
+const MOST_ROWS: u64 = 4096;
+
+/// A step doubles while it takes less than this, and else halves. The application may wait for one.
+const STEP_TIME: Duration = Duration::from_millis(50);
+
+/// The time that one very large row may take.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// The wait for a lock is below Postgres's `deadlock_timeout`, so that in a deadlock the backfill
+/// gives way. The plan must use the key's index, whatever the statistics say.
+const BEGIN: &str = "BEGIN; SET LOCAL lock_timeout = '500ms'; SET LOCAL enable_seqscan = off; \
+                     SET LOCAL plan_cache_mode = force_custom_plan";
+
+/// The first message of a step. Each of the others is a row, as a JSON array of texts and nulls.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub(crate) number: u64,
+    pub(crate) columns: Vec<SentColumn>,
+    /// Its last key, or `None` if it reaches the end of the table.
+    pub(crate) last: Option<Key>,
+}
+
+/// What the reader has seen, which is ahead of what it has stored.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    position: Lsn,
+    steps: u64,
+    pub(crate) cursor: Option<Cursor>,
+}
+
+/// What a reader and its backfill tell each other.
+pub(crate) struct Shared {
+    pub(crate) seen: watch::Sender<Seen>,
+    /// Why the last step failed, if that has to be mended.
+    pub(crate) fault: watch::Sender<Option<Error>>,
+}
+
+/// See `sql/key.sql`.
+#[derive(Deserialize)]
+struct KeyColumn {
+    quoted: String,
+    type_name: String,
+    collation: u32,
+    operators: String,
+}
+
+impl Seen {
+    pub(crate) fn of(checkpoint: &Checkpoint) -> Self {
+        let Checkpoint { position, steps, backfill, .. } = checkpoint;
+        Self { position: *position, steps: *steps, cursor: backfill.clone() }
+    }
+}
+
+/// The prefix of the messages of `capture`.
+pub(crate) fn prefix(capture: &Definition) -> String {
+    format!("rheo_{}", capture.nonce)
+}
+
+/// Sends steps until the reader has seen the last. It starts once the reader is at `start`, and so
+/// has seen those of any reader before it. No failure here holds up the table's live changes.
+pub(crate) async fn run(source: &Source, capture: &Definition, start: Lsn, shared: &Shared) {
+    while let Err(error) = send_steps(source, capture, start, shared).await {
+        let fault = format!("its backfill has stopped: {error}");
+        let fault = error.reworded(error.kind(), fault);
+        if error.is_transient() {
+            tracing::debug!("the capture of {}: {fault}", capture.table);
+        } else if shared.fault.send_replace(Some(fault.clone())).is_none() {
+            tracing::warn!("the capture of {}: {fault}", capture.table);
+        }
+        sleep(PAUSE_AFTER_FAILURE).await;
+    }
+}
+
+async fn send_steps(
+    source: &Source,
+    capture: &Definition,
+    start: Lsn,
+    shared: &Shared,
+) -> Result<()> {
+    let mut updates = shared.seen.subscribe();
+    if updates.borrow().cursor.is_none() {
+        return Ok(());
+    }
+    updates.wait_for(|seen| seen.position >= start || seen.cursor.is_none()).await.ok();
+    let mut session = Session::open(source).await?;
+    let version = catalog::version(&mut session).await?;
+    let mut rows = FIRST_ROWS;
+    loop {
+        let Seen { steps, cursor, .. } = updates.borrow().clone();
+        let Some(Cursor { after, .. }) = cursor else { break };
+        let began = Instant::now();
+        match send_step(&mut session, capture, version, steps, after, rows).await {
+            // A row is locked, or has just moved to another partition. To wait for it while holding
+            // others could deadlock with the application, so the step gives all up and tries fewer.
+            Err(why) if matches!(error::code(&why), Some("55P03" | "40001" | "40P01")) => {
+                session.run("ROLLBACK").await?;
+                rows = (rows / 8).max(1);
+            }
+            sent => {
+                sent?;
+                shared.fault.send_replace(None);
+                let is_quick = began.elapsed() < STEP_TIME;
+                rows = if is_quick { rows * 2 } else { rows / 2 }.clamp(1, MOST_ROWS);
+                session.run("COMMIT").await?;
+                updates.wait_for(|seen| seen.steps > steps).await.ok();
+            }
+        }
+    }
+    session.close().await;
+    Ok(())
+}
+
+/// Writes a step in a transaction, which it leaves open.
+async fn send_step(
+    session: &mut Session,
+    capture: &Definition,
+    version: u32,
+    number: u64,
+    after: Option<Key>,
+    rows: u64,
+) -> Result<()> {
+    session.run(BEGIN).await?;
+    let table = lock_table(session, capture).await?;
+    let mut columns = catalog::columns(session, capture.table_id).await?;
+    columns.retain(|it| it.is_published(version) && capture.keeps(Some(it.number), &it.name));
+    let key = load_key(session, capture).await?;
+
+    let order = list(&key, |_, it| format!("{} {}", it.type_name, it.collation));
+    let after = after.filter(|after| after.order == order).map(|after| after.values);
+    let is_after = if after.is_some() { compare(&key, ">", 1) } else { "true".to_owned() };
+    let (from, after) = (format!("{table} t WHERE {is_after}"), after.unwrap_or_default());
+    let sorted = list(&key, |_, it| format!("t.{}", it.quoted));
+
+    // The end is fixed first: a locking read follows a changed key, and would skip ahead.
+    let find_end = format!(
+        "SELECT pg_catalog.json_build_array(ARRAY[{}], count(*) OVER ())::text \
+         FROM (SELECT {sorted} FROM {from} ORDER BY {sorted} LIMIT $2) t ORDER BY {} LIMIT 1",
+        list(&key, |_, it| format!("pg_catalog.concat(t.{})", it.quoted)),
+        list(&key, |_, it| format!("t.{} DESC", it.quoted)),
+    );
+    let find_end = Query::new(find_end).bind(&after).bind(rows.cast_signed()).allow(PATIENCE);
+    let end = session.all::<(Vec<String>, u64)>(find_end).await?.pop();
+
+    // Rows that come after a short step are in the WAL, and chasing them might never end.
+    let last =
+        end.clone().filter(|&(_, found)| found == rows).map(|(values, _)| Key { values, order });
+    let sent = Vec::from_iter(columns.iter().map(|it| SentColumn {
+        name: it.name.clone(),
+        type_id: it.type_id,
+        number: Some(it.number),
+        is_guess: false,
+    }));
+    let step =
+        serde_json::to_string(&Step { number, columns: sent, last }).map_err(error::unexpected)?;
+    let announce = Query::new(format!("SELECT {}::text", emit("$1", "$2")));
+    session.texts(announce.bind(prefix(capture)).bind(step)).await?;
+
+    let Some((end, _)) = end else { return Ok(()) };
+    // `IS NULL` would also hold for a composite of nulls.
+    let texts = list(&columns, |_, it| {
+        format!(
+            "CASE pg_catalog.num_nulls(t.{0}) WHEN 0 THEN pg_catalog.concat(t.{0}) END",
+            it.quoted
+        )
+    });
+    let send_rows = format!(
+        "SELECT count({})::text FROM (SELECT pg_catalog.to_json(ARRAY[{texts}])::text AS texts \
+         FROM {from} AND {} ORDER BY {sorted} FOR SHARE {}) locked",
+        emit("$3", "locked.texts"),
+        compare(&key, "<=", 2),
+        if rows > 1 { "NOWAIT" } else { "" },
+    );
+    let send_rows = Query::new(send_rows).bind(&after).bind(&end).bind(prefix(capture));
+    session.texts(send_rows.allow(PATIENCE)).await.map(drop)
+}
+
+/// Keeps the table's columns as they are, and returns the table as a query names it.
+async fn lock_table(session: &mut Session, capture: &Definition) -> Result<String> {
+    const NAME: &str = "SELECT concat(CASE relkind WHEN 'r' THEN 'ONLY ' END, oid::regclass) \
+                        FROM pg_class WHERE oid = $1::oid";
+    let mut locked = None;
+    // Until the name is still the table's once it is locked.
+    loop {
+        let name = session.texts(Query::new(NAME).bind(i64::from(capture.table_id))).await?.pop();
+        let name = name.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table was dropped"))?;
+        if locked.as_ref() == Some(&name) {
+            return Ok(name);
+        }
+        session.run(&format!("LOCK TABLE {name} IN ROW SHARE MODE")).await?;
+        locked = Some(name);
+    }
+}
+
+/// The primary key. It also sees that `>` is the operator of the key's index, without which that
+/// would not agree with `ORDER BY`.
+async fn load_key(session: &mut Session, capture: &Definition) -> Result<Vec<KeyColumn>> {
+    let query = Query::rows(include_str!("../sql/key.sql")).bind(i64::from(capture.table_id));
+    let key: Vec<KeyColumn> = session.all(query).await?;
+    if key.is_empty() {
+        return Err(Error::new(ErrorKind::Invalid, "the table has no primary key"));
+    }
+    let path = format!("pg_catalog, {}, pg_temp", list(&key, |_, it| it.operators.clone()));
+    session.texts(Query::new("SELECT set_config('search_path', $1, true)").bind(path)).await?;
+    Ok(key)
+}
+
+/// SQL that compares the key with the texts in the array `$parameter`.
+fn compare(key: &[KeyColumn], operator: &str, parameter: u8) -> String {
+    let columns = list(key, |_, it| format!("t.{}::{}", it.quoted, it.type_name));
+    let values = list(key, |place, it| format!("(${parameter})[{}]::{}", place + 1, it.type_name));
+    format!("({columns}) {operator} ({values})")
+}
+
+/// SQL that writes a message as part of the transaction.
+fn emit(prefix: &str, content: &str) -> String {
+    format!(
+        "pg_catalog.pg_logical_emit_message(true, {prefix}, pg_catalog.convert_to({content}, \
+         CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name))"
+    )
+}
+
+fn list<T>(items: &[T], spell: impl Fn(usize, &T) -> String) -> String {
+    Vec::from_iter(items.iter().enumerate().map(|(place, item)| spell(place, item))).join(", ")
+}

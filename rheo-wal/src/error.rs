@@ -1,0 +1,77 @@
+//! Puts the source's failures in words, for both kinds of connection.
+
+use std::{fmt, time::Duration};
+
+use rheo_core::{Error, ErrorKind};
+
+/// An error that the server sent. It is the source of the [`Error`] that reports it.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    /// The SQLSTATE.
+    pub(crate) code: String,
+    pub(crate) message: String,
+}
+
+impl Refusal {
+    /// `place` names the server and the database.
+    pub(crate) fn at(self, place: &str) -> Error {
+        let kind = match (&*self.code, self.code.get(..2).unwrap_or_default()) {
+            ("42501", _) | (_, "28") => ErrorKind::Denied,
+            ("53100", _) => ErrorKind::Full,
+            ("25006" | "25P03" | "55006" | "55P03", _) | (_, "08" | "40" | "53" | "57") => {
+                ErrorKind::Unavailable
+            }
+            _ => ErrorKind::Database,
+        };
+        Error::new(kind, format!("{place}: {self}")).with_source(self)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// The SQLSTATE behind `error`, if the source sent one.
+pub(crate) fn code(error: &Error) -> Option<&str> {
+    Some(&std::error::Error::source(error)?.downcast_ref::<Refusal>()?.code)
+}
+
+pub(crate) fn from_driver(place: &str, error: sqlx::Error) -> Error {
+    match error.as_database_error() {
+        Some(sent) => {
+            let code = sent.code().unwrap_or_default().into_owned();
+            Refusal { code, message: sent.message().to_owned() }.at(place)
+        }
+        None => lost(place, error),
+    }
+}
+
+pub(crate) fn lost(place: &str, cause: impl fmt::Display) -> Error {
+    let message = format!("{place}: {cause}; check that the server is running and can be reached");
+    Error::new(ErrorKind::Unavailable, message)
+}
+
+pub(crate) fn silent(place: &str, limit: Duration) -> Error {
+    lost(place, format_args!("no answer came within {limit:?}"))
+}
+
+/// The source sent something that it should never send.
+pub(crate) fn unexpected(what: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("Rheo cannot read what Postgres sent: {what}"))
+}
+
+/// A `cause` of missed changes, with the only remedy that there is.
+pub(crate) fn start_again(table: &str, cause: impl fmt::Display) -> Error {
+    // A name that needs quotes in SQL needs them in a shell too.
+    let is_plain = table.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '.' | '_'));
+    let table = if is_plain { table.into() } else { format!("'{}'", table.replace('\'', r"'\''")) };
+    let message = format!(
+        "{cause}. To start again, run `rheo capture remove {table}`, and add the capture again \
+         with --backfill"
+    );
+    Error::new(ErrorKind::Diverged, message)
+}
