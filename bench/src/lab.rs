@@ -22,7 +22,7 @@ const BACKLOG: usize = 1_000_000;
 pub(crate) const BACKLOG_NAME: &str = "backlog";
 
 /// What differs from a server as it ships. Durability does not.
-const POSTGRES_SETTINGS: &[(&str, &str)] = &[
+pub(crate) const POSTGRES_SETTINGS: &[(&str, &str)] = &[
     // The default of 128 MB is meant to start anywhere, and nobody serves from it.
     ("shared_buffers", "1GB"),
     // So that the size of the WAL forces no checkpoint in the middle of a round.

@@ -36,7 +36,7 @@ use crate::{
     databases::Backend,
     lab::{Lab, Places},
     report::Size,
-    scenarios::{bad_day, http, idle, memory},
+    scenarios::{bad_day, http, idle, memory, wal},
 };
 
 /// Measures Rheo beside other queues and the plain database. Build it with --release.
@@ -90,6 +90,8 @@ enum Command {
     HttpChild(http::server::Child),
     #[command(hide = true)]
     BadDayChild(bad_day::limits::Child),
+    #[command(hide = true)]
+    WalChild(wal::Child),
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {
@@ -118,6 +120,7 @@ async fn main() -> Result<ExitCode> {
         Command::MemoryChild(child) => process::answer(&child.run().await?)?,
         Command::BadDayChild(child) => process::answer(&child.run().await?)?,
         Command::HttpChild(child) => process::answer(&child.run().await?)?,
+        Command::WalChild(child) => process::answer(&child.run().await?)?,
         Command::IdleChild(child) => process::answer(&child.run(size).await?)?,
     }
     Ok(ExitCode::SUCCESS)

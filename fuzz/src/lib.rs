@@ -10,6 +10,7 @@ mod input;
 mod query;
 mod state;
 mod times;
+mod wal;
 
 // These are compiled from their own packages' files. Depending on those packages would build three
 // database drivers under coverage, and the command has no library to depend on.
@@ -37,11 +38,12 @@ pub struct Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 4] = [
+pub const TARGETS: [Target; 5] = [
     Target { name: "state", check: state::check, examples: state::examples },
     Target { name: "query", check: query::check, examples: query::examples },
     Target { name: "times", check: times::check, examples: times::examples },
     Target { name: "input", check: input::check, examples: input::examples },
+    Target { name: "wal", check: wal::check, examples: wal::examples },
 ];
 
 impl Target {

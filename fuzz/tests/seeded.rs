@@ -39,6 +39,11 @@ fn input_reads_the_same_however_it_is_cut_or_saved() {
     run("input", 3000);
 }
 
+#[test]
+fn a_damaged_message_from_the_wal_never_passes_for_a_whole_one() {
+    run("wal", 20_000);
+}
+
 fn run(name: &str, rounds: usize) {
     // A runtime swallows its tasks' panics, so they are noted as they happen.
     static HOOK: Once = Once::new();

@@ -48,9 +48,20 @@ impl Database {
     /// As [`open_or_create`](Self::open_or_create), riding out any outage shorter than `patience`,
     /// both now and later.
     pub(crate) async fn open_or_create_within(&self, patience: Duration) -> Result<&Log> {
+        self.wait_for(true, patience).await
+    }
+
+    /// The same, for [`open`](Self::open).
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn open_within(&self, patience: Duration) -> Result<&Log> {
+        self.wait_for(false, patience).await
+    }
+
+    async fn wait_for(&self, create: bool, patience: Duration) -> Result<&Log> {
         let (deadline, mut has_told) = (Instant::now() + patience, false);
         loop {
-            let error = match self.open_or_create().await {
+            let opened = if create { self.open_or_create().await } else { self.open().await };
+            let error = match opened {
                 Ok(log) => {
                     log.set_patience(patience);
                     return Ok(log);

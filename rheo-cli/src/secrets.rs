@@ -7,11 +7,12 @@ use std::{env, sync::LazyLock};
 
 /// What to replace, and with what, for every password that this process was given.
 static REPLACEMENTS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
-    let given = env::args_os().chain(env::var_os("RHEO_DB"));
+    let given =
+        env::args_os().chain(["RHEO_DB", "RHEO_SOURCE"].into_iter().filter_map(env::var_os));
     given.flat_map(|text| replacements(&text.to_string_lossy())).collect()
 });
 
-/// `message` with stars for each password in the arguments or in `RHEO_DB`.
+/// `message` with stars for each password in the arguments, `RHEO_DB` or `RHEO_SOURCE`.
 pub(crate) fn hide(message: &str) -> String {
     replace(message, &REPLACEMENTS)
 }

@@ -8,7 +8,10 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::problem::{Problem, Result, invalid};
+use crate::{
+    capture,
+    problem::{Problem, Result, invalid},
+};
 
 /// The shortest secret of a token. Nothing slows a caller who guesses, and so many random hex digits
 /// are 64 bits.
@@ -144,6 +147,10 @@ impl Access {
         }
         if let Some(stream) = stream.filter(|stream| !grant.covers(stream)) {
             return Err(Problem::forbidden(format!("the token is not for stream {stream:?}")));
+        }
+        // What is stored there decides which changes a capture reads.
+        if right != Right::Read && stream.is_some_and(|it| it.starts_with(capture::OWN_STREAMS)) {
+            return Err(Problem::forbidden("only `rheo capture` changes that stream"));
         }
         if right == Right::Read { Ok(()) } else { self.check_writable() }
     }

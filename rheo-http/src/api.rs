@@ -12,7 +12,7 @@ use rheo_core::{ErrorKind, Log};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Hook, Limits, Token,
+    CaptureStatus, Hook, Limits, Token,
     access::Access,
     dashboard,
     problem::Problem,
@@ -41,6 +41,7 @@ impl Api {
             limits: Limits::default(),
             stop: CancellationToken::new(),
             metrics: None,
+            captures: Box::new(Vec::new),
         })
     }
 
@@ -78,6 +79,16 @@ impl Api {
     /// Answers `/metrics` with what `render` gives, such as the text of a Prometheus exporter.
     pub fn metrics(mut self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.0.metrics = Some(Box::new(render));
+        self
+    }
+
+    /// Shows what `latest` gives on the dashboard, and fails `/healthz` while any of it has a fault.
+    /// It must answer at once, with a list that something like `rheo_wal::Captures::watch` keeps.
+    pub fn captures(
+        mut self,
+        latest: impl Fn() -> Vec<CaptureStatus> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.captures = Box::new(latest);
         self
     }
 

@@ -6,7 +6,10 @@ use futures::FutureExt;
 use rheo_core::{ErrorKind, Problem};
 use tokio::time::{Instant, timeout};
 
-use crate::state::{Settings, State};
+use crate::{
+    CaptureStatus,
+    state::{Settings, State},
+};
 
 /// How long a check stands. Anybody may ask, and a check is a write.
 const FRESH: Duration = Duration::from_secs(1);
@@ -23,8 +26,8 @@ pub(crate) async fn problems(state: &State) -> Vec<String> {
     last.insert((Instant::now(), problems)).1.clone()
 }
 
-async fn check(Settings { log, access, .. }: &Settings) -> Vec<String> {
-    let problems = match access.read_only {
+async fn check(Settings { log, access, captures, .. }: &Settings) -> Vec<String> {
+    let mut problems = match access.read_only {
         // One small read, which shows that the database answers whether or not it finds anything.
         true => match log.stream("healthz").await {
             Err(error) if error.kind() != ErrorKind::NotFound => vec![Problem::Database(error)],
@@ -32,6 +35,10 @@ async fn check(Settings { log, access, .. }: &Settings) -> Vec<String> {
         },
         false => log.health().await.problems().to_vec(),
     };
+    problems.extend(captures().into_iter().filter_map(|capture| {
+        let CaptureStatus { table, stream, fault, .. } = capture;
+        Some(Problem::Capture { table, stream, fault: fault? })
+    }));
     let mut problems: Vec<_> = problems.iter().map(ToString::to_string).collect();
     let diverged = log.failed().now_or_never().filter(|it| it.kind() == ErrorKind::Diverged);
     problems.extend(diverged.map(|error| error.to_string()));

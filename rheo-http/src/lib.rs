@@ -17,6 +17,7 @@
 //! `docs/dashboard.md` the dashboard.
 
 // Each module imports only from the paragraphs above its own.
+mod capture;
 mod forms;
 mod problem;
 
@@ -42,6 +43,7 @@ mod config;
 
 pub use access::{Right, Token};
 pub use api::Api;
+pub use capture::CaptureStatus;
 pub use config::Config;
 pub use hook::Hook;
 pub use limits::Limits;

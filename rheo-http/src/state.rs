@@ -10,7 +10,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Hook, Limits,
+    CaptureStatus, Hook, Limits,
     access::Access,
     limits::Budget,
     problem::{Problem, Result},
@@ -30,6 +30,7 @@ pub(crate) struct Settings {
     pub(crate) limits: Limits,
     pub(crate) stop: CancellationToken,
     pub(crate) metrics: Option<Box<dyn Fn() -> String + Send + Sync>>,
+    pub(crate) captures: Box<dyn Fn() -> Vec<CaptureStatus> + Send + Sync>,
 }
 
 pub(crate) struct State {

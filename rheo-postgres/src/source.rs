@@ -2,6 +2,7 @@
 
 use std::{fmt, net::IpAddr, path::PathBuf, time::Duration};
 
+use futures::FutureExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rheo_core::Result;
 use sqlx::{PgConnection, postgres::PgSslMode};
@@ -88,10 +89,15 @@ impl Source {
         format!("postgres:///?{}", Vec::from_iter(pairs).join("&"))
     }
 
-    /// Connects to the first host that will do, within `limit`.
-    pub async fn connect(&self, limit: Duration) -> Result<(PgConnection, Endpoint)> {
-        let connector = Connector::new(ConnInfo::resolve(self.parameters.clone())?, limit);
-        let found = timeout(limit, connector.find_host()).await;
+    /// Connects to the first host that will do, within `limit`, and asks it to turn `setting` on.
+    pub async fn connect(
+        &self,
+        setting: &str,
+        limit: Duration,
+    ) -> Result<(PgConnection, Endpoint)> {
+        let info = ConnInfo::resolve(self.parameters.clone())?.with_setting(setting, "on");
+        let connector = Connector::new(info, limit);
+        let found = timeout(limit, connector.find_host().boxed()).await;
         let found = found.map_err(|_| error::no_connection(&self.to_string(), limit))?;
         let (connection, host) =
             found.map_err(|error| Fault::of(error, Effect::Read).error(&self.to_string()))?;

@@ -116,7 +116,9 @@ impl Add {
             ([], Some(own)) => (own, None),
             ([source], _) => (source, Some(address_of(source))),
             _ => {
-                return invalid("give the URL of the table's database, and no other, as the source");
+                return invalid(
+                    "give the URL of the table's database, and no other, as the source",
+                );
             }
         };
         let mut session = Session::open(source).await?;

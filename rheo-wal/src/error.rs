@@ -18,7 +18,7 @@ impl Refusal {
         let kind = match (&*self.code, self.code.get(..2).unwrap_or_default()) {
             ("42501", _) | (_, "28") => ErrorKind::Denied,
             ("53100", _) => ErrorKind::Full,
-            ("25006" | "25P03" | "55006" | "55P03", _) | (_, "08" | "40" | "53" | "57") => {
+            ("25006" | "25P03" | "55006" | "55P03", _) | (_, "08" | "40" | "53" | "57" | "58") => {
                 ErrorKind::Unavailable
             }
             _ => ErrorKind::Database,

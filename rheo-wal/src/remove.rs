@@ -73,7 +73,9 @@ impl Remove {
         let opened = Session::open(&captures.source_of(&capture)?).await;
         let mut session = opened.map_err(|error| {
             let message = format!("{error}. If that server is gone for good, add --keep-slot");
-            error.reworded(error.kind(), message)
+            // `NotFound` would say that the table is not captured.
+            let is_missing = error.kind() == ErrorKind::NotFound;
+            error.reworded(if is_missing { ErrorKind::Unavailable } else { error.kind() }, message)
         })?;
         let outcome = captures.dismantle(&capture, &mut session).await;
         session.close().await;

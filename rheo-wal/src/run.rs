@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Backfill, Captures,
+    Backfill, Captures, error,
     reader::{Job, OnProgress},
     state::{self, Cursor, Definition},
 };
@@ -69,7 +69,8 @@ impl Captures {
     /// # Cancel safety
     /// It may be dropped, or its process killed, at any time.
     pub fn run(&self) -> Run {
-        let (stop, on_progress) = (CancellationToken::new(), Arc::new(|_: &str, _: &Cursor| {}));
+        let (stop, on_progress) =
+            (CancellationToken::new(), Arc::new(|_: &str, _: Option<&Cursor>| {}));
         Run { captures: self.clone(), until: Until::Stopped, stop, on_progress }
     }
 }
@@ -94,13 +95,14 @@ impl Run {
         self
     }
 
-    /// Calls `progress` with a table and its backfill, whenever that may have moved.
+    /// Calls `progress` with a table and its backfill, whenever that may have moved, and with `None`
+    /// when it has finished.
     pub fn on_progress(
         mut self,
-        progress: impl Fn(&str, Backfill) + Send + Sync + 'static,
+        progress: impl Fn(&str, Option<Backfill>) + Send + Sync + 'static,
     ) -> Self {
-        self.on_progress = Arc::new(move |table: &str, cursor: &Cursor| {
-            progress(table, Backfill::of(cursor));
+        self.on_progress = Arc::new(move |table: &str, cursor: Option<&Cursor>| {
+            progress(table, cursor.map(Backfill::of));
         });
         self
     }
@@ -108,6 +110,10 @@ impl Run {
     async fn catch_up(self) -> Result<()> {
         let (mut readers, mut failures) = (Readers::new(), Vec::new());
         for capture in state::definitions(&self.captures.log).await? {
+            if capture.load(&self.captures.log).await?.is_none() {
+                let message = format!("adding the capture of {} has not finished", capture.table);
+                failures.push(Error::new(ErrorKind::Conflict, message));
+            }
             self.spawn(&mut readers, capture);
         }
         while let Some(joined) = readers.join_next().await {
@@ -189,20 +195,20 @@ impl Run {
 async fn keep_reading(job: &Job) -> Result<()> {
     let (mut pause, mut told, mut failing_since) = (FIRST_PAUSE, String::new(), None);
     while let Err(error) = job.read().await {
+        // A slot that has gone with its capture is no loss.
+        if matches!(job.stop.run_until_cancelled(job.load()).await, Some(Ok(None))) {
+            break;
+        }
         if job.has_saved.swap(false, Ordering::Relaxed) {
             (pause, told, failing_since) = (FIRST_PAUSE, String::new(), None);
         }
         let is_long = failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
         // Another reader or an operator stored a checkpoint, or another reader was first to the slot.
-        let is_race =
-            error.kind() == ErrorKind::Conflict || crate::error::code(&error) == Some("55006");
+        let is_race = error.kind() == ErrorKind::Conflict || error::code(&error) == Some("55006");
         let is_final = matches!(error.kind(), ErrorKind::Diverged | ErrorKind::Closed)
             || job.until_caught_up && (is_long || !is_race && !error.is_transient());
         if is_final {
-            // A slot that has gone with its capture is no loss.
-            let is_removed =
-                error.kind() == ErrorKind::Diverged && matches!(job.load().await, Ok(None));
-            return if is_removed { Ok(()) } else { Err(error) };
+            return Err(error);
         }
         if !is_race && told != error.to_string() {
             told = error.to_string();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rheo_core::Result;
+use rheo_core::{Error, ErrorKind, Result};
 use rheo_postgres::source::{Endpoint, Source};
 use serde::de::DeserializeOwned;
 use sqlx::{
@@ -17,6 +17,10 @@ const SETTINGS: &str = include_str!("../sql/settings.sql");
 
 /// How long a connection or a call may take, as for a log on Postgres.
 const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A setting that means nothing. A pooler refuses it or drops it, which is how one is noticed before
+/// the real settings could reach a connection that the application also uses.
+const PROBE: &str = "rheo.direct";
 
 /// A query whose rows have one column of text, and its arguments.
 pub(crate) struct Query {
@@ -62,8 +66,17 @@ impl Query {
 
 impl Session {
     pub(crate) async fn open(source: &Source) -> Result<Self> {
-        let (connection, endpoint) = source.connect(TIMEOUT).await?;
+        let (connection, endpoint) = match source.connect(PROBE, TIMEOUT).await {
+            Err(refusal) if refusal.to_string().contains("startup parameter") => {
+                return Err(pooled(source));
+            }
+            connected => connected?,
+        };
         let mut session = Self { connection, endpoint, place: source.to_string() };
+        let probe = Query::new("SELECT pg_catalog.current_setting($1, true)").bind(PROBE);
+        if session.texts(probe).await? != ["on"] {
+            return Err(pooled(source));
+        }
         session.run(SETTINGS).await?;
         Ok(session)
     }
@@ -110,4 +123,12 @@ impl Session {
     pub(crate) async fn close(self) {
         timeout(Duration::from_secs(1), sqlx::Connection::close(self.connection)).await.ok();
     }
+}
+
+fn pooled(source: &Source) -> Error {
+    let message = format!(
+        "{source} is behind a pooler, which capture from the WAL cannot use; give the server's own \
+         address as --source"
+    );
+    Error::new(ErrorKind::Unsupported, message)
 }

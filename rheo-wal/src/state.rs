@@ -19,7 +19,7 @@ const CHECKPOINT: &str = "checkpoint";
 const CHECKPOINTS_KEPT: u64 = 100;
 
 /// What is fixed when a capture is added.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Definition {
     /// The hash of the rest. Changing the rest makes another capture, which has no stream of its
     /// own, so a role that may only append cannot send a reader and its password elsewhere.

@@ -26,6 +26,7 @@ mod scale;
 mod scheduled;
 mod single;
 mod snapshot;
+pub(crate) mod wal;
 mod workers;
 
 use anyhow::Result;
@@ -77,6 +78,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("groups", groups::run),
     scenario!("idle", idle::run),
     scenario!("http", http::run),
+    scenario!("wal", wal::run),
     scenario!("bad-day-limits", bad_day::limits::run),
     scenario!("scale-sqlite", scale::run, Sqlite),
     scenario!("scale-postgres", scale::run, Postgres),

@@ -39,13 +39,17 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Refuse everything that writes, and push nothing
+    /// Refuse everything that writes, push nothing, and run no capture
     #[arg(long)]
     read_only: bool,
 
     /// A proxy decides who gets in, so serve any address and host name even with no tokens
     #[arg(long)]
     behind_proxy: bool,
+
+    #[cfg(feature = "postgres")]
+    #[command(flatten)]
+    sources: super::capture::wal::Sources,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -70,6 +74,13 @@ impl Serve {
         let mut api = config.api(log.clone()).metrics(move || metrics.render());
         api = if self.read_only { api.read_only() } else { api };
         api = if self.behind_proxy { api.behind_proxy() } else { api };
+        #[cfg(feature = "postgres")]
+        let (api, capture) = {
+            let captures = self.sources.captures(database, log)?;
+            with_captures(api, captures, self.read_only, stop.clone())
+        };
+        #[cfg(not(feature = "postgres"))]
+        let capture = std::future::ready(rheo_core::Result::Ok(()));
         let server = api.stop_on(stop.clone()).listen(self.listen)?;
         config.set_up_pushes(log).await?;
         let url = format!("http://{}", server.address());
@@ -77,8 +88,39 @@ impl Serve {
         // Nobody need be reading: a server often has its output closed.
         output.flush().await.ok();
 
-        Ok(tokio::join!(server.run(), config.push(log, &stop)).1?)
+        let ((), pushed, captured) = tokio::join!(server.run(), config.push(log, &stop), capture);
+        Ok(pushed.and(captured)?)
     }
+}
+
+/// Has `api` show the WAL captures. The future runs them, and keeps that current, until `stop`.
+#[cfg(feature = "postgres")]
+fn with_captures(
+    api: rheo_http::Api,
+    captures: rheo_wal::Captures,
+    read_only: bool,
+    stop: rheo_wal::CancellationToken,
+) -> (rheo_http::Api, impl Future<Output = rheo_core::Result<()>>) {
+    use rheo_wal::{Capture, State};
+
+    let status = |capture: &Capture| rheo_http::CaptureStatus {
+        table: capture.table.clone(),
+        stream: capture.stream.clone(),
+        has_reader: capture.state != State::NoReader,
+        backfilled: capture.backfill.map(|backfill| backfill.rows),
+        delay: capture.delay,
+        retained_bytes: capture.retained_bytes,
+        fault: capture.fault.clone(),
+    };
+    let (publish, latest) = tokio::sync::watch::channel(Vec::<rheo_http::CaptureStatus>::new());
+    let work = async move {
+        let watch =
+            captures.watch(|all| drop(publish.send_replace(all.iter().map(status).collect())));
+        let run =
+            async { if read_only { Ok(()) } else { captures.run().stop_on(stop.clone()).await } };
+        tokio::join!(run, stop.run_until_cancelled(watch)).0
+    };
+    (api.captures(move || latest.borrow().clone()), work)
 }
 
 /// That of a read-only server has no hooks and no pushes.

@@ -38,6 +38,13 @@ impl Row {
         self.cells.push((name, shown(value.into())));
         self
     }
+
+    /// Its JSON form, to be a member of another row.
+    pub(crate) fn to_json(&self) -> Value {
+        let mut line = Vec::new();
+        self.write_json(&mut line);
+        serde_json::from_slice(&line).unwrap_or_default()
+    }
 }
 
 /// A value as a table shows it. Nothing is a dash, and an array has commas.

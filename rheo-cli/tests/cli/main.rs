@@ -1,9 +1,11 @@
-//! The `rheo` binary, run as a script would run it, on SQLite.
+//! The `rheo` binary, run as a script would run it, on SQLite. Only `capture` needs a server.
 
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
 mod append;
+#[cfg(all(feature = "postgres", feature = "serve"))]
+mod capture;
 mod catalog;
 mod consume;
 mod crash;
@@ -16,5 +18,11 @@ mod read_only;
 mod scheduled;
 #[cfg(feature = "serve")]
 mod serve;
+#[cfg(all(feature = "postgres", feature = "serve"))]
+mod servers;
 mod transfer;
 mod usage;
+#[cfg(all(feature = "postgres", feature = "serve"))]
+#[allow(dead_code, unreachable_pub, reason = "it is the tests' file, which the launcher uses")]
+#[path = "../../../tests/src/wait.rs"]
+mod wait;

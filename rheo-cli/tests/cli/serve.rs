@@ -14,7 +14,7 @@ const TOKEN: &str = "hunter2-hunter2-hunter2";
 const SECRET: &str = "whsec_bmV4dA==";
 
 /// The whole answer to a request with no body.
-fn ask(url: &str, line: &str, token: &str) -> String {
+pub(crate) fn ask(url: &str, line: &str, token: &str) -> String {
     let mut connection = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
     let head = format!("{line} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n");
     connection.write_all(format!("{head}connection: close\r\n\r\n").as_bytes()).unwrap();

@@ -6,6 +6,11 @@ use super::{ConnInfo, tls::Roots};
 use crate::source::{Authorities, Endpoint};
 
 impl ConnInfo {
+    /// Has each connection ask for this setting as it starts.
+    pub(crate) fn with_setting(self, name: &str, value: &str) -> Self {
+        Self { common: self.common.options([(name, value)]), ..self }
+    }
+
     /// The host at this place in the list, which the driver has reached with `reached`.
     pub(crate) fn endpoint(&self, host: usize, reached: &PgConnectOptions) -> Endpoint {
         let host = &self.hosts[host];

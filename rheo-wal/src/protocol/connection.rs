@@ -2,6 +2,7 @@
 
 use std::{pin::pin, time::Duration};
 
+use futures::FutureExt;
 use postgres_protocol::message::frontend::{self, CopyData};
 use rheo_core::Result;
 use rheo_postgres::source::Endpoint;
@@ -41,7 +42,7 @@ pub(crate) struct Feed {
 
 impl Connection {
     pub(crate) async fn open(endpoint: &Endpoint, place: &str) -> Result<Self> {
-        let wire = timeout(TIMEOUT, login::connect(endpoint, place)).await;
+        let wire = timeout(TIMEOUT, login::connect(endpoint, place).boxed()).await;
         let mut connection = Self(wire.map_err(|_| error::silent(place, TIMEOUT))??);
         connection.ask(SETTINGS).await?;
         connection.ask(ENCODING).await?;

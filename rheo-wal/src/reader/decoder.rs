@@ -215,8 +215,7 @@ impl Decoder {
     }
 
     async fn begin_step(&mut self, content: &[u8], session: &mut Session) -> Result<()> {
-        // Anybody who has read the nonce could send anything, and that must not stop the capture.
-        let Ok(step) = serde_json::from_slice::<Step>(content) else { return Ok(()) };
+        let step = serde_json::from_slice::<Step>(content).map_err(unexpected)?;
         let commit = self.transaction()?.mark.commit;
         let is_next = self.checkpoint.backfill.is_some() && step.number == self.checkpoint.steps;
         if is_next && !self.replay.covers(commit) {

@@ -17,7 +17,7 @@ use std::{
     time::Duration,
 };
 
-use futures::SinkExt;
+use futures::{FutureExt, SinkExt};
 use metrics::counter;
 use rheo_core::{Appender, Error, ErrorKind, Event, Log, Position, Result, Timestamp};
 use rheo_postgres::source::Source;
@@ -49,8 +49,8 @@ const CHECK_EVERY: Duration = Duration::from_secs(5);
 /// than its work. A change that comes after a lull does not wait.
 const GATHER: Duration = Duration::from_millis(2);
 
-/// Is told of a table and its backfill.
-pub(crate) type OnProgress = Arc<dyn Fn(&str, &Cursor) + Send + Sync>;
+/// Is told of a table and its backfill, which is `None` once it has finished.
+pub(crate) type OnProgress = Arc<dyn Fn(&str, Option<&Cursor>) + Send + Sync>;
 
 /// One capture to read. It outlives the connections that are made for it.
 pub(crate) struct Job {
@@ -100,9 +100,9 @@ impl Job {
     pub(crate) async fn read(&self) -> Result<()> {
         let waited = self.stop.run_until_cancelled(start::wait_for_slot(self)).await;
         let Some(free) = waited.transpose()?.flatten() else { return Ok(()) };
-        let taken = self.stop.run_until_cancelled(start::take_slot(self, free)).await;
+        let taken = self.stop.run_until_cancelled(start::take_slot(self, free).boxed()).await;
         let outcome = match taken.transpose() {
-            Ok(Some(Some(reader))) => reader.run().await,
+            Ok(Some(Some(reader))) => reader.run().boxed().await,
             Ok(_) => Ok(None),
             Err(error) => Err(error),
         };
@@ -219,16 +219,14 @@ impl Reader<'_> {
             }
             outcome
         };
-        feed.beside(work).await
+        feed.beside(work.boxed()).await
     }
 
     fn tell_backfill(&self, shared: &Shared) {
         let checkpoint = &self.decoder.checkpoint;
         if shared.seen.borrow().cursor.is_some() {
             shared.seen.send_replace(Seen::of(checkpoint));
-        }
-        if let Some(cursor) = &checkpoint.backfill {
-            (self.job.on_progress)(&self.job.capture.table, cursor);
+            (self.job.on_progress)(&self.job.capture.table, checkpoint.backfill.as_ref());
         }
     }
 

@@ -53,7 +53,7 @@ pub(crate) fn identify(sent: &[(&str, u32)], before: &[Column], now: &[Column]) 
     let candidates = Vec::from_iter(candidates);
 
     // The best total fit of the sent columns from `s` on, with the candidates from `c` on.
-    let mut best = vec![vec![0; candidates.len() + 1]; sent.len() + 1];
+    let mut best = vec![vec![0u32; candidates.len() + 1]; sent.len() + 1];
     for (s, (name, _)) in sent.iter().enumerate().rev() {
         for (c, (_, names)) in candidates.iter().enumerate().rev() {
             let paired = names.fit(name) + best[s + 1][c + 1];

@@ -68,8 +68,7 @@ fn float(text: &str, json: &mut Vec<u8>) {
     let Some((mantissa, exponent)) = parts else {
         return verbatim(if text == "-0" { "0" } else { text }, json);
     };
-    // There is one digit before the point. Postgres gives an exponent only if that is below -4, or
-    // is at least the type's precision, which a value may still have more digits than.
+    // There is one digit before the point.
     let (sign, digits) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
     let (digits, places) = (digits.replace('.', ""), usize::from(exponent.unsigned_abs()));
     let plain = if exponent < 0 {

@@ -25,6 +25,19 @@ pub async fn postgres_url() -> String {
     }
 }
 
+/// A Postgres server with `wal_level = logical`, which each test binary starts at first use. No test
+/// may restart it, or keep a transaction open for long: a new slot waits for them all.
+pub async fn logical_postgres() -> &'static Postgres {
+    static SERVER: OnceCell<Postgres> = OnceCell::const_new();
+    const SETTINGS: &[(&str, &str)] = &[
+        ("wal_level", "logical"),
+        ("max_replication_slots", "100"),
+        ("max_wal_senders", "50"),
+        ("fsync", "off"),
+    ];
+    SERVER.get_or_init(|| Postgres::start_with(SETTINGS)).await
+}
+
 /// The URL of `database` on the shared MongoDB replica set.
 pub async fn mongo_url(database: &str) -> String {
     static SERVER: OnceCell<Mongo> = OnceCell::const_new();

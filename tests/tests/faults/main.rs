@@ -1,8 +1,8 @@
 //! Fault runs: real processes on real servers, judged by the history checker.
 //!
-//! The binary plays four parts, told apart by its environment: the test harness, one run on a disk
-//! of its own, each of that run's [clients](client), and an [HTTP replica](http::replica).
-//! See docs/guarantees.md.
+//! The binary plays five parts, told apart by its environment: the test harness, one run on a disk
+//! of its own, each of that run's [clients](client), an [HTTP replica](http::replica), and a reader
+//! of the [WAL](wal). See docs/guarantees.md.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 #![allow(clippy::print_stderr, reason = "a run reports its seed, its faults and its figures")]
@@ -16,6 +16,7 @@ mod orders;
 mod pages;
 mod restore;
 mod storm;
+mod wal;
 mod worker;
 
 use std::process::ExitCode;
@@ -34,6 +35,9 @@ fn main() -> ExitCode {
     }
     if let Some(orders) = http::replica::Orders::given() {
         http::replica::main(orders);
+    }
+    if let Some(orders) = wal::Orders::given() {
+        orders.read();
     }
     let mut trials = Vec::new();
     for backend in Backend::ALL {
@@ -56,6 +60,11 @@ fn main() -> ExitCode {
         let name = format!("{}::faults::killed_http_replicas_break_no_promise", backend.name());
         trials.push(Trial::test(name, move || {
             runtime(None).block_on(http::run(backend));
+            Ok(())
+        }));
+        let name = format!("{}::faults::a_wal_capture_replays_to_its_table", backend.name());
+        trials.push(Trial::test(name, move || {
+            runtime(None).block_on(wal::run(backend));
             Ok(())
         }));
     }

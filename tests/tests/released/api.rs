@@ -11,8 +11,15 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{Attribute, ImplItem, Item, ItemImpl, TraitItem, UseTree, Visibility};
 
-const CRATES: [&str; 6] =
-    ["rheo-core", "rheo-any", "rheo-http", "rheo-sqlite", "rheo-postgres", "rheo-mongo"];
+const CRATES: [&str; 7] = [
+    "rheo-core",
+    "rheo-any",
+    "rheo-http",
+    "rheo-sqlite",
+    "rheo-postgres",
+    "rheo-mongo",
+    "rheo-wal",
+];
 
 #[test]
 fn the_public_api_is_as_listed() {

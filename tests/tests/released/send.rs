@@ -70,6 +70,11 @@ fn postgres(log: PostgresLog, mut tx: sqlx::PgConnection, record: Record, lag: r
     spawnable![log.prune_inbox(&lag, Duration::ZERO)];
 }
 
+fn wal(captures: rheo_wal::Captures) {
+    spawnable![captures.add("", ""), captures.list(), captures.remove("")];
+    spawnable![captures.run(), captures.watch(|_| {})];
+}
+
 fn mongo(log: MongoLog, mut tx: mongodb::ClientSession, record: Record, lag: rheo_core::Lag) {
     let database = log.database().clone();
     spawnable![rheo_mongo::connect(""), rheo_mongo::Options::new().with_database(database)];

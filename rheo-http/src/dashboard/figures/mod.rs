@@ -23,7 +23,7 @@ pub(super) use search::{Found, INDEXED, TESTS, payload_text};
 pub(super) use trouble::{Trouble, stall};
 
 use super::link::Link;
-use crate::{health, problem::Result, state::State};
+use crate::{CaptureStatus, capture, health, problem::Result, state::State};
 
 /// How long a figure stands. The script asks as often.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -71,7 +71,8 @@ impl Stream {
     /// What it holds for another stream, if it is a companion that Rheo made for itself.
     pub(super) fn companion_for(&self) -> Option<&'static str> {
         let snapshots = self.info.name.ends_with(SNAPSHOTS_SUFFIX).then_some("snapshots");
-        self.is_schedule().then_some("scheduled events").or(snapshots)
+        let captures = self.info.name.starts_with(capture::OWN_STREAMS).then_some("captures");
+        self.is_schedule().then_some("scheduled events").or(snapshots).or(captures)
     }
 
     pub(super) fn is_in_trouble(&self) -> bool {
@@ -114,6 +115,10 @@ impl Figures {
     pub(super) async fn problems(&self) -> Result<Reading<Vec<String>>> {
         let state = self.state.clone();
         self.problems.get((), async move { Ok(health::problems(&state).await) }).await
+    }
+
+    pub(super) fn captures(&self) -> Vec<CaptureStatus> {
+        (self.state.settings.captures)()
     }
 
     pub(super) async fn streams(self: &Arc<Self>) -> Result<Reading<Vec<Stream>>> {

@@ -2,6 +2,7 @@
 
 pub(super) mod actions;
 pub(super) mod append;
+mod captures;
 pub(super) mod dead;
 pub(super) mod event;
 mod events;

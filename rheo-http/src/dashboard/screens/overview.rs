@@ -46,9 +46,12 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     let totals = totals(&chosen(visit, &streams, None));
     let mut listed = chosen(visit, &streams, visit.link.get("name"));
     sort(&mut listed, visit.link.get("sort").unwrap_or_default());
+    let mut captures = visit.figures.captures();
+    captures.retain(|capture| visit.grant.covers(&capture.stream));
     Ok(screen.guide(&guide::OVERVIEW).show(html! {
         (totals)
         (live_section("trouble", "Needs attention", troubles))
+        (super::captures::list(&captures))
         (list(visit, &listed))
     }))
 }

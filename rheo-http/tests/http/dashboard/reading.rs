@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rheo_core::{Event, Order, Timestamp, Verdict};
+use rheo_http::CaptureStatus;
 use serde_json::json;
 
 use super::{
@@ -185,4 +186,28 @@ async fn any_payload_is_shown_sensibly_and_one_can_be_appended() {
     let stored = served.log.query("s").key("bob").await.unwrap();
     assert_eq!(stored[0].payload(), b"{\"n\":18446744073709551617,\n\"m\":1.10}");
     browser.finish().await;
+}
+
+#[tokio::test]
+async fn captures_from_the_wal_are_shown_and_a_broken_one_is_a_problem() {
+    let users = CaptureStatus {
+        table: "public.<users>".into(),
+        stream: "s".into(),
+        has_reader: true,
+        delay: Some(Duration::from_secs(3)),
+        retained_bytes: Some(3 << 30),
+        ..CaptureStatus::default()
+    };
+    let fault = Some("its slot is gone".into());
+    let captures = [users.clone(), CaptureStatus { table: "public.orders".into(), fault, ..users }];
+    let served = Database::memory().serve_with(|api| api.captures(move || captures.to_vec())).await;
+    served.fill(0).await;
+
+    let browser = Browser::at(served.address, "/").await;
+    browser.sees("#captures tbody tr", "public.<users> Running s 3s 3.0 GiB").await;
+    browser.sees("#trouble", "the capture of public.orders is broken: its slot is gone").await;
+    assert_eq!(served.get("/healthz").await.status, 503);
+    let forged = json!({ "events": [{ "type": "removed", "payload": null }] });
+    let refused = served.post("/v1/streams/rheo.wal-captures/events", forged).await;
+    assert!(refused.status == 403 && refused.text.contains("rheo capture"), "{}", refused.text);
 }

@@ -1,7 +1,7 @@
 //! A capture never fails the application's write, keeps each row's changes in order, and takes any
 //! primary key.
 
-use rheo_postgres::prelude::*;
+use rheo_postgres::{ErrorKind, prelude::*};
 use rheo_tests::servers::{shared, url};
 use serde_json::{Value, json};
 use sqlx::Executor;
@@ -9,7 +9,7 @@ use sqlx::Executor;
 use super::{
     Db, S,
     capture::{assert_replay_rebuilds, changes, table},
-    records,
+    records, refused,
 };
 
 /// A type whose cast to JSON fails for one value, as PostGIS's does for a curve.
@@ -210,4 +210,16 @@ async fn a_write_under_the_replica_role_is_captured() {
     db.run("SET LOCAL session_replication_role = replica; INSERT INTO rheo.items VALUES (1)").await;
     assert_eq!(records(&log, S).await.len(), 1);
     db.finish().await;
+}
+
+/// It is here so that the oldest server runs it too. The rest of capture from the WAL is in `wal/`.
+#[tokio::test]
+async fn capture_from_the_wal_needs_version_14() {
+    let db = Db::shared().await;
+    let captures = rheo_wal::Captures::new(Log::memory()).source(&db.url).unwrap();
+    let outcome = captures.add("no_such_table", "s").await;
+    match db.one::<bool>("SELECT current_setting('server_version_num')::integer < 140000").await {
+        true => refused(outcome, ErrorKind::Unsupported, "needs 14 or later"),
+        false => refused(outcome, ErrorKind::NotFound, "does not exist"),
+    };
 }

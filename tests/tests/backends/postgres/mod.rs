@@ -15,6 +15,7 @@ mod roles;
 mod sessions;
 mod sql;
 mod urls;
+mod wal;
 
 use std::{ops::Range, time::Duration};
 

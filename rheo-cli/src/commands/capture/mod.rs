@@ -1,0 +1,271 @@
+//! `rheo capture`.
+
+pub(super) mod wal;
+
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+
+use anyhow::{Result, bail};
+use indicatif::ProgressBar;
+use rheo_any::Location;
+use rheo_core::ErrorKind;
+use rheo_postgres::{Options, PostgresLog};
+
+use self::wal::Sources;
+use crate::{
+    database::Database,
+    exit::Usage,
+    output::{Output, Row, progress, text},
+    stop,
+};
+
+/// How long `capture run` waits for the log's database, as a log does by default.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Turn a Postgres table's changes into events
+#[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Example:\n  rheo capture add shop.users --stream users --backfill")]
+pub(crate) enum Capture {
+    Add(Add),
+    Run(Run),
+    List(List),
+    Remove(Remove),
+}
+
+/// A way to capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Via {
+    /// In the writer's own transaction. The log must be in the table's database
+    #[value(alias = "triggers")]
+    Trigger,
+    /// From the write-ahead log, by `rheo capture run`. The log can be anywhere
+    Wal,
+}
+
+impl Capture {
+    pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        match self {
+            Self::Add(command) if command.via == Via::Wal => {
+                command.via_wal(database, output).await
+            }
+            Self::Add(command) => command.via_trigger(database, output).await,
+            Self::Run(command) => command.run(database, output).await,
+            Self::List(command) => command.run(database, output).await,
+            Self::Remove(command) => command.run(database, output).await,
+        }
+    }
+}
+
+/// Lends `work` the log as Postgres has it, which triggers need. It is `None` on another backend.
+async fn with_triggers<T>(
+    database: &Database,
+    create: bool,
+    work: impl AsyncFnOnce(&PostgresLog) -> rheo_core::Result<T>,
+) -> rheo_core::Result<Option<T>> {
+    let Location::Postgres(url) = database.location() else { return Ok(None) };
+    let log = Options::new().create(create).connect(url).await?;
+    let outcome = work(&log).await;
+    let closed = log.close().await;
+    outcome.and_then(|answer| closed.map(|()| Some(answer)))
+}
+
+/// Capture each insert, update and delete of a table, from now on
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  rheo capture add shop.users --stream users --backfill --omit password_hash
+  rheo capture add '\"Orders\"' --stream orders --via wal
+  rheo capture add users --stream users --via wal --source postgres://app@localhost/shop")]
+pub(crate) struct Add {
+    /// The table, spelled as in SQL. It needs a primary key
+    table: String,
+
+    /// The stream for its events, which is created if it is missing
+    #[arg(long, value_name = "S")]
+    stream: String,
+
+    /// How to find the changes
+    #[arg(long, value_enum, default_value = "trigger")]
+    via: Via,
+
+    /// Also append an insert for each row that the table already has
+    #[arg(long)]
+    backfill: bool,
+
+    /// Leave a column out of every event. Repeat it, or list several with commas
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    omit: Vec<String>,
+
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl Add {
+    async fn via_trigger(self, database: &Database, output: &mut Output) -> Result<()> {
+        let Self { table, stream, backfill, omit, sources, .. } = self;
+        if sources.count() > 0 {
+            bail!(Usage("--source and RHEO_SOURCE need --via wal".into()));
+        }
+        let added = with_triggers(database, true, async |log| {
+            let bar = progress(None);
+            let add = log.add_capture(&table, &stream).omit(omit);
+            let add = if backfill { add.backfill() } else { add };
+            add.on_progress(move |rows| bar.set_message(text::count(rows, "row"))).await
+        });
+        let Some(rows) = added.await? else {
+            let message = "only a log on Postgres can capture with triggers; give --db a \
+                           postgres:// URL, or add --via wal --source URL";
+            bail!(Usage(message.into()));
+        };
+
+        let mut sentence = format!("Capturing {table} into stream {stream:?}.");
+        if backfill {
+            sentence += &format!(" Backfilled {}.", text::count(rows, "row"));
+        }
+        let row = Row::new().with("table", table).with("stream", stream).with("backfilled", rows);
+        output.done(sentence, &row);
+        Ok(())
+    }
+
+    async fn via_wal(self, database: &Database, output: &mut Output) -> Result<()> {
+        let Self { table, stream, backfill, omit, sources, .. } = self;
+        let is_postgres = matches!(database.location(), Location::Postgres(_));
+        if sources.count() > 1 || sources.count() == 0 && !is_postgres {
+            bail!(Usage("give the table's database as one --source postgres://…".into()));
+        }
+        let captures = sources.captures(database, database.open_or_create().await?)?;
+        let add = captures.add(&table, &stream).omit(omit);
+        let capture = if backfill { add.backfill() } else { add }.await?;
+        let sentence = format!(
+            "Capturing {} into stream {stream:?}. Its events arrive while `rheo capture run` or \
+             `rheo serve` runs.",
+            capture.table
+        );
+        output.done(sentence, &wal::row(&capture));
+        Ok(())
+    }
+}
+
+/// Read every WAL capture into its stream, backfills included. `rheo serve` does so too
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  rheo capture run\n  rheo capture run --until-caught-up")]
+pub(crate) struct Run {
+    /// Exit once every change so far is stored, and every backfill has finished
+    #[arg(long)]
+    until_caught_up: bool,
+
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl Run {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let log = match self.until_caught_up {
+            true => database.open().await?,
+            false => database.open_within(PATIENCE).await?,
+        };
+        let (captures, stop) = (self.sources.captures(database, log)?, stop::on_signal()?);
+        let run = captures.run().stop_on(stop.clone()).on_progress(show_backfills());
+        if !self.until_caught_up {
+            output.remark("Reading the WAL captures. Ctrl-C ends it.");
+            // Nobody need be reading: a service often has its output closed.
+            output.flush().await.ok();
+            return Ok(run.until_all_have_failed().await?);
+        }
+        run.until_caught_up().await?;
+        if stop.is_cancelled() {
+            bail!("stopped before it had caught up; nothing is lost, so run it again");
+        }
+        output.done("Every WAL capture has caught up.", &Row::new().with("caught_up", true));
+        Ok(())
+    }
+}
+
+/// Shows a line for each backfill, until that has finished.
+fn show_backfills() -> impl Fn(&str, Option<rheo_wal::Backfill>) + Send + Sync + 'static {
+    let bars = Mutex::new(BTreeMap::<String, ProgressBar>::new());
+    move |table, backfill| {
+        let Ok(mut bars) = bars.lock() else { return };
+        let Some(backfill) = backfill else { return drop(bars.remove(table)) };
+        let bar = bars.entry(table.to_owned()).or_insert_with(|| progress(backfill.estimate));
+        bar.set_position(backfill.rows);
+        bar.set_message(format!("{}: {}", text::safe(table), text::count(backfill.rows, "row")));
+    }
+}
+
+/// List the tables that are captured, and what to do about any capture that is broken
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo capture list")]
+pub(crate) struct List {
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl List {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let by_trigger = with_triggers(database, false, async |log| log.captures().await);
+        let by_trigger = by_trigger.await?.unwrap_or_default();
+        for capture in &by_trigger {
+            let row = Row::new().with("table", capture.table()).with("stream", capture.stream());
+            let row = row.with("omitted", capture.omitted()).with("broken", capture.fault());
+            output.push(&row.with("via", "trigger"));
+        }
+        let by_wal = self.sources.list(database, database.open().await?).await?;
+        for capture in &by_wal {
+            output.push(&wal::row(capture));
+        }
+        if by_trigger.is_empty() && by_wal.is_empty() {
+            output.remark("No table is captured. `rheo capture add` starts that.");
+        }
+        Ok(())
+    }
+}
+
+/// Stop capturing a table, and drop its triggers, or its slot and publication. Its events stay
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  rheo capture remove shop.users")]
+pub(crate) struct Remove {
+    /// The table, spelled as in SQL
+    table: String,
+
+    /// Which capture, if the table is captured both ways [default: both]
+    #[arg(long, value_enum)]
+    via: Option<Via>,
+
+    /// Forget a WAL capture whose server is gone for good. A slot that is left keeps WAL for ever
+    #[arg(long)]
+    keep_slot: bool,
+
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl Remove {
+    async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let Self { table, via, keep_slot, sources } = self;
+        let mut is_removed = false;
+        if via != Some(Via::Trigger) {
+            let remove = sources.captures(database, database.open().await?)?.remove(&table);
+            let removed = if keep_slot { remove.keep_slot() } else { remove }.await;
+            is_removed |= unless_missing(removed)?.is_some();
+        }
+        // With a source, it is a table of that database which is meant, and not its namesake here.
+        if via == Some(Via::Trigger) || via.is_none() && sources.count() == 0 {
+            let removed =
+                with_triggers(database, false, async |log| log.remove_capture(&table).await);
+            is_removed |= unless_missing(removed.await)?.flatten().is_some();
+        }
+        if !is_removed {
+            bail!("table {table:?} is not captured; see `rheo capture list`");
+        }
+        let sentence = format!("{table} is no longer captured.");
+        output.done(sentence, &Row::new().with("table", table).with("removed", true));
+        Ok(())
+    }
+}
+
+fn unless_missing<T>(outcome: rheo_core::Result<T>) -> rheo_core::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,77 @@
+//! What `capture`, `health` and `serve` share of the captures from the WAL.
+
+use anyhow::Result;
+use rheo_any::Location;
+use rheo_core::{ErrorKind, Log};
+use rheo_wal::{Capture, Captures};
+
+use crate::{
+    database::Database,
+    exit::Usage,
+    output::{Row, text},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Sources {
+    /// A postgres:// URL, for a WAL capture of a table outside the log's database. Its password is
+    /// never stored, so give the URL again wherever PGPASSWORD or ~/.pgpass does not have that
+    // Left as text, since clap would quote a URL that it refused, password and all.
+    #[arg(long = "source", value_name = "URL", env = "RHEO_SOURCE", hide_env_values = true)]
+    urls: Vec<String>,
+}
+
+impl Sources {
+    pub(crate) fn count(&self) -> usize {
+        self.urls.len()
+    }
+
+    /// The WAL captures of `log`, which is that of `database`.
+    pub(crate) fn captures(&self, database: &Database, log: &Log) -> Result<Captures> {
+        let mut captures = Captures::new(log.clone());
+        if let Location::Postgres(url) = database.location() {
+            captures = captures.own_database(url)?;
+        }
+        for url in &self.urls {
+            captures = captures.source(url).map_err(|why| Usage(format!("--source: {why}")))?;
+        }
+        Ok(captures)
+    }
+
+    /// The same, listed. A role that may only append sees none.
+    pub(crate) async fn list(&self, database: &Database, log: &Log) -> Result<Vec<Capture>> {
+        match self.captures(database, log)?.list().await {
+            Err(error) if error.kind() == ErrorKind::Denied => Ok(Vec::new()),
+            listed => Ok(listed?),
+        }
+    }
+}
+
+impl std::fmt::Debug for Sources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sources").finish_non_exhaustive()
+    }
+}
+
+/// A capture's line of `capture list`.
+pub(crate) fn row(capture: &Capture) -> Row {
+    let Capture { table, stream, omitted, state, delay, retained_bytes, .. } = capture;
+    let backfilled = capture.backfill.map(|backfill| backfill.rows);
+    let json = Row::json(|object| {
+        (object.member("table", table).member("stream", stream).member("omitted", omitted))
+            .member("broken", &capture.fault)
+            .member("via", "wal")
+            .member("state", state.name())
+            .member("delay_seconds", &delay.map(|delay| delay.as_secs_f64()))
+            .member("retained_wal_bytes", retained_bytes)
+            .member("backfilled", &backfilled)
+            .member("source", &capture.source)
+            .member("slot", &capture.slot)
+    });
+    (json.cell("table", table.as_str()).cell("stream", stream.as_str()).cell("via", "wal"))
+        .cell("state", state.name().replace('_', " "))
+        .cell("delay", delay.map(text::duration))
+        .cell("retained_wal", retained_bytes.map(|bytes| indicatif::HumanBytes(bytes).to_string()))
+        .cell("backfilled", backfilled)
+        .cell("omitted", omitted.clone())
+        .cell("broken", capture.fault.clone())
+}

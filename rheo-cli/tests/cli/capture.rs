@@ -1,0 +1,54 @@
+//! `rheo capture --via wal`, into SQLite. What a capture does is tested in `rheo-tests`.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::{
+    harness::{Rheo, until},
+    serve::ask,
+    servers::Postgres,
+};
+
+#[tokio::test]
+async fn a_table_is_captured_shown_and_removed() {
+    let server = Postgres::start_with(&[("wal_level", "logical"), ("fsync", "off")]).await;
+    let table = "CREATE TABLE users (id integer PRIMARY KEY, secret text); INSERT INTO users VALUES (1, 'x')";
+    server.sql(table).await;
+    let (rheo, source) = (Rheo::new(), server.url().replace('@', ":hunter2@"));
+    let add = "capture add users --stream users --backfill --omit secret";
+    rheo.run(add).fails(2, &["--via wal"]);
+    rheo.run(&format!("{add} --via wal")).fails(2, &["--source"]);
+
+    let added = rheo.run(&format!("{add} --via wal --source {source}"));
+    assert!(added.stderr.contains("REPLICA IDENTITY FULL") && added.stderr.contains("not stored"));
+    assert!(!format!("{added:?}").contains("hunter2"));
+    let (slot, listed) = (added.line()["slot"].clone(), rheo.one("capture list"));
+    assert_eq!((&listed["state"], &listed["backfilled"]), (&json!("no_reader"), &json!(0)));
+    assert!(listed["retained_wal_bytes"].is_u64() && listed["delay_seconds"].is_f64());
+    assert_eq!(rheo.one("capture run --until-caught-up"), json!({ "caught_up": true }));
+    assert_eq!(rheo.one("query users")["payload"], json!({ "old": null, "new": { "id": 1 } }));
+    assert_eq!(rheo.one("health")["captures"][0]["slot"], slot);
+
+    let mut serving = rheo.start("serve --listen 127.0.0.1:0");
+    let url = serving.next_line()["url"].as_str().unwrap().to_owned();
+    server.sql("INSERT INTO users VALUES (2)").await;
+    until("the server has read it", || rheo.lines("query users").len() == 2);
+    let running = r#"rheo_capture_state{table="public.users",stream="users",state="running"} 1"#;
+    until("the metrics show it", || ask(&url, "GET /metrics", "none").contains(running));
+    let metrics = ask(&url, "GET /metrics", "none");
+    for name in ["captured_total", "capture_delay_seconds", "capture_retained_wal_bytes"] {
+        assert!(metrics.contains(&format!("rheo_{name}{{")), "{metrics}");
+    }
+    assert!(ask(&url, "GET /overview", "none").contains("public.users"));
+    serving.signal(Signal::SIGTERM);
+    assert_eq!(serving.wait().status, Some(0));
+
+    server.sql("SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots").await;
+    server.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots").await;
+    for command in ["health", "capture run --until-caught-up", "capture run"] {
+        rheo.run(command).fails(1, &["is gone", "rheo capture remove public.users"]);
+    }
+    assert_eq!(rheo.one("capture remove users")["removed"], true);
+    assert_eq!(server.sql("SELECT count(*) FROM pg_publication").await, "0");
+    assert_eq!(rheo.one("health"), json!({ "healthy": true, "problems": [] }));
+}
