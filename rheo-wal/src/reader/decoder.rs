@@ -70,11 +70,7 @@ impl Decoder {
             Message::Commit { end } => self.commit(end)?,
             Message::Relation(relation) => self.describe(relation),
             Message::Change(change) if change.table == table => {
-                if self.is_new_change()? {
-                    let layout = self.layout(session).await?;
-                    let rows = self.rows(change, layout)?;
-                    return self.number(Some(rows)).map(Some);
-                }
+                return self.change(change, session).await;
             }
             Message::Truncate { tables } if tables.contains(&table) => {
                 return self.is_new_change()?.then(|| self.number(None)).transpose();
@@ -125,6 +121,19 @@ impl Decoder {
         }
         checkpoint.as_of = checkpoint.as_of.max(mark.time);
         self.reach(end)
+    }
+
+    async fn change<'a>(
+        &mut self,
+        change: RowChange<'a>,
+        session: &mut Session,
+    ) -> Result<Option<Change<'a>>> {
+        if !self.is_new_change()? {
+            return Ok(None);
+        }
+        let layout = self.layout(session).await?;
+        let rows = self.rows(change, layout)?;
+        self.number(Some(rows)).map(Some)
     }
 
     fn describe(&mut self, relation: Relation) {
