@@ -35,6 +35,8 @@ impl Location {
             Self::Postgres(url) => rheo_postgres::Options::new().url_settings(url)?.setup_script(),
             #[cfg(feature = "mongo")]
             Self::Mongo(url) => rheo_mongo::Options::new().url_settings(url)?.setup_script(),
+            #[cfg(feature = "redis")]
+            Self::Redis(url) => rheo_redis::Options::new().url_settings(url)?.setup_script(),
             #[allow(unreachable_patterns, reason = "it is reached when a feature is off")]
             _ => Err(self.left_out()),
         }
@@ -55,6 +57,10 @@ impl Location {
             Self::Mongo(url) => {
                 rheo_mongo::Options::new().create(create).connect(url).await.map(Log::from)
             }
+            #[cfg(feature = "redis")]
+            Self::Redis(url) => {
+                rheo_redis::Options::new().create(create).connect(url).await.map(Log::from)
+            }
             #[allow(unreachable_patterns, reason = "it is reached when a feature is off")]
             _ => Err(self.left_out()),
         }
@@ -65,6 +71,7 @@ impl Location {
             Self::Sqlite(_) => ("SQLite", "sqlite"),
             Self::Postgres(_) => ("Postgres", "postgres"),
             Self::Mongo(_) => ("MongoDB", "mongo"),
+            Self::Redis(_) => ("Redis", "redis"),
         };
         let message =
             format!("this build has no {backend} backend; build it with the feature `{feature}`");

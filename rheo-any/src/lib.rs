@@ -8,8 +8,9 @@
 //! | A path, or `sqlite:PATH` | SQLite | `sqlite` |
 //! | `postgres://…`, `postgresql://…` | Postgres | `postgres` |
 //! | `mongodb://…`, `mongodb+srv://…` | MongoDB | `mongo` |
+//! | `redis://…`, `rediss://…` | Redis | `redis` |
 //!
-//! All three features are on by default.
+//! All four features are on by default.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), rheo_any::BoxError> {

@@ -16,6 +16,8 @@ pub enum Location {
     Postgres(String),
     /// The MongoDB database at this URL.
     Mongo(String),
+    /// The Redis server at this URL.
+    Redis(String),
 }
 
 impl Location {
@@ -33,11 +35,12 @@ impl Location {
         match scheme.to_ascii_lowercase().as_str() {
             known @ ("postgres" | "postgresql") => Ok(Self::Postgres(format!("{known}:{rest}"))),
             known @ ("mongodb" | "mongodb+srv") => Ok(Self::Mongo(format!("{known}:{rest}"))),
+            known @ ("redis" | "rediss") => Ok(Self::Redis(format!("{known}:{rest}"))),
             "sqlite" => sqlite_url::path(rest).map(Self::Sqlite),
             _ if is_foreign || text.is_empty() => Err(Error::new(
                 ErrorKind::Invalid,
                 "give the database as a path, sqlite:PATH, or a URL that starts with postgres://, \
-                 postgresql://, mongodb:// or mongodb+srv://",
+                 postgresql://, mongodb://, mongodb+srv://, redis:// or rediss://",
             )),
             _ => Ok(Self::Sqlite(text.into())),
         }
@@ -50,6 +53,7 @@ impl fmt::Display for Location {
             Self::Sqlite(path) => return path.display().fmt(f),
             Self::Postgres(url) => ("Postgres", url),
             Self::Mongo(url) => ("MongoDB", url),
+            Self::Redis(url) => ("Redis", url),
         };
         let (address, options) = url.split_once('?').unwrap_or((url, ""));
         match address.rsplit_once('@').or(address.split_once("://")) {
@@ -83,6 +87,8 @@ mod tests {
             ("PostgreSQL://db/app?password=secret", "Postgres db/app"),
             ("mongodb://db/app", "MongoDB db/app"),
             ("mongodb+srv://db/app", "MongoDB db/app"),
+            ("redis://:secret@db/2", "Redis db/2"),
+            ("rediss://a,b?rheo_sentinel=main&rheo_sentinel_password=secret", "Redis a,b"),
         ] {
             assert_eq!(Location::parse(given).unwrap().to_string(), shown);
         }

@@ -21,7 +21,7 @@ use clap::Parser;
 
 use crate::{commands::Command, database::Database, output::Output};
 
-/// A durable, searchable event log with consumer groups, in SQLite, Postgres or MongoDB
+/// A durable, searchable event log with consumer groups, in SQLite, Postgres, MongoDB or Redis
 #[derive(Parser)]
 #[command(name = "rheo", version, max_term_width = 100)]
 #[command(after_help = "\
@@ -30,7 +30,7 @@ Examples:
   rheo query orders --where 'total>10'
   rheo consume orders billing --until-caught-up")]
 struct Cli {
-    /// A SQLite path, or a postgres:// or mongodb:// URL
+    /// A SQLite path, or a postgres://, mongodb:// or redis:// URL
     // Left as text, since clap would quote a URL that it refused, password and all.
     #[arg(long, global = true, value_name = "URL", default_value = "rheo.db")]
     #[arg(env = "RHEO_DB", hide_env_values = true, help_heading = "Global options")]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use mongodb::bson::{Document, RawDocumentBuf, doc};
+use redis::{Cmd, aio::MultiplexedConnection};
 use rheo_core::{
     Result,
     store::{MemoryStore, Store, async_trait},
@@ -12,7 +13,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, postgres::PgConnectOptio
 use tokio::process::Command;
 
 use crate::{
-    servers::{Scratch, shared, url},
+    servers::{Scratch, redis_connection, shared, url},
     suite::Fixture,
     wait::until,
 };
@@ -263,4 +264,97 @@ pub async fn documents_examined(url: &str) -> Option<u64> {
     drop(database);
     client.shutdown().immediate(true).await;
     total
+}
+
+/// A prefix on the shared Redis server, or on another.
+#[derive(Debug)]
+pub struct RedisPrefix {
+    server: String,
+    prefix: String,
+    url: String,
+}
+
+impl RedisPrefix {
+    /// A new prefix on the server at this URL. For a Cluster, the URL must name every primary.
+    pub fn on(server: String) -> Self {
+        let prefix = format!("{}:", shared::unique_name());
+        Self { url: url::with_parameter(&server, "rheo_prefix", &prefix), server, prefix }
+    }
+
+    /// Each key under the prefix, with its fields and values or its members. The driver is built
+    /// without TLS and Sentinel, so it cannot look through those.
+    async fn contents(&self) -> Option<Vec<(String, Vec<Vec<u8>>)>> {
+        if self.server.starts_with("rediss") || self.server.contains("rheo_sentinel") {
+            return None;
+        }
+        let mut contents = Vec::new();
+        for host in url::hosts(&self.server).split(',') {
+            let mut node = redis_connection(&url::with_hosts(&self.server, host)).await;
+            for key in redis_keys(&mut node, &self.prefix).await {
+                let held = read_redis_key(&key).query_async(&mut node).await.unwrap();
+                contents.push((key, held));
+            }
+        }
+        Some(contents)
+    }
+}
+
+#[async_trait(?Send)]
+impl Fixture for RedisPrefix {
+    async fn create() -> Self {
+        Self::on(shared::redis_url().await)
+    }
+
+    async fn open(&self) -> Result<Arc<dyn Store>> {
+        Ok(rheo_redis::connect(&self.url).await?.store())
+    }
+
+    fn url(&self) -> Option<&str> {
+        Some(&self.url)
+    }
+
+    fn hints_say_what_was_appended(&self) -> bool {
+        true
+    }
+
+    async fn stored_pages(&self) -> Option<u64> {
+        let indexes = self.contents().await?.into_iter().filter(|it| it.0.ends_with("state-index"));
+        Some(indexes.flat_map(|(_, names)| names).filter(|it| it.starts_with(b"p")).count() as u64)
+    }
+
+    async fn search(&self, text: &str) -> Option<Vec<String>> {
+        let has = |value: &Vec<u8>| String::from_utf8_lossy(value).contains(text);
+        let found = self.contents().await?.into_iter().filter(|(_, held)| held.iter().any(has));
+        Some(found.map(|(key, _)| key).collect())
+    }
+
+    /// It goes through a store, which reaches any kind of server, and so leaves the log's own key.
+    async fn destroy(&self) {
+        let store = self.open().await.unwrap();
+        for row in store.list_streams().await.unwrap() {
+            store.delete_stream(&row.stream).await.unwrap();
+        }
+        store.close().await.unwrap();
+    }
+}
+
+/// The keys of one Redis server that start with `prefix`, in order.
+pub async fn redis_keys(server: &mut MultiplexedConnection, prefix: &str) -> Vec<String> {
+    let mut list = redis::cmd("KEYS");
+    let mut keys: Vec<String> = list.arg(format!("{prefix}*")).query_async(server).await.unwrap();
+    keys.sort();
+    keys
+}
+
+/// Whether one of Rheo's keys in Redis is a sorted set. The others are hashes.
+pub fn is_sorted_set(key: &str) -> bool {
+    key.ends_with("index") || key.ends_with("streams")
+}
+
+/// The command that reads all that one of those keys holds.
+pub fn read_redis_key(key: &str) -> Cmd {
+    match is_sorted_set(key) {
+        true => redis::cmd("ZRANGE").arg(key).arg(0).arg(-1).clone(),
+        false => redis::cmd("HGETALL").arg(key).clone(),
+    }
 }

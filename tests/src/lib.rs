@@ -41,6 +41,8 @@ mod manual {
     struct Backends;
     #[doc = include_str!("../../docs/mongo.md")]
     struct Mongo;
+    #[doc = include_str!("../../docs/redis.md")]
+    struct Redis;
     #[doc = include_str!("../../docs/operations.md")]
     struct Operations;
     #[doc = include_str!("../../docs/postgres.md")]

@@ -78,7 +78,7 @@ impl Proxy {
         Self { address, shared, task }
     }
 
-    /// Starts a proxy to the one host of a Postgres or MongoDB URL. Returns it with the URL that
+    /// Starts a proxy to the one host of a database's URL. Returns it with the URL that
     /// goes through it.
     pub async fn for_url(url: &str) -> (Self, String) {
         let server = url::hosts(url).to_socket_addrs().expect("the URL needs one host and a port");

@@ -39,6 +39,14 @@ pub fn sums<'a>(events: impl IntoIterator<Item = &'a Event>) -> Sums {
     sums
 }
 
+/// The log at a fixture's URL. It may be on Redis, which can hold no read model.
+pub async fn open_log(url: &str) -> Log {
+    match url.starts_with("redis") {
+        true => rheo_redis::connect(url).await.unwrap().into(),
+        false => Database::open(url).await.log().clone(),
+    }
+}
+
 /// A backend's own handle.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "each is the backend of that name")]

@@ -1,6 +1,8 @@
 //! The conformance suite, on every backend.
 
-use rheo_tests::fixtures::{Memory, MongoDatabase, MongoStandalone, PostgresSchema, SqliteFile};
+use rheo_tests::fixtures::{
+    Memory, MongoDatabase, MongoStandalone, PostgresSchema, RedisPrefix, SqliteFile,
+};
 
 rheo_tests::conformance! {
     memory: Memory,
@@ -8,4 +10,5 @@ rheo_tests::conformance! {
     postgres: PostgresSchema,
     mongo: MongoDatabase,
     mongo_standalone: MongoStandalone,
+    redis: RedisPrefix,
 }

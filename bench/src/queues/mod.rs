@@ -9,7 +9,7 @@ pub(crate) mod load;
 #[cfg(feature = "peers")]
 mod pgmq;
 #[cfg(feature = "peers")]
-mod redis;
+pub(crate) mod redis;
 pub(crate) mod skip_locked;
 mod table;
 pub(crate) mod tuning;

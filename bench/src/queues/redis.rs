@@ -14,19 +14,28 @@ use crate::{databases::STREAM, servers::broker::Broker};
 /// How often to ask whether the server is still rewriting its files.
 const POLL: Duration = Duration::from_millis(50);
 
-pub(super) struct Redis {
+pub(crate) struct Redis {
     client: Client,
     has_fsync: bool,
-    _server: Broker,
+    server: Broker,
 }
 
 impl Redis {
-    pub(super) async fn start(has_fsync: bool) -> Result<Self> {
+    pub(crate) async fn start(has_fsync: bool) -> Result<Self> {
         // Snapshots add nothing to a journal that is synced, and would only slow it.
         let durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""];
         let server = Broker::redis(if has_fsync { &durable } else { &[] }).await?;
         let client = Client::open(format!("redis://{}", server.address()))?;
-        Ok(Self { client, has_fsync, _server: server })
+        Ok(Self { client, has_fsync, server })
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("redis://{}", self.server.address())
+    }
+
+    /// The bytes that the server has allocated.
+    pub(crate) async fn used_memory(&self) -> Result<f64> {
+        Ok(self.info("used_memory").await?.parse()?)
     }
 
     async fn connect(&self) -> Result<MultiplexedConnection> {

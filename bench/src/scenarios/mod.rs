@@ -20,6 +20,8 @@ pub(crate) mod memory;
 mod per_key;
 pub(crate) mod pipelines;
 pub(crate) mod plain;
+#[cfg(feature = "peers")]
+mod redis;
 mod release;
 mod retries;
 mod scale;
@@ -71,6 +73,8 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario!("scheduled", scheduled::run),
     scenario!("sqlite", plain::sqlite),
     scenario!("mongo", plain::mongo),
+    #[cfg(feature = "peers")]
+    scenario!("redis", redis::run),
     scenario!("memory-sqlite", memory::run, Sqlite),
     scenario!("memory-postgres", memory::run, Postgres),
     scenario!("memory-mongo", memory::run, Mongo),

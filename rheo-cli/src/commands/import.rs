@@ -4,7 +4,7 @@ use std::{path::PathBuf, pin::pin};
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use rheo_core::{Error, ErrorKind, Manifest, Record, json, limits};
+use rheo_core::{Error, ErrorKind, Manifest, Record, Totals, json, limits};
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{
@@ -19,15 +19,20 @@ const LINE_BYTES: usize = limits::PAYLOAD_BYTES / 3 * 4 + (1 << 20);
 
 /// Store what `export` printed, with every position and time unchanged. It can be run again
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "Example:\n  rheo --db postgres://localhost/shop import orders orders.jsonl"
-)]
+#[command(after_help = "\
+Examples:
+  rheo --db postgres://localhost/shop import orders orders.jsonl
+  rheo --db redis://localhost import orders --from-redis redis://localhost")]
 pub(crate) struct Import {
     /// The stream. It is created if it is missing, and must hold no other events
     stream: String,
 
     /// The export [default: stdin]
     file: Option<PathBuf>,
+
+    #[cfg(feature = "redis")]
+    #[command(flatten)]
+    redis: super::import_redis::FromRedis,
 }
 
 enum Item {
@@ -37,6 +42,18 @@ enum Item {
 
 impl Import {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        let totals = self.import(database).await?;
+        let row =
+            Row::new().with("appended", totals.appended).with("duplicates", totals.duplicates);
+        output.push_json(&row);
+        Ok(())
+    }
+
+    async fn import(self, database: &Database) -> Result<Totals> {
+        #[cfg(feature = "redis")]
+        if let Some(source) = self.redis.source(&self.stream)? {
+            return Ok(source.copy_to(database.open_or_create().await?, &self.stream).await?);
+        }
         let input = Input::open(self.file.as_deref())?;
         let name = input.name().to_owned();
         let mut is_first = true;
@@ -59,11 +76,7 @@ impl Import {
             Ok(Item::Header(_)) => None,
             Err(error) => Some(Err(Error::new(ErrorKind::Invalid, exit::describe(&error)))),
         });
-        let totals =
-            database.open_or_create().await?.import(&self.stream, manifest, records).await?;
-        let row =
-            Row::new().with("appended", totals.appended).with("duplicates", totals.duplicates);
-        output.push_json(&row);
-        Ok(())
+        let log = database.open_or_create().await?;
+        Ok(log.import(&self.stream, manifest, records).await?)
     }
 }

@@ -11,6 +11,8 @@ mod export;
 mod group;
 mod health;
 mod import;
+#[cfg(feature = "redis")]
+mod import_redis;
 mod lag;
 mod migrate;
 mod pending;

@@ -60,6 +60,8 @@ fn wrong_usage_exits_2_and_names_the_remedy() {
         ("group create s g --lease 30", "30s"),
         ("consume s g --concurrency 0 -- true", "--concurrency"),
         ("lag --db mysql://localhost/app", "postgres://"),
+        ("import s --key-field who", "--from-redis"),
+        ("import s --from-redis localhost", "redis://"),
     ] {
         rheo.run(arguments).fails(2, &[remedy]);
     }
@@ -68,11 +70,13 @@ fn wrong_usage_exits_2_and_names_the_remedy() {
 #[test]
 fn no_message_shows_a_password_or_a_control_code() {
     let rheo = Rheo::with_events(0);
-    // Neither URL parses, so nothing is contacted.
+    // None of these URLs parses, so nothing is contacted.
     let url = "postgres://ann:hunter2@localhost:port/app";
     for arguments in [
         format!("lag --db {url}"),
         "lag --db mongodb://ann:hunter2@localhost:port/app".into(),
+        "lag --db redis://ann:hunter2@localhost:port".into(),
+        "import s --from-redis redis://ann:hunter2@localhost:port".into(),
         "lag --db mysql://ann:hunter2@localhost/app".into(),
         format!("{url} lag"),
         format!("lag {url}"),
@@ -95,5 +99,6 @@ fn scripts_are_printed_without_opening_a_database() {
     for db in ["rheo.db", "postgres:///app"] {
         assert!(rheo.run(&format!("migrate --print --db {db}")).stdout.contains("CREATE TABLE"));
     }
+    assert!(rheo.run("migrate --print --db redis://localhost").stdout.contains("HSETNX rheo:log"));
     assert!(!rheo.path("rheo.db").exists());
 }

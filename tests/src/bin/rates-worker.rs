@@ -11,7 +11,7 @@ use std::time::Duration;
 use rheo_core::{Result, prelude::*};
 use rheo_tests::{
     orders::Expiry,
-    totals::{Database, RATES, TOTALS},
+    totals::{Database, RATES, TOTALS, open_log},
 };
 
 #[tokio::main(worker_threads = 2)]
@@ -20,7 +20,7 @@ async fn main() -> Result<()> {
     if let [flag, log, model] = &urls[..]
         && flag == "--orders"
     {
-        return host_orders(Database::open(log).await.log(), &Database::open(model).await).await;
+        return host_orders(&open_log(log).await, &Database::open(model).await).await;
     }
     let from = Database::open(&urls[0]).await;
     let log = from.log();

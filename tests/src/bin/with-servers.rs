@@ -3,18 +3,19 @@
 
 #![allow(clippy::print_stderr, reason = "this is a program, and those are its messages")]
 
-use std::{env, process::ExitCode};
+use std::{any::Any, env, process::ExitCode};
 
 use futures::future::OptionFuture;
 use rheo_tests::servers::{
-    Authority, Mongo, PgBouncer, Postgres, mongo_bin, postgres_bin,
-    shared::{MONGO_STANDALONE_URL, MONGO_URL, POSTGRES_URL, given},
+    Authority, Mongo, PgBouncer, Postgres, Redis, RedisSentinel, mongo_bin, postgres_bin,
+    redis_bin,
+    shared::{MONGO_STANDALONE_URL, MONGO_URL, POSTGRES_URL, REDIS_URL, given},
 };
 use tokio::process::Command;
 
-const USAGE: &str =
-    "usage: with-servers [postgres|postgres-tls|pgbouncer] [mongo|mongo-tls] -- COMMAND [ARGUMENT...]
-       with-servers --installed postgres|mongo";
+const USAGE: &str = "usage: with-servers [postgres|postgres-tls|pgbouncer] [mongo|mongo-tls]
+                    [redis|redis-tls|redis-sentinel] -- COMMAND [ARGUMENT...]
+       with-servers --installed postgres|mongo|redis";
 
 /// The first that knows `sslrootcert=system` and `require_auth`.
 const OLDEST_PSQL: u32 = 16;
@@ -26,6 +27,7 @@ async fn main() -> ExitCode {
     let outcome = match arguments[..] {
         ["--installed", "postgres"] => check_postgres().await.map(|()| ExitCode::SUCCESS),
         ["--installed", "mongo"] => mongo_bin().map(|_| ExitCode::SUCCESS),
+        ["--installed", "redis"] => redis_bin().map(|_| ExitCode::SUCCESS),
         _ => match arguments.iter().position(|&word| word == "--") {
             Some(split) => run(&arguments[..split], &arguments[split + 1..]).await,
             None => Err(USAGE.to_owned()),
@@ -60,11 +62,13 @@ async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {
     let needs = |server, variable| servers.contains(&server) && given(variable).is_none();
     let setup =
         ["postgres", "postgres-tls", "pgbouncer"].into_iter().find(|&it| needs(it, POSTGRES_URL));
-    let (postgres, set, tls, standalone) = tokio::join!(
+    let redis = ["redis", "redis-tls", "redis-sentinel"].into_iter().find(|&it| needs(it, REDIS_URL));
+    let (postgres, set, tls, standalone, redis) = tokio::join!(
         OptionFuture::from(setup.map(PostgresSetup::start)),
         OptionFuture::from(needs("mongo", MONGO_URL).then(|| Mongo::replica_set(1))),
         OptionFuture::from(needs("mongo-tls", MONGO_URL).then(mongo_with_tls)),
         OptionFuture::from(needs("mongo", MONGO_STANDALONE_URL).then(Mongo::standalone)),
+        OptionFuture::from(redis.map(start_redis)),
     );
     let status = Command::new(program)
         .args(arguments)
@@ -72,6 +76,7 @@ async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {
         .envs(set.as_ref().map(|server| (MONGO_URL, server.url("rheo"))))
         .envs(tls.as_ref().map(|(url, ..)| (MONGO_URL, url)))
         .envs(standalone.as_ref().map(|server| (MONGO_STANDALONE_URL, server.url("rheo"))))
+        .envs(redis.as_ref().map(|(url, _)| (REDIS_URL, url)))
         .status()
         .await
         .map_err(|error| format!("cannot run {program}: {error}"))?;
@@ -85,6 +90,25 @@ async fn mongo_with_tls() -> (String, Mongo, Authority) {
     let server = Mongo::with_tls(&authority).await;
     let url = format!("{}&tls=true&tlsCAFile={}", server.url("rheo"), authority.root().display());
     (url, server, authority)
+}
+
+/// The URL of the set-up that has this name, and what serves it.
+async fn start_redis(name: &str) -> (String, Box<dyn Any>) {
+    match name {
+        "redis-tls" => {
+            let authority = Authority::new().await;
+            let (server, url) = Redis::with_tls(&authority).await;
+            (url, Box::new((server, authority)))
+        }
+        "redis-sentinel" => {
+            let servers = RedisSentinel::start().await;
+            (servers.url(), Box::new(servers))
+        }
+        _ => {
+            let server = Redis::start().await;
+            (server.url(), Box::new(server))
+        }
+    }
 }
 
 /// Postgres, with whatever stands between it and the tests.

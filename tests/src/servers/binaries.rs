@@ -24,6 +24,13 @@ pub fn mongo_bin() -> Result<PathBuf, String> {
     find("RHEO_TEST_MONGO_BIN", "mongod", Vec::new(), "MongoDB Community Server")
 }
 
+/// The directory that holds `redis-server` and `redis-cli`, or what to install.
+///
+/// It is `RHEO_TEST_REDIS_BIN`, else found on `PATH`. Valkey has programs of those names too.
+pub fn redis_bin() -> Result<PathBuf, String> {
+    find("RHEO_TEST_REDIS_BIN", "redis-server", Vec::new(), "Redis 7.0 or later")
+}
+
 /// The directory that holds `pgbouncer`, or what to install.
 ///
 /// It is `RHEO_TEST_PGBOUNCER_BIN`, else found on `PATH`, else where Debian puts it.

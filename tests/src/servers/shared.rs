@@ -1,4 +1,4 @@
-//! The servers that tests share, each test in a schema or database of its own.
+//! The servers that tests share, each test in a schema, database or prefix of its own.
 //!
 //! `tests/run` starts them once for the whole run and passes their URLs in the environment. Under
 //! a bare `cargo test`, each test binary starts what it needs at first use.
@@ -7,7 +7,7 @@ use std::env;
 
 use tokio::sync::OnceCell;
 
-use super::{Mongo, Postgres, url};
+use super::{Mongo, Postgres, Redis, url};
 
 /// The variable that names a Postgres database to test in.
 pub const POSTGRES_URL: &str = "RHEO_TEST_POSTGRES_URL";
@@ -15,6 +15,8 @@ pub const POSTGRES_URL: &str = "RHEO_TEST_POSTGRES_URL";
 pub const MONGO_URL: &str = "RHEO_TEST_MONGO_URL";
 /// The variable that names a standalone MongoDB server to test in.
 pub const MONGO_STANDALONE_URL: &str = "RHEO_TEST_MONGO_STANDALONE_URL";
+/// The variable that names a Redis server to test in.
+pub const REDIS_URL: &str = "RHEO_TEST_REDIS_URL";
 
 /// The URL of the shared Postgres database.
 pub async fn postgres_url() -> String {
@@ -53,6 +55,15 @@ pub async fn mongo_standalone_url(database: &str) -> String {
     match given(MONGO_STANDALONE_URL) {
         Some(url) => url::with_database(&url, database),
         None => SERVER.get_or_init(Mongo::standalone).await.url(database),
+    }
+}
+
+/// The URL of the shared Redis server.
+pub async fn redis_url() -> String {
+    static SERVER: OnceCell<Redis> = OnceCell::const_new();
+    match given(REDIS_URL) {
+        Some(url) => url,
+        None => SERVER.get_or_init(Redis::start).await.url(),
     }
 }
 

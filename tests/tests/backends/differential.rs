@@ -5,7 +5,7 @@
 use fastrand::Rng;
 use futures::future::join_all;
 use rheo_core::{Comparison, prelude::*};
-use rheo_tests::servers::shared;
+use rheo_tests::{fixtures::RedisPrefix, servers::shared, suite::Fixture};
 
 const EVENTS: usize = 400;
 const QUERIES: usize = 300;
@@ -185,11 +185,13 @@ async fn every_store_gives_the_same_rows() {
     let postgres =
         rheo_postgres::Options::new().schema(&name).connect(&postgres_url).await.unwrap();
     let mongo = rheo_mongo::connect(&shared::mongo_url(&name).await).await.unwrap();
-    let logs: [(_, Log); 4] = [
+    let redis = RedisPrefix::create().await;
+    let logs: [(_, Log); 5] = [
         ("memory", Log::memory()),
         ("SQLite", sqlite.clone().into()),
         ("Postgres", postgres.clone().into()),
         ("MongoDB", mongo.clone().into()),
+        ("Redis", Log::new(redis.open().await.unwrap())),
     ];
     let events: Vec<_> = (0..EVENTS).map(|_| event(&mut random)).collect();
     for (_, log) in &logs {
@@ -217,6 +219,7 @@ async fn every_store_gives_the_same_rows() {
     }
     assert!(answered > QUERIES / 3, "only {answered} queries found anything");
 
+    redis.destroy().await;
     mongo.database().drop().await.unwrap();
     let drop = sqlx::AssertSqlSafe(format!("DROP SCHEMA {name} CASCADE"));
     sqlx::raw_sql(drop).execute(postgres.pool()).await.unwrap();

@@ -13,6 +13,7 @@ mod parked;
 mod postgres;
 mod projection;
 mod recipes;
+mod redis;
 mod scheduling;
 mod sqlite_file;
 mod sqlite_outbox;

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use rheo_core::{json, prelude::*};
 use rheo_tests::{
     faulty::FaultyStore,
-    fixtures::{MongoDatabase, PostgresSchema, SqliteFile},
+    fixtures::{MongoDatabase, PostgresSchema, RedisPrefix, SqliteFile},
     suite::{
         Fixture,
-        data::{dealt, number, sorted},
+        data::{dealt, full_event, number, sorted},
     },
     wait::{until, within},
 };
@@ -122,5 +122,61 @@ async fn each_group_gets_what_it_was_owed_from_sqlite_to_postgres_to_mongo() {
     later.close().await.and(log.close().await).unwrap();
     for fixture in fixtures {
         fixture.destroy().await;
+    }
+}
+
+mod redis {
+    use super::*;
+
+    /// The events, and all that the group knows of them.
+    async fn contents(log: &Log) -> (Vec<Record>, String) {
+        let (pending, dead) = (log.pending(S, "g").await, log.dead_letters(S, "g").await);
+        let pending = Vec::from_iter(pending.unwrap().iter().map(|it| it.position()));
+        let stream = log.stream(S).await.unwrap();
+        let floors = Vec::from_iter(stream.partitions.iter().map(|it| (it.floor, it.head)));
+        let state = format!("{floors:?} {:?} {pending:?} {:?}", stream.retention, dead.unwrap());
+        (log.query(S).by_position().await.unwrap(), state)
+    }
+
+    #[tokio::test]
+    async fn a_stream_goes_to_postgres_and_back_unchanged() {
+        let fixtures: [Box<dyn Fixture>; 3] = [
+            Box::new(RedisPrefix::create().await),
+            Box::new(PostgresSchema::create().await),
+            Box::new(RedisPrefix::create().await),
+        ];
+        let mut log = Log::new(fixtures[0].open().await.unwrap());
+        log.create_stream(S).partitions(3).await.unwrap();
+        log.append(S, dealt(KEYS, 0..EVENTS)).await.unwrap();
+        log.trim(S).keep(EVENTS - 100).await.unwrap();
+        log.retain(S).max_events(EVENTS * 2).await.unwrap();
+        log.create_group(S, "g").retry_delay(HOUR).max_retry_delay(HOUR).await.unwrap();
+        let mut consumer = log.consumer(S, "g").await.unwrap();
+        for n in 0..300 {
+            let delivery = within("a delivery", consumer.next()).await.unwrap();
+            match n % 10 {
+                0 => delivery.reject("dead"),
+                1 => delivery.retry("stuck"),
+                _ => delivery.ack(),
+            }
+        }
+        let control = consumer.control();
+        drop(consumer);
+        control.closed().await.unwrap();
+        until("the dead letters", async || log.lag(S, "g").await.unwrap().dead() == 30).await;
+        log.append(S, [full_event(), Event::bytes("bytes", vec![0, 255])]).await.unwrap();
+        log.erase(S, "k7").await.unwrap();
+
+        let original = contents(&log).await;
+        for fixture in &fixtures[1..] {
+            let next = Log::new(fixture.open().await.unwrap());
+            copy(&log, &next).await;
+            std::mem::replace(&mut log, next).close().await.unwrap();
+            assert_eq!(contents(&log).await, original, "{fixture:?}");
+        }
+        log.close().await.unwrap();
+        for fixture in fixtures {
+            fixture.destroy().await;
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    ops::Deref,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
@@ -10,7 +11,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use rheo_mongo::{MongoLog, prelude::*};
+use rheo_core::prelude::*;
 use rheo_tests::wait::{until, within};
 use tokio::task::JoinHandle;
 
@@ -19,11 +20,12 @@ pub(crate) const PARTITIONS: u32 = 4;
 const WRITERS: usize = 8;
 const CONSUMERS: usize = 4;
 
-pub(crate) struct Load {
-    pub(crate) log: MongoLog,
+/// `H` is a backend's handle.
+pub(crate) struct Load<H> {
+    pub(crate) log: H,
     shared: Arc<Shared>,
     writers: Vec<JoinHandle<()>>,
-    consumers: Vec<(MongoLog, JoinHandle<()>)>,
+    consumers: Vec<(Log, JoinHandle<()>)>,
 }
 
 #[derive(Default)]
@@ -35,18 +37,17 @@ struct Shared {
     delivered: Mutex<HashSet<(String, Position)>>,
 }
 
-impl Load {
-    pub(crate) async fn start(url: &str) -> Self {
-        let connect = async || rheo_mongo::connect(url).await.unwrap();
+impl<H: Deref<Target = Log> + Into<Log>> Load<H> {
+    pub(crate) async fn start(connect: impl AsyncFn() -> H) -> Self {
         let (log, shared) = (connect().await, Arc::<Shared>::default());
         log.create_stream(STREAM).partitions(PARTITIONS).await.unwrap();
         log.create_group(STREAM, "g").lease(Duration::from_secs(5)).await.unwrap();
         let (mut writers, mut consumers) = (Vec::new(), Vec::new());
         for writer in 0..WRITERS {
-            writers.push(tokio::spawn(write(connect().await, writer, shared.clone())));
+            writers.push(tokio::spawn(write(connect().await.into(), writer, shared.clone())));
         }
         for _ in 0..CONSUMERS {
-            let log = connect().await;
+            let log: Log = connect().await.into();
             consumers.push((log.clone(), tokio::spawn(consume(log, shared.clone()))));
         }
         Self { log, shared, writers, consumers }
@@ -102,7 +103,7 @@ impl Load {
 }
 
 /// Every other writer uses transactions. Each sends a batch again until it is acknowledged.
-async fn write(log: MongoLog, writer: usize, shared: Arc<Shared>) {
+async fn write(log: Log, writer: usize, shared: Arc<Shared>) {
     for first in (0_u64..).step_by(4).take_while(|_| !shared.stop.load(SeqCst)) {
         let event = |n| Event::json("t", &n).unwrap().with_key(format!("{writer}-{}", n % 4));
         let events: Vec<_> = (first..first + 4).map(event).collect();
@@ -123,7 +124,7 @@ async fn write(log: MongoLog, writer: usize, shared: Arc<Shared>) {
     log.close().await.unwrap();
 }
 
-async fn consume(log: MongoLog, shared: Arc<Shared>) {
+async fn consume(log: Log, shared: Arc<Shared>) {
     let mut consumer = log.consumer(STREAM, "g").await.unwrap();
     while let Some(delivery) = consumer.next().await {
         shared.delivered.lock().unwrap().insert((delivery.id().to_owned(), delivery.position()));

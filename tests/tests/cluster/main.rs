@@ -1,15 +1,17 @@
-//! MongoDB on three nodes and on two shards. `tests/run --cluster` runs these; the default run
-//! only builds them.
+//! MongoDB on three nodes and on two shards, and a Redis Cluster. `tests/run --cluster` runs these;
+//! the default run only builds them.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
 
 mod load;
 mod shards;
+mod slots;
 
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 use mongodb::bson::doc;
+use rheo_mongo::MongoLog;
 use rheo_tests::{
     servers::{Mongo, shared::unique_name},
     suite::{self, Backend},
@@ -19,16 +21,21 @@ use tokio::runtime::Runtime;
 use crate::{
     load::{Load, PARTITIONS, STREAM},
     shards::Sharded,
+    slots::OnCluster,
 };
 
 fn main() -> ExitCode {
     let trials = vec![
         trial("elections_lose_nothing", elections_lose_nothing),
         trial("moves_between_shards_lose_nothing", moves_between_shards_lose_nothing),
+        trial("redis::a_slot_that_moves_loses_nothing", slots::a_slot_that_moves_loses_nothing),
     ];
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let loads = libtest_mimic::run(&arguments, trials);
-    let suite = suite::main(&[Backend::new::<Sharded>("cluster::sharded")]);
+    let suite = suite::main(&[
+        Backend::new::<Sharded>("cluster::sharded"),
+        Backend::new::<OnCluster>("cluster::redis"),
+    ]);
     if loads.has_failed() { ExitCode::FAILURE } else { suite }
 }
 
@@ -39,9 +46,13 @@ fn trial<F: Future<Output = ()> + 'static>(name: &str, test: fn() -> F) -> Trial
     })
 }
 
+async fn on_mongo(url: String) -> Load<MongoLog> {
+    Load::start(async || rheo_mongo::connect(&url).await.unwrap()).await
+}
+
 async fn elections_lose_nothing() {
     let mut set = Mongo::replica_set(3).await;
-    let load = Load::start(&set.url("rheo")).await;
+    let load = on_mongo(set.url("rheo")).await;
     load.goes_on().await;
 
     let primary = set.step_down().await;
@@ -52,7 +63,7 @@ async fn elections_lose_nothing() {
 }
 
 async fn moves_between_shards_lose_nothing() {
-    let load = Load::start(&shards::cluster().await.url(&unique_name())).await;
+    let load = on_mongo(shards::cluster().await.url(&unique_name())).await;
     let database = load.log.database();
     let events = shards::events(database, STREAM).await;
     load.goes_on().await;

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use rheo_tests::servers::{Mongo, Postgres, Scratch};
+use rheo_tests::servers::{Mongo, Postgres, Redis, Scratch};
 use tokio::time::sleep;
 
 use crate::{database::Backend, disk::Disk, worker::Worker};
@@ -18,6 +18,8 @@ pub(crate) enum ServerFault {
     /// `kill -9` of the primary, or on SQLite of every client, and a restart.
     Crash,
     FullDisk,
+    /// Redis is over its limit on memory.
+    FullMemory,
     /// Another connection holds SQLite's write lock.
     HeldLock,
     /// The primary is killed, and another server takes over.
@@ -35,6 +37,8 @@ pub(crate) enum Cluster {
     Postgres(Box<[Postgres; 2]>),
     /// With the node that was last seen to be the primary.
     Mongo(Mongo, usize),
+    /// A failover may lose events there, so it has a run of its own.
+    Redis(Box<Redis>),
 }
 
 impl Cluster {
@@ -49,6 +53,7 @@ impl Cluster {
             }
             Backend::Mongo => Self::Mongo(Mongo::replica_set(3).await, 0),
             Backend::MongoStandalone => Self::Mongo(Mongo::standalone().await, 0),
+            Backend::Redis => Self::Redis(Box::new(Redis::start().await)),
         };
         cluster.mend(&[]).await;
         cluster
@@ -68,6 +73,7 @@ impl Cluster {
             Self::Sqlite(home) => home.path().join("rheo.db").display().to_string(),
             Self::Postgres(servers) => servers[0].url(),
             Self::Mongo(mongo, primary) => mongo.node_url(*primary, DATABASE),
+            Self::Redis(redis) => redis.url(),
         }
     }
 
@@ -79,6 +85,7 @@ impl Cluster {
             Self::Postgres(_) => &[Crash, FullDisk, Failover, LaggingFailover],
             Self::Mongo(mongo, _) if mongo.nodes() == 1 => &[Crash, FullDisk],
             Self::Mongo(..) => &[Crash, FullDisk, Failover, LaggingFailover, StepDown],
+            Self::Redis(_) => &[Crash, FullDisk, FullMemory],
         }
     }
 
@@ -114,6 +121,12 @@ impl Cluster {
             }
             (Self::Mongo(mongo, _), StepDown) => _ = mongo.step_down().await,
             (Self::Mongo(mongo, _), _) => elect(mongo, fault, length, workers).await,
+            (Self::Redis(redis), Crash) => redis.kill().await,
+            (Self::Redis(redis), _) => {
+                redis.run("CONFIG SET maxmemory 1").await;
+                sleep(length).await;
+                redis.run("CONFIG SET maxmemory 0").await;
+            }
         }
     }
 
@@ -133,6 +146,11 @@ impl Cluster {
                     }
                 }
                 *primary = follow_primary(mongo, workers).await;
+            }
+            Self::Redis(redis) => {
+                if is_down(redis.address()) {
+                    redis.restart().await;
+                }
             }
         }
     }

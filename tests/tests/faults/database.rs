@@ -6,6 +6,7 @@ use mongodb::options::WriteConcern;
 use rheo_core::{BoxError, Event, Log, Result, store::Store};
 use rheo_mongo::MongoLog;
 use rheo_postgres::PostgresLog;
+use rheo_redis::RedisLog;
 use rheo_sqlite::SqliteLog;
 use rheo_tests::{
     history::Outcome,
@@ -27,6 +28,7 @@ pub(crate) enum Backend {
     Postgres,
     Mongo,
     MongoStandalone,
+    Redis,
 }
 
 #[derive(Debug)]
@@ -35,11 +37,12 @@ pub(crate) enum Database {
     /// With its URL.
     Postgres(PostgresLog, String),
     Mongo(MongoLog),
+    Redis(RedisLog),
 }
 
 impl Backend {
-    pub(crate) const ALL: [Self; 4] =
-        [Self::Sqlite, Self::Postgres, Self::Mongo, Self::MongoStandalone];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Sqlite, Self::Postgres, Self::Mongo, Self::MongoStandalone, Self::Redis];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -47,11 +50,12 @@ impl Backend {
             Self::Postgres => "postgres",
             Self::Mongo => "mongo",
             Self::MongoStandalone => "mongo_standalone",
+            Self::Redis => "redis",
         }
     }
 
-    pub(crate) fn has_transactions(self) -> bool {
-        self != Self::MongoStandalone
+    pub(crate) fn has_outbox(self) -> bool {
+        !matches!(self, Self::MongoStandalone | Self::Redis)
     }
 
     /// Connects as soon as the server allows, with a timeout that a busy machine can keep.
@@ -75,6 +79,9 @@ impl Backend {
             Self::Mongo | Self::MongoStandalone => {
                 Database::Mongo(rheo_mongo::Options::new().timeout(limit).connect(url).await?)
             }
+            Self::Redis => {
+                Database::Redis(rheo_redis::Options::new().timeout(limit).connect(url).await?)
+            }
         })
     }
 }
@@ -85,6 +92,7 @@ impl Database {
             Self::Sqlite(log) => log.store(),
             Self::Postgres(log, _) => log.store(),
             Self::Mongo(log) => log.store(),
+            Self::Redis(log) => log.store(),
         }
     }
 
@@ -132,6 +140,7 @@ impl Database {
                     session.commit_transaction().await?;
                 }
             }
+            Self::Redis(_) => unreachable!("Redis has no outbox"),
         }
         if commit {
             *outcome = Outcome::Ok;
@@ -148,6 +157,7 @@ impl Deref for Database {
             Self::Sqlite(log) => log,
             Self::Postgres(log, _) => log,
             Self::Mongo(log) => log,
+            Self::Redis(log) => log,
         }
     }
 }

@@ -15,6 +15,7 @@ mod http;
 mod orders;
 mod pages;
 mod restore;
+mod sentinel;
 mod storm;
 mod wal;
 mod worker;
@@ -68,6 +69,10 @@ fn main() -> ExitCode {
             Ok(())
         }));
     }
+    trials.push(Trial::test("redis::faults::a_failover_loses_nothing_or_is_reported", || {
+        runtime(None).block_on(sentinel::run());
+        Ok(())
+    }));
     // One run keeps a small machine busy.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, trials).exit_code()

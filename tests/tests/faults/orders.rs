@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rheo_core::prelude::*;
 use rheo_tests::{
-    fixtures::{MongoDatabase, MongoStandalone, PostgresSchema, SqliteFile},
+    fixtures::{MongoDatabase, MongoStandalone, PostgresSchema, RedisPrefix, SqliteFile},
     orders::{Change, Order},
     suite::Fixture,
-    totals::{Database, RATES, sums},
+    totals::{Database, RATES, open_log, sums},
     wait::{until, within},
 };
 use tokio::{process::Command, time::sleep};
@@ -27,6 +27,7 @@ pub(crate) async fn run(backend: Backend) {
         Backend::Postgres => race::<PostgresSchema, PostgresSchema>(ORDERS).await,
         Backend::Mongo => race::<MongoDatabase, MongoDatabase>(on_mongo).await,
         Backend::MongoStandalone => race::<MongoStandalone, SqliteFile>(on_mongo).await,
+        Backend::Redis => race::<RedisPrefix, SqliteFile>(ORDERS).await,
     }
 }
 
@@ -34,8 +35,7 @@ pub(crate) async fn run(backend: Backend) {
 async fn race<F: Fixture, M: Fixture>(total: usize) {
     let (here, there) = (F::create().await, M::create().await);
     let urls = [here.url().unwrap(), there.url().unwrap()];
-    let (database, model) = (Database::open(urls[0]).await, Database::open(urls[1]).await);
-    let log = database.log();
+    let (log, model) = (open_log(urls[0]).await, Database::open(urls[1]).await);
     log.create_stream(RATES).partitions(2).scheduled_events().await.unwrap();
     log.update_group("rates.rheo-scheduled", "sender").lease(Duration::from_secs(3)).await.unwrap();
     let worker = || {

@@ -11,7 +11,7 @@ use std::{
 use rheo_core::{ErrorKind, prelude::*};
 use rheo_tests::{
     faulty::{Fault, FaultyStore},
-    servers::{Mongo, Postgres, Scratch},
+    servers::{Mongo, Postgres, Redis, Scratch},
     suite::data::{numbered, numbers, one},
     wait::{until, within},
 };
@@ -25,12 +25,13 @@ enum Server {
     Sqlite(Scratch),
     Postgres(Box<Postgres>),
     Mongo(Mongo),
+    Redis(Box<Redis>),
 }
 
 pub(crate) async fn run(backend: Backend) {
     let (mut server, vault) = (Server::start(backend).await, Scratch::new("backup"));
     let (url, backup) = (server.url(), vault.path().join("backup"));
-    let admin = backend.reach(&url).await;
+    let mut admin = backend.reach(&url).await;
     admin.create_stream(STREAM).await.unwrap();
     admin.create_group(STREAM, GROUP).lease(Duration::from_hours(1)).await.unwrap();
     admin.append(STREAM, numbered(0..10)).await.unwrap();
@@ -40,6 +41,13 @@ pub(crate) async fn run(backend: Backend) {
     for newer in [0..0, 100..130] {
         a_client_finds_out(backend, &admin, &mut server, &backup, newer).await;
         server.restore(&backup).await;
+        // On Redis, a client that has only appended finds out too, and must be restarted.
+        if backend == Backend::Redis {
+            let appended = async || admin.append(STREAM, [one(1000)]).await.unwrap_err().kind();
+            until("the producer to find out", async || appended().await == ErrorKind::Diverged)
+                .await;
+            admin = backend.reach(&url).await;
+        }
     }
 }
 
@@ -101,6 +109,7 @@ impl Server {
             Backend::Postgres => Self::Postgres(Box::new(Postgres::start().await)),
             Backend::Mongo => Self::Mongo(Mongo::replica_set(1).await),
             Backend::MongoStandalone => Self::Mongo(Mongo::standalone().await),
+            Backend::Redis => Self::Redis(Box::new(Redis::start().await)),
         }
     }
 
@@ -109,6 +118,7 @@ impl Server {
             Self::Sqlite(home) => home.path().join("rheo.db").display().to_string(),
             Self::Postgres(postgres) => postgres.url(),
             Self::Mongo(mongo) => mongo.url("restore"),
+            Self::Redis(redis) => redis.url(),
         }
     }
 
@@ -145,6 +155,11 @@ impl Server {
                 mongo.kill(0).await;
                 work(mongo.data_dir(0));
                 mongo.restart(0).await;
+            }
+            Self::Redis(redis) => {
+                redis.kill().await;
+                work(redis.data_dir());
+                redis.restart().await;
             }
         }
     }

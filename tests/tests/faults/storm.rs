@@ -164,7 +164,7 @@ impl Storm {
             let proxied = match backend {
                 Backend::Sqlite => false,
                 Backend::Mongo => index % 2 == 0,
-                Backend::Postgres | Backend::MongoStandalone => true,
+                Backend::Postgres | Backend::MongoStandalone | Backend::Redis => true,
             };
             let url = if proxied { cluster.primary_url() } else { cluster.url() };
             let (history, seed) = (history.into(), random.u64(..));

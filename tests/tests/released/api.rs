@@ -11,13 +11,14 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{Attribute, ImplItem, Item, ItemImpl, TraitItem, UseTree, Visibility};
 
-const CRATES: [&str; 7] = [
+const CRATES: [&str; 8] = [
     "rheo-core",
     "rheo-any",
     "rheo-http",
     "rheo-sqlite",
     "rheo-postgres",
     "rheo-mongo",
+    "rheo-redis",
     "rheo-wal",
 ];
 

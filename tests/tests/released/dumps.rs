@@ -17,7 +17,10 @@ use rheo_core::{
     Consumer, Delivery, Log,
     store::{ReadModel, Store},
 };
-use rheo_tests::servers::{Postgres, Scratch, shared};
+use rheo_tests::{
+    fixtures::{is_sorted_set, read_redis_key, redis_keys},
+    servers::{Postgres, Redis, Scratch, redis_bin, redis_connection, shared},
+};
 use tokio::process::Command;
 
 use crate::{
@@ -32,6 +35,9 @@ const RELEASED: u8 = 1;
 const SQLITE: &str = "sqlite.db";
 const POSTGRES: &str = "postgres.sql";
 const MONGO: &str = "mongo.bson";
+const REDIS: &str = "redis.resp";
+/// The read model of the projector in [`REDIS`], which must be in another database.
+const REDIS_MODEL: &str = "redis-model.db";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite_opens_format_1_and_finishes_its_work() {
@@ -63,6 +69,11 @@ async fn mongo_opens_format_2_and_finishes_its_work() {
     mongo(2).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn redis_opens_format_2_and_finishes_its_work() {
+    redis(2).await;
+}
+
 async fn sqlite(format: u8) {
     if let Some(fixture) = to_record(format, SQLITE) {
         return dump_sqlite(&fixture).await;
@@ -92,6 +103,21 @@ async fn mongo(format: u8) {
     let log = rheo_mongo::connect(&url).await.unwrap();
     finish(format, &log, &log, &*log.store()).await;
     database.drop().await.unwrap();
+}
+
+async fn redis(format: u8) {
+    let (server, home) = (Redis::start().await, Scratch::new("released"));
+    let path = home.path().join("model.db");
+    if let Some(dump) = to_record(format, REDIS) {
+        return dump_redis(&server, &path, &dump, &fixture(format, REDIS_MODEL)).await;
+    }
+    let mut load = Command::new(redis_bin().unwrap().join("redis-cli"));
+    load.args(["-h", "127.0.0.1", "-p", &server.address().port().to_string(), "--pipe"]);
+    load.stdin(fs::File::open(fixture(format, REDIS)).unwrap());
+    output(load).await;
+    fs::copy(fixture(format, REDIS_MODEL), &path).unwrap();
+    let log = rheo_redis::connect(server.url()).await.unwrap();
+    finish(format, &log, &rheo_sqlite::open(path).await.unwrap(), &*log.store()).await;
 }
 
 /// Does the first half of the work. What it returns must live until the dump is made.
@@ -198,6 +224,33 @@ async fn dump_mongo(url: &str, fixture: &Path) {
         dump.insert(name, content);
     }
     dump.to_writer(fs::File::create(fixture).unwrap()).unwrap();
+}
+
+/// The commands that make each key again. Unlike Redis's own dumps, they load into any version.
+async fn dump_redis(server: &Redis, model: &Path, fixture: &Path, model_fixture: &Path) {
+    let log = rheo_redis::connect(server.url()).await.unwrap();
+    let _live = begin(&log, &rheo_sqlite::open(model).await.unwrap(), &*log.store()).await;
+    // Redis has no outbox.
+    log.append(OUTBOX, [event(0)]).await.unwrap();
+
+    let mut connection = redis_connection(&server.url()).await;
+    let (keys, mut read) = (redis_keys(&mut connection, "").await, redis::pipe());
+    for key in &keys {
+        read.add_command(read_redis_key(key));
+    }
+    let contents: Vec<Vec<Vec<u8>>> = read.atomic().query_async(&mut connection).await.unwrap();
+    let mut write = redis::pipe();
+    for (key, values) in keys.iter().zip(contents) {
+        write.cmd(if is_sorted_set(key) { "ZADD" } else { "HSET" }).arg(key);
+        for value in values {
+            write.arg(is_sorted_set(key).then_some(0)).arg(value);
+        }
+    }
+    fs::write(fixture, write.get_packed_pipeline()).unwrap();
+
+    let copy = model.with_extension("copy");
+    rusqlite::Connection::open(model).unwrap().execute("VACUUM INTO ?", [copy.to_str()]).unwrap();
+    fs::copy(copy, model_fixture).unwrap();
 }
 
 async fn output(mut command: Command) -> String {

@@ -81,3 +81,7 @@ fn mongo(log: MongoLog, mut tx: mongodb::ClientSession, record: Record, lag: rhe
     spawnable![log.append_in(&mut tx, "", []), log.first_time(&mut tx, "", &record)];
     spawnable![log.prune_inbox(&lag, Duration::ZERO)];
 }
+
+fn redis(log: Log, source: rheo_redis::NativeStream) {
+    spawnable![rheo_redis::connect(""), source.copy_to(&log, "")];
+}

@@ -59,7 +59,7 @@ async fn batches(mut source: Source<'_>) {
 
 async fn outbox(mut source: Source<'_>) {
     let Client { backend, database, recorder, .. } = source.client;
-    while backend.has_transactions()
+    while backend.has_outbox()
         && let Some(events) = source.next().await
     {
         let sending = recorder.sending(Via::Atomic, &events);

@@ -1,0 +1,245 @@
+//! Finds the server that has a key: the only one, the primary that Sentinel names, or a node of a Cluster.
+//!
+//! The driver has clients for these, but they send a command again when a connection breaks, which
+//! hides that a write is in doubt, and they cannot check each new server before it is used. Here a
+//! command is sent again only after a reply which says that it did not run.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use redis::{Cmd, RedisError, aio::PubSub, cmd};
+use rheo_core::{BoxError, Error, ErrorKind, Result};
+use tokio::sync::OnceCell;
+
+use crate::{
+    durability::{self, Requirement, Role},
+    error::{self, Effect},
+    node::{Dialer, Node},
+    reply::Reply,
+    url::{Address, Url},
+};
+
+/// Tries for one command. A slot that moves takes two redirections, and each node may lack the script.
+const TRIES: usize = 6;
+
+/// A command, with what is needed to route it and to judge its failure.
+pub(crate) struct Request<'a> {
+    pub(crate) command: &'a Cmd,
+    /// One of its keys. Any text will do for a command that has none.
+    pub(crate) key: &'a str,
+    pub(crate) effect: Effect,
+    /// The script that it runs, for a server that lacks it.
+    pub(crate) script: Option<&'a str>,
+}
+
+/// A log's connections. Each is opened and checked when it is first needed, and again after a fault.
+pub(crate) struct Connection {
+    url: Url,
+    dialer: Dialer,
+    requirement: Requirement,
+    routes: Mutex<Routes>,
+}
+
+/// A node of a Cluster, or `None` for the server that commands go to first.
+type Target = Option<Address>;
+
+/// One attempt to connect. All who need the connection meanwhile share its outcome.
+type Attempt = Arc<OnceCell<Result<Arc<Node>>>>;
+
+#[derive(Default)]
+struct Routes {
+    attempts: HashMap<Target, Attempt>,
+    /// The keys that a Cluster has redirected.
+    moved: HashMap<String, Address>,
+    /// A Cluster's primaries, to turn to when the URL's nodes are down.
+    primaries: Vec<Address>,
+    is_closed: bool,
+}
+
+impl Connection {
+    pub(crate) fn new(url: Url, timeout: Duration, requirement: Requirement) -> Result<Self> {
+        Ok(Self { dialer: Dialer::new(&url, timeout)?, url, requirement, routes: Mutex::default() })
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.dialer.timeout
+    }
+
+    /// Names the server in a message.
+    pub(crate) fn name(&self) -> String {
+        match self.url.parameter("rheo_sentinel") {
+            Some(primary) => format!("Redis {primary:?}"),
+            None => format!("Redis at {}", self.url.addresses[0]),
+        }
+    }
+
+    pub(crate) async fn send(&self, request: Request<'_>) -> Result<Reply> {
+        let Request { command, key, effect, script } = request;
+        let mut target = self.routes().moved.get(key).cloned();
+        let mut is_asking = false;
+        for _ in 0..TRIES {
+            let (attempt, node) = self.node(&target).await?;
+            let sent = match is_asking {
+                true => node.send_asking(command).await,
+                false => node.send(command).await,
+            };
+            let fail = |cause: RedisError, effect: Effect| {
+                if error::spoils_the_connection(&cause) {
+                    self.forget(&target, &attempt);
+                }
+                error::from_driver(&node.address, cause, effect)
+            };
+            let cause = match sent {
+                Ok(reply) => return Ok(reply),
+                Err(cause) => cause,
+            };
+            if let (Some("NOSCRIPT"), Some(script)) = (cause.code(), script) {
+                let loaded = node.send(cmd("SCRIPT").arg("LOAD").arg(script)).await;
+                loaded.map_err(|cause| fail(cause, Effect::None))?;
+            } else if let Some(address) = redirection(&node, &cause) {
+                is_asking = cause.code() == Some("ASK");
+                if !is_asking {
+                    self.routes().moved.insert(key.to_owned(), address.clone());
+                }
+                target = Some(address);
+            } else {
+                return Err(fail(cause, effect));
+            }
+        }
+        let message = format!("the nodes of {} disagree on which has the key {key:?}", self.name());
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
+    /// Checks the settings that the server has now, or that each primary of a Cluster has.
+    pub(crate) async fn check_servers(&self) -> Result<()> {
+        self.check(None).await?;
+        let primaries = self.routes().primaries.clone();
+        for address in primaries {
+            match self.check(Some(address)).await {
+                // The streams of the other nodes can be used meanwhile. It is checked when it is back.
+                Err(error) if error.is_transient() => {}
+                checked => checked?,
+            }
+        }
+        Ok(())
+    }
+
+    /// A connection of its own, for hints. A Cluster passes them to all its nodes.
+    pub(crate) async fn subscriber(&self) -> Result<PubSub, BoxError> {
+        let (attempt, node) = self.node(&None).await?;
+        let socket = self.dialer.socket(&node.address).await;
+        let socket = socket.inspect_err(|_| self.forget(&None, &attempt))?;
+        Ok(PubSub::new(&self.url.login, socket).await?)
+    }
+
+    /// Closes each connection once its calls have ended.
+    pub(crate) fn close(&self) {
+        *self.routes() = Routes { is_closed: true, ..Routes::default() };
+    }
+
+    async fn check(&self, target: Target) -> Result<()> {
+        let (attempt, node) = self.node(&target).await?;
+        let checked = durability::check(&node, self.requirement).await;
+        checked.map(drop).inspect_err(|_| self.forget(&target, &attempt))
+    }
+
+    async fn node(&self, target: &Target) -> Result<(Attempt, Arc<Node>)> {
+        let attempt = {
+            let mut routes = self.routes();
+            if routes.is_closed {
+                return Err(Error::new(ErrorKind::Closed, "the log is closed"));
+            }
+            routes.attempts.entry(target.clone()).or_default().clone()
+        };
+        // Boxed, or it would add its size to the future of every call.
+        let node = attempt.get_or_init(|| Box::pin(self.connect(target))).await.clone();
+        let node = node.inspect_err(|_| self.forget(target, &attempt))?;
+        Ok((attempt, node))
+    }
+
+    /// Has the next command start afresh, unless another has done so already.
+    fn forget(&self, target: &Target, attempt: &Attempt) {
+        let mut routes = self.routes();
+        if routes.attempts.get(target).is_some_and(|current| Arc::ptr_eq(current, attempt)) {
+            routes.attempts.remove(target);
+            routes.moved.retain(|_, address| Some(&*address) != target.as_ref());
+        }
+    }
+
+    /// Tries each address that may lead to `target`. If none does, a refusal says more than an outage.
+    async fn connect(&self, target: &Target) -> Result<Arc<Node>> {
+        if let Some(address) = target {
+            return self.open(address).await.map(|(node, _)| node);
+        }
+        let learnt = self.routes().primaries.clone();
+        let mut addresses = self.url.addresses.clone();
+        addresses.extend(learnt.into_iter().filter(|it| !self.url.addresses.contains(it)));
+        let mut outcome = self.connect_by(&addresses[0]).await;
+        for address in &addresses[1..] {
+            let Err(failure) = &outcome else { break };
+            let was_outage = failure.is_transient();
+            let next = self.connect_by(address).await;
+            if next.is_ok() || was_outage {
+                outcome = next;
+            }
+        }
+        outcome
+    }
+
+    async fn connect_by(&self, address: &Address) -> Result<Arc<Node>> {
+        if let Some(name) = self.url.parameter("rheo_sentinel") {
+            let sentinel = self.dialer.node(address, &self.url.sentinel_login()).await?;
+            let named =
+                sentinel.ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name)).await?;
+            let [host, port] =
+                named.optional().ok_or_else(|| self.unknown_to_sentinel())?.parts()?;
+            let primary = sentinel.peer(&host.text()?, port.parsed()?);
+            return self.open(&primary).await.map(|(node, _)| node);
+        }
+        let (node, role) = self.open(address).await?;
+        if role == Role::InCluster {
+            let primaries = primaries(&node).await?;
+            self.routes().primaries = primaries;
+        }
+        Ok(node)
+    }
+
+    async fn open(&self, address: &Address) -> Result<(Arc<Node>, Role)> {
+        let node = self.dialer.node(address, &self.url.login).await?;
+        let role = durability::check(&node, self.requirement).await?;
+        Ok((Arc::new(node), role))
+    }
+
+    fn unknown_to_sentinel(&self) -> Error {
+        let message = format!("Sentinel does not know {}; check rheo_sentinel", self.name());
+        Error::new(ErrorKind::Invalid, message)
+    }
+
+    fn routes(&self) -> MutexGuard<'_, Routes> {
+        self.routes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The node that a reply of `MOVED` or `ASK` names.
+fn redirection(node: &Node, cause: &RedisError) -> Option<Address> {
+    let (host, port) = cause.redirect_node()?.0.rsplit_once(':')?;
+    Some(node.peer(host, port.parse().ok()?))
+}
+
+async fn primaries(node: &Node) -> Result<Vec<Address>> {
+    let mut addresses = Vec::new();
+    let slots = node.ask(cmd("CLUSTER").arg("SLOTS")).await?;
+    for range in slots.list()? {
+        let [_first, _last, primary] = range.parts()?;
+        let [host, port] = primary.parts()?;
+        let host = host.optional().map(Reply::text).transpose()?.unwrap_or_default();
+        let address = node.peer(&host, port.integer()?);
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    Ok(addresses)
+}

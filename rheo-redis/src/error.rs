@@ -1,0 +1,138 @@
+//! Turns the driver's errors into Rheo's.
+
+use std::{convert::identity, error::Error as _};
+
+use redis::RedisError;
+use rheo_core::{Error, ErrorKind, store::StreamRef};
+
+use crate::url::Address;
+
+/// What a command would have done, had it worked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    None,
+    Write,
+}
+
+/// Only a reply that is known to come before a command's first write says that it did not happen.
+/// Redis rolls nothing back, so any other failure of a script leaves it in doubt.
+pub(crate) fn from_driver(address: &Address, cause: RedisError, effect: Effect) -> Error {
+    let detail = cause.detail().unwrap_or_default();
+    let said = match cause.code() {
+        Some(code) => format!("{code} {}", without_script(detail)),
+        None => cause.to_string(),
+    };
+    let is_from_script = detail.contains(" script: ");
+    let (kind, what) = match cause.code() {
+        // These two are raised by `stream.fail`. Whoever knows the stream rewords them.
+        Some("GONE") => (ErrorKind::NotFound, "has no such stream"),
+        Some("DIVERGED") => (ErrorKind::Diverged, "has lost data"),
+        _ if is_denial(&cause) => (ErrorKind::Denied, "refused this user"),
+        Some(_) if is_from_script && effect == Effect::Write => {
+            (ErrorKind::OutcomeUnknown, "failed within a write")
+        }
+        Some("OOM") => (ErrorKind::Full, "is out of memory; trim a stream, or raise maxmemory"),
+        Some("MISCONF") => (ErrorKind::Full, "cannot write to its disk"),
+        Some("WRONGTYPE") => (ErrorKind::Corrupt, "has another program's key under Rheo's prefix"),
+        Some(
+            "LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY"
+            | "NOREPLICAS",
+        ) => (ErrorKind::Unavailable, "is not ready"),
+        // A server that has too many clients says so at once, and closes the connection.
+        Some(_) if detail.starts_with("max number of clients") => {
+            (ErrorKind::Unavailable, "is busy")
+        }
+        Some(_) => (ErrorKind::Database, "refused a command"),
+        None if effect == Effect::Write => (ErrorKind::OutcomeUnknown, "did not confirm a write"),
+        None => (ErrorKind::Unavailable, "cannot be reached"),
+    };
+    Error::new(kind, format!("Redis at {address} {what} ({said})")).with_source(cause)
+}
+
+/// Whether the next command should go over a new connection, perhaps to another server.
+pub(crate) fn spoils_the_connection(cause: &RedisError) -> bool {
+    matches!(cause.code(), None | Some("READONLY" | "MASTERDOWN" | "CLUSTERDOWN"))
+}
+
+/// The error for a stream that has lost events or keys.
+pub(crate) fn diverged(stream: &StreamRef, evidence: &str) -> Error {
+    let message = format!(
+        "stream {:?} is not the log that it was: {evidence}. Did Redis lose writes in a crash or a \
+         failover, was a backup restored, or was a key changed by hand? Check what was lost; then \
+         restart",
+        stream.name
+    );
+    Error::new(ErrorKind::Diverged, message)
+}
+
+/// What a script gave as its reason for `error`.
+pub(crate) fn evidence(error: &Error) -> &str {
+    let cause = error.source().and_then(|source| source.downcast_ref::<RedisError>());
+    without_script(cause.and_then(RedisError::detail).unwrap_or_default())
+}
+
+/// The error of a later step of a write, whose earlier steps stay done.
+pub(crate) fn partway(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::OutcomeUnknown => error,
+        _ => error.reworded(ErrorKind::OutcomeUnknown, format!("{error}; a part was done")),
+    }
+}
+
+/// The same for any step. `done` is how much the steps before it have done.
+pub(crate) fn in_step(done: usize) -> fn(Error) -> Error {
+    if done == 0 { identity } else { partway }
+}
+
+pub(crate) fn damaged(what: &str) -> Error {
+    Error::new(ErrorKind::Corrupt, format!("Redis holds {what} that Rheo cannot read"))
+}
+
+/// A script checks its rights before it writes, so a denial within one leaves nothing in doubt.
+fn is_denial(cause: &RedisError) -> bool {
+    let detail = cause.detail().unwrap_or_default();
+    cause.kind() == redis::ErrorKind::AuthenticationFailed
+        || matches!(cause.code(), Some("NOPERM" | "NOAUTH" | "WRONGPASS" | "DENIED"))
+        || ["ACL failure in script", "The user executing the script"]
+            .iter()
+            .any(|words| detail.starts_with(words))
+}
+
+/// Leaves out the script's hash and line, which Redis adds to the end of what `stream.fail` says.
+fn without_script(detail: &str) -> &str {
+    detail.split_once("; script: ").map_or(detail, |(said, _)| said)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    fn kinds(cause: &RedisError) -> [ErrorKind; 2] {
+        let address = Address { host: "h".into(), port: 1 };
+        [Effect::None, Effect::Write].map(|it| from_driver(&address, cause.clone(), it).kind())
+    }
+
+    fn reply(line: &str) -> RedisError {
+        let value = redis::parse_redis_value(format!("-{line}\r\n").as_bytes());
+        value.unwrap().extract_error().unwrap_err()
+    }
+
+    #[test]
+    fn a_write_is_in_doubt_unless_the_reply_says_that_it_never_began() {
+        use ErrorKind::*;
+        for (line, expected) in [
+            ("OOM command not allowed when used memory > 'maxmemory'.", [Full, Full]),
+            ("TRYAGAIN Multiple keys request during rehashing of slot", [Unavailable, Unavailable]),
+            ("READONLY You can't write against a read only replica.", [Unavailable, Unavailable]),
+            ("NOPERM this user may not run ZADD; script: 8b, on @user_script:4.", [Denied, Denied]),
+            ("ERR too many results script: 8b, on @user_script:4.", [Database, OutcomeUnknown]),
+            ("OOM command not allowed script: 8b, on @user_script:4.", [Full, OutcomeUnknown]),
+        ] {
+            assert_eq!(kinds(&reply(line)), expected, "{line}");
+        }
+        let broken: RedisError = io::Error::from(io::ErrorKind::BrokenPipe).into();
+        assert_eq!(kinds(&broken), [Unavailable, OutcomeUnknown]);
+    }
+}
