@@ -66,9 +66,10 @@ impl Op {
         let Caller { store, stream, cache, poller } = caller;
         let (store, sent) = (&**store, Instant::now());
         let answer = match self {
-            Self::Snapshot(seen, gather) => {
-                Answer::Snapshot(poller.snapshot(store, seen, gather).await)
-            }
+            Self::Snapshot(seen, gather) => match poller.snapshot(store, seen, gather).await {
+                Ok((snapshot, sent)) => return (Answer::Snapshot(Ok(snapshot)), sent),
+                Err(error) => Answer::Snapshot(Err(error)),
+            },
             Self::Swap(write) => Answer::Swap(write.partition(), write.send(store, stream).await),
             Self::Read(fetch) => {
                 let records = fetch.read_through(cache, store, stream, READ_BYTES).await;

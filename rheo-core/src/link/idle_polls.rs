@@ -47,8 +47,8 @@ type Poll = (LastSeen, oneshot::Sender<Result<Finding>>);
 
 #[derive(Debug)]
 enum Finding {
-    /// With the database's clock.
-    Unchanged(i64),
+    /// With the database's clock, and when that was asked for.
+    Unchanged(i64, Instant),
     /// Only a snapshot can tell. It is taken under one of these permits.
     Unknown(Arc<Semaphore>),
 }
@@ -71,23 +71,27 @@ impl IdlePolls {
 impl IdlePoller {
     /// A snapshot of the group's ledgers, for a session that has `seen` them before. If it expects no
     /// change, it gives the time to `gather` others, with whom it shares a call.
+    ///
+    /// It comes with the instant at which the store was called, after any wait. The database's clock
+    /// is known only to within the time since then, and every delay is lengthened by that doubt.
     pub(crate) async fn snapshot(
         &self,
         store: &dyn Store,
         seen: LastSeen,
         gather: Option<Duration>,
-    ) -> Result<Snapshot> {
+    ) -> Result<(Snapshot, Instant)> {
         let has_company = Arc::strong_count(&self.counted) > 2;
         let finding = match gather.filter(|_| has_company) {
             Some(gather) => self.ask(store, &seen, gather).await?,
             None => None,
         };
         let _permit = match finding {
-            Some(Finding::Unchanged(now)) => return Ok(seen.into_snapshot(now)),
+            Some(Finding::Unchanged(now, sent)) => return Ok((seen.into_snapshot(now), sent)),
             Some(Finding::Unknown(permits)) => permits.acquire_owned().await.ok(),
             None => None,
         };
-        store.snapshot(&seen.stream, Ledgers::Group(seen.group), &seen.tags()).await
+        let (sent, tags) = (Instant::now(), seen.tags());
+        Ok((store.snapshot(&seen.stream, Ledgers::Group(seen.group), &tags).await?, sent))
     }
 
     /// `None` if nobody shared the call, which was then not made.
@@ -146,16 +150,46 @@ async fn answer(store: &dyn Store, polls: Vec<Poll>) {
             })
         };
         let (seen, senders): (Vec<_>, Vec<_>) = std::iter::from_fn(fits).unzip();
+        let sent = Instant::now();
         let found = store.unchanged(&seen).await.map_err(Error::of_a_read);
         for (index, sender) in senders.into_iter().enumerate() {
             drop(sender.send(match &found {
                 Ok(found) if found.holds.get(index) == Some(&true) => {
-                    Ok(Finding::Unchanged(found.now))
+                    Ok(Finding::Unchanged(found.now, sent))
                 }
                 Err(error) if error.is_transient() => Err(error.clone()),
                 // Any other fault may be one stream's, and each one's snapshot will show whose.
                 _ => Ok(Finding::Unknown(permits.clone())),
             }));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+
+    use super::*;
+    use crate::{Event, Log};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_for_other_polls_is_not_added_to_a_delay() {
+        let log = Log::memory();
+        log.create_stream("s").await.unwrap();
+        for group in ["g", "other"] {
+            log.create_group("s", group).await.unwrap();
+        }
+        log.append("s", [Event::bytes("t", "")]).await.unwrap();
+        let _other = log.consumer("s", "other").await.unwrap();
+        let mut consumer = log.consumer("s", "g").await.unwrap();
+        let delivery = consumer.next().await.unwrap();
+        // By then its reading of the clock is from a shared poll, which waited for 20 ms.
+        sleep(Duration::from_millis(5500)).await;
+
+        let (delay, start) = (Duration::from_millis(50), Instant::now());
+        delivery.snooze(delay);
+        consumer.next().await.unwrap().ack();
+        let took = start.elapsed();
+        assert!((delay..delay + Duration::from_millis(20)).contains(&took), "{took:?}");
     }
 }
