@@ -23,7 +23,7 @@ use crate::{
     append::{Writer, Writers},
     catalog::Catalog,
     companion::SCHEDULED,
-    link::Link,
+    link::{Link, View},
     model::time,
     store::{Entry, Ledgers, Mark, Pin, StreamId, StreamRef},
 };
@@ -54,25 +54,36 @@ pub(crate) async fn import(
     let mut targets = Vec::new();
     for (section, suffix) in manifest.sections().zip(suffixes) {
         let (name, checked) = (format!("{name}{suffix}"), section.clone());
-        let (stream, heads) = link.run(|link| prepare(link, name, checked)).await?;
-        let writer = writers.of(link, stream.clone());
-        targets.push((section, Target { link, stream, heads, writer, has_erased: false.into() }));
+        let View { stream, heads, catalog, .. } =
+            link.run(|link| prepare(link, name, checked)).await?;
+        let (writer, has_erased) = (writers.of(link, stream.clone()), AtomicBool::new(false));
+        let (imported_heads, copied) = (catalog.imported_heads, section.floors.clone());
+        let target = Target { link, stream, heads, imported_heads, copied, writer, has_erased };
+        targets.push((section, target));
     }
     // Before any event is stored, so that a tail never takes one for a sign that the copy is in use.
-    if manifest.companions.iter().any(|companion| companion.stream == SCHEDULED) {
-        for (section, Target { stream, .. }) in &targets {
-            let heads = section.heads.clone();
-            let mark = move |catalog: &mut Catalog| {
-                catalog.imported_heads.clone_from(&heads);
-                Ok(())
-            };
-            update_catalog(link, stream, mark).await?;
+    let has_scheduled = manifest.companions.iter().any(|companion| companion.stream == SCHEDULED);
+    if has_scheduled {
+        for (section, target) in &targets {
+            target.set_imported_heads(section.heads.clone()).await?;
         }
     }
 
     let (mut records, mut totals) = (pin!(records), Vec::new());
-    for (section, target) in &targets {
-        totals.push(target.copy(section, &mut records).await?);
+    while let Some((section, target)) = targets.get_mut(totals.len()) {
+        match target.copy(section, &mut records).await {
+            Ok(total) => totals.push(total),
+            Err(error) => {
+                // After any other error, it is not known how much has been stored.
+                let is_refusal = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Invalid);
+                if has_scheduled && is_refusal {
+                    for (section, target) in &targets[totals.len()..] {
+                        target.lower_imported_heads(&section.floors).await;
+                    }
+                }
+                return Err(error);
+            }
+        }
     }
     for (section, Target { stream, .. }) in
         targets.iter().filter(|_| manifest.version == WITH_STATE)
@@ -102,11 +113,7 @@ fn past_the_end() -> Error {
 }
 
 /// Creates the stream, or checks that the one there holds nothing but a part of this export.
-async fn prepare(
-    link: Arc<Link>,
-    name: String,
-    manifest: Manifest,
-) -> Result<(StreamRef, Vec<u64>)> {
+async fn prepare(link: Arc<Link>, name: String, manifest: Manifest) -> Result<View> {
     let Manifest { partitions, floors, heads, first_ids, max_payload, source, .. } = manifest;
     let wanted = StreamRef { id: StreamId::random(), name: name.into(), partitions, max_payload };
     check(&wanted)?;
@@ -146,7 +153,7 @@ async fn prepare(
             ));
         }
     }
-    Ok((stream, view.heads))
+    Ok(view)
 }
 
 /// The stream that is imported into.
@@ -155,15 +162,43 @@ struct Target<'a> {
     stream: StreamRef,
     /// Its heads when the import began.
     heads: Vec<u64>,
+    /// Its catalogue's [`imported_heads`](Catalog::imported_heads) at that time.
+    imported_heads: Vec<u64>,
+    /// How far each partition is known to have the export's events.
+    copied: Vec<u64>,
     writer: Arc<Writer>,
     /// Whether it has had events that the source has erased, whose bytes may be in the files.
     has_erased: AtomicBool,
 }
 
 impl Target<'_> {
+    async fn set_imported_heads(&self, heads: Vec<u64>) -> Result<()> {
+        let set = move |catalog: &mut Catalog| {
+            catalog.imported_heads.clone_from(&heads);
+            Ok(())
+        };
+        update_catalog(self.link, &self.stream, set).await
+    }
+
+    /// After a refusal, counts as imported only what really was. Otherwise a tail would take a stream
+    /// that is in use for an unused copy, and send none of its scheduled events.
+    async fn lower_imported_heads(&self, floors: &[u64]) {
+        let mut heads = self.imported_heads.clone();
+        if self.copied != floors {
+            heads.resize(floors.len(), 0);
+            for (head, &copied) in heads.iter_mut().zip(&self.copied) {
+                *head = copied.max(*head);
+            }
+        }
+        if let Err(error) = self.set_imported_heads(heads).await {
+            let stream = &*self.stream.name;
+            tracing::warn!(stream, "tails may leave its scheduled events to consumers: {error}");
+        }
+    }
+
     /// Stores the events that `manifest` promises, and takes no more from `records`.
     async fn copy(
-        &self,
+        &mut self,
         manifest: &Manifest,
         records: &mut (impl Stream<Item = Result<Record>> + Unpin),
     ) -> Result<Totals> {
@@ -174,11 +209,13 @@ impl Target<'_> {
         let (mut totals, mut batch) = (Totals::default(), Vec::new());
         // What came before a fault in the input is stored, so that a second run has less to do.
         while intake.has_more() {
+            let end_of_batch = intake.reached.clone();
             let (written, next) = join(self.write(batch, &mut totals), intake.batch(records)).await;
             written?;
-            batch = next;
+            (self.copied, batch) = (end_of_batch, next);
         }
         self.write(batch, &mut totals).await?;
+        self.copied = intake.reached;
         let Some(error) = intake.fault else { return Ok(totals) };
         let message =
             format!("{error} (events stored so far: {})", totals.appended + totals.duplicates);

@@ -25,7 +25,8 @@ pub(crate) struct Catalog {
     pub(crate) deleted: Vec<GroupId>,
     /// The stream, in any database, whose export was imported into this one.
     pub(crate) imported_from: Option<StreamId>,
-    /// The heads of the last export with scheduled events that was imported here, or else empty.
+    /// The heads of the last export with scheduled events that was imported here, or else empty. If
+    /// that import was refused, only as far as imports have got.
     pub(crate) imported_heads: Vec<u64>,
 }
 

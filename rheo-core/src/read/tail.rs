@@ -355,4 +355,21 @@ mod tests {
             assert_eq!(arrivals(&mut tail).await, ["c", "d"]);
         }
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refused_import_does_not_keep_a_tail_from_sending_scheduled_events() {
+        let event = |id: &str| [Event::bytes("t", "").with_id(id)];
+        let (old, new) = (Log::memory(), Log::memory());
+        old.create_stream("s").await.unwrap();
+        old.append("s", event("shared")).await.unwrap();
+        old.schedule("s", DELAY, event("a")).await.unwrap();
+        copy(&old, &new).await;
+        old.append("s", event("there")).await.unwrap();
+        new.append("s", event("here")).await.unwrap();
+
+        let export = old.export("s").await.unwrap();
+        let refusal = new.import("s", export.manifest(), export).await.unwrap_err();
+        assert_eq!(refusal.kind(), crate::ErrorKind::Conflict);
+        assert_eq!(arrivals(&mut new.tail("s").await.unwrap()).await, ["a"]);
+    }
 }
