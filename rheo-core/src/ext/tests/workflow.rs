@@ -74,6 +74,28 @@ async fn a_decision_that_could_not_be_sent_is_sent_on_resuming() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_input_that_makes_the_state_too_large_is_rejected_with_the_cause() {
+    struct Growing;
+
+    impl Workflow for Growing {
+        type State = String;
+
+        fn decide(&self, state: &mut String, input: &Record) -> Result<Vec<Emit>, Failure> {
+            state.push_str(&"x".repeat(number(input) as usize));
+            Ok(vec![Emit::now(Event::json("length", &state.len())?).to(OUT)])
+        }
+    }
+
+    let log = log_with([1, crate::limits::PAYLOAD_BYTES as u64, 2]).await;
+    let growing = Processor::workflow("growing", Growing).block_on_dead(false);
+    let runner = log.runner(STREAM).with(growing).until_caught_up().await.unwrap();
+    timeout(SECOND * 60, runner.finished()).await.unwrap().unwrap();
+    assert_eq!(numbers_in(&log, OUT).await, [1, 3]);
+    let reason = &log.dead_letters(STREAM, "growing").await.unwrap()[0].reason;
+    assert!(reason.contains("new state") && reason.contains("limit"), "{reason}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_panic_halts_at_its_input() {
     let log = log_with([1, 999, 2]).await;
     assert!(run(&log, Duration::ZERO).await.unwrap_err().to_string().ends_with("panicked: worse"));

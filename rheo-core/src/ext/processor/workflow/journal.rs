@@ -16,10 +16,7 @@ use serde_json::value::RawValue;
 use super::emit::{self, StoredEmit};
 use crate::{
     ErrorKind, Event, Failure, Format, Log, Position, Record, Result,
-    ext::{pipe::check_emitted, processor::context::blame},
-    limits,
-    link::Link,
-    store::Ledgers,
+    ext::processor::context::blame, limits, link::Link, store::Ledgers,
 };
 
 pub(super) const DECIDED: &str = "decided";
@@ -146,7 +143,10 @@ pub(super) fn entry(entry_type: &str, decision: &Decision, like: &Event) -> Resu
     let entry = Event::json(entry_type, decision).map_err(Failure::reject)?;
     let entry = Event { key: like.key.clone(), extras: like.extras.clone(), ..entry };
     let entry = entry.with_schema(emit::SCHEMA);
-    check_emitted(&entry).map(|()| entry)
+    limits::check_event(&entry, limits::PAYLOAD_BYTES).map_err(|why| {
+        Failure::reject(why.about("the key's new state and its emits cannot be stored"))
+    })?;
+    Ok(entry)
 }
 
 /// Reads an entry, unless it has been erased.
