@@ -28,8 +28,9 @@ pub(crate) fn check<'a>(mut lines: impl Iterator<Item = &'a str>) {
 async fn import(manifest: Manifest, records: &[Record]) {
     let (log, given) = (Log::memory(), stream::iter(records.to_vec()).map(Ok));
     if let Err(error) = log.import("s", manifest.clone(), given).await {
-        use ErrorKind::{Conflict, Invalid, Unsupported};
-        return assert!(matches!(error.kind(), Conflict | Invalid | Unsupported), "{error:?}");
+        use ErrorKind::{Conflict, Corrupt, Invalid, Unsupported};
+        assert!(matches!(error.kind(), Conflict | Corrupt | Invalid | Unsupported), "{error:?}");
+        return;
     }
     assert_eq!(manifest.events(), records.len() as u64);
     let stored: Vec<Record> = log.export("s").await.unwrap().try_collect().await.unwrap();
@@ -39,7 +40,7 @@ async fn import(manifest: Manifest, records: &[Record]) {
     assert_eq!(printed, given);
 }
 
-fn printed_and_read(record: &Record) -> Record {
+pub(crate) fn printed_and_read(record: &Record) -> Record {
     let mut line = Vec::new();
     Object::new(&mut line).exported_record(record).end();
     assert!(!line.contains(&b'\n'));

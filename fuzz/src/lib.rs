@@ -5,15 +5,18 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a target reports a finding")]
 
+mod export;
 mod import;
 mod input;
 mod query;
+mod receipt;
 mod state;
 mod times;
 mod wal;
+mod webhook;
 
-// These are compiled from their own packages' files. Depending on those packages would build three
-// database drivers under coverage, and the command has no library to depend on.
+// These are compiled from their own packages' files. Depending on those packages would build
+// database drivers and TLS under coverage, and the command has no library to depend on.
 #[path = "../../tests/src/faulty/mod.rs"]
 #[allow(dead_code, unreachable_pub, reason = "only a part is needed here")]
 mod faulty;
@@ -25,6 +28,9 @@ mod format1;
 mod output {
     pub(crate) mod text;
 }
+#[path = "../../rheo-http/src/problem.rs"]
+#[allow(dead_code, reason = "only a part is needed here")]
+mod problem;
 
 /// Something to fuzz.
 #[derive(Clone, Copy, Debug)]
@@ -38,11 +44,14 @@ pub struct Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 8] = [
     Target { name: "state", check: state::check, examples: state::examples },
     Target { name: "query", check: query::check, examples: query::examples },
     Target { name: "times", check: times::check, examples: times::examples },
     Target { name: "input", check: input::check, examples: input::examples },
+    Target { name: "export", check: export::check, examples: export::examples },
+    Target { name: "receipt", check: receipt::check, examples: receipt::examples },
+    Target { name: "webhook", check: webhook::check, examples: webhook::examples },
     Target { name: "wal", check: wal::check, examples: wal::examples },
 ];
 

@@ -25,9 +25,9 @@ use crate::{
     on_virtual_time,
 };
 
-const STREAM: &str = "orders";
-const GROUP: &str = "billing";
-const EVENTS: u64 = 24;
+pub(crate) const STREAM: &str = "orders";
+pub(crate) const GROUP: &str = "billing";
+pub(crate) const EVENTS: u64 = 24;
 const SECOND: Duration = Duration::from_secs(1);
 /// When each run begins.
 const NOW: Timestamp = Timestamp::constant(4_000_000_000, 0);
@@ -35,7 +35,7 @@ const NOW: Timestamp = Timestamp::constant(4_000_000_000, 0);
 const GROUP_ID: GroupId = GroupId(0x0102_0304_0506_0708);
 
 /// Pages this small are written, merged and deleted even in so short a run.
-const PAGE_EVENTS: usize = 2;
+pub(crate) const PAGE_EVENTS: usize = 2;
 
 /// What a consumer that died at work left behind.
 #[derive(Clone)]
@@ -237,24 +237,24 @@ fn in_format_1(specimen: &Specimen, order: u8) -> Specimen {
     released
 }
 
-fn event(n: u64) -> Event {
+pub(crate) fn event(n: u64) -> Event {
     let event = Event::raw_json("order.placed", format!(r#"{{"n":{n}}}"#)).unwrap();
     event.with_id(n.to_string()).with_key((n % 4).to_string())
 }
 
 /// A stored value without its version byte and its checksum.
-fn body(value: &[u8]) -> &[u8] {
+pub(crate) fn body(value: &[u8]) -> &[u8] {
     &value[1..value.len() - 4]
 }
 
-fn seal(value: &mut Bytes, body: &[u8]) {
+pub(crate) fn seal(value: &mut Bytes, body: &[u8]) {
     let mut bytes = [&value[..1], body].concat();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     *value = bytes.into();
 }
 
 /// The deadlines in an input then mean the same whenever it is replayed.
-fn store_at_a_fixed_time() -> Arc<FaultyStore> {
+pub(crate) fn store_at_a_fixed_time() -> Arc<FaultyStore> {
     let store = FaultyStore::new(Arc::new(MemoryStore::default()));
     store.skew_clock(Timestamp::now().duration_until(NOW));
     store

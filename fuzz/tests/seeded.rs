@@ -40,6 +40,21 @@ fn input_reads_the_same_however_it_is_cut_or_saved() {
 }
 
 #[test]
+fn an_exports_damaged_state_is_refused_or_readable() {
+    run("export", 600);
+}
+
+#[test]
+fn a_changed_receipt_settles_only_a_lease_that_was_given() {
+    run("receipt", 1000);
+}
+
+#[test]
+fn a_webhook_with_a_changed_byte_is_refused() {
+    run("webhook", 2000);
+}
+
+#[test]
 fn a_damaged_message_from_the_wal_never_passes_for_a_whole_one() {
     run("wal", 20_000);
 }
