@@ -15,13 +15,6 @@ pub struct PageKey {
     pub id: PageId,
 }
 
-impl PageKey {
-    /// A key of `generation` that no page has had.
-    pub fn new(generation: u64) -> Self {
-        Self { generation, id: PageId::random() }
-    }
-}
-
 /// A page. It never changes once it is stored.
 #[derive(Clone, PartialEq, Eq)]
 pub struct PageRow {

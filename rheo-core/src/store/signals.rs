@@ -116,7 +116,7 @@ fn tell(watchers: &mut Vec<Weak<Watcher>>, hint: &Hint) -> bool {
 
 impl Watch {
     /// Waits for a hint, and returns all that have come since the last call as one. Cancel safe.
-    pub async fn next(&mut self) -> Hint {
+    pub(crate) async fn next(&mut self) -> Hint {
         loop {
             if let Some(hint) = lock(&self.0.hint).take() {
                 return hint;
@@ -125,7 +125,7 @@ impl Watch {
         }
     }
 
-    /// The same, for a reader that looks at everything whatever the hint.
+    /// Waits for a hint. Those that have come since the last call count as one. Cancel safe.
     pub async fn changed(&mut self) {
         self.next().await;
     }

@@ -35,7 +35,6 @@ pub(crate) enum Capture {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Via {
     /// In the writer's own transaction. The log must be in the table's database
-    #[value(alias = "triggers")]
     Trigger,
     /// From the write-ahead log, by `rheo capture run`. The log can be anywhere
     Wal,
