@@ -61,7 +61,7 @@ for at = 1, #ARGV - 4 do
 end
 
 ---The sequence in an entry, if there is one and it is retained.
----@param entry string|false
+---@param entry string|false|nil It may be the end of a member.
 ---@return integer?
 local function retained(entry)
     if entry then
@@ -82,6 +82,16 @@ for event = 1, count do
     end
 end
 
+---The last retained sequence of a key, or 0. That event is the key's latest in the index, unless
+---its time was out of order. Only such an event is noted among the ids, which saves most a write.
+---@param key string
+---@return integer
+local function last_of(key)
+    local start = "(k" .. key
+    local latest = stream.descending(stream.index, start .. "\0", start .. "\1", 1)[1]
+    return math.max(retained(latest) or 0, retained(redis.call("HGET", stream.ids, key)) or 0)
+end
+
 ---Whether a conditional call is refused, and its key's state: the last sequence, and the event whose
 ---id another key has. Each is 0 for none.
 ---@param key string
@@ -91,7 +101,7 @@ end
 ---@return boolean
 ---@return integer[]
 local function judge(key, first, last, expected)
-    local sequence = retained(redis.call("HGET", stream.ids, key)) or 0
+    local sequence = last_of(key)
     local are_all_stored, has_the_last = true, false
     for event = first, last do
         local member = stored[event] and "k" .. key .. "\0" .. copies[event]
@@ -165,7 +175,8 @@ local add_block, flush_blocks = stream.gather("HSET", stream.events)
 local add_id, flush_ids = stream.gather("HSET", stream.ids)
 local add_member, flush_index = stream.gather("ZADD", stream.index, "0")
 
-local pack, parse, EVENT, each_member = struct.pack, struct.unpack, stream.EVENT, stream.each_member
+local pack, parse, each_member = struct.pack, struct.unpack, stream.each_member
+local EVENT, ENTRY = stream.EVENT, stream.ENTRY
 ---@type table<Partition, true>
 local has_grown = {}
 local inserted, newest = 0, ""
@@ -173,14 +184,18 @@ for _, sent in ipairs(blocks) do
     local it = sent.partition
     local number, head, offset, start = it.number, it.head, it.offset, 1
     for event = sent.first, sent.last do
-        local size, _, time, kind, _, payload_bytes, key, correlation, causation =
+        local size, _, high, low, kind, _, payload_bytes, key, correlation, causation =
             parse(EVENT, sent.events, start)
         if not stored[event] and not is_refused[event] then
             head, offset = head + 1, offset + payload_bytes
-            local entry = pack(">c8I2I8c2", time, number, head, kind)
+            local entry = pack(ENTRY, high, low, number, head, kind)
             add_id(id_fields[event], entry)
             if key ~= "" then
-                add_id(key, entry)
+                if high > it.latest_high or high == it.latest_high and low >= it.latest_low then
+                    it.latest_high, it.latest_low = high, low
+                else
+                    add_id(key, entry)
+                end
             end
             each_member(add_member, entry, key, correlation, causation)
         end

@@ -39,9 +39,9 @@ for _, it in ipairs(chosen) do
     local block, events, start = it.block, stream.read(it.block), 1
     local member, field = stream.names_of(block)
     for sequence = block.first, it.last do
-        local size, id, time, kind, _, payload_bytes, key, correlation, causation =
+        local size, id, high, low, kind, _, payload_bytes, key, correlation, causation =
             struct.unpack(stream.EVENT, events, start)
-        local entry = struct.pack(">c8I2I8c2", time, number, sequence, kind)
+        local entry = struct.pack(stream.ENTRY, high, low, number, sequence, kind)
         forget(struct.pack(">I2", number) .. id, entry)
         forget(key, entry)
         stream.each_member(remove_member, entry, key, correlation, causation)

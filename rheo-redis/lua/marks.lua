@@ -14,8 +14,9 @@ for at = 2, #ARGV do
     marks[at - 1] = false
     if block then
         local start, offset = stream.seek(block, sequence)
-        local _, id, time, _, format, payload_bytes =
+        local _, id, high, low, _, format, payload_bytes =
             struct.unpack(stream.EVENT, stream.read(block), start)
+        local time = struct.pack(">I4I4", high, low)
         marks[at - 1] =
             { id, time, block.recorded_at, offset, format == stream.ERASED and 0 or payload_bytes }
     end

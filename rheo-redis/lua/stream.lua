@@ -21,20 +21,22 @@ local stream = {
     -- A partition and a sequence, which together name an event.
     PLACE = ">I2I8",
     -- An event's size, id, time, hash of its type, format, payload bytes as it was appended, key,
-    -- correlation and causation. Its type, producer, schema, headers and payload follow.
-    EVENT = ">I4I2c0c8c2c1I4I2c0I2c0I2c0",
+    -- correlation and causation. Its type, producer, schema, headers and payload follow. The time
+    -- comes as a high and a low half, since one Lua number could not hold it.
+    EVENT = ">I4I2c0I4I4c2c1I4I2c0I2c0I2c0",
+    -- What ends each of an event's members of the index: its time, its place and its type's hash.
+    ENTRY = ">I4I4I2I8c2",
     ERASED = "\2",
 }
 
 local TYPES = { "hash", "hash", "hash", "zset", "hash", "zset" }
 
--- A partition's last sequence, when that was recorded, and the offset of the next event.
-local HEAD = ">I8c8I8"
+-- A partition's last sequence, and the rest of a `Partition`.
+local HEAD = ">I8c8I8I4I4"
 
 -- A block's member of the index: a letter, the place of its last event, and the rest of a `Block`.
 local BLOCK = ">c1I2I8I8c8I8"
 
--- An event's entry ends each of its members of the index. It is a time, a place and a type's hash.
 local ENTRY_BYTES = 20
 
 -- Values in one command. `unpack` fails at about 8,000.
@@ -102,6 +104,8 @@ end
 ---@field head integer The last sequence, or the floor if that is higher.
 ---@field recorded_at string When the last event was recorded, in eight bytes.
 ---@field offset integer Payload bytes before the next event.
+---@field latest_high integer Half of the latest time that any of its events with a key has had.
+---@field latest_low integer The other half.
 
 ---@type string?
 local floors
@@ -117,24 +121,24 @@ function stream.partition(number)
     end
     floors = floors or redis.call("HGET", stream.meta, "floors")
     local floor = struct.unpack(">I8", floors, number * 8 + 1)
-    local stored = redis.call("HGET", stream.meta, "head:" .. number)
-    local last, recorded_at, offset = 0, string.rep("\0", 8), 0
-    if stored then
-        last, recorded_at, offset = struct.unpack(HEAD, stored)
-    end
+    local stored = redis.call("HGET", stream.meta, "head:" .. number) or string.rep("\0", 32)
+    local last, recorded_at, offset, latest_high, latest_low = struct.unpack(HEAD, stored)
     partitions[number] = {
         number = number,
         floor = floor,
         head = math.max(last, floor),
         recorded_at = recorded_at,
         offset = offset,
+        latest_high = latest_high,
+        latest_low = latest_low,
     }
     return partitions[number]
 end
 
 ---@param it Partition
 function stream.save(it)
-    local head = struct.pack(HEAD, it.head, it.recorded_at, it.offset)
+    local head =
+        struct.pack(HEAD, it.head, it.recorded_at, it.offset, it.latest_high, it.latest_low)
     redis.call("HSET", stream.meta, "head:" .. it.number, head)
 end
 

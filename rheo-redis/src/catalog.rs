@@ -15,22 +15,28 @@ use crate::{
     database::Database,
     error::{self, Effect},
     reply::Reply,
-    row::LAST_SEQUENCE,
     script,
 };
 
 /// Streams that are loaded at once.
 const STEP: usize = 256;
 
-/// It leaves room for more events than can ever be appended.
-const HIGHEST_FLOOR: u64 = LAST_SEQUENCE / 2;
+/// The highest floor of a new stream. Lua can count as far again, which no stream will ever reach.
+const HIGHEST_FLOOR: u64 = 1 << 52;
 
 pub(crate) async fn create(
     db: &Database,
     stream: &StreamRef,
     catalog: &CatalogRow,
 ) -> Result<StreamRow> {
-    let (floors, key) = (floors(stream, catalog)?, db.names.streams.as_str());
+    if let Some(floor) = catalog.floors.iter().find(|&&floor| floor > HIGHEST_FLOOR) {
+        let message = format!(
+            "stream {:?} would go on from sequence {floor}; on Redis the limit is {HIGHEST_FLOOR}",
+            stream.name
+        );
+        return Err(Error::new(ErrorKind::Invalid, message));
+    }
+    let (floors, key) = (floors(stream, catalog), db.names.streams.as_str());
     // An entry with no stream is never shown, so this leaves nothing in doubt.
     db.send(key, Effect::None, cmd("ZADD").arg(key).arg(0).arg(listing(stream))).await?;
 
@@ -84,7 +90,7 @@ pub(crate) async fn swap(
     next: &CatalogRow,
 ) -> Result<Swap> {
     let call = db.call(&script::SWAP_CATALOG, stream).arg(expected.0).arg(next.blob.tag.0);
-    let call = call.arg(&next.blob.bytes[..]).arg(floors(stream, next)?);
+    let call = call.arg(&next.blob.bytes[..]).arg(floors(stream, next));
     match call.run().await?.any_parts()? {
         None => Ok(Swap::Applied),
         Some([tag, bytes]) => Ok(Swap::Conflict(Some(blob(tag, bytes)?))),
@@ -106,16 +112,9 @@ async fn unlist(db: &Database, stream: &StreamRef, effect: Effect) -> Result<()>
 }
 
 /// Each partition's floor, in eight bytes.
-fn floors(stream: &StreamRef, catalog: &CatalogRow) -> Result<Vec<u8>> {
-    if let Some(floor) = catalog.floors.iter().find(|&&floor| floor > HIGHEST_FLOOR) {
-        let message = format!(
-            "stream {:?} would go on from sequence {floor}; on Redis the limit is {HIGHEST_FLOOR}",
-            stream.name
-        );
-        return Err(Error::new(ErrorKind::Invalid, message));
-    }
+fn floors(stream: &StreamRef, catalog: &CatalogRow) -> Vec<u8> {
     let floor = |partition: usize| catalog.floors.get(partition).copied().unwrap_or(0);
-    Ok((0..stream.partitions as usize).map(floor).flat_map(u64::to_be_bytes).collect())
+    (0..stream.partitions as usize).map(floor).flat_map(u64::to_be_bytes).collect()
 }
 
 /// Reads what `stream.describe` gives.

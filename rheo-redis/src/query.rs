@@ -49,6 +49,10 @@ pub(crate) async fn query(db: &Database, stream: &StreamRef, select: &Select) ->
         spent += round * MEMBERS_PER_EVENT;
         let to_sort = narrowest.as_ref().filter(|(_, count)| *count <= spent.max(FEW_MEMBERS));
         let Candidates { ranks, has_more } = search.next(to_sort.map(|it| &it.0), round).await?;
+        if to_sort.is_some() {
+            // Each sort reads the whole span, so another must be earned by as much walking.
+            spent = 0;
+        }
         let positions: Vec<Position> = ranks.iter().map(|rank| rank.1).collect();
         let budget = select.max_bytes.max(LEAST_BYTES);
         let (read, is_cut_short) = Runs::of(&positions).read(db, stream, budget).await?;

@@ -1,6 +1,9 @@
 //! Reading by position, and snapshots.
 
-use std::ops::RangeInclusive;
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, Instant},
+};
 
 use futures::future::join_all;
 use rheo_core::{
@@ -147,17 +150,34 @@ async fn step(
 
 /// A script takes the keys of only one slot. So each stream has its own, and they share a round trip.
 pub(crate) async fn unchanged(db: &Database, seen: &[LastSeen]) -> Result<Unchanged> {
-    let looks: Vec<_> = seen.iter().map(|seen| look(db, seen)).collect();
-    let mut unchanged = Unchanged::default();
-    for (seen, snapshot) in seen.iter().zip(join_all(looks).await) {
-        // The real snapshot that follows a no will meet the same error, and report it.
-        let held = snapshot.ok().filter(|snapshot| seen.matches(snapshot));
-        unchanged.now = unchanged.now.max(held.as_ref().map_or(0, |snapshot| snapshot.now));
-        unchanged.holds.push(held.is_some());
-    }
-    Ok(unchanged)
+    let began = Instant::now();
+    let looks: Vec<_> = seen.iter().map(|seen| clock_if_unchanged(db, seen)).collect();
+    let clocks = join_all(looks).await;
+    Ok(on_one_clock(&clocks, began.elapsed()))
 }
 
-async fn look(db: &Database, seen: &LastSeen) -> Result<Snapshot> {
-    snapshot(db, &seen.stream, Ledgers::Group(seen.group), &seen.tags()).await
+/// An error counts as a change. The real snapshot that follows will meet it too, and report it.
+async fn clock_if_unchanged(db: &Database, seen: &LastSeen) -> Option<i64> {
+    let found = snapshot(db, &seen.stream, Ledgers::Group(seen.group), &seen.tags()).await.ok()?;
+    seen.matches(&found).then_some(found.now)
+}
+
+/// The answer has one clock, but each node of a Cluster has its own, and a lease must be judged by that
+/// of its stream. So a reading that differs by more than the call has taken is left to a snapshot.
+fn on_one_clock(clocks: &[Option<i64>], elapsed: Duration) -> Unchanged {
+    let now = clocks.iter().flatten().copied().min().unwrap_or_default();
+    let agrees = |clock: i64| u128::from(clock.abs_diff(now)) <= elapsed.as_micros();
+    Unchanged { now, holds: clocks.iter().map(|clock| clock.is_some_and(agrees)).collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_stream_is_given_the_clock_of_a_node_that_disagrees_with_its_own() {
+        let clocks = [Some(3_600_000_000), Some(1900), None, Some(1000)];
+        let Unchanged { now, holds } = on_one_clock(&clocks, Duration::from_millis(1));
+        assert_eq!((now, holds), (1000, vec![false, true, false, true]));
+    }
 }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::{Queue, Reader};
 use crate::{databases::STREAM, servers::broker::Broker};
 
-/// How often to ask whether the server is still rewriting its files.
+/// How often to ask whether the server is still rewriting its files or freeing memory.
 const POLL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Redis {
@@ -121,7 +121,9 @@ impl Queue for Redis {
     }
 
     async fn rest(&self) -> Result<()> {
-        for work in ["aof_rewrite_in_progress", "rdb_bgsave_in_progress"] {
+        for work in
+            ["aof_rewrite_in_progress", "rdb_bgsave_in_progress", "lazyfree_pending_objects"]
+        {
             while self.info(work).await? != "0" {
                 sleep(POLL).await;
             }

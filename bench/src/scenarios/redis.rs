@@ -41,6 +41,7 @@ pub(super) async fn run(lab: &Lab, sheet: &mut Sheet<'_>) -> Result<()> {
     let finding = Finding::rate("Consume and ack on Redis", &rheo).beside(redis);
     sheet.add(finding.target(Target::AtLeast(1.2)));
     log.delete_stream(STREAM).await?;
+    native.rest().await?;
 
     let events = workload::events(appends)?;
     let sides = [
@@ -80,6 +81,8 @@ async fn fill(
     let rheo = each("Rheo", with_both - with_native);
     let finding = Finding::new("Memory in Redis", Unit::BytesPerEvent, &rheo);
     sheet.add(finding.beside(each(native.name(), with_native - empty)));
-    sheet.note("Redis's own stream holds only each payload. Rheo also holds its labels and indexes.");
+    sheet.note(
+        "Redis's own stream holds only each payload. Rheo also holds its labels and indexes.",
+    );
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use rheo_core::{ErrorKind, prelude::*};
+use futures::future::join_all;
+use rheo_core::{ErrorKind, prelude::*, store::Ledgers};
 use rheo_redis::Options;
 use rheo_tests::{
     faulty::FaultyStore,
@@ -57,6 +58,26 @@ async fn a_log_is_made_only_if_that_is_wanted_and_a_newer_one_is_refused() {
 }
 
 #[tokio::test]
+async fn logs_that_open_one_empty_server_together_are_one_log() {
+    let server = Redis::start().await;
+    let url = server.url();
+    let logs = join_all((0..16).map(|_| log_at(&url))).await;
+    for (log, n) in logs.iter().zip(0..) {
+        log.append(S, [one(n)]).await.unwrap();
+    }
+    assert_eq!(drain(&logs[0], Delivery::ack).await, Vec::from_iter(0..16));
+
+    // One that had seen another id would take this for the loss of the whole log.
+    let store = logs[0].store();
+    let stream = store.load_stream(S).await.unwrap().unwrap().stream;
+    store.delete_stream(&stream).await.unwrap();
+    for log in &logs {
+        let store = log.store();
+        fails(ErrorKind::NotFound, "deleted", store.snapshot(&stream, Ledgers::None, &[]).await);
+    }
+}
+
+#[tokio::test]
 async fn the_manuals_acl_rule_allows_all_that_a_log_does() {
     let server = Redis::start().await;
     let rule = MANUAL.split_once("ACL SETUSER").unwrap().1.split_once("```").unwrap().0;
@@ -89,7 +110,9 @@ async fn the_manuals_acl_rule_allows_all_that_a_log_does() {
     fails(ErrorKind::Denied, "refused this user", elsewhere);
     let wrong = rheo_redis::connect(url.replace("secret", "hunter2")).await;
     let error = fails(ErrorKind::Denied, "refused this user", wrong);
-    assert!(!format!("{error:?} {log:?}").contains("hunter2") && !format!("{log:?}").contains("secret"));
+    assert!(
+        !format!("{error:?} {log:?}").contains("hunter2") && !format!("{log:?}").contains("secret")
+    );
 }
 
 #[tokio::test]
@@ -99,7 +122,8 @@ async fn every_stream_is_listed_however_many_there_are() {
     let store = log.store();
     let spy = FaultyStore::new(store.clone());
     Log::new(spy.clone()).create_group(S, "another").await.unwrap();
-    let (row, catalog) = (store.load_stream(S).await.unwrap().unwrap(), spy.seen().catalog.unwrap());
+    let (row, catalog) =
+        (store.load_stream(S).await.unwrap().unwrap(), spy.seen().catalog.unwrap());
     for n in 0..600 {
         let mut stream = row.stream.clone();
         (stream.id.0, stream.name) = (n, n.to_string().into());

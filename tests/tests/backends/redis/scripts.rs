@@ -1,6 +1,6 @@
 //! What can go wrong in Lua.
 
-use std::{process::Command, sync::Arc};
+use std::{process::Command, sync::Arc, time::Duration};
 
 use rheo_core::{
     ErrorKind,
@@ -10,7 +10,7 @@ use rheo_core::{
 use rheo_tests::{
     faulty::FaultyStore,
     servers::{Redis, redis_connection},
-    suite::data::{numbered, one},
+    suite::data::{at, keyed, numbered, one, sequences},
     wait::{until, within},
 };
 use tokio::{
@@ -48,7 +48,8 @@ async fn ids_and_tags_that_are_one_double_are_told_apart() {
 
     let (highest, next) = (i64::MAX, i64::MAX - 1);
     (catalog.blob.tag, ledger.blob.tag) = (Tag(highest), Tag(highest));
-    let stream = StreamRef { id: StreamId(highest), name: "t".into(), partitions: 1, max_payload: 9 };
+    let stream =
+        StreamRef { id: StreamId(highest), name: "t".into(), partitions: 1, max_payload: 9 };
     store.create_stream(&stream, &catalog).await.unwrap();
     assert_eq!(store.swap_ledger(&stream, None, &ledger).await.unwrap(), Swap::Applied);
 
@@ -62,10 +63,77 @@ async fn ids_and_tags_that_are_one_double_are_told_apart() {
 }
 
 #[tokio::test]
+async fn a_stream_that_starts_at_the_highest_sequence_is_numbered_and_trimmed_exactly() {
+    const FLOOR: u64 = 1 << 52;
+    let server = Redis::start().await;
+    let store = rheo_redis::connect(server.url()).await.unwrap().store();
+    let spy = FaultyStore::new(store.clone());
+    Log::new(spy.clone()).create_stream(S).await.unwrap();
+    let mut catalog = spy.seen().catalog.unwrap();
+    let stream = StreamRef { id: StreamId(1), name: "t".into(), partitions: 1, max_payload: 9 };
+
+    catalog.floors = vec![FLOOR + 1];
+    fails(ErrorKind::Invalid, "the limit", store.create_stream(&stream, &catalog).await);
+    catalog.floors = vec![FLOOR];
+    store.create_stream(&stream, &catalog).await.unwrap();
+    store.append(&stream, Arc::new(Batch::new(&stream, numbered(0..3)).unwrap())).await.unwrap();
+
+    catalog.floors = vec![FLOOR + 1];
+    store.swap_catalog(&stream, catalog.blob.tag, &catalog).await.unwrap();
+    assert_eq!(store.delete_events(&stream, Position::new(0, FLOOR + 1), 9).await.unwrap(), 1);
+    let left = store.scan(&stream, 0, &[1..=FLOOR * 4], usize::MAX).await.unwrap();
+    assert_eq!(sequences(&left), [FLOOR + 2, FLOOR + 3]);
+}
+
+/// The index has a key's events by their times, and only those that are out of order are noted apart.
+#[tokio::test]
+async fn a_condition_finds_a_keys_last_event_whatever_the_times_were() {
+    let server = Redis::start().await;
+    let log = log_at(&server.url()).await;
+    let mut last: [Option<Position>; 2] = [None; 2];
+    let far = at(200_000_000_000);
+    // No double tells the last two apart.
+    let times = [at(5), at(5), at(9), at(-7), at(9), at(8), far + Duration::from_micros(1), far];
+    for (time, n) in times.into_iter().flat_map(|time| [time; 2]).zip(0u64..) {
+        let (key, last) = (["a", "a\u{1}"][n as usize % 2], &mut last[n as usize % 2]);
+        let append = log.append(S, [one(n).with_key(key).with_time(time)]);
+        let answers = match *last {
+            Some(position) => append.if_last(key, position).await,
+            None => append.if_new(key).await,
+        };
+        *last = Some(answers.unwrap()[0].position());
+    }
+
+    log.delete_group(S, G).await.unwrap();
+    log.trim(S).keep(1).await.unwrap();
+    log.append(S, keyed("a", 100..101)).if_new("a").await.unwrap();
+    log.append(S, keyed("a\u{1}", 101..102)).if_last("a\u{1}", last[1].unwrap()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_program_that_starts_while_memory_is_full_can_do_all_that_makes_room() {
+    let server = Redis::start().await;
+    log_at(&server.url()).await.append(S, keyed("ann", 0..9)).await.unwrap();
+    server.run("CONFIG SET maxmemory 1").await;
+
+    let log = log_at(&server.url()).await;
+    fails(ErrorKind::Full, "memory", log.create_stream("another").await);
+    assert_eq!(drain(&log, |it| it.reject("no")).await.len(), 9);
+    assert_eq!(log.erase(S, "ann").await.unwrap(), 9);
+    assert_eq!(log.dead_letters(S, G).limit(4).discard().await.unwrap(), 4);
+    log.delete_group(S, G).await.unwrap();
+    assert_eq!(log.trim(S).keep(0).await.unwrap().events, 9);
+    log.delete_stream(S).await.unwrap();
+    assert_eq!(server.ask::<Vec<String>>("KEYS *").await, ["rheo:log"]);
+}
+
+#[tokio::test]
 async fn a_key_that_somebody_else_has_changed_is_reported() {
     let server = Redis::start().await;
     let key = "rheo:{s}:ids";
-    for harm in [vec![format!("DEL {key}")], vec![format!("DEL {key}"), format!("XADD {key} * a b")]] {
+    for harm in
+        [vec![format!("DEL {key}")], vec![format!("DEL {key}"), format!("XADD {key} * a b")]]
+    {
         let log = log_at(&server.url()).await;
         log.append(S, [one(0)]).await.unwrap();
         for command in &harm {
