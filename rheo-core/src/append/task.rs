@@ -9,10 +9,10 @@ use tracing::Instrument;
 use super::{
     Writer,
     commit::Commit,
-    request::Request,
+    request::{Load, Request},
     sharing::{self, COMMIT},
 };
-use crate::{Appended, Error, Result, link::Link, store::Batch, telemetry};
+use crate::{Appended, Error, ErrorKind, Result, link::Link, store::Batch, telemetry};
 
 /// The running writer. If the runtime drops it, it fails what is queued, so that nobody hangs.
 pub(super) struct Task {
@@ -139,6 +139,10 @@ async fn store(
     };
     if !result.as_ref().is_err_and(|error| sharing::go_on_apart(requests, error)) {
         telemetry::sent(span, &stream.name, queued.elapsed(), result.as_deref());
+    }
+    if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full) {
+        // Only a trim may ever make room, and this may be the only process that runs.
+        writer.enforce_retention(batch, Load::default());
     }
     result.inspect(|outcomes| {
         announcement.send(batch, outcomes);

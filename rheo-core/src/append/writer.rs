@@ -203,12 +203,16 @@ impl Writer {
 
     /// Tells the rest of the log that the store has answered `batch` with `outcomes`.
     pub(super) fn stored(&self, batch: &Batch, outcomes: &[Result<Appended>]) {
-        let (Self { link, stream, .. }, load) = (self, Load::of(batch.entries()));
+        self.enforce_retention(batch, Load::of(batch.entries()));
+        self.check_forward(outcomes);
+    }
+
+    /// Keeps the stream's policy enforced after a try at `batch`, which has added `stored` to it.
+    pub(super) fn enforce_retention(&self, batch: &Batch, stored: Load) {
         // An import brings the groups after the events, so a trim would go by stale ones.
         if batch.entries().first().is_none_or(|entry| entry.pin.is_none()) {
-            self.enforcers.appended(link, stream, load.events, load.bytes);
+            self.enforcers.appended(&self.link, &self.stream, stored.events, stored.bytes);
         }
-        self.check_forward(outcomes);
     }
 
     /// A new event at or below an acknowledged position means that acknowledged events are gone.

@@ -113,7 +113,7 @@ impl Enforcers {
         EnforcerGuard(enforcer)
     }
 
-    /// For a writer, after each commit.
+    /// For a writer, after each commit, and after each that failed for lack of room.
     pub(crate) fn appended(
         &self,
         link: &Arc<Link>,

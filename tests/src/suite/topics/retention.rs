@@ -15,6 +15,7 @@ tests![
     a_byte_limit_keeps_the_newest_payloads_that_fit,
     an_age_limit_goes_by_when_events_were_recorded,
     an_appending_process_enforces_the_policy_and_spares_a_group_that_lags,
+    a_process_whose_appends_find_no_room_enforces_the_policy,
     a_live_consumer_enforces_a_policy_that_is_set_elsewhere,
     a_process_that_appends_and_exits_trims_too,
     a_stream_with_no_policy_costs_no_upkeep,
@@ -79,6 +80,16 @@ async fn an_appending_process_enforces_the_policy_and_spares_a_group_that_lags(c
     until("all but the group's to go", async || rows::stored(&*raw).await == 200).await;
     assert_eq!(sorted(numbers(&drain(&admin).await)), Vec::from_iter(200..400));
     until("those to go too", async || rows::stored(&*raw).await == 50).await;
+}
+
+async fn a_process_whose_appends_find_no_room_enforces_the_policy(case: Case) {
+    let raw = case.store().await;
+    case.log_with(1, numbered(0..100)).await.close().await.unwrap();
+    case.log().await.retain(STREAM).max_events(10).await.unwrap();
+    let (log, store) = case.faulty_log().await;
+    store.on_every(Call::Append, Fault::Fail(ErrorKind::Full));
+    fails(ErrorKind::Full, log.append(STREAM, [one(100)]).await);
+    until("the old rows to go", async || rows::stored(&*raw).await == 10).await;
 }
 
 async fn a_live_consumer_enforces_a_policy_that_is_set_elsewhere(case: Case) {
