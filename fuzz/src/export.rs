@@ -130,5 +130,5 @@ fn with_body(record: &Record, body: &[u8]) -> Record {
     } else {
         payload = Bytes::copy_from_slice(body);
     }
-    Record::test([Event::bytes(record.event_type(), payload)]).remove(0)
+    Record::test([Event::bytes(record.event_type(), payload).with_id(record.id())]).remove(0)
 }

@@ -143,7 +143,8 @@ impl Log {
     ///
     /// # Errors
     /// [`Conflict`](crate::ErrorKind::Conflict) if the stream holds other events, and
-    /// [`Invalid`](crate::ErrorKind::Invalid) if records are missing or out of order.
+    /// [`Invalid`](crate::ErrorKind::Invalid) if records are missing, repeated or out of order.
+    /// No group is created from such an export.
     ///
     /// # Cancel safety
     /// What has been stored stays. Running the import again finishes it, and so does importing a

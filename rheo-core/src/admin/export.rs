@@ -14,7 +14,7 @@ use futures::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{awaitable, export_state::State};
+use super::{awaitable, export_parts::numbered, export_state::State};
 use crate::{
     Error, ErrorKind, Position, Record, Result, companion,
     ledger::Sequences,
@@ -159,9 +159,11 @@ impl ExportStream {
         let manifest =
             Manifest { version: WITH_STATE, source: Some(stream.id), companions, ..own.manifest };
         sections.insert(0, own.records);
+        let mut parts = Vec::new();
         for (state, Manifest { heads, .. }) in states.into_iter().zip(manifest.sections()) {
-            sections.push(state.into_records(link.clone(), heads.clone()));
+            parts.push(state.into_parts(link.clone(), heads.clone()));
         }
+        sections.push(numbered(parts, stream.name.clone()));
         let until_error = |failed: &mut bool, item: Result<Record>| {
             ready((!std::mem::replace(failed, item.is_err())).then_some(item))
         };

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use futures::{
-    StreamExt, TryStreamExt,
+    StreamExt,
     stream::{self, BoxStream, try_unfold},
 };
 
 use super::{
     dead::{STEP, STEP_BYTES},
-    export_parts::{Death, Part},
+    export_parts::Part,
 };
 use crate::{
-    Field, Position, Record, Result,
+    Field, Position, Result,
     catalog::Catalog,
     ledger::encode_bundles,
     ledger_io::{LedgerReader, PageResults},
@@ -62,26 +62,21 @@ impl State {
     }
 
     /// Dead letters are read as they are reached, and those past `heads` are left out.
-    pub(super) fn into_records(
+    pub(super) fn into_parts(
         self,
         link: Arc<Link>,
         heads: Vec<u64>,
-    ) -> BoxStream<'static, Result<Record>> {
+    ) -> BoxStream<'static, Result<Part>> {
         let Self { stream, catalog, fields, ledgers } = self;
-        let records = |parts: Vec<Part>, name: Arc<str>| {
-            stream::iter(parts).map(move |part| part.into_record(&name))
-        };
-        let first = vec![Part::Catalog(catalog.row().blob.bytes), Part::Fields(fields)];
-        let first = records(first, stream.name.clone());
+        let first = [Part::Catalog(catalog.row().blob.bytes), Part::Fields(fields)];
         let each = move |LedgerParts { group, partition, parts }| {
             let after = DeadKey { position: Position::new(partition, 0), death: DeathId(0) };
             let last = Position::new(partition, heads[partition as usize]);
             let listing =
                 Listing { link: link.clone(), stream: stream.clone(), group, after, last };
-            let dead = try_unfold(listing, Listing::step).map_ok(|it| stream::iter(it).map(Ok));
-            dead.try_flatten().chain(records(parts, stream.name.clone()))
+            try_unfold(listing, Listing::step).chain(stream::iter(parts).map(Ok))
         };
-        first.chain(stream::iter(ledgers).flat_map(each)).boxed()
+        stream::iter(first).map(Ok).chain(stream::iter(ledgers).flat_map(each)).boxed()
     }
 }
 
@@ -95,7 +90,7 @@ struct Listing {
 }
 
 impl Listing {
-    async fn step(mut self) -> Result<Option<(Vec<Record>, Self)>> {
+    async fn step(mut self) -> Result<Option<(Part, Self)>> {
         let link = self.link.clone();
         let work = |link: Arc<Link>| async move {
             let list = || {
@@ -104,11 +99,8 @@ impl Listing {
             let mut rows = link.retry(list).await?;
             rows.retain(|row| row.record.position() <= self.last);
             let Some(last) = rows.last().map(DeadRow::key) else { return Ok(None) };
-            let deaths = Part::DeadLetters(rows.iter().map(Death::of).collect());
-            let mut records = vec![deaths.into_record(&self.stream.name)?];
-            records.extend(rows.into_iter().map(|row| row.record));
             self.after = last;
-            Ok(Some((records, self)))
+            Ok(Some((Part::DeadLetters(rows), self)))
         };
         link.run(work).await
     }

@@ -15,6 +15,7 @@ use super::{
     Manifest,
     erase::erase_key,
     export::{EVENTS_ONLY, WITH_STATE, ids_after},
+    export_parts::{PartReader, misplaced},
     import_state::{StateImport, update_catalog},
     stream::{check, find_or_create},
 };
@@ -85,31 +86,30 @@ pub(crate) async fn import(
             }
         }
     }
+    let (mut parts, mut states) = (PartReader::new(records), Vec::new());
     for (section, Target { stream, .. }) in
         targets.iter().filter(|_| manifest.version == WITH_STATE)
     {
-        let mut state =
-            StateImport { link, stream, floors: &section.floors, records: &mut records };
-        let what = format!("the groups and settings of stream {:?}", stream.name);
-        state.run(section.source).await.map_err(|error| error.about(what))?;
+        let mut state = StateImport { link, stream, floors: &section.floors, parts: &mut parts };
+        let staged = state.stage(section.source).await;
+        states.push((stream, staged.map_err(|error| about_state(&error, stream))?));
+    }
+    parts.end().await?;
+    for (stream, state) in states {
+        state.finish(link, stream).await.map_err(|error| about_state(&error, stream))?;
     }
     if targets.iter().any(|(_, target)| target.has_erased.load(Relaxed)) {
         link.run(|link| async move { link.retry(|| link.store.scrub()).await }).await?;
     }
-    match records.next().await.transpose()? {
-        Some(record) => {
-            Err(past_the_end().about(format_args!("the record at {}", record.position())))
-        }
-        None => Ok(totals[0]),
-    }
+    Ok(totals[0])
+}
+
+fn about_state(error: &Error, stream: &StreamRef) -> Error {
+    error.about(format_args!("the groups and settings of stream {:?}", stream.name))
 }
 
 fn contradiction() -> Error {
     Error::invalid("the export's header contradicts itself; export it again")
-}
-
-fn past_the_end() -> Error {
-    Error::invalid("it is past the end that the export's header gives")
 }
 
 /// Creates the stream, or checks that the one there holds nothing but a part of this export.
@@ -335,6 +335,10 @@ impl Intake {
 
     fn admit(&mut self, record: &Record) -> Result<Entry> {
         let position = record.position();
+        // Only a record of state has that.
+        if position.sequence() == 0 {
+            return Err(misplaced("an event", record));
+        }
         self.pin(record).map_err(|error| error.about(format_args!("the record at {position}")))
     }
 
@@ -349,7 +353,7 @@ impl Intake {
                 last + 1
             )
         } else if sequence > self.heads[partition as usize] {
-            return Err(past_the_end());
+            "it is past the end that the export's header gives".to_owned()
         } else {
             self.reached[partition as usize] = sequence;
             return Ok(Entry { pin: Some(Pin { sequence, recorded_at }), ..entry });

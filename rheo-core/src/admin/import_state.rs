@@ -1,22 +1,25 @@
 //! Stores the state that follows an export's events: groups, dead letters, the policy and indexes.
 //!
-//! A new group enters the catalogue last, so that no consumer sees it half made. A group that is there
-//! already has each ledger replaced by a swap that holds only while the group has done nothing here.
+//! New groups enter the catalogue only after the whole export has been read, so that none is seen half
+//! made or comes of a damaged export. A group that is there already has each ledger replaced by a swap
+//! that holds only while the group has done nothing here.
+
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::{Stream, StreamExt};
+use futures::Stream;
 
 use super::{
     dead::{STEP, STEP_BYTES},
-    export_parts::{Death, Part, out_of_place},
-    import::check_record,
+    export_parts::{Part, PartReader, out_of_place},
     steer::replace,
     stream::index_field,
 };
 use crate::{
-    Error, ErrorKind, Position, Record, Result,
-    catalog::{Catalog, Group},
+    Error, ErrorKind, Field, Position, Record, Result,
+    catalog::{Catalog, Group, Policy},
     ledger::{ImportedPages, Ledger, decode_page},
     ledger_io::{Change, Editor},
     link::{Link, View},
@@ -24,13 +27,30 @@ use crate::{
     store::{Bytes, DeadKey, DeadRow, DeathId, GroupId, Ledgers, StreamId, StreamRef},
 };
 
-/// Imports one stream's state from `records`.
+/// Imports one stream's state from `parts`.
 pub(super) struct StateImport<'a, R> {
     pub(super) link: &'a Arc<Link>,
     pub(super) stream: &'a StreamRef,
     /// The floors of the stream that was exported.
     pub(super) floors: &'a [u64],
-    pub(super) records: &'a mut R,
+    pub(super) parts: &'a mut PartReader<R>,
+}
+
+/// What remains to be done for one stream, once the export is known to be whole.
+pub(super) struct StagedState {
+    source: Option<StreamId>,
+    new_groups: Vec<NewGroup>,
+    /// Whether a group has consumed here.
+    in_use: bool,
+    policy: Policy,
+    fields: Vec<Field>,
+}
+
+/// A group whose ledgers are stored, and which is not in the catalogue yet.
+struct NewGroup {
+    group: Group,
+    /// How far each partition can be trimmed before the group loses an event.
+    highest_floors: Vec<u64>,
 }
 
 /// One ledger that is being imported.
@@ -47,15 +67,16 @@ struct LedgerImport {
 
 impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
     /// `source` is the id of the stream that was exported.
-    pub(super) async fn run(&mut self, source: Option<StreamId>) -> Result<()> {
+    pub(super) async fn stage(&mut self, source: Option<StreamId>) -> Result<StagedState> {
         let (Part::Catalog(catalog), Part::Fields(fields)) =
             (self.part().await?, self.part().await?)
         else {
             return Err(out_of_place());
         };
         let (mut catalog, mut in_use) = (Catalog::decode(self.stream, &catalog)?, false);
+        let mut new_groups = Vec::new();
         for group in std::mem::take(&mut catalog.groups) {
-            if !self.group(&group).await? {
+            if !self.group(&group, &mut new_groups).await? {
                 let (stream, group) = (&*self.stream.name, group.name);
                 tracing::warn!(
                     stream,
@@ -65,48 +86,33 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
                 in_use = true;
             }
         }
-        let has_policy = catalog.policy.has_limits() || catalog.policy.holds_state;
-        let merge = move |here: &mut Catalog| {
-            // A policy that an earlier import brought follows its source, even to none.
-            let keeps_policy = in_use || !has_policy && here.imported_from != source;
-            let has_scheduled = here.policy.has_scheduled || catalog.policy.has_scheduled;
-            here.policy = if keeps_policy { here.policy } else { catalog.policy };
-            here.policy.has_scheduled = has_scheduled;
-            here.imported_from = source;
-            Ok(())
-        };
-        update_catalog(self.link, self.stream, merge).await?;
-        for field in fields {
-            self.link.run(|link| index_field(link, self.stream.name.to_string(), field)).await?;
-        }
-        Ok(())
-    }
-
-    async fn record(&mut self) -> Result<Record> {
-        let cut_short =
-            || Error::invalid("the export ends early; import the whole of it to finish");
-        self.records.next().await.ok_or_else(cut_short)?
+        Ok(StagedState { source, new_groups, in_use, policy: catalog.policy, fields })
     }
 
     async fn part(&mut self) -> Result<Part> {
-        Part::of(&self.record().await?)
+        self.parts.part(self.stream).await
     }
 
     /// Says whether the group was taken, in every partition.
-    async fn group(&mut self, source: &Group) -> Result<bool> {
+    async fn group(&mut self, source: &Group, new_groups: &mut Vec<NewGroup>) -> Result<bool> {
         limits::check_name("the group's name", &source.name)?;
         let (stream, wanted) = (self.stream.clone(), source.clone());
         let found =
             self.link.run(|link| async move { prepare(&link, &stream, wanted).await }).await?;
         let Some((view, group)) = found else {
             for _ in 0..self.stream.partitions {
-                self.skip_ledger().await?;
+                while !matches!(self.part().await?, Part::Ledger(_)) {}
             }
             return Ok(false);
         };
-        let mut taken = true;
+        let mut highest_floors = Vec::new();
         for partition in view.partitions() {
-            taken &= self.ledger(&view, &group, partition).await?;
+            highest_floors.extend(self.ledger(&view, &group, partition).await?);
+        }
+        let taken = highest_floors.len() == view.partitions().len();
+        if view.group(&group.name).is_err() {
+            new_groups.push(NewGroup { group, highest_floors });
+            return Ok(taken);
         }
         let source = source.clone();
         let add = move |catalog: &mut Catalog| enter(catalog, &group, &source);
@@ -114,36 +120,13 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
         Ok(taken)
     }
 
-    async fn skip_ledger(&mut self) -> Result<()> {
-        loop {
-            match self.part().await? {
-                Part::DeadLetters(deaths) => drop(self.dead_letters(deaths).await?),
-                Part::Ledger(_) => return Ok(()),
-                _ => {}
-            }
-        }
-    }
-
-    async fn dead_letters(&mut self, deaths: Vec<Death>) -> Result<Vec<DeadRow>> {
-        let mut rows = Vec::new();
-        for death in deaths {
-            let record = self.record().await?;
-            check_record(self.stream, &record)?;
-            rows.push(death.with(record)?);
-        }
-        Ok(rows)
-    }
-
-    /// Says whether the ledger was replaced.
-    async fn ledger(&mut self, view: &View, group: &Group, partition: u32) -> Result<bool> {
+    /// If the ledger was replaced, returns the highest floor that takes no event from it.
+    async fn ledger(&mut self, view: &View, group: &Group, partition: u32) -> Result<Option<u64>> {
         let (link, view, group) = (self.link, view.clone(), group.clone());
         let mut import = link.run(|link| LedgerImport::begin(link, view, group, partition)).await?;
         loop {
             import = match self.part().await? {
-                Part::DeadLetters(deaths) => {
-                    let rows = self.dead_letters(deaths).await?;
-                    link.run(|link| import.put_dead(link, rows)).await?
-                }
+                Part::DeadLetters(rows) => link.run(|link| import.put_dead(link, rows)).await?,
                 Part::Page(page) => link.run(|link| import.put_page(link, page)).await?,
                 Part::Ledger(ledger) => {
                     let floor = self.floors[partition as usize];
@@ -153,6 +136,43 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
             }
         }
     }
+}
+
+impl StagedState {
+    pub(super) async fn finish(self, link: &Arc<Link>, stream: &StreamRef) -> Result<()> {
+        let Self { source, new_groups, in_use, policy, fields } = self;
+        let has_policy = policy.has_limits() || policy.holds_state;
+        let merge = move |here: &mut Catalog| {
+            for NewGroup { group, highest_floors } in &new_groups {
+                // Until it is in the catalogue, the group holds no trim back.
+                let is_overtaken = here.floors.iter().zip(highest_floors).any(|(is, may)| is > may);
+                if is_overtaken && here.groups.iter().all(|it| it.id != group.id) {
+                    return Err(overtaken(group));
+                }
+                enter(here, group, group)?;
+            }
+            // A policy that an earlier import brought follows its source, even to none.
+            let keeps_policy = in_use || !has_policy && here.imported_from != source;
+            let has_scheduled = here.policy.has_scheduled || policy.has_scheduled;
+            here.policy = if keeps_policy { here.policy } else { policy };
+            here.policy.has_scheduled = has_scheduled;
+            here.imported_from = source;
+            Ok(())
+        };
+        update_catalog(link, stream, merge).await?;
+        for field in fields {
+            link.run(|link| index_field(link, stream.name.to_string(), field)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn overtaken(group: &Group) -> Error {
+    let message = format!(
+        "group {:?} is owed events that have been trimmed here; import into a new stream",
+        group.name
+    );
+    Error::new(ErrorKind::Conflict, message)
 }
 
 pub(super) async fn update_catalog(
@@ -275,7 +295,12 @@ impl LedgerImport {
         Ok(self)
     }
 
-    async fn finish(self, link: Arc<Link>, ledger: Bytes, source_floor: u64) -> Result<bool> {
+    async fn finish(
+        self,
+        link: Arc<Link>,
+        ledger: Bytes,
+        source_floor: u64,
+    ) -> Result<Option<u64>> {
         let Self { view, group, partition, .. } = &self;
         let mut source =
             Ledger::decode(&ledger).map_err(|it| it.about("a ledger of the export"))?;
@@ -285,12 +310,9 @@ impl LedgerImport {
                 group.name
             )));
         }
-        if view.catalog.floor(*partition) > source.frontier().max(source_floor) {
-            let message = format!(
-                "group {:?} is owed events that have been trimmed here; import into a new stream",
-                group.name
-            );
-            return Err(Error::new(ErrorKind::Conflict, message));
+        let highest_floor = self.pages.frontier_of(&source).max(source_floor);
+        if view.catalog.floor(*partition) > highest_floor {
+            return Err(overtaken(group));
         }
         source.match_letters(&self.letters);
         let (is_new, origin) =
@@ -307,13 +329,13 @@ impl LedgerImport {
             return if is_unused(&editor.ledger) {
                 Err(Error::new(ErrorKind::Conflict, message))
             } else {
-                Ok(false)
+                Ok(None)
             };
         }
         for keys in Vec::from_iter(self.stale.iter().copied()).chunks(STEP) {
             link.retry(|| link.store.remove_dead(&view.stream, group.id, keys)).await?;
         }
         editor.tidy().await;
-        Ok(true)
+        Ok(Some(highest_floor))
     }
 }

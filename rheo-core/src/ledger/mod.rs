@@ -35,6 +35,8 @@ use std::{
 };
 
 pub(crate) use caps::caps;
+#[cfg(all(test, not(feature = "test-hooks")))]
+pub(crate) use caps::scaled::scale_ledgers;
 #[cfg(feature = "test-hooks")]
 pub use caps::scaled::{scale_ledgers, unscale_searches};
 pub(crate) use claim::{Demand, Grant, Wanted};

@@ -30,6 +30,12 @@ impl ImportedPages {
         writer.written
     }
 
+    /// The frontier that `ledger` will have once it names them.
+    pub(crate) fn frontier_of(&self, ledger: &Ledger) -> u64 {
+        let lowest = self.entries.iter().filter_map(|entry| entry.summary.lowest_unsettled);
+        lowest.map(|sequence| sequence.saturating_sub(1)).fold(ledger.frontier(), u64::min)
+    }
+
     /// Whether `ledger` can still name them. If not, a sweep may have deleted them.
     pub(crate) fn fit(&self, ledger: &Ledger) -> bool {
         self.generation == ledger.paging.generation
