@@ -13,6 +13,7 @@ use crate::{Bookmark, Comparison, Position, Record, model::time};
 /// overflow a double, and text can hold `\u0000` or a lone surrogate. When in doubt, return the
 /// row. A payload's content must never fail the query.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Select {
     /// What the rows must all pass. Times lie within the years 1 to 9999, partitions within the
     /// stream, no name in a field's path has a NUL, and no test has several keys or types.

@@ -74,13 +74,16 @@ impl Database {
     }
 
     fn answer(&self, tests: Vec<Test>) -> Vec<Record> {
-        let select = Select { by_position: true, limit: 100_000, ..ask(tests) };
+        let mut select = ask(tests);
+        (select.by_position, select.limit) = (true, 100_000);
         query(&self.connection, &self.stream, &select).unwrap().records
     }
 }
 
 fn ask(tests: Vec<Test>) -> Select {
-    Select { tests, limit: 5, max_bytes: usize::MAX, ..Select::default() }
+    let mut select = Select::default();
+    (select.tests, select.limit, select.max_bytes) = (tests, 5, usize::MAX);
+    select
 }
 
 #[test]
@@ -98,7 +101,9 @@ fn look_ups_in_order_of_time_walk_their_index_and_sort_nothing() {
         for (descending, after) in [(false, None), (true, None), (false, Some(2)), (true, Some(2))]
         {
             let after = after.map(|time| format!("0:5@{time}").parse().unwrap());
-            let plan = database.explain(&Select { descending, after, ..ask(tests.clone()) });
+            let mut select = ask(tests.clone());
+            (select.descending, select.after) = (descending, after);
+            let plan = database.explain(&select);
             let expected = format!("SEARCH rheo_records USING INDEX rheo_records_by_{column} (");
             let walks = |line: &str| line.starts_with(&expected) && line.contains("time");
             assert!(!plan.is_empty() && plan.lines().all(walks), "{tests:?}: {plan}");
@@ -126,13 +131,11 @@ fn a_page_costs_the_same_in_a_stream_ten_times_as_long() {
         vec![Test::Type("common".into()), Test::Field("n<9".parse().unwrap())],
     ] {
         for shape in 0..8 {
-            let select = Select {
-                by_position: shape & 1 != 0,
-                descending: shape & 2 != 0,
-                // Half of all events have this time, and half of those sort before this position.
-                after: (shape & 4 != 0).then(|| "1:3@0".parse().unwrap()),
-                ..ask(tests.clone())
-            };
+            let mut select = ask(tests.clone());
+            select.by_position = shape & 1 != 0;
+            select.descending = shape & 2 != 0;
+            // Half of all events have this time, and half of those sort before this position.
+            select.after = (shape & 4 != 0).then(|| "1:3@0".parse().unwrap());
             let (short, long) = (short.steps(&select), long.steps(&select));
             assert!(long <= 2 * short, "{short} steps grew to {long} for {select:?}");
         }
@@ -168,7 +171,8 @@ fn a_keys_next_events_by_position_cost_little_however_many_or_far_apart_they_are
         assert_eq!(partition, 0, "both keys must be in one partition");
         let range = Position::new(partition, 1)..=Position::new(partition, 20_001);
         let tests = vec![Test::Key(key.into()), Test::Positions(range)];
-        let select = Select { by_position: true, ..ask(tests) };
+        let mut select = ask(tests);
+        select.by_position = true;
         connection.flush_prepared_statement_cache();
         assert_eq!(query(connection, stream, &select).unwrap().records.len(), expected);
 

@@ -28,10 +28,9 @@ pub(crate) fn queries() -> [(Select, usize); 5] {
     ];
     cases.map(|(key, first, last, count)| {
         let range = Position::new(0, first)..=Position::new(0, last);
-        let tests = vec![Test::Key(key.into()), Test::Positions(range)];
-        (
-            Select { tests, by_position: true, limit: 10, max_bytes: 1 << 20, ..Select::default() },
-            count,
-        )
+        let mut select = Select::default();
+        select.tests = vec![Test::Key(key.into()), Test::Positions(range)];
+        (select.by_position, select.limit, select.max_bytes) = (true, 10, 1 << 20);
+        (select, count)
     })
 }

@@ -341,8 +341,9 @@ async fn a_keys_events_in_a_range_come_in_order_however_they_are_spread(case: Ca
         {
             let positions = Position::new(0, *range.start())..=Position::new(0, *range.end());
             let tests = vec![Test::Key(wanted.into()), Test::Positions(positions)];
-            let mut select =
-                Select { tests, by_position: true, limit, max_bytes, ..Select::default() };
+            let mut select = Select::default();
+            (select.tests, select.by_position) = (tests, true);
+            (select.limit, select.max_bytes) = (limit, max_bytes);
             let mut found = Vec::new();
             loop {
                 let rows = store.query(&s, &select).await.unwrap();
