@@ -27,11 +27,15 @@ fn replace(message: &str, replacements: &[(String, String)]) -> String {
 fn replacements(given: &str) -> Vec<(String, String)> {
     let mut found = Vec::new();
     // Up to the last `@`: people forget to escape the ones in a password.
-    if let Some((_, rest)) = given.split_once(":/")
+    if let Some((scheme, rest)) = given.split_once(":/")
         && let Some((credentials, _)) = rest.rsplit_once('@')
-        && let Some((_, password)) = credentials.split_once(':')
     {
-        found.push((format!(":{password}@"), ":***@".into()));
+        if let Some((_, password)) = credentials.split_once(':') {
+            found.push((format!(":{password}@"), ":***@".into()));
+        } else if scheme.to_ascii_lowercase().contains("redis") {
+            // There a lone word is the password, and not the user.
+            found.push((format!("/{}@", credentials.trim_start_matches('/')), "/***@".into()));
+        }
     }
     for (at, name) in given.to_ascii_lowercase().match_indices("password=") {
         let setting = given[at..].split('&').next().unwrap_or_default();
@@ -50,6 +54,7 @@ mod tests {
             ("postgres://ann:s3cret@db/app", "postgres://ann:***@db/app"),
             ("--bd=mongodb://ann:s@c/r:\"t@a,b/", "--bd=mongodb://ann:***@a,b/"),
             ("postgres://db/?Password=s3cret&user=ann", "postgres://db/?Password=***&user=ann"),
+            ("rediss://s3cret@db/2", "rediss://***@db/2"),
             ("host=db password='s3 cret'", "host=db password=***"),
             ("postgres://ann@db:5432/app", "postgres://ann@db:5432/app"),
         ] {

@@ -48,7 +48,7 @@ pub enum ErrorKind {
 
 /// An error from Rheo: a [kind](Self::kind), a message that names the object and the remedy, and
 /// the driver's error as its [source](std::error::Error::source). That can be downcast to
-/// `rusqlite::Error`, `sqlx::Error` or `mongodb::error::Error`.
+/// `rusqlite::Error`, `sqlx::Error`, `mongodb::error::Error` or `redis::RedisError`.
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,

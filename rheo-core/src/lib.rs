@@ -1,7 +1,7 @@
 //! A durable, searchable event log with consumer groups, inside your own database.
 //!
-//! Applications depend on one backend crate (`rheo-sqlite`, `rheo-postgres` or `rheo-mongo`), which
-//! re-exports all of this. Start at [`Log`].
+//! Applications depend on one backend crate (`rheo-sqlite`, `rheo-postgres`, `rheo-mongo` or
+//! `rheo-redis`), which re-exports all of this. Start at [`Log`].
 //!
 //! ```
 //! use rheo_core::prelude::*;

@@ -1,15 +1,16 @@
 //! Finds the server that has a key: the only one, the primary that Sentinel names, or a node of a Cluster.
 //!
-//! The driver has clients for these, but they send a command again when a connection breaks, which
-//! hides that a write is in doubt, and they cannot check each new server before it is used. Here a
+//! The driver's client for a Cluster sends a command again when its connection breaks, which hides
+//! that a write is in doubt, and with retries turned off it follows no redirection either. Here a
 //! command is sent again only after a reply which says that it did not run.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use redis::{Cmd, RedisError, aio::PubSub, cmd};
 use rheo_core::{BoxError, Error, ErrorKind, Result};
 use tokio::sync::OnceCell;
@@ -19,11 +20,16 @@ use crate::{
     error::{self, Effect},
     node::{Dialer, Node},
     reply::Reply,
+    sentinel::Sentinels,
     url::{Address, Url},
 };
 
 /// Tries for one command. A slot that moves takes two redirections, and each node may lack the script.
 const TRIES: usize = 6;
+
+/// The most redirections that are remembered. Callers can ask for any number of streams that do not
+/// exist.
+const MOST_MOVED: usize = 1 << 14;
 
 /// A command, with what is needed to route it and to judge its failure.
 pub(crate) struct Request<'a> {
@@ -39,6 +45,7 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Connection {
     url: Url,
     dialer: Dialer,
+    sentinels: Option<Sentinels>,
     requirement: Requirement,
     routes: Mutex<Routes>,
 }
@@ -61,7 +68,9 @@ struct Routes {
 
 impl Connection {
     pub(crate) fn new(url: Url, timeout: Duration, requirement: Requirement) -> Result<Self> {
-        Ok(Self { dialer: Dialer::new(&url, timeout)?, url, requirement, routes: Mutex::default() })
+        let dialer = Dialer::new(&url, timeout)?;
+        let sentinels = Sentinels::of(&url, &dialer);
+        Ok(Self { url, dialer, sentinels, requirement, routes: Mutex::default() })
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -70,8 +79,8 @@ impl Connection {
 
     /// Names the server in a message.
     pub(crate) fn name(&self) -> String {
-        match self.url.parameter("rheo_sentinel") {
-            Some(primary) => format!("Redis {primary:?}"),
+        match &self.sentinels {
+            Some(sentinels) => format!("Redis {:?}", sentinels.name),
             None => format!("Redis at {}", self.url.addresses[0]),
         }
     }
@@ -102,7 +111,7 @@ impl Connection {
             } else if let Some(address) = redirection(&node, &cause) {
                 is_asking = cause.code() == Some("ASK");
                 if !is_asking {
-                    self.routes().moved.insert(key.to_owned(), address.clone());
+                    self.routes().remember(key, &address);
                 }
                 target = Some(address);
             } else {
@@ -129,9 +138,8 @@ impl Connection {
 
     /// A connection of its own, for hints. A Cluster passes them to all its nodes.
     pub(crate) async fn subscriber(&self) -> Result<PubSub, BoxError> {
-        let (attempt, node) = self.node(&None).await?;
-        let socket = self.dialer.socket(&node.address).await;
-        let socket = socket.inspect_err(|_| self.forget(&None, &attempt))?;
+        let (_, node) = self.node(&None).await?;
+        let socket = self.dialer.socket(&node.address).await?;
         Ok(PubSub::new(&self.url.login, socket).await?)
     }
 
@@ -147,13 +155,7 @@ impl Connection {
     }
 
     async fn node(&self, target: &Target) -> Result<(Attempt, Arc<Node>)> {
-        let attempt = {
-            let mut routes = self.routes();
-            if routes.is_closed {
-                return Err(Error::new(ErrorKind::Closed, "the log is closed"));
-            }
-            routes.attempts.entry(target.clone()).or_default().clone()
-        };
+        let attempt = self.routes().attempt(target)?;
         // Boxed, or it would add its size to the future of every call.
         let node = attempt.get_or_init(|| Box::pin(self.connect(target))).await.clone();
         let node = node.inspect_err(|_| self.forget(target, &attempt))?;
@@ -169,57 +171,88 @@ impl Connection {
         }
     }
 
-    /// Tries each address that may lead to `target`. If none does, a refusal says more than an outage.
     async fn connect(&self, target: &Target) -> Result<Arc<Node>> {
-        if let Some(address) = target {
-            return self.open(address).await.map(|(node, _)| node);
-        }
-        let learnt = self.routes().primaries.clone();
-        let mut addresses = self.url.addresses.clone();
-        addresses.extend(learnt.into_iter().filter(|it| !self.url.addresses.contains(it)));
-        let mut outcome = self.connect_by(&addresses[0]).await;
-        for address in &addresses[1..] {
-            let Err(failure) = &outcome else { break };
-            let was_outage = failure.is_transient();
-            let next = self.connect_by(address).await;
-            if next.is_ok() || was_outage {
-                outcome = next;
+        let node = match (target, &self.sentinels) {
+            (Some(address), _) => self.open(address).await?.0,
+            (None, Some(sentinels)) => {
+                let primary = sentinels.primary().await?;
+                let (node, _) = self.open(&primary.address).await?;
+                node.closing_when(sentinels.clone().until_replaced(primary))
             }
-        }
-        outcome
+            (None, None) => self.open_any().await?,
+        };
+        Ok(Arc::new(node))
     }
 
-    async fn connect_by(&self, address: &Address) -> Result<Arc<Node>> {
-        if let Some(name) = self.url.parameter("rheo_sentinel") {
-            let sentinel = self.dialer.node(address, &self.url.sentinel_login()).await?;
-            let named =
-                sentinel.ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name)).await?;
-            let [host, port] =
-                named.optional().ok_or_else(|| self.unknown_to_sentinel())?.parts()?;
-            let primary = sentinel.peer(&host.text()?, port.parsed()?);
-            return self.open(&primary).await.map(|(node, _)| node);
+    /// Tries all known addresses at once, so that a silent node of a Cluster holds nothing up.
+    async fn open_any(&self) -> Result<Node> {
+        let mut addresses: HashSet<Address> = self.url.addresses.iter().cloned().collect();
+        addresses.extend(self.routes().primaries.clone());
+        let mut tries = FuturesUnordered::new();
+        for address in &addresses {
+            tries.push(self.open_one_of(address, addresses.len()));
         }
+        let mut failures = Vec::new();
+        while let Some(outcome) = tries.next().await {
+            match outcome {
+                Ok(node) => return Ok(node),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        Err(error::most_telling(failures))
+    }
+
+    /// Opens one of `count` addresses, and learns a Cluster's other nodes from it.
+    async fn open_one_of(&self, address: &Address, count: usize) -> Result<Node> {
         let (node, role) = self.open(address).await?;
         if role == Role::InCluster {
             let primaries = primaries(&node).await?;
             self.routes().primaries = primaries;
+        } else if count > 1 {
+            // Each of them would get a log of its own.
+            let message = format!(
+                "Redis at {address} is not in a Cluster; several addresses must be the nodes of \
+                 a Cluster, or sentinels"
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
         }
         Ok(node)
     }
 
-    async fn open(&self, address: &Address) -> Result<(Arc<Node>, Role)> {
+    async fn open(&self, address: &Address) -> Result<(Node, Role)> {
         let node = self.dialer.node(address, &self.url.login).await?;
+        // The driver would report every refusal of this as `ERR`, which hides whether it will pass.
+        if self.url.database != 0 {
+            node.ask(cmd("SELECT").arg(self.url.database)).await?;
+        }
         let role = durability::check(&node, self.requirement).await?;
-        Ok((Arc::new(node), role))
-    }
-
-    fn unknown_to_sentinel(&self) -> Error {
-        let message = format!("Sentinel does not know {}; check rheo_sentinel", self.name());
-        Error::new(ErrorKind::Invalid, message)
+        Ok((node, role))
     }
 
     fn routes(&self) -> MutexGuard<'_, Routes> {
         self.routes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Routes {
+    /// A connection that is known to be closed is replaced first, or a write would be in doubt
+    /// though it was never sent.
+    fn attempt(&mut self, target: &Target) -> Result<Attempt> {
+        if self.is_closed {
+            return Err(Error::new(ErrorKind::Closed, "the log is closed"));
+        }
+        let attempt = self.attempts.entry(target.clone()).or_default();
+        if matches!(attempt.get(), Some(Ok(node)) if node.is_closed()) {
+            *attempt = Attempt::default();
+        }
+        Ok(attempt.clone())
+    }
+
+    fn remember(&mut self, key: &str, address: &Address) {
+        if self.moved.len() >= MOST_MOVED {
+            self.moved.clear();
+        }
+        self.moved.insert(key.to_owned(), address.clone());
     }
 }
 
@@ -229,7 +262,13 @@ fn redirection(node: &Node, cause: &RedisError) -> Option<Address> {
     Some(node.peer(host, port.parse().ok()?))
 }
 
+/// The primaries of the Cluster that `node` is in. A node that is cut off from the others cannot say.
 async fn primaries(node: &Node) -> Result<Vec<Address>> {
+    let state = node.ask(cmd("CLUSTER").arg("INFO")).await?.text()?;
+    if !state.contains("cluster_state:ok") {
+        let message = format!("Redis at {} says that its Cluster is down", node.address);
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
     let mut addresses = Vec::new();
     let slots = node.ask(cmd("CLUSTER").arg("SLOTS")).await?;
     for range in slots.list()? {

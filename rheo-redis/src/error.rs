@@ -27,6 +27,8 @@ pub(crate) fn from_driver(address: &Address, cause: RedisError, effect: Effect) 
         // These two are raised by `stream.fail`. Whoever knows the stream rewords them.
         Some("GONE") => (ErrorKind::NotFound, "has no such stream"),
         Some("DIVERGED") => (ErrorKind::Diverged, "has lost data"),
+        // It comes as soon as a client connects, so the driver takes it for a failed login.
+        _ if detail.starts_with("max number of clients") => (ErrorKind::Unavailable, "is busy"),
         _ if is_denial(&cause) => (ErrorKind::Denied, "refused this user"),
         Some(_) if is_from_script && effect == Effect::Write => {
             (ErrorKind::OutcomeUnknown, "failed within a write")
@@ -38,10 +40,6 @@ pub(crate) fn from_driver(address: &Address, cause: RedisError, effect: Effect) 
             "LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY"
             | "NOREPLICAS",
         ) => (ErrorKind::Unavailable, "is not ready"),
-        // A server that has too many clients says so at once, and closes the connection.
-        Some(_) if detail.starts_with("max number of clients") => {
-            (ErrorKind::Unavailable, "is busy")
-        }
         Some(_) => (ErrorKind::Database, "refused a command"),
         None if effect == Effect::Write => (ErrorKind::OutcomeUnknown, "did not confirm a write"),
         None => (ErrorKind::Unavailable, "cannot be reached"),
@@ -52,6 +50,11 @@ pub(crate) fn from_driver(address: &Address, cause: RedisError, effect: Effect) 
 /// Whether the next command should go over a new connection, perhaps to another server.
 pub(crate) fn spoils_the_connection(cause: &RedisError) -> bool {
     matches!(cause.code(), None | Some("READONLY" | "MASTERDOWN" | "CLUSTERDOWN"))
+}
+
+/// Picks from the failures of all the addresses that were tried. A refusal says more than an outage.
+pub(crate) fn most_telling(failures: Vec<Error>) -> Error {
+    failures.into_iter().min_by_key(Error::is_transient).expect("a URL has at least one address")
 }
 
 /// The error for a stream that has lost events or keys.
@@ -126,6 +129,9 @@ mod tests {
             ("OOM command not allowed when used memory > 'maxmemory'.", [Full, Full]),
             ("TRYAGAIN Multiple keys request during rehashing of slot", [Unavailable, Unavailable]),
             ("READONLY You can't write against a read only replica.", [Unavailable, Unavailable]),
+            ("LOADING Redis is loading the dataset in memory", [Unavailable, Unavailable]),
+            ("BUSY Redis is busy running a script.", [Unavailable, Unavailable]),
+            ("NOREPLICAS Not enough good replicas to write.", [Unavailable, Unavailable]),
             ("NOPERM this user may not run ZADD; script: 8b, on @user_script:4.", [Denied, Denied]),
             ("ERR too many results script: 8b, on @user_script:4.", [Database, OutcomeUnknown]),
             ("OOM command not allowed script: 8b, on @user_script:4.", [Full, OutcomeUnknown]),

@@ -51,6 +51,7 @@ mod retention;
 mod row;
 mod schema;
 mod script;
+mod sentinel;
 mod tls;
 mod url;
 

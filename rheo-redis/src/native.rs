@@ -188,7 +188,7 @@ impl NativeStream {
         let mut groups = Vec::new();
         for group in listed.list()? {
             let (mut name, mut last_delivered) = (String::new(), EntryId::default());
-            for (field, value) in pairs(group)? {
+            for (field, value) in group.pairs()? {
                 match &field[..] {
                     b"name" => name = value.text()?,
                     b"last-delivered-id" => last_delivered = EntryId::read(value)?,
@@ -208,7 +208,7 @@ impl NativeStream {
             Error::new(ErrorKind::Invalid, format!("the entry {id} of {:?} has {why}", self.key))
         };
         let (mut key, mut event_type, mut members) = (None, None, Vec::new());
-        for (name, value) in pairs(fields)? {
+        for (name, value) in fields.pairs()? {
             let name =
                 String::from_utf8(name).map_err(|_| unfit("a field's name that is not UTF-8"))?;
             let value = String::from_utf8(value.bytes()?);
@@ -282,13 +282,4 @@ impl fmt::Display for EntryId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", self.0, self.1)
     }
-}
-
-/// The names and values of a list that has them in turn.
-fn pairs(list: Reply) -> Result<Vec<(Vec<u8>, Reply)>> {
-    let (mut items, mut pairs) = (list.list()?.into_iter(), Vec::new());
-    while let (Some(name), Some(value)) = (items.next(), items.next()) {
-        pairs.push((name.bytes()?, value));
-    }
-    Ok(pairs)
 }

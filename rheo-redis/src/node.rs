@@ -18,12 +18,13 @@ use crate::{
     url::{Address, Url},
 };
 
-/// The longest wait for a server to accept a connection, before the next is tried.
+/// The longest wait for a server to accept a connection, and for a sentinel to answer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) type Socket = Either<TcpStream, TlsStream<TcpStream>>;
 
 /// Opens connections as a URL says.
+#[derive(Clone)]
 pub(crate) struct Dialer {
     tls: Option<TlsConnector>,
     pub(crate) timeout: Duration,
@@ -34,12 +35,18 @@ pub(crate) struct Node {
     pub(crate) address: Address,
     connection: MultiplexedConnection,
     timeout: Duration,
-    _driver: AbortOnDropHandle<()>,
+    /// The task that reads and writes the socket.
+    driver: AbortOnDropHandle<()>,
 }
 
 impl Dialer {
     pub(crate) fn new(url: &Url, timeout: Duration) -> Result<Self> {
         Ok(Self { tls: url.has_tls.then(|| tls::connector(url)).transpose()?, timeout })
+    }
+
+    /// The same, for servers that never have long work to do.
+    pub(crate) fn impatient(&self) -> Self {
+        Self { tls: self.tls.clone(), timeout: self.timeout.min(CONNECT_TIMEOUT) }
     }
 
     pub(crate) async fn socket(&self, Address { host, port }: &Address) -> io::Result<Socket> {
@@ -67,11 +74,27 @@ impl Dialer {
         let (connection, driver) =
             MultiplexedConnection::new_with_config(login, socket, config).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        Ok(Node { address: address.clone(), connection, timeout: self.timeout, _driver: driver })
+        Ok(Node { address: address.clone(), connection, timeout: self.timeout, driver })
     }
 }
 
 impl Node {
+    /// Closes the connection when `end` completes, and fails the calls that are under way.
+    pub(crate) fn closing_when(self, end: impl Future<Output = ()> + Send + 'static) -> Self {
+        let Self { address, connection, timeout, driver } = self;
+        let until_end = tokio::spawn(async move {
+            tokio::select! {
+                _ = driver => {}
+                () = end => {}
+            }
+        });
+        Self { address, connection, timeout, driver: AbortOnDropHandle::new(until_end) }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.driver.is_finished()
+    }
+
     /// Sends a command once.
     pub(crate) async fn send(&self, command: &Cmd) -> RedisResult<Reply> {
         let mut connection = self.connection.clone();

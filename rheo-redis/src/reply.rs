@@ -39,6 +39,15 @@ impl Reply {
         }
     }
 
+    /// The names and values of a list that has them in turn.
+    pub(crate) fn pairs(self) -> Result<Vec<(Vec<u8>, Self)>> {
+        let (mut items, mut pairs) = (self.list()?.into_iter(), Vec::new());
+        while let (Some(name), Some(value)) = (items.next(), items.next()) {
+            pairs.push((name.bytes()?, value));
+        }
+        Ok(pairs)
+    }
+
     pub(crate) fn bytes(self) -> Result<Vec<u8>> {
         match self.0 {
             Value::BulkString(bytes) => Ok(bytes),

@@ -35,8 +35,9 @@ pub(crate) struct Url {
     pub(crate) has_tls: bool,
     /// One or more: the servers, or else the sentinels.
     pub(crate) addresses: Vec<Address>,
-    /// The user, the password and the database.
+    /// The user and the password.
     pub(crate) login: RedisConnectionInfo,
+    pub(crate) database: u32,
     parameters: BTreeMap<&'static str, String>,
 }
 
@@ -57,17 +58,17 @@ impl Url {
 
         // As in `redis-cli`, a lone word is the password.
         let (user, password) = credentials.split_once(':').unwrap_or(("", credentials));
-        let mut login = login(&decode(user)?, &decode(password)?);
-        if !database.is_empty() {
-            let number = database.parse::<u32>();
-            login = login.set_db(number.map_err(|_| invalid("its database is no number"))?.into());
-        }
+        let login = login(&decode(user)?, &decode(password)?);
+        let database = match database {
+            "" => 0,
+            number => number.parse().map_err(|_| invalid("its database is no number"))?,
+        };
 
         let has_sentinel = parameters.contains_key("rheo_sentinel");
         let port = if has_sentinel { SENTINEL_PORT } else { SERVER_PORT };
         let addresses: Option<Vec<_>> = hosts.split(',').map(|it| address(it, port)).collect();
         let addresses = addresses.ok_or_else(|| invalid("a host or a port cannot be read"))?;
-        Ok(Self { has_tls, addresses, login, parameters })
+        Ok(Self { has_tls, addresses, login, database, parameters })
     }
 
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
@@ -150,7 +151,7 @@ mod tests {
     fn a_url_names_servers_a_user_and_a_database() {
         let url = Url::parse("rediss://ann:s%40c/r:t@a,[::1]:7000,b.c:1/3").unwrap();
         assert_eq!(places(&url), ["a:6379", "[::1]:7000", "b.c:1"]);
-        let login = (url.login.username(), url.login.password(), url.login.db());
+        let login = (url.login.username(), url.login.password(), url.database);
         assert_eq!((url.has_tls, login), (true, (Some("ann"), Some("s@c/r:t"), 3)));
 
         for text in ["redis://:secret@h/", "redis://secret@h"] {

@@ -1,4 +1,4 @@
-//! The `rheo` binary, run as a script would run it, on SQLite. Only `capture` needs a server.
+//! The `rheo` binary, run as a script would run it, on SQLite. Only `capture` and `redis` need a server.
 
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails, and it names the line")]
@@ -15,6 +15,8 @@ mod operations;
 mod pipe;
 mod query;
 mod read_only;
+#[cfg(all(feature = "postgres", feature = "serve", feature = "redis"))]
+mod redis;
 mod scheduled;
 #[cfg(feature = "serve")]
 mod serve;

@@ -62,7 +62,8 @@ async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {
     let needs = |server, variable| servers.contains(&server) && given(variable).is_none();
     let setup =
         ["postgres", "postgres-tls", "pgbouncer"].into_iter().find(|&it| needs(it, POSTGRES_URL));
-    let redis = ["redis", "redis-tls", "redis-sentinel"].into_iter().find(|&it| needs(it, REDIS_URL));
+    let redis =
+        ["redis", "redis-tls", "redis-sentinel"].into_iter().find(|&it| needs(it, REDIS_URL));
     let (postgres, set, tls, standalone, redis) = tokio::join!(
         OptionFuture::from(setup.map(PostgresSetup::start)),
         OptionFuture::from(needs("mongo", MONGO_URL).then(|| Mongo::replica_set(1))),

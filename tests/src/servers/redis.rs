@@ -87,6 +87,22 @@ impl Redis {
         (server, url)
     }
 
+    /// Starts a sentinel that watches `primary` under the name `main`, and decides by itself.
+    pub async fn sentinel_of(primary: &Self) -> Self {
+        let settings = format!(
+            "sentinel monitor main 127.0.0.1 {} 1\n\
+             sentinel down-after-milliseconds main 3000\n\
+             sentinel failover-timeout main 5000",
+            primary.port
+        );
+        Self::launch(&settings, true).await
+    }
+
+    /// Starts a node of a Cluster that knows no other, and so says that its Cluster is down.
+    pub async fn stray_node() -> Self {
+        Self::start_with(&in_cluster(free_port())).await
+    }
+
     /// Its URL. It survives restarts.
     pub fn url(&self) -> String {
         format!("redis://{}", self.address())
@@ -160,7 +176,7 @@ impl RedisCluster {
     /// Starts the nodes, and waits until each knows who has every slot.
     pub async fn start() -> Self {
         let buses = [(); 3].map(|()| free_port());
-        let settings = buses.map(|bus| format!("cluster-enabled yes\ncluster-port {bus}"));
+        let settings = buses.map(in_cluster);
         let nodes = join_all(settings.iter().map(|settings| Redis::start_with(settings))).await;
         for (index, node) in nodes.iter().enumerate() {
             let [first, next] = [index, index + 1].map(|third| third * 16384 / 3);
@@ -216,13 +232,7 @@ impl RedisSentinel {
         let replica = Redis::start_with(&format!("replicaof 127.0.0.1 {}", primary.port)).await;
         until("the replica to sync", async || replica.info("master_link_status").await == "up")
             .await;
-        let settings = format!(
-            "sentinel monitor main 127.0.0.1 {} 1\n\
-             sentinel down-after-milliseconds main 3000\n\
-             sentinel failover-timeout main 5000",
-            primary.port
-        );
-        let sentinel = Redis::launch(&settings, true).await;
+        let sentinel = Redis::sentinel_of(&primary).await;
         until("the sentinel to find the replica", async || {
             let found: Vec<HashMap<String, String>> = sentinel.ask("SENTINEL REPLICAS main").await;
             found.iter().any(|replica| replica["master-link-status"] == "ok")
@@ -241,4 +251,22 @@ impl RedisSentinel {
         self.replica.run("CONFIG SET masterauth wrong").await;
         self.primary.run("CLIENT KILL TYPE replica").await;
     }
+
+    /// Promotes the replica. The old primary goes on taking writes, as if the sentinel could not
+    /// reach it.
+    pub async fn replace_primary(&self) {
+        self.primary.run("ACL SETUSER default -slaveof -replicaof").await;
+        self.sentinel.run("SENTINEL FAILOVER main").await;
+        until("the sentinel to name the replica", async || {
+            let (_, port): (String, u16) =
+                self.sentinel.ask("SENTINEL GET-MASTER-ADDR-BY-NAME main").await;
+            port == self.replica.port
+        })
+        .await;
+    }
+}
+
+/// The settings of a Cluster's node that talks to the others on the port `bus`.
+fn in_cluster(bus: u16) -> String {
+    format!("cluster-enabled yes\ncluster-port {bus}")
 }

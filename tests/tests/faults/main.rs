@@ -57,12 +57,15 @@ fn main() -> ExitCode {
             Ok(())
         }));
     }
-    for backend in [Backend::Sqlite, Backend::Postgres] {
+    let behind_http = [Backend::Sqlite, Backend::Postgres].into_iter();
+    for backend in behind_http.chain(storm::is_long().then_some(Backend::Redis)) {
         let name = format!("{}::faults::killed_http_replicas_break_no_promise", backend.name());
         trials.push(Trial::test(name, move || {
             runtime(None).block_on(http::run(backend));
             Ok(())
         }));
+    }
+    for backend in [Backend::Sqlite, Backend::Postgres] {
         let name = format!("{}::faults::a_wal_capture_replays_to_its_table", backend.name());
         trials.push(Trial::test(name, move || {
             runtime(None).block_on(wal::run(backend));

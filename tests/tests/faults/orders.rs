@@ -20,14 +20,14 @@ const ORDERS: usize = 1000;
 const KILLS: usize = 6;
 
 pub(crate) async fn run(backend: Backend) {
-    // A workflow's step is many commands on MongoDB, so all the orders take minutes there.
-    let on_mongo = if storm::is_long() { ORDERS } else { ORDERS / 10 };
+    // A workflow's step is many commands on MongoDB, and several syncs of the disk on Redis.
+    let on_slower = if storm::is_long() { ORDERS } else { ORDERS / 10 };
     match backend {
         Backend::Sqlite => race::<SqliteFile, SqliteFile>(ORDERS).await,
         Backend::Postgres => race::<PostgresSchema, PostgresSchema>(ORDERS).await,
-        Backend::Mongo => race::<MongoDatabase, MongoDatabase>(on_mongo).await,
-        Backend::MongoStandalone => race::<MongoStandalone, SqliteFile>(on_mongo).await,
-        Backend::Redis => race::<RedisPrefix, SqliteFile>(ORDERS).await,
+        Backend::Mongo => race::<MongoDatabase, MongoDatabase>(on_slower).await,
+        Backend::MongoStandalone => race::<MongoStandalone, SqliteFile>(on_slower).await,
+        Backend::Redis => race::<RedisPrefix, SqliteFile>(on_slower).await,
     }
 }
 

@@ -24,7 +24,8 @@ const BATCH: u64 = 10;
 const SOME: u64 = 100;
 
 pub(crate) async fn run() {
-    for _ in 0..if storm::is_long() { 10 } else { 1 } {
+    let rounds = if storm::is_long() { 10 } else { 1 };
+    for _ in 0..rounds {
         tokio::join!(fail_over(false), fail_over(true));
     }
 }
@@ -129,6 +130,10 @@ impl Work {
         .await;
         let failure = kind(&self.consumer_failure);
         assert!(failure.is_none_or(|kind| kind == ErrorKind::Diverged), "{failure:?}");
-        eprintln!("{} events, of which {} are stored; {failure:?}", self.appended.get(), stored.len());
+        eprintln!(
+            "{} events, of which {} are stored; {failure:?}",
+            self.appended.get(),
+            stored.len()
+        );
     }
 }

@@ -36,6 +36,7 @@ mod erasure;
 mod groups;
 mod guard;
 mod hints;
+mod http;
 mod leases;
 mod limits;
 mod order;

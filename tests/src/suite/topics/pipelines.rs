@@ -1,6 +1,9 @@
-//! Pipes and workflows, where they lean on the store. Their logic is tested in core.
+//! Pipes, reactors and workflows, where they lean on the store. Their logic is tested in core.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use rheo_core::{ErrorKind, Query, prelude::*};
 use serde_json::Value;
@@ -13,6 +16,7 @@ use crate::{
 
 tests![
     a_pipe_whose_replies_are_lost_stores_each_event_once,
+    a_reactor_gets_each_event_and_its_rejections_are_kept,
     a_workflow_decides_once_and_sends_delayed_events_once,
     a_decision_that_lands_late_undoes_no_later_one,
 ];
@@ -42,6 +46,23 @@ async fn a_pipe_whose_replies_are_lost_stores_each_event_once(case: Case) {
 
     let stored = payloads(log.query(OUT)).await;
     assert_eq!(stored, Vec::from_iter((0..200).chain([1000; 200])));
+}
+
+async fn a_reactor_gets_each_event_and_its_rejections_are_kept(case: Case) {
+    let log = case.log_with(2, dealt(3, 0..10)).await;
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let noted = seen.clone();
+    let react = move |record: Record| {
+        let n = number(&record);
+        noted.lock().unwrap().push(n);
+        async move { if n == 3 { Err(Failure::reject("no")) } else { Ok(()) } }
+    };
+    let runner = log.runner(STREAM).with(Processor::reactor(GROUP, react)).await.unwrap();
+    settled(&log).await;
+    runner.close_within(HOUR).await.unwrap();
+
+    assert_eq!(deaths(&log).await, [(3, 1, "no".into())]);
+    assert_eq!(sorted(seen.lock().unwrap().clone()), Vec::from_iter(0..10));
 }
 
 /// Emits the count of each key's inputs, at once and again a moment later.

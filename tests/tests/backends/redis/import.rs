@@ -23,14 +23,17 @@ async fn entries_become_events_with_all_their_fields() {
     let mut binary = redis::cmd("XADD");
     binary.arg("old").arg("18446744073709551615-0").arg("é\"").arg(&[0_u8, 255][..]);
     binary.exec_async(&mut redis_connection(&server.url()).await).await.unwrap();
-    let source = NativeStream::new(server.url(), "old").unwrap().key_field("who").type_field("kind");
+    let source =
+        NativeStream::new(server.url(), "old").unwrap().key_field("who").type_field("kind");
     let log = Log::memory();
     assert_eq!(source.copy_to(&log, S).await.unwrap().appended, 2);
 
     let records = log.query(S).by_position().await.unwrap();
     let shown = Vec::from_iter(records.iter().map(|it| (it.id(), it.event_type(), it.key())));
-    let expected =
-        [("old/1700000000123-0", "placed", Some("ann")), ("old/18446744073709551615-0", "old", None)];
+    let expected = [
+        ("old/1700000000123-0", "placed", Some("ann")),
+        ("old/18446744073709551615-0", "old", None),
+    ];
     assert_eq!(shown, expected);
     assert_eq!(records[0].time().as_millisecond(), 1_700_000_000_123);
     assert_eq!(records[0].payload(), br#"{"who":"ann","z":"1","kind":"placed","z":"2"}"#);

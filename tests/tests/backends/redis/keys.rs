@@ -12,9 +12,7 @@ use rheo_tests::{
     wait::{until, within},
 };
 
-use super::{G, S, drain, fails, log_at};
-
-const MANUAL: &str = include_str!("../../../../docs/redis.md");
+use super::{G, S, add_the_manuals_user, drain, fails, log_at};
 
 #[tokio::test]
 async fn logs_and_names_keep_to_their_own_keys() {
@@ -80,8 +78,7 @@ async fn logs_that_open_one_empty_server_together_are_one_log() {
 #[tokio::test]
 async fn the_manuals_acl_rule_allows_all_that_a_log_does() {
     let server = Redis::start().await;
-    let rule = MANUAL.split_once("ACL SETUSER").unwrap().1.split_once("```").unwrap().0;
-    server.run(&format!("ACL SETUSER {}", rule.replace("PASSWORD", "secret"))).await;
+    add_the_manuals_user(&server).await;
     let url = format!("redis://rheo:secret@{}/2", server.address());
     let (log, other) = (log_at(&url).await, rheo_redis::connect(&url).await.unwrap());
 

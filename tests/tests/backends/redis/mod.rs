@@ -10,7 +10,7 @@ use std::fmt::Debug;
 
 use rheo_core::{Error, ErrorKind, Result, prelude::*};
 use rheo_redis::RedisLog;
-use rheo_tests::{suite::data::number, wait::within};
+use rheo_tests::{servers::Redis, suite::data::number, wait::within};
 
 const S: &str = "s";
 const G: &str = "g";
@@ -21,6 +21,13 @@ async fn log_at(url: &str) -> RedisLog {
     log.create_stream(S).await.unwrap();
     log.create_group(S, G).await.unwrap();
     log
+}
+
+/// Adds the user `rheo`, with the password `secret` and the rights that the manual gives it.
+async fn add_the_manuals_user(server: &Redis) {
+    let manual = include_str!("../../../../docs/redis.md");
+    let rule = manual.split_once("ACL SETUSER").unwrap().1.split_once("```").unwrap().0;
+    server.run(&format!("ACL SETUSER {}", rule.replace("PASSWORD", "secret"))).await;
 }
 
 /// Sees that a call failed with `kind`, in a message that has `words`.

@@ -7,12 +7,12 @@ use rheo_core::{ErrorKind, prelude::*};
 use rheo_redis::Options;
 use rheo_tests::{
     proxy::{Mode, Proxy},
-    servers::{Authority, Redis, RedisCluster, RedisSentinel},
+    servers::{Authority, Redis, RedisCluster, RedisSentinel, redis_connection},
     suite::data::{numbered, numbers, one},
-    wait::until,
+    wait::{until, within},
 };
 
-use super::{S, drain, fails, log_at};
+use super::{G, S, add_the_manuals_user, drain, fails, log_at};
 
 #[tokio::test]
 async fn tls_checks_the_servers_certificate() {
@@ -44,6 +44,51 @@ async fn a_silent_connection_is_given_up_and_replaced() {
 }
 
 #[tokio::test]
+async fn a_connection_that_was_closed_while_idle_fails_no_call() {
+    let server = Redis::start().await;
+    let log = rheo_redis::connect(server.url()).await.unwrap();
+    server.run("CLIENT KILL TYPE normal").await;
+    // By the end of another round trip, the log has been told of the close.
+    server.run("PING").await;
+    let health = log.health().await;
+    assert!(health.is_ok(), "{health:?}");
+}
+
+#[tokio::test]
+async fn a_lost_subscription_is_made_again() {
+    let server = Redis::start().await;
+    let log = log_at(&server.url()).await;
+    let other = rheo_redis::connect(server.url()).await.unwrap();
+    log.append(S, [one(0)]).await.unwrap();
+    let mut consumer = other.consumer(S, G).poll_interval(Duration::from_hours(1)).await.unwrap();
+    within("an event", consumer.next()).await.unwrap().ack_confirmed().await.unwrap();
+
+    let is_cut = async || server.ask::<u64>("CLIENT KILL TYPE pubsub").await > 0;
+    until("a subscription to cut", is_cut).await;
+    log.append(S, [one(1)]).await.unwrap();
+    within("the event whose hint was lost", consumer.next()).await.unwrap().ack();
+}
+
+#[tokio::test]
+async fn a_server_that_has_too_many_clients_has_not_refused_the_password() {
+    let server = Redis::start().await;
+    add_the_manuals_user(&server).await;
+    let mut only = redis_connection(&server.url()).await;
+    let mut limit = redis::cmd("CONFIG");
+    limit.arg("SET").arg("maxclients").arg(1).exec_async(&mut only).await.unwrap();
+
+    let refused = rheo_redis::connect(format!("redis://rheo:secret@{}", server.address())).await;
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test]
+async fn servers_that_are_no_cluster_cannot_share_a_url() {
+    let (first, second) = tokio::join!(Redis::start(), Redis::start());
+    let both = format!("{},{}", first.url(), second.address());
+    fails(ErrorKind::Invalid, "not in a Cluster", rheo_redis::connect(both).await);
+}
+
+#[tokio::test]
 async fn a_replica_answers_nothing_even_on_a_connection_that_is_open() {
     let (server, other) = tokio::join!(Redis::start(), Redis::start());
     let log = log_at(&server.url()).await;
@@ -70,10 +115,30 @@ async fn a_sentinel_must_be_told_which_primary_is_meant() {
 }
 
 #[tokio::test]
+async fn a_primary_that_has_been_replaced_is_left_though_it_still_takes_writes() {
+    let (servers, unrelated) = tokio::join!(RedisSentinel::start(), Redis::start());
+    let log = rheo_redis::connect(servers.url()).await.unwrap();
+    servers.replace_primary().await;
+
+    // The first sentinel in this URL has not heard of the failover.
+    let behind = Redis::sentinel_of(&unrelated).await;
+    let both = servers.url().replace("redis://", &format!("{},", behind.url()));
+    rheo_redis::connect(both).await.unwrap().create_stream(S).await.unwrap();
+    assert_eq!(unrelated.ask::<u64>("DBSIZE").await, 0);
+
+    until("the log to follow", async || log.stream(S).await.is_ok()).await;
+    assert_eq!(servers.primary.info("role").await, "master");
+}
+
+#[tokio::test]
 async fn streams_spread_over_a_cluster_and_wait_for_a_slot_that_is_half_moved() {
-    let cluster = RedisCluster::start().await;
-    let first = cluster.nodes[0].url();
-    let log = log_at(&first).await;
+    let (cluster, stray) = tokio::join!(RedisCluster::start(), Redis::stray_node());
+    for node in cluster.nodes.iter().chain([&stray]) {
+        add_the_manuals_user(node).await;
+    }
+    // A node that is cut off from the others is passed over.
+    let url = format!("redis://rheo:secret@{},{}", stray.address(), cluster.nodes[0].address());
+    let log = log_at(&url).await;
     for name in (0..20).map(|n| format!("}}{{{n}")) {
         log.create_stream(&name).await.unwrap();
         log.append(&name, numbered(0..2)).await.unwrap();
@@ -96,5 +161,5 @@ async fn streams_spread_over_a_cluster_and_wait_for_a_slot_that_is_half_moved() 
 
     cluster.nodes[2].run("CONFIG SET appendfsync no").await;
     let weak = cluster.nodes[2].address().to_string();
-    fails(ErrorKind::Unsupported, &weak, rheo_redis::connect(&first).await);
+    fails(ErrorKind::Unsupported, &weak, rheo_redis::connect(&url).await);
 }
