@@ -31,6 +31,9 @@ const MOST_ROWS: u64 = 4096;
 /// A step doubles while it takes less than this, and else halves. The application may wait for one.
 const STEP_TIME: Duration = Duration::from_millis(50);
 
+/// The moved rows that a checkpoint lists. With more, the backfill starts again.
+pub(crate) const MOST_MOVED: usize = 256;
+
 /// The time that one very large row may take.
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -46,8 +49,27 @@ const BEGIN: &str = "BEGIN; SET LOCAL lock_timeout = '500ms'; SET LOCAL enable_s
 pub(crate) struct Step {
     pub(crate) number: u64,
     pub(crate) columns: Vec<SentColumn>,
-    /// Its last key, or `None` if it reaches the end of the table.
-    pub(crate) last: Option<Key>,
+    pub(crate) reach: Reach,
+}
+
+/// How far a step goes.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reach {
+    /// Its last key.
+    Key(Key),
+    /// The end of the table.
+    End,
+    /// It is for the first of the cursor's moved rows alone.
+    MovedRow,
+}
+
+/// The rows of a step.
+struct Selection {
+    /// SQL about the row `t`, whose `$1` and `$2` are the `bounds`.
+    condition: String,
+    bounds: [Vec<String>; 2],
+    reach: Reach,
 }
 
 /// What the reader has seen, which is ahead of what it has stored.
@@ -86,6 +108,29 @@ pub(crate) fn prefix(capture: &Definition) -> String {
     format!("rheo_{}", capture.nonce)
 }
 
+/// Moves the cursor past a step of so many `rows`.
+pub(crate) fn count_step(checkpoint: &mut Checkpoint, reach: Reach, rows: u64) {
+    checkpoint.steps += 1;
+    let Some(cursor) = &mut checkpoint.backfill else { return };
+    match reach {
+        Reach::Key(last) => (cursor.after, cursor.rows) = (Some(last), cursor.rows + rows),
+        Reach::End => (cursor.is_at_end, cursor.rows) = (true, cursor.rows + rows),
+        Reach::MovedRow => cursor.moved = cursor.moved.drain(..).skip(1).collect(),
+    }
+    checkpoint.backfill.take_if(|cursor| cursor.is_at_end && cursor.moved.is_empty());
+}
+
+/// Has the rows with these `keys` sent, wherever the cursor is.
+pub(crate) fn add_moved(checkpoint: &mut Checkpoint, keys: Vec<Vec<String>>) {
+    let Some(cursor) = &mut checkpoint.backfill else { return };
+    cursor.moved.extend(keys);
+    if cursor.moved.len() > MOST_MOVED {
+        *cursor = Cursor { estimate: cursor.estimate, ..Cursor::default() };
+        // A step that is on its way now has the wrong number, and does not count.
+        checkpoint.steps += 1;
+    }
+}
+
 /// Sends steps until the reader has seen the last. It starts once the reader is at `start`, and so
 /// has seen those of any reader before it. No failure here holds up the table's live changes.
 pub(crate) async fn run(source: &Source, capture: &Definition, start: Lsn, shared: &Shared) {
@@ -117,9 +162,9 @@ async fn send_steps(
     let mut rows = FIRST_ROWS;
     loop {
         let Seen { steps, cursor, .. } = updates.borrow().clone();
-        let Some(Cursor { after, .. }) = cursor else { break };
-        let began = Instant::now();
-        match send_step(&mut session, capture, version, steps, after, rows).await {
+        let Some(cursor) = cursor else { break };
+        let is_range = cursor.moved.is_empty();
+        match send_step(&mut session, capture, version, steps, cursor, rows).await {
             // A row is locked, or has just moved to another partition. To wait for it while holding
             // others could deadlock with the application, so the step gives all up and tries fewer.
             Err(why) if matches!(error::code(&why), Some("55P03" | "40001" | "40P01")) => {
@@ -127,10 +172,11 @@ async fn send_steps(
                 rows = (rows / 8).max(1);
             }
             sent => {
-                sent?;
+                let is_quick = sent? < STEP_TIME;
                 shared.fault.send_replace(None);
-                let is_quick = began.elapsed() < STEP_TIME;
-                rows = if is_quick { rows * 2 } else { rows / 2 }.clamp(1, MOST_ROWS);
+                if is_range {
+                    rows = if is_quick { rows * 2 } else { rows / 2 }.clamp(1, MOST_ROWS);
+                }
                 session.run("COMMIT").await?;
                 updates.wait_for(|seen| seen.steps > steps).await.ok();
             }
@@ -140,52 +186,42 @@ async fn send_steps(
     Ok(())
 }
 
-/// Writes a step in a transaction, which it leaves open.
+/// Writes a step in a transaction, which it leaves open. Returns how long the server took over its rows.
 async fn send_step(
     session: &mut Session,
     capture: &Definition,
     version: u32,
     number: u64,
-    after: Option<Key>,
+    cursor: Cursor,
     rows: u64,
-) -> Result<()> {
+) -> Result<Duration> {
     session.run(BEGIN).await?;
     let table = lock_table(session, capture).await?;
     let mut columns = catalog::columns(session, capture.table_id).await?;
     columns.retain(|it| it.is_published(version) && capture.keeps(Some(it.number), &it.name));
     let key = load_key(session, capture).await?;
+    let Selection { condition, bounds, reach } = match cursor.moved.first() {
+        Some(moved) => Selection {
+            condition: compare(&key, "=", 1),
+            bounds: [moved.clone(), Vec::new()],
+            reach: Reach::MovedRow,
+        },
+        None => next_range(session, &table, &key, cursor.after, rows).await?,
+    };
 
-    let order = list(&key, |_, it| format!("{} {}", it.type_name, it.collation));
-    let after = after.filter(|after| after.order == order).map(|after| after.values);
-    let is_after = if after.is_some() { compare(&key, ">", 1) } else { "true".to_owned() };
-    let (from, after) = (format!("{table} t WHERE {is_after}"), after.unwrap_or_default());
-    let sorted = list(&key, |_, it| format!("t.{}", it.quoted));
-
-    // The end is fixed first: a locking read follows a changed key, and would skip ahead.
-    let find_end = format!(
-        "SELECT pg_catalog.json_build_array(ARRAY[{}], count(*) OVER ())::text \
-         FROM (SELECT {sorted} FROM {from} ORDER BY {sorted} LIMIT $2) t ORDER BY {} LIMIT 1",
-        list(&key, |_, it| format!("pg_catalog.concat(t.{})", it.quoted)),
-        list(&key, |_, it| format!("t.{} DESC", it.quoted)),
-    );
-    let find_end = Query::new(find_end).bind(&after).bind(rows.cast_signed()).allow(PATIENCE);
-    let end = session.all::<(Vec<String>, u64)>(find_end).await?.pop();
-
-    // Rows that come after a short step are in the WAL, and chasing them might never end.
-    let last =
-        end.clone().filter(|&(_, found)| found == rows).map(|(values, _)| Key { values, order });
     let sent = Vec::from_iter(columns.iter().map(|it| SentColumn {
         name: it.name.clone(),
         type_id: it.type_id,
         number: Some(it.number),
         is_guess: false,
     }));
-    let step =
-        serde_json::to_string(&Step { number, columns: sent, last }).map_err(error::unexpected)?;
+    let step = Step { number, columns: sent, reach };
+    let step = serde_json::to_string(&step).map_err(error::unexpected)?;
     let announce = Query::new(format!("SELECT {}::text", emit("$1", "$2")));
+    let began = Instant::now();
     session.texts(announce.bind(prefix(capture)).bind(step)).await?;
+    let round_trip = began.elapsed();
 
-    let Some((end, _)) = end else { return Ok(()) };
     // `IS NULL` would also hold for a composite of nulls.
     let texts = list(&columns, |_, it| {
         format!(
@@ -195,13 +231,49 @@ async fn send_step(
     });
     let send_rows = format!(
         "SELECT count({})::text FROM (SELECT pg_catalog.to_json(ARRAY[{texts}])::text AS texts \
-         FROM {from} AND {} ORDER BY {sorted} FOR SHARE {}) locked",
+         FROM {table} t WHERE {condition} ORDER BY {} FOR SHARE {}) locked",
         emit("$3", "locked.texts"),
-        compare(&key, "<=", 2),
+        list(&key, |_, it| format!("t.{}", it.quoted)),
         if rows > 1 { "NOWAIT" } else { "" },
     );
-    let send_rows = Query::new(send_rows).bind(&after).bind(&end).bind(prefix(capture));
-    session.texts(send_rows.allow(PATIENCE)).await.map(drop)
+    let [first, second] = bounds;
+    let send_rows = Query::new(send_rows).bind(first).bind(second).bind(prefix(capture));
+    let began = Instant::now();
+    session.texts(send_rows.allow(PATIENCE)).await?;
+    // Smaller steps would bring a distant server no nearer.
+    Ok(began.elapsed().saturating_sub(round_trip))
+}
+
+/// Up to so many `rows` that follow the key `after`.
+async fn next_range(
+    session: &mut Session,
+    table: &str,
+    key: &[KeyColumn],
+    after: Option<Key>,
+    rows: u64,
+) -> Result<Selection> {
+    let order = list(key, |_, it| format!("{} {}", it.type_name, it.collation));
+    let after = after.filter(|after| after.order == order).map(|after| after.values);
+    let is_after = if after.is_some() { compare(key, ">", 1) } else { "true".to_owned() };
+    let (after, sorted) =
+        (after.unwrap_or_default(), list(key, |_, it| format!("t.{}", it.quoted)));
+
+    // The end is fixed first: a locking read follows a changed key, and would skip ahead.
+    let find_end = format!(
+        "SELECT pg_catalog.json_build_array(ARRAY[{}], count(*) OVER ())::text \
+         FROM (SELECT {sorted} FROM {table} t WHERE {is_after} ORDER BY {sorted} LIMIT $2) t \
+         ORDER BY {} LIMIT 1",
+        list(key, |_, it| format!("pg_catalog.concat(t.{})", it.quoted)),
+        list(key, |_, it| format!("t.{} DESC", it.quoted)),
+    );
+    let find_end = Query::new(find_end).bind(&after).bind(rows.cast_signed()).allow(PATIENCE);
+    let (end, found) = session.all::<(Vec<String>, u64)>(find_end).await?.pop().unwrap_or_default();
+
+    // Rows that come after a short step are in the WAL, and chasing them might never end.
+    let reach =
+        if found == rows { Reach::Key(Key { values: end.clone(), order }) } else { Reach::End };
+    let is_before = if found > 0 { compare(key, "<=", 2) } else { "false".to_owned() };
+    Ok(Selection { condition: format!("{is_after} AND {is_before}"), bounds: [after, end], reach })
 }
 
 /// Keeps the table's columns as they are, and returns the table as a query names it.
@@ -251,4 +323,37 @@ fn emit(prefix: &str, content: &str) -> String {
 
 fn list<T>(items: &[T], spell: impl Fn(usize, &T) -> String) -> String {
     Vec::from_iter(items.iter().enumerate().map(|(place, item)| spell(place, item))).join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys(count: usize) -> Vec<Vec<String>> {
+        (0..count).map(|key| vec![key.to_string()]).collect()
+    }
+
+    fn begun() -> Checkpoint {
+        Checkpoint { backfill: Some(Cursor::default()), ..Checkpoint::default() }
+    }
+
+    #[test]
+    fn it_ends_only_once_every_moved_row_is_sent() {
+        let mut checkpoint = begun();
+        add_moved(&mut checkpoint, keys(2));
+        for reach in [Reach::MovedRow, Reach::End, Reach::MovedRow] {
+            assert!(checkpoint.backfill.is_some());
+            count_step(&mut checkpoint, reach, 1);
+        }
+        assert_eq!((checkpoint.backfill, checkpoint.steps), (None, 3));
+    }
+
+    #[test]
+    fn too_many_moved_rows_start_it_again() {
+        let mut checkpoint = begun();
+        add_moved(&mut checkpoint, keys(MOST_MOVED));
+        count_step(&mut checkpoint, Reach::End, 10);
+        add_moved(&mut checkpoint, keys(1));
+        assert_eq!(checkpoint, Checkpoint { steps: 2, ..begun() });
+    }
 }

@@ -99,6 +99,11 @@ pub(crate) struct Mark {
 pub(crate) struct Cursor {
     /// `None` is the start of the table.
     pub(crate) after: Option<Key>,
+    /// Whether only the `moved` rows are left.
+    pub(crate) is_at_end: bool,
+    /// The new keys of rows that changed their key in an update that the WAL has only part of. The
+    /// steps might never meet such a row, so each gets a step of its own.
+    pub(crate) moved: Vec<Vec<String>>,
     pub(crate) rows: u64,
     /// How many rows the server reckoned the table to have, or 0.
     pub(crate) estimate: u64,
@@ -156,6 +161,7 @@ impl Definition {
 
     pub(crate) async fn unregister(&self, log: &Log) -> Result<()> {
         unless_missing(log.delete_stream(&self.own_stream()).await)?;
+        self.delete_group(log).await?;
         let event = Event::json("removed", &())?.with_schema(DEFINITION_SCHEMA);
         log.append(LIST, [event.with_key(&self.id)]).await.map(drop)
     }
@@ -207,6 +213,15 @@ impl Definition {
     /// The name of its slot, and of its publication.
     pub(crate) fn slot(&self) -> String {
         format!("rheo_{}", self.id)
+    }
+
+    /// The name of the group by which its readers hold the stream's retention back.
+    pub(crate) fn group(&self) -> String {
+        format!("rheo.wal-reader.{}", self.id)
+    }
+
+    pub(crate) async fn delete_group(&self, log: &Log) -> Result<()> {
+        unless_missing(log.delete_group(&self.stream, &self.group()).await).map(drop)
     }
 
     /// Whether events have this column. A secret may move to a new column, or its name to an old

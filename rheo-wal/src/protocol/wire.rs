@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::BytesMut;
+use futures::FutureExt;
 use rheo_core::{Error, Result};
 use sqlx_core::net::Socket;
 
@@ -78,12 +79,18 @@ impl Wire {
         }
         let mut room = &mut self.buffer[self.filled..end];
         match self.socket.read(&mut room).await {
-            Ok(0) => Err(error::lost(&self.place, "it closed the connection")),
-            Ok(count) => {
-                self.filled += count;
-                Ok(())
+            Ok(0) => return Err(error::lost(&self.place, "it closed the connection")),
+            Ok(count) => self.filled += count,
+            Err(why) => return Err(error::lost(&self.place, why)),
+        }
+        // TLS gives a few kilobytes at a time, however much has come, which would pass for a lull. A
+        // failure here is left for the next read to find.
+        loop {
+            let mut room = &mut self.buffer[self.filled..end];
+            match self.socket.read(&mut room).now_or_never() {
+                Some(Ok(count)) if count > 0 => self.filled += count,
+                _ => return Ok(()),
             }
-            Err(why) => Err(error::lost(&self.place, why)),
         }
     }
 
@@ -128,4 +135,47 @@ fn next_frame<'a>(bytes: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     let (body, rest) = rest.split_at_checked(usize::try_from(length).ok()?)?;
     *bytes = rest;
     Some((tag, body))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Context, Poll};
+
+    use sqlx_core::io::ReadBuf;
+
+    use super::*;
+
+    /// Has so many empty frames ready, and gives one at each read.
+    struct SmallReads(usize);
+
+    impl Socket for SmallReads {
+        fn try_read(&mut self, room: &mut dyn ReadBuf) -> io::Result<usize> {
+            self.0 = self.0.checked_sub(1).ok_or(io::ErrorKind::WouldBlock)?;
+            room.init_mut()[..HEADER].copy_from_slice(b"d\0\0\0\x04");
+            Ok(HEADER)
+        }
+
+        fn try_write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            Ok(bytes.len())
+        }
+
+        fn poll_read_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Pending
+        }
+
+        fn poll_write_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_shutdown(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    #[tokio::test]
+    async fn all_that_has_come_is_received_at_once() {
+        let mut wire = Wire::new(Box::new(SmallReads(5000)), String::new());
+        let frames = wire.receive_up_to(usize::MAX).await.unwrap();
+        assert!(frames.list().len() == 5000 && !frames.are_few());
+    }
 }

@@ -6,13 +6,13 @@ use rheo_core::{Error, Result, Timestamp};
 
 use super::replay::Replay;
 use crate::{
-    backfill::{self, Step},
+    backfill::{self, MOST_MOVED, Reach, Step},
     catalog::{self, ColumnFacts},
     error::{start_again, unexpected},
     protocol::{Lsn, Message, Operation, Relation, RowChange, Value},
     rows::{Change, Layout, ORDINALS, Row, Rows, identify},
     session::Session,
-    state::{Checkpoint, Column, Definition, Key, Mark},
+    state::{Checkpoint, Column, Definition, Mark},
     status::went_backwards,
 };
 
@@ -37,8 +37,10 @@ struct Transaction {
     /// That of its next change.
     mark: Mark,
     xid: u32,
-    /// If it is the step that the backfill is at: its rows' layout, and its last key.
-    step: Option<(Arc<Layout>, Option<Key>)>,
+    /// If it is the step that the backfill is at: its rows' layout, and how far it goes.
+    step: Option<(Arc<Layout>, Reach)>,
+    /// What it adds to the backfill's moved rows.
+    moved: Vec<Vec<String>>,
 }
 
 impl Decoder {
@@ -99,23 +101,21 @@ impl Decoder {
         let time = Timestamp::from_microsecond(time).map_err(unexpected)?;
         self.reach(commit)?;
         self.replay.begin(commit, time).map_err(|evidence| self.went_backwards(&evidence))?;
-        self.open = Some(Transaction { mark: Mark { commit, ordinal: 0, time }, xid, step: None });
+        let mark = Mark { commit, ordinal: 0, time };
+        self.open = Some(Transaction { mark, xid, step: None, moved: Vec::new() });
         Ok(())
     }
 
     /// The backfill and the columns move on only here, so that a reader which starts within a
     /// transaction reads all of it as the last one did.
     fn commit(&mut self, end: Lsn) -> Result<()> {
-        let Transaction { mark, step, .. } = self.open.take().ok_or_else(outside_transaction)?;
+        let ended = self.open.take().ok_or_else(outside_transaction)?;
+        let Transaction { mark, step, moved, .. } = ended;
         let checkpoint = &mut self.checkpoint;
-        if let Some((_, last)) = step {
-            checkpoint.steps += 1;
-            checkpoint.backfill.take_if(|_| last.is_none());
-            if let Some(cursor) = &mut checkpoint.backfill {
-                cursor.rows += mark.ordinal / ORDINALS;
-                cursor.after = last;
-            }
+        if let Some((_, reach)) = step {
+            backfill::count_step(checkpoint, reach, mark.ordinal / ORDINALS);
         }
+        backfill::add_moved(checkpoint, moved);
         if let Some(columns) = self.new_columns.take() {
             checkpoint.columns = columns;
         }
@@ -194,7 +194,7 @@ impl Decoder {
         Ok(self.layout.insert(layout).clone())
     }
 
-    fn rows<'a>(&self, change: RowChange<'a>, layout: Arc<Layout>) -> Result<Rows<'a>> {
+    fn rows<'a>(&mut self, change: RowChange<'a>, layout: Arc<Layout>) -> Result<Rows<'a>> {
         let RowChange { operation, old, is_old_whole, mut new, .. } = change;
         if old.iter().chain(&new).any(|row| row.len() != layout.width) {
             return Err(unexpected("a row with the wrong number of columns"));
@@ -208,10 +208,14 @@ impl Decoder {
             return Err(start_again(&self.capture.table, cause));
         }
         if let (Some(old), Some(new)) = (&old, &mut new) {
-            for (old, new) in old.iter().zip(new) {
+            for (old, new) in old.iter().zip(new.iter_mut()) {
                 if matches!((old, &*new), (Value::Text(_), Value::Unchanged)) {
                     *new = old.clone();
                 }
+            }
+            let has_moved = layout.key.iter().any(|&it| old[it] != new[it]);
+            if self.checkpoint.backfill.is_some() && has_moved && new.contains(&Value::Unchanged) {
+                self.note_moved(&layout, new)?;
             }
         }
         // A partition's old row is called whole if the table's would be, with nulls for what it lacks.
@@ -223,13 +227,27 @@ impl Decoder {
         Ok(Rows { layout, operation, old, new, is_backfill: false })
     }
 
+    /// No event may have the values that `row` lacks, so the backfill must send it.
+    fn note_moved(&mut self, layout: &Layout, row: &[Value<'_>]) -> Result<()> {
+        let key = layout.key.iter().map(|&it| match &row[it] {
+            Value::Text(text) => text.clone().into_owned(),
+            Value::Null | Value::Unchanged => String::new(),
+        });
+        let moved = &mut self.transaction()?.moved;
+        // One more than fits is enough to tell that.
+        if moved.len() <= MOST_MOVED {
+            moved.push(key.collect());
+        }
+        Ok(())
+    }
+
     async fn begin_step(&mut self, content: &[u8], session: &mut Session) -> Result<()> {
         let step = serde_json::from_slice::<Step>(content).map_err(unexpected)?;
         let commit = self.transaction()?.mark.commit;
         let is_next = self.checkpoint.backfill.is_some() && step.number == self.checkpoint.steps;
         if is_next && !self.replay.covers(commit) {
             let layout = Layout::new(session, &self.capture, &step.columns).await?;
-            self.transaction()?.step = Some((Arc::new(layout), step.last));
+            self.transaction()?.step = Some((Arc::new(layout), step.reach));
         }
         Ok(())
     }

@@ -2,9 +2,11 @@
 //!
 //! The order is what makes each change arrive exactly once: append the events, wait until they are
 //! durable, store a checkpoint, and only then confirm it to the source. Whatever a kill leaves between
-//! those steps, the source sends again, and [`replay`] passes over.
+//! those steps, the source sends again, and [`replay`] passes over. [`hold`] sees that retention has
+//! left the events to go by.
 
 mod decoder;
+mod hold;
 mod replay;
 mod start;
 
@@ -28,7 +30,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{decoder::Decoder, replay::Stored};
+use self::{decoder::Decoder, hold::Hold, replay::Stored};
 use crate::{
     backfill::{self, Seen, Shared},
     error,
@@ -74,6 +76,7 @@ struct Reader<'a> {
     /// Whether a check has found that process gone.
     is_let_go: bool,
     appender: Appender,
+    hold: Hold<'a>,
     maker: EventMaker,
     stored: Stored,
     decoder: Decoder,
@@ -132,8 +135,10 @@ impl Reader<'_> {
             outcome = self.follow(&shared) => outcome,
             outcome = backfill => outcome,
         };
-        let Self { feed, session, mismatch, .. } = self;
+        let Self { feed, mut appender, session, mismatch, .. } = self;
         feed.close().await;
+        // After a failure, appends may still be on their way. The session's lock must outlast them.
+        appender.flush().await.ok();
         session.close().await;
         match outcome {
             Ok(()) if job.stop.is_cancelled() => Ok(None),
@@ -168,7 +173,11 @@ impl Reader<'_> {
             }
             self.feed.report_if_due().await?;
         }
-        self.save(shared).await
+        self.save(shared).await?;
+        if self.decoder.replay.is_over() {
+            self.feed.beside(self.hold.end(&mut self.session)).await?;
+        }
+        Ok(())
     }
 
     fn is_done(&self, shared: &Shared) -> bool {
@@ -232,7 +241,7 @@ impl Reader<'_> {
 
     /// Stores a checkpoint, and confirms it.
     async fn save(&mut self, shared: &Shared) -> Result<()> {
-        let Self { job, feed, appender, decoder, saved, .. } = self;
+        let Self { job, feed, session, appender, hold, decoder, saved, .. } = self;
         let Job { log, capture, .. } = *job;
         feed.beside(appender.flush()).await?;
         self.saved_at = Instant::now();
@@ -246,7 +255,8 @@ impl Reader<'_> {
         let at = feed.beside(capture.save(log, checkpoint, Some(saved.0))).await?;
         *saved = (at, checkpoint.last, checkpoint.steps);
         job.has_saved.store(true, Ordering::Relaxed);
-        feed.confirm(checkpoint.position).await
+        feed.confirm(checkpoint.position).await?;
+        feed.beside(hold.advance(session, &stream)).await
     }
 
     /// Asks over the other connection. That is also how a feed that has gone silent is noticed: the

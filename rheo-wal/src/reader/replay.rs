@@ -16,8 +16,8 @@ use crate::{
 
 /// For each partition, the last change that it had when the reader started. It has all before that.
 ///
-/// The log would drop a repeat by its id. But retention may have removed an older event and kept a
-/// newer one, and then the older would come back after it.
+/// The log would drop a repeat by its id. But a forced trim may have removed an older event and kept
+/// a newer one, and then the older would come back after it.
 #[derive(Debug)]
 pub(super) struct Stored {
     marks: Vec<Option<Mark>>,

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use rheo_core::Result;
+use rheo_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
 use super::{
     Job, Reader,
     decoder::Decoder,
+    hold::Hold,
     is_caught_up,
     replay::{Replay, Stored},
 };
@@ -51,6 +52,11 @@ pub(super) async fn wait_for_slot(job: &Job) -> Result<Option<FreeSlot>> {
         if is_caught_up(goal, &saved.checkpoint) {
             return status.mismatch(capture, &saved.checkpoint).map_or(Ok(None), Err);
         }
+        // That reader's backfill has failed, and it may go on trying for ever.
+        let is_past = goal.is_some_and(|goal| saved.checkpoint.position >= goal);
+        if let Some(fault) = saved.checkpoint.fault.take().filter(|_| is_past) {
+            return Err(Error::new(ErrorKind::Database, fault));
+        }
         tracing::debug!(
             "the capture of {} waits for process {holder} of the source",
             capture.table
@@ -58,6 +64,8 @@ pub(super) async fn wait_for_slot(job: &Job) -> Result<Option<FreeSlot>> {
         sleep(STANDBY_POLL).await;
         let Some(newer) = job.load().await? else { return Ok(None) };
         saved = newer;
+        // Whatever has the slot may be no reader of this log.
+        status.check_not_ahead(capture, saved.checkpoint.position)?;
     }
 }
 
@@ -68,6 +76,7 @@ pub(super) async fn take_slot(job: &Job, free: FreeSlot) -> Result<Option<Reader
     let (process, timeline) = (connection.process().await?, connection.timeline().await?);
     let fork = connection.fork(timeline, earlier).await?;
     let mut feed = connection.start(&capture.slot()).await?;
+    let hold = feed.beside(Hold::lock(job, &mut session)).await?;
 
     // Only now that no other reader can confirm anything do the checkpoint and the slot stand still.
     let Some(Saved { mut checkpoint, at }) = feed.beside(job.load()).await? else {
@@ -90,6 +99,7 @@ pub(super) async fn take_slot(job: &Job, free: FreeSlot) -> Result<Option<Reader
     }
     status.check_not_behind(capture, read_to)?;
     status.check_not_ahead(capture, checkpoint.position)?;
+    feed.beside(hold.begin()).await?;
 
     checkpoint.timeline = timeline;
     let (replay, now) = (Replay::new(&checkpoint, stored.newest, start), Instant::now());
@@ -100,6 +110,7 @@ pub(super) async fn take_slot(job: &Job, free: FreeSlot) -> Result<Option<Reader
         process,
         is_let_go: false,
         appender,
+        hold,
         maker: EventMaker::new(capture, &stream),
         stored,
         saved: (at, checkpoint.last, checkpoint.steps),

@@ -1,6 +1,9 @@
 //! The rows that a table already has.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use super::*;
 
@@ -56,6 +59,53 @@ async fn a_backfill_follows_the_order_of_any_key_and_can_be_run_again() {
     assert_eq!(shop.log.query(S).per_key().count().await.unwrap(), 700);
 }
 
+/// Backfills the rows 1 to 4, and has a transaction that holds it up at row 3 run `sql`.
+async fn interrupt(shop: &Shop, sql: &str) -> Vec<Record> {
+    shop.run("INSERT INTO items SELECT generate_series(1, 4), repeat('x', 5000)").await;
+    shop.add("items").backfill().await.unwrap();
+    let mut writer = shop.connect().await;
+    writer.execute("BEGIN; SELECT FROM items WHERE id = 3 FOR UPDATE").await.unwrap();
+    let reader = shop.start_reader();
+    shop.await_events(2).await;
+    writer.execute(AssertSqlSafe(format!("{sql}; COMMIT"))).await.unwrap();
+    reader.stop().await;
+    shop.catch_up().await
+}
+
+#[tokio::test]
+async fn a_row_whose_key_moves_behind_a_backfill_still_arrives_whole() {
+    let table = "CREATE TABLE items (id integer PRIMARY KEY, note text); \
+                 ALTER TABLE items ALTER note SET STORAGE EXTERNAL";
+    let found = interrupt(&Shop::with(table).await, "UPDATE items SET id = 0 WHERE id = 4").await;
+    let moved = Vec::from_iter(found.iter().filter(|it| it.key() == Some("0")).map(payload));
+    assert_eq!(moved.len(), 2);
+    assert_eq!(moved[0]["unchanged"][0], "note");
+    assert_eq!(moved[1]["new"]["note"], "x".repeat(5000));
+}
+
+#[tokio::test]
+async fn no_row_from_before_a_truncate_is_backfilled_after_it() {
+    let sql = "TRUNCATE items; INSERT INTO items VALUES (1), (9)";
+    let found = interrupt(&Shop::with(ITEMS).await, sql).await;
+    assert_eq!(keys(&found[..2]), [1, 2]);
+    assert_eq!(found[2].event_type(), "truncate");
+    assert_eq!(keys(&found[3..]), [1, 9, 9]);
+}
+
+#[tokio::test]
+async fn the_steps_of_a_backfill_grow_though_the_source_is_far_away() {
+    let shop = Shop::with(ITEMS).await;
+    shop.run("INSERT INTO items SELECT generate_series(1, 1000)").await;
+    let (proxy, url) = Proxy::for_url(&shop.url).await;
+    let distant = Shop::at(url, shop.log.clone());
+    distant.add("items").backfill().await.unwrap();
+    proxy.set(Mode::Delay(Duration::from_millis(15)));
+    let found = distant.catch_up().await;
+    assert_eq!(found.len(), 1000);
+    let steps = found.chunk_by(|a, b| a.header("transaction") == b.header("transaction")).count();
+    assert!(steps < 100, "{steps} steps");
+}
+
 #[tokio::test]
 async fn no_other_role_can_pass_a_message_off_as_a_row() {
     let shop = Shop::with(ITEMS).await;
@@ -87,6 +137,13 @@ async fn a_backfill_that_fails_says_why_and_holds_up_no_change() {
     refused(owner.try_to_catch_up().await, ErrorKind::Denied, "its backfill has stopped");
     assert_eq!(keys(&records(&shop.log, S).await), [2]);
     assert!(owner.capture().await.fault.unwrap().contains("row-level security"));
+    // So does a run that waits for another reader.
+    until("a free slot", async || shop.of_slot("active").await == "f").await;
+    let reader = owner.start_reader();
+    until("a reader", async || shop.of_slot("active").await == "t").await;
+    refused(owner.try_to_catch_up().await, ErrorKind::Database, "its backfill has stopped");
+    reader.stop().await;
+
     shop.run("ALTER TABLE items DISABLE ROW LEVEL SECURITY").await;
     assert_eq!(keys(&owner.catch_up().await), [2, 1, 2]);
     assert_eq!(owner.capture().await.fault, None);

@@ -2,12 +2,14 @@
 
 mod backfill;
 mod changes;
+mod outages;
 mod recovery;
 mod rules;
 mod servers;
 
 use rheo_postgres::{Error, ErrorKind, PostgresLog, Result, prelude::*};
 use rheo_tests::{
+    proxy::{Mode, Proxy},
     servers::{Postgres, shared, url},
     wait::{PATIENCE, until, within},
 };
@@ -104,6 +106,12 @@ impl Shop {
     async fn capture(&self) -> Capture {
         let [capture] = <[Capture; 1]>::try_from(self.captures.list().await.unwrap()).unwrap();
         capture
+    }
+
+    /// The value of an expression over the row of the database's only slot.
+    async fn of_slot(&self, expression: &str) -> String {
+        let slot = "pg_replication_slots WHERE database = current_database()";
+        self.value(&format!("SELECT {expression} FROM {slot}")).await
     }
 
     async fn await_events(&self, count: u64) {
