@@ -9,7 +9,12 @@ SELECT clock_timestamp() AS now,
             'reader', active_pid, 'confirmed', confirmed_flush_lsn, 'restart', restart_lsn,
             -- Before version 17 there is no such column.
             'is_lost', wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
-        ) FROM pg_replication_slots s WHERE slot_name = $1::text) AS slot,
+        ) FROM pg_replication_slots s
+        -- A copy of a database has its captures, but their slots are still those of the original.
+        WHERE slot_name = $1::text AND database = current_database()) AS slot,
+       (SELECT json_build_object(
+            'altered_by', p.xmin::text::bigint, 'comment', obj_description(p.oid, 'pg_publication')
+        ) FROM pg_publication p WHERE p.pubname = $1::text) AS publication,
        -- Null unless every change is published. Taking the table out and putting it back changes it.
        (SELECT r.oid::bigint FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
         WHERE p.pubname = $1::text AND r.prrelid = $2::bigint::oid

@@ -4,9 +4,9 @@ WITH RECURSIVE tree (oid) AS (
     UNION ALL
     SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
 )
-SELECT c.oid::regclass::text AS name,
+SELECT c.oid::bigint AS id,
+       c.oid::regclass::text AS name,
        c.relkind IN ('r', 'p') AS is_table,
-       c.relkind = 'r' AND (SELECT count(*) FROM tree) > 1 AS has_heirs,
        -- Every log has a function that lists its tables. This role may have no right to call it.
        EXISTS (
            SELECT FROM pg_proc
@@ -19,19 +19,5 @@ SELECT c.oid::regclass::text AS name,
        (SELECT coalesce(sum(greatest(reltuples, 0)), 0)::bigint
         FROM pg_class JOIN tree USING (oid) WHERE relkind = 'r') AS rows,
        (SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p' AND NOT condeferrable)
-           AS key,
-       (SELECT json_agg(json_build_object(
-            'name', p.oid::regclass::text,
-            'is_logged', p.relpersistence = 'p' AND p.relkind <> 'f',
-            'identity', CASE
-                WHEN p.relreplident = 'f' THEN 'full'
-                WHEN EXISTS (
-                    SELECT FROM pg_index
-                    WHERE indrelid = p.oid AND indisprimary AND (p.relreplident = 'd' OR indisreplident)
-                ) THEN 'key'
-                ELSE 'other'
-            END
-        ) ORDER BY p.oid <> c.oid, p.oid)
-        FROM pg_class p JOIN tree USING (oid)
-        WHERE p.oid = c.oid OR p.relkind <> 'p') AS parts
+           AS key
 FROM pg_class c WHERE c.oid = $1::bigint::oid

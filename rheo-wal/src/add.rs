@@ -1,31 +1,22 @@
-//! Adding a capture: the checks, the publication and the slot.
+//! Adding a capture, in an order that leaves nothing unlisted if it is cut short.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::BoxFuture;
 use rheo_core::{Error, ErrorKind, Result};
-use rheo_postgres::source::Source;
-use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::{
     Capture, Captures,
-    catalog::{self, ColumnFacts},
-    error,
-    protocol::Lsn,
-    requirements::{OLDEST_VERSION, Server, Table},
-    session::{Query, Session},
+    catalog::ColumnFacts,
+    requirements::{self, Facts, Server},
+    session::Session,
+    slot,
     state::{self, Address, Checkpoint, Cursor, Definition},
     status::Status,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The first that can copy a slot to its standbys.
-const FAILOVER_VERSION: u32 = 170_000;
-
-/// Processes that add the same table take turns. The first number is `rheo` in ASCII.
-const TAKE_TURN: &str = "SELECT pg_advisory_lock(1919444335, $1::oid::integer)::text";
 
 /// A capture about to be added, from [`Captures::add`]. Await it.
 #[derive(Debug)]
@@ -36,21 +27,8 @@ pub struct Add {
     stream: String,
     omit: Vec<String>,
     backfill: bool,
+    accepts_gap: bool,
     timeout: Duration,
-}
-
-/// What the source says of itself and of the table.
-struct Facts {
-    server: Server,
-    table_id: u32,
-    table: Table,
-    columns: Vec<ColumnFacts>,
-}
-
-/// See `sql/writers.sql`.
-#[derive(Deserialize)]
-struct Writer {
-    name: String,
 }
 
 impl Captures {
@@ -60,6 +38,7 @@ impl Captures {
     /// `table` is spelled as in SQL. It is in the one [`source`](Self::source) that was given, or else
     /// in the log's [own database](Self::own_database). Everything is checked before anything is made.
     /// Adding the same capture again changes nothing, but to start a backfill if none is under way.
+    /// Such a backfill also mends a capture that has a [gap](Add::accept_gap).
     ///
     /// # Errors
     /// - [`NotFound`](ErrorKind::NotFound): there is no such table.
@@ -79,6 +58,7 @@ impl Captures {
             stream: stream.to_owned(),
             omit: Vec::new(),
             backfill: false,
+            accepts_gap: false,
             timeout: DEFAULT_TIMEOUT,
         }
     }
@@ -89,6 +69,13 @@ impl Add {
     /// header `backfill`. The table stays in use, and no older version of a row follows a newer one.
     pub fn backfill(mut self) -> Self {
         self.backfill = true;
+        self
+    }
+
+    /// Has a capture that exists no longer count as broken for a gap: a partition that was truncated,
+    /// attached, detached or dropped, which makes no event, or a publication that was altered.
+    pub fn accept_gap(mut self) -> Self {
+        self.accepts_gap = true;
         self
     }
 
@@ -114,7 +101,10 @@ impl Add {
                 return invalid("that stream is Rheo's own");
             }
             ([], Some(own)) => (own, None),
-            ([source], _) => (source, Some(address_of(source))),
+            ([source], _) => {
+                let (url, place) = (source.url_without_secrets(), source.to_string());
+                (source, Some(Address { url, place }))
+            }
             _ => {
                 return invalid(
                     "give the URL of the table's database, and no other, as the source",
@@ -139,23 +129,22 @@ impl Add {
 
     async fn add_over(&self, session: &mut Session, source: Option<Address>) -> Result<Definition> {
         let log = &self.captures.log;
-        let facts = self.gather(session).await?;
-        let Facts { server, table, columns, .. } = &facts;
-        let mut faults = if self.backfill { table.backfill_faults(server) } else { Vec::new() };
-        let backfill = self.backfill.then(|| Cursor { estimate: table.rows, ..Cursor::default() });
+        let table_id = requirements::find_table(session, &self.table).await?;
+        slot::take_turn(session, table_id, self.timeout * 2).await?;
+        let mut facts = Facts::read(session, table_id, &self.table).await?;
+        let faults = if self.backfill { facts.backfill_faults() } else { Vec::new() };
+        let estimate = facts.table.rows;
+        let backfill = self.backfill.then(|| Cursor { estimate, ..Cursor::default() });
 
-        if let Some(capture) = self.existing(session, &facts, &source).await? {
+        if let Some((capture, checkpoint)) = self.existing(session, &facts, &source).await? {
             self.refuse(faults)?;
             log.create_stream(&self.stream).await?;
-            capture
-                .update(log, move |it| it.backfill = it.backfill.take().or(backfill.clone()))
-                .await?;
+            self.renew(session, &capture, &checkpoint, backfill).await?;
             return Ok(capture);
         }
         // Read again, since clearing away a half-made capture frees a slot.
-        let server = &read_server(session).await?;
-        faults = [server.faults(), table.faults(server, columns, &self.omit), faults].concat();
-        self.refuse(faults)?;
+        facts.server = Server::read(session).await?;
+        self.refuse([facts.faults(&self.omit), faults].concat())?;
         // This also shows that a replication connection gets through, as it would not a pooler.
         let mut connection = session.replicate().await?;
         let timeline = connection.timeline().await?;
@@ -169,35 +158,8 @@ impl Add {
             self.undo(&capture).await;
             return Err(error);
         }
-        advise(&facts);
+        facts.advise();
         Ok(capture)
-    }
-
-    async fn gather(&self, session: &mut Session) -> Result<Facts> {
-        let version = catalog::version(session).await?;
-        if version < OLDEST_VERSION {
-            let message = format!(
-                "{} has version {}, and capture from the WAL needs 14 or later. Upgrade it, or \
-                 capture with triggers",
-                session.place,
-                version / 10_000
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        let Some(table_id) = catalog::find_table(session, &self.table).await? else {
-            let message = format!(
-                "table {:?} does not exist; spell it as in SQL, with its schema if that is not on \
-                 the search path, and in double quotes if it has capitals",
-                self.table
-            );
-            return Err(Error::new(ErrorKind::NotFound, message));
-        };
-        let id = i64::from(table_id);
-        session.texts(Query::new(TAKE_TURN).bind(id).allow(self.timeout * 2)).await?;
-        let table =
-            session.one::<Table>(Query::rows(include_str!("../sql/table.sql")).bind(id)).await?;
-        let columns = catalog::columns(session, table_id).await?;
-        Ok(Facts { server: read_server(session).await?, table_id, table, columns })
     }
 
     /// The table's capture, if it has one with these settings. One that is half made or half removed
@@ -207,27 +169,28 @@ impl Add {
         session: &mut Session,
         facts: &Facts,
         source: &Option<Address>,
-    ) -> Result<Option<Definition>> {
-        let (log, Facts { server, table, table_id, .. }) = (&self.captures.log, facts);
+    ) -> Result<Option<(Definition, Checkpoint)>> {
+        let (log, Facts { server, table, .. }) = (&self.captures.log, facts);
         for capture in state::definitions(log).await? {
             let is_same_database =
                 capture.system == server.system && capture.database == server.database;
-            let is_same_table = is_same_database && capture.table_id == *table_id;
+            let is_same_table = is_same_database && capture.table_id == table.id;
             let has_its_name =
                 (is_same_database || capture.source == *source) && capture.table == table.name;
             if !is_same_table && !has_its_name {
                 continue;
             }
-            if capture.load(log).await?.is_none_or(|saved| saved.checkpoint.is_removed) {
+            let saved = capture.load(log).await?;
+            let Some(saved) = saved.filter(|saved| !saved.checkpoint.is_removed) else {
                 self.captures.dismantle(&capture, session).await?;
                 continue;
-            }
+            };
             let setting = if capture.stream != self.stream {
                 format!("into stream {:?}", capture.stream)
             } else if capture.omitted_names() != self.omit {
                 format!("leaving out the columns {:?}", capture.omitted_names())
             } else {
-                return Ok(Some(capture));
+                return Ok(Some((capture, saved.checkpoint)));
             };
             let message = format!(
                 "table {} is already captured, {setting}; remove that first",
@@ -236,6 +199,30 @@ impl Add {
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         Ok(None)
+    }
+
+    /// Starts the `backfill` of a capture that exists, and takes its partitions as they now are. It
+    /// changes nothing of a capture that would still be broken afterwards.
+    async fn renew(
+        &self,
+        session: &mut Session,
+        capture: &Definition,
+        checkpoint: &Checkpoint,
+        backfill: Option<Cursor>,
+    ) -> Result<()> {
+        let status = Status::read(session, capture).await?;
+        // One that is under way may have passed the rows of a partition that was attached since.
+        let backfill = backfill.filter(|_| checkpoint.backfill.is_none());
+        let stays_broken = status.usable_slot(capture).is_err()
+            || status.table_fault(capture, checkpoint).is_some()
+            || status.gap().is_some() && backfill.is_none() && !self.accepts_gap;
+        if stays_broken {
+            return Ok(());
+        }
+        if backfill.is_some() {
+            capture.update(&self.captures.log, move |it| it.backfill.clone_from(&backfill)).await?;
+        }
+        status.set_baseline(session, capture).await
     }
 
     fn refuse(&self, faults: Vec<String>) -> Result<()> {
@@ -263,7 +250,7 @@ impl Add {
             system: facts.server.system.clone(),
             database: facts.server.database.clone(),
             table: facts.table.name.clone(),
-            table_id: facts.table_id,
+            table_id: facts.table.id,
             stream: self.stream.clone(),
             key: facts.table.key.clone().unwrap_or_default(),
             omitted,
@@ -279,38 +266,10 @@ impl Add {
         facts: &Facts,
         mut checkpoint: Checkpoint,
     ) -> Result<()> {
-        let (name, version) = (capture.slot(), facts.server.version);
-        // Neither of the two waits holds up the table's writers.
-        session.run(&format!("SET lock_timeout = {}", self.timeout.as_millis())).await?;
-        // A list of columns, or a generated one that is left out, would make updates fail under
-        // REPLICA IDENTITY FULL. And the publication must be older than all that the slot will read.
-        let generated = if catalog::publishes_generated(version) {
-            ", publish_generated_columns = stored"
-        } else {
-            ""
-        };
-        let publish = format!(
-            "CREATE PUBLICATION {name} FOR TABLE ONLY {} WITH (publish_via_partition_root = true{generated})",
-            capture.table
-        );
-        let failover = if version >= FAILOVER_VERSION { ", failover => true" } else { "" };
-        let create = format!(
-            "SELECT to_json(lsn)::text FROM pg_create_logical_replication_slot($1::name, 'pgoutput'{failover})"
-        );
-        // It may wait for several transactions in turn.
-        let patience = self.timeout * 6;
-        let created = match session.texts(Query::new(publish).allow(patience)).await {
-            Ok(_) => session.one::<Lsn>(Query::new(create).bind(name).allow(patience)).await,
-            Err(error) => Err(error),
-        };
-        checkpoint.position = match created {
-            Err(why) if error::code(&why) == Some("55P03") => {
-                return Err(name_writers(session, why).await);
-            }
-            created => created?,
-        };
-
+        let version = facts.server.version;
+        checkpoint.position = slot::create(session, capture, version, self.timeout).await?;
         let status = Status::read(session, capture).await?;
+        status.set_baseline(session, capture).await?;
         let renamed =
             || Error::new(ErrorKind::Conflict, "the table was replaced meanwhile; try again");
         checkpoint.membership = status.membership.ok_or_else(renamed)?;
@@ -337,40 +296,5 @@ impl IntoFuture for Add {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.run())
-    }
-}
-
-fn address_of(source: &Source) -> Address {
-    Address { url: source.url_without_secrets(), place: source.to_string() }
-}
-
-async fn read_server(session: &mut Session) -> Result<Server> {
-    session.one(Query::rows(include_str!("../sql/server.sql"))).await
-}
-
-async fn name_writers(session: &mut Session, timed_out: Error) -> Error {
-    let writers = session.all::<Writer>(Query::rows(include_str!("../sql/writers.sql"))).await;
-    let names = Vec::from_iter(writers.unwrap_or_default().into_iter().map(|writer| writer.name));
-    let who = if names.is_empty() { "see pg_stat_activity".to_owned() } else { names.join(", ") };
-    let message = format!(
-        "{}: a new capture waits for the transactions that have written to end, and one has stayed \
-         open: {who}. Try again once it has ended",
-        session.place
-    );
-    timed_out.reworded(ErrorKind::Unavailable, message)
-}
-
-fn advise(Facts { server, table, .. }: &Facts) {
-    if let Some(remedy) = table.make_identity_full() {
-        tracing::warn!(
-            "updates and deletes of {} will come without the old row. To have it, run {remedy}",
-            table.name
-        );
-    }
-    if server.keeps_any_amount {
-        tracing::warn!(
-            "while no reader runs, the source keeps its WAL, and can fill its disk. Set \
-             max_slot_wal_keep_size to put a limit on that"
-        );
     }
 }

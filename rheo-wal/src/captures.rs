@@ -52,6 +52,13 @@ impl Captures {
         self.sources.iter().find(|source| source.to_string() == place)
     }
 
+    /// Whether to connect for `capture`. A role that may only append can forge one that is not
+    /// registered, so the URL in such a one is never used: it would be sent the password.
+    pub(crate) async fn may_ask(&self, capture: &Definition) -> Result<bool> {
+        let needs_stored_url = capture.source.is_some() && self.given_for(capture).is_none();
+        Ok(!needs_stored_url || capture.is_registered(&self.log).await?)
+    }
+
     pub(crate) fn source_of(&self, capture: &Definition) -> Result<Source> {
         match (self.given_for(capture), &capture.source, &self.own_database) {
             (Some(source), ..) | (None, None, Some(source)) => Ok(source.clone()),

@@ -20,12 +20,12 @@ pub(crate) struct ColumnFacts {
     /// As it is spelled in SQL.
     pub(crate) quoted: String,
     pub(crate) type_id: u32,
-    pub(crate) generated: Option<Generated>,
+    generated: Option<Generated>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Generated {
+enum Generated {
     Stored,
     Virtual,
 }

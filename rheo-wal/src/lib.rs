@@ -21,10 +21,15 @@ mod session;
 mod state;
 
 mod catalog;
+mod parts;
+
+mod baseline;
+
 mod status;
 
 mod requirements;
 mod rows;
+mod slot;
 
 mod backfill;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use metrics::gauge;
+use metrics::{Label, gauge};
 use rheo_core::{Problem, Result};
 use tokio::time::sleep;
 
@@ -94,9 +94,7 @@ impl Captures {
         loop {
             match self.list().await {
                 Ok(captures) => {
-                    let is_gone = |old: &&Capture| {
-                        !captures.iter().any(|it| it.table == old.table && it.stream == old.stream)
-                    };
+                    let is_gone = |old: &&Capture| captures.iter().all(|it| it.slot != old.slot);
                     known.iter().filter(is_gone).for_each(|gone| gone.set_gauges(false));
                     captures.iter().for_each(|capture| capture.set_gauges(true));
                     look(&captures);
@@ -124,15 +122,18 @@ impl Captures {
             ),
         };
         // A reader may move on meanwhile, so the status is compared with a checkpoint on each side.
-        let Some(before) = definition.load(&self.log).await? else { return Ok(capture) };
+        let before = definition.load(&self.log).await?;
+        if before.is_none() && !self.may_ask(definition).await? {
+            return Ok(capture);
+        }
         let status = self.ask_source(definition).await;
+        // Even a capture that is half made can have a slot.
+        capture.retained_bytes = status.as_ref().ok().and_then(Status::retained_bytes);
+        let Some(before) = before else { return Ok(capture) };
         let Saved { checkpoint, .. } = definition.load(&self.log).await?.unwrap_or(before.clone());
 
         capture.backfill = checkpoint.backfill.as_ref().map(Backfill::of);
         let slot = status.and_then(|status| {
-            let slot = status.slot.filter(|_| status.is_same_system(definition));
-            let restart = slot.and_then(|slot| slot.restart);
-            capture.retained_bytes = restart.map(|from| status.end.0.saturating_sub(from.0));
             let age = Duration::try_from(status.now.duration_since(checkpoint.as_of));
             let is_level = checkpoint.position == status.end;
             capture.delay = Some(if is_level { Duration::ZERO } else { age.unwrap_or_default() });
@@ -175,18 +176,21 @@ impl Capture {
 
     /// A gauge cannot be taken away, so those of a capture that has been removed are set to 0.
     fn set_gauges(&self, exists: bool) {
-        let (table, stream) = (&self.table, &self.stream);
+        // Tables of one name in several databases may feed one stream, and then only the slots differ.
+        let labels = [("table", &self.table), ("stream", &self.stream), ("slot", &self.slot)];
+        let labels = Vec::from(labels.map(|(name, value)| Label::new(name, value.clone())));
         let figures = [
             ("rheo_capture_delay_seconds", self.delay.map(|delay| delay.as_secs_f64())),
             ("rheo_capture_retained_wal_bytes", self.retained_bytes.map(|bytes| bytes as f64)),
         ];
         for (name, figure) in figures {
             let figure = if exists { figure.unwrap_or(f64::NAN) } else { 0.0 };
-            gauge!(name, "table" => table.clone(), "stream" => stream.clone()).set(figure);
+            gauge!(name, labels.clone()).set(figure);
         }
         for state in [State::Running, State::Backfilling, State::NoReader, State::Broken] {
-            let (table, stream, name) = (table.clone(), stream.clone(), state.name());
-            gauge!("rheo_capture_state", "table" => table, "stream" => stream, "state" => name)
+            let mut labels = labels.clone();
+            labels.push(Label::new("state", state.name()));
+            gauge!("rheo_capture_state", labels)
                 .set(f64::from(u8::from(exists && state == self.state)));
         }
     }

@@ -4,17 +4,14 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use rheo_core::{Error, ErrorKind, Result};
-use tokio::time::{Instant, sleep};
 
 use crate::{
-    Captures, catalog, error,
-    session::{Query, Session},
+    Captures, catalog,
+    session::Session,
+    slot,
     state::{self, Definition},
     status::Status,
 };
-
-/// How long a reader is given to let go of the slot. One that works does so within a few seconds.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A capture about to be removed, from [`Captures::remove`]. Await it.
 #[derive(Debug)]
@@ -48,11 +45,14 @@ impl Captures {
         capture: &Definition,
         session: &mut Session,
     ) -> Result<()> {
-        Status::read(session, capture).await?.check_primary()?;
+        let status = Status::read(session, capture).await?;
+        status.check_primary()?;
+        if status.slot.is_none() && !status.is_same_system(capture) {
+            warn_of_slot(capture);
+        }
         // First, so that no reader reports the slot as lost, or takes it again.
         capture.update(&self.log, |checkpoint| checkpoint.is_removed = true).await?;
-        drop_slot(session, capture).await?;
-        session.run(&format!("DROP PUBLICATION IF EXISTS {}", capture.slot())).await?;
+        slot::destroy(session, capture).await?;
         capture.unregister(&self.log).await
     }
 }
@@ -67,17 +67,25 @@ impl Remove {
 
     async fn run(self) -> Result<()> {
         let (captures, capture) = (&self.captures, self.find().await?);
-        if self.keeps_slot || !capture.is_registered(&captures.log).await? {
+        if self.keeps_slot || !captures.may_ask(&capture).await? {
+            warn_of_slot(&capture);
             return capture.unregister(&captures.log).await;
         }
         let opened = Session::open(&captures.source_of(&capture)?).await;
         let mut session = opened.map_err(|error| {
+            // A server that refuses a login is not gone, and still has the slot.
+            if error.kind() == ErrorKind::Denied {
+                return error;
+            }
             let message = format!("{error}. If that server is gone for good, add --keep-slot");
             // `NotFound` would say that the table is not captured.
             let is_missing = error.kind() == ErrorKind::NotFound;
             error.reworded(if is_missing { ErrorKind::Unavailable } else { error.kind() }, message)
         })?;
-        let outcome = captures.dismantle(&capture, &mut session).await;
+        let outcome = match slot::take_turn(&mut session, capture.table_id, Duration::ZERO).await {
+            Ok(()) => captures.dismantle(&capture, &mut session).await,
+            Err(error) => Err(error),
+        };
         session.close().await;
         outcome
     }
@@ -103,13 +111,14 @@ impl Remove {
             );
             return Err(Error::new(ErrorKind::Conflict, message));
         }
-        let message = format!("table {table:?} is not captured; see `rheo capture list`");
+        let place = if captures.sources.is_empty() { "" } else { " in the source that was given" };
+        let message = format!("table {table:?} is not captured{place}; see `rheo capture list`");
         found.pop().ok_or_else(|| Error::new(ErrorKind::NotFound, message))
     }
 
     /// Its table may have been renamed, and SQL has several spellings of a name.
     async fn is_called_so_now(&self, capture: &Definition) -> Result<bool> {
-        if !capture.is_registered(&self.captures.log).await? {
+        if !self.captures.may_ask(capture).await? {
             return Ok(false);
         }
         let mut session = Session::open(&self.captures.source_of(capture)?).await?;
@@ -128,22 +137,12 @@ impl IntoFuture for Remove {
     }
 }
 
-async fn drop_slot(session: &mut Session, capture: &Definition) -> Result<()> {
-    const END_READER: &str = "SELECT pg_terminate_backend(active_pid)::text FROM pg_replication_slots WHERE slot_name = $1";
-    const DROP: &str = "SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots WHERE slot_name = $1";
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match session.texts(Query::new(DROP).bind(capture.slot())).await {
-            Err(why) if error::code(&why) == Some("55006") && Instant::now() < deadline => {}
-            // It was still being made, and went with its process.
-            Err(why) if error::code(&why) == Some("42704") => return Ok(()),
-            dropped => return dropped.map(drop),
-        }
-        // Another role's reader cannot be ended. It lets go at its next checkpoint.
-        match session.texts(Query::new(END_READER).bind(capture.slot())).await {
-            Err(why) if why.kind() != ErrorKind::Denied => return Err(why),
-            _ => {}
-        }
-        sleep(Duration::from_millis(50)).await;
-    }
+/// For a capture that leaves the list with its own server out of reach.
+fn warn_of_slot(capture: &Definition) {
+    tracing::warn!(
+        "if the server of {table} still has the capture's slot, it keeps its WAL for ever. To end \
+         that, run there: SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION {name}",
+        table = capture.table,
+        name = capture.slot()
+    );
 }

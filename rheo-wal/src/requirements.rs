@@ -1,14 +1,25 @@
 //! What a capture needs of the server, the role and the table, each with how to mend it.
 
+use rheo_core::{Error, ErrorKind, Result};
 use serde::Deserialize;
 
 use crate::{
-    catalog::{self, ColumnFacts, Generated},
+    catalog::{self, ColumnFacts},
+    parts::Parts,
+    session::{Query, Session},
     status::would_be_synchronous,
 };
 
 /// The first whose `pgoutput` sends the messages that a backfill is made of.
-pub(crate) const OLDEST_VERSION: u32 = 140_000;
+const OLDEST_VERSION: u32 = 140_000;
+
+/// What the source says of itself and of a table.
+pub(crate) struct Facts {
+    pub(crate) server: Server,
+    pub(crate) table: Table,
+    pub(crate) columns: Vec<ColumnFacts>,
+    parts: Parts,
+}
 
 /// See `sql/server.sql`.
 #[derive(Debug, Deserialize)]
@@ -22,7 +33,7 @@ pub(crate) struct Server {
     senders: u32,
     used_senders: u32,
     synchronous_standbys: String,
-    pub(crate) keeps_any_amount: bool,
+    keeps_any_amount: bool,
     role: String,
     pub(crate) database: String,
     may_replicate: bool,
@@ -32,38 +43,46 @@ pub(crate) struct Server {
 /// See `sql/table.sql`.
 #[derive(Debug, Deserialize)]
 pub(crate) struct Table {
+    pub(crate) id: u32,
     pub(crate) name: String,
     is_table: bool,
-    has_heirs: bool,
     is_rheos: bool,
     is_owned: bool,
     may_lock_rows: bool,
     hides_rows: bool,
     pub(crate) rows: u64,
     pub(crate) key: Option<Vec<i16>>,
-    /// The table itself, and then the partitions that hold its rows.
-    parts: Vec<Part>,
 }
 
-#[derive(Debug, Deserialize)]
-struct Part {
-    name: String,
-    is_logged: bool,
-    identity: Identity,
+/// The id of the table that is spelled `table` in SQL, on a server that is new enough.
+pub(crate) async fn find_table(session: &mut Session, table: &str) -> Result<u32> {
+    let version = catalog::version(session).await?;
+    if version < OLDEST_VERSION {
+        let message = format!(
+            "{} has version {}, and capture from the WAL needs 14 or later. Upgrade it, or \
+             capture with triggers",
+            session.place,
+            version / 10_000
+        );
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    catalog::find_table(session, table).await?.ok_or_else(|| missing(table))
 }
 
-/// What the WAL has of a row before its change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Identity {
-    Full,
-    Key,
-    /// Nothing, or the columns of some other index.
-    Other,
+fn missing(table: &str) -> Error {
+    let message = format!(
+        "table {table:?} does not exist; spell it as in SQL, with its schema if that is not on the \
+         search path, and in double quotes if it has capitals"
+    );
+    Error::new(ErrorKind::NotFound, message)
 }
 
 impl Server {
-    pub(crate) fn faults(&self) -> Vec<String> {
+    pub(crate) async fn read(session: &mut Session) -> Result<Self> {
+        session.one(Query::rows(include_str!("../sql/server.sql"))).await
+    }
+
+    fn faults(&self) -> Vec<String> {
         let Self { wal_level, slots, senders, role, database, .. } = self;
         let set = |setting: String| {
             format!("As a superuser, run `ALTER SYSTEM SET {setting}`, and restart the server")
@@ -94,124 +113,93 @@ impl Server {
     }
 }
 
-impl Table {
-    pub(crate) fn faults(
-        &self,
-        server: &Server,
-        columns: &[ColumnFacts],
-        omit: &[String],
-    ) -> Vec<String> {
-        let key = match &self.key {
-            _ if !self.is_table => return vec!["it is not a table".to_owned()],
-            _ if self.is_rheos => return vec!["it is one of Rheo's own".to_owned()],
-            Some(key) => key,
-            None => {
-                let fault = "its events need a key. Give it a primary key that is not deferrable";
-                return vec![fault.to_owned()];
-            }
-        };
-        let (name, role) = (&self.name, &server.role);
-        let faults = [
-            self.parts.iter().find(|part| !part.is_logged).map(|part| {
-                format!("the changes to {} are not in the WAL. Make it an ordinary, logged table", part.name)
-            }),
-            self.has_heirs.then(|| {
-                "writes to the tables that inherit from it would be missed. Make them partitions".to_owned()
-            }),
-            (!self.is_owned).then(|| {
-                format!(
-                    "only its owner may publish it. Connect as the owner, or run `ALTER TABLE {name} \
-                     OWNER TO {role}`"
-                )
-            }),
-            self.identity_fault(),
-        ];
-        let mut faults = Vec::from_iter(faults.into_iter().flatten());
-        for name in omit {
-            match columns.iter().find(|column| column.name == *name) {
-                None => faults.push(format!("it has no column {name:?} to leave out")),
-                Some(column) if key.contains(&column.number) => {
+impl Facts {
+    /// Those of the table that [was found](find_table) under `name` to have this `id`.
+    pub(crate) async fn read(session: &mut Session, id: u32, name: &str) -> Result<Self> {
+        let query = Query::rows(include_str!("../sql/table.sql")).bind(i64::from(id));
+        let table = session.all::<Table>(query).await?.pop().ok_or_else(|| missing(name))?;
+        let columns = catalog::columns(session, id).await?;
+        let parts = Parts::read(session, id).await?;
+        Ok(Self { server: Server::read(session).await?, table, columns, parts })
+    }
+
+    /// Why there can be no new capture that leaves out the columns `omit`.
+    pub(crate) fn faults(&self, omit: &[String]) -> Vec<String> {
+        let mut faults = self.server.faults();
+        let Table { name, key, is_table, is_rheos, is_owned, .. } = &self.table;
+        match key {
+            _ if !is_table => faults.push("it is not a table".to_owned()),
+            _ if *is_rheos => faults.push("it is one of Rheo's own".to_owned()),
+            None => faults.push(
+                "its events need a key. Give it a primary key that is not deferrable".to_owned(),
+            ),
+            Some(key) => {
+                if !is_owned {
                     faults.push(format!(
-                        "{name:?} is part of the primary key, and cannot be left out"
+                        "only its owner may publish it. Connect as the owner, or run `ALTER TABLE \
+                         {name} OWNER TO {}`",
+                        self.server.role
                     ));
                 }
-                Some(_) => {}
+                faults.extend(self.parts.faults());
+                faults.extend(self.parts.mixed_identities());
+                faults.extend(self.column_faults(key, omit));
             }
         }
-        let unpublished = columns.iter().filter(|column| !column.is_published(server.version));
-        faults.extend(unpublished.filter_map(|it| self.generated_fault(it, server.version, omit)));
         faults
     }
 
-    pub(crate) fn backfill_faults(&self, server: &Server) -> Vec<String> {
-        let (name, role) = (&self.name, &server.role);
+    pub(crate) fn backfill_faults(&self) -> Vec<String> {
+        let (table, name, role) = (&self.table, &self.table.name, &self.server.role);
         let faults = [
-            (!self.may_lock_rows).then(|| {
+            (!table.may_lock_rows).then(|| {
                 format!("a backfill locks rows. Run `GRANT SELECT, UPDATE ON {name} TO {role}`")
             }),
-            self.hides_rows.then(|| {
-                format!("row security would hide rows from a backfill. Run `ALTER ROLE {role} BYPASSRLS`")
+            table.hides_rows.then(|| {
+                let remedy = format!("ALTER ROLE {role} BYPASSRLS");
+                format!("row security would hide rows from a backfill. Run `{remedy}`")
             }),
         ];
         faults.into_iter().flatten().collect()
     }
 
-    /// The statements that would have the WAL hold whole old rows, if it does not.
-    pub(crate) fn make_identity_full(&self) -> Option<String> {
-        const MOST: usize = 5;
-        let lacking = Vec::from_iter(self.parts.iter().filter(|it| it.identity != Identity::Full));
-        let statements = lacking
-            .iter()
-            .take(MOST)
-            .map(|part| format!("ALTER TABLE {} REPLICA IDENTITY FULL", part.name));
-        let mut remedy = format!("`{}`", Vec::from_iter(statements).join("; "));
-        if lacking.len() > MOST {
-            remedy += &format!(", and the same for {} more partitions", lacking.len() - MOST);
+    /// Warns of what works, but could be better.
+    pub(crate) fn advise(&self) {
+        if let Some(remedy) = self.parts.same_identity() {
+            tracing::warn!(
+                "updates and deletes of {} will come without the old row. To have it, run {remedy}",
+                self.table.name
+            );
         }
-        (!lacking.is_empty()).then_some(remedy)
-    }
-
-    fn has_identity(&self, identity: Identity) -> bool {
-        self.parts.iter().any(|part| part.identity == identity)
-    }
-
-    fn identity_fault(&self) -> Option<String> {
-        let cause = if self.has_identity(Identity::Other) {
-            "its replica identity is not its primary key, so its updates and deletes would fail, or \
-             come with no key"
-        } else if self.has_identity(Identity::Full) {
-            "it and its partitions do not all have the same replica identity"
-        } else {
-            return None;
-        };
-        Some(format!("{cause}. Run {}", self.make_identity_full()?))
-    }
-
-    /// The fault of a generated column whose values are not in the WAL.
-    fn generated_fault(
-        &self,
-        column: &ColumnFacts,
-        version: u32,
-        omit: &[String],
-    ) -> Option<String> {
-        let name = &column.name;
-        let breaks_writes = catalog::publishes_generated(version)
-            && column.generated == Some(Generated::Virtual)
-            && self.has_identity(Identity::Full);
-        if breaks_writes {
-            Some(format!(
-                "with REPLICA IDENTITY FULL and the virtual column {name:?}, Postgres would refuse its \
-                 updates and deletes. Make that column STORED, or capture it with triggers"
-            ))
-        } else if self.key.as_ref().is_some_and(|key| key.contains(&column.number)) {
-            Some(format!(
-                "its key has the generated column {name:?}, which is in the WAL only from Postgres 18 \
-                 on. Capture it with triggers"
-            ))
-        } else {
-            (!omit.contains(name)).then(|| {
-                format!("the generated column {name:?} is not in the WAL. Leave it out with --omit")
-            })
+        if self.server.keeps_any_amount {
+            tracing::warn!(
+                "while no reader runs, the source keeps its WAL, and can fill its disk. Set \
+                 max_slot_wal_keep_size to put a limit on that"
+            );
         }
+    }
+
+    fn column_faults(&self, key: &[i16], omit: &[String]) -> Vec<String> {
+        let unknown = omit.iter().filter(|name| self.columns.iter().all(|it| it.name != **name));
+        let mut faults =
+            Vec::from_iter(unknown.map(|name| format!("it has no column {name:?} to leave out")));
+        for column in &self.columns {
+            let (name, is_key) = (&column.name, key.contains(&column.number));
+            let is_published = column.is_published(self.server.version);
+            faults.push(match (is_key, omit.contains(name), is_published) {
+                (true, true, _) => {
+                    format!("{name:?} is part of the primary key, and cannot be left out")
+                }
+                (true, false, false) => format!(
+                    "its key has the generated column {name:?}, which is in the WAL only from \
+                     Postgres 18 on. Capture it with triggers"
+                ),
+                (false, false, false) => format!(
+                    "the generated column {name:?} is not in the WAL. Leave it out with --omit"
+                ),
+                (false, true, _) | (_, false, true) => continue,
+            });
+        }
+        faults
     }
 }

@@ -4,7 +4,9 @@ use rheo_core::{Error, ErrorKind, Result, Timestamp};
 use serde::Deserialize;
 
 use crate::{
-    error::start_again,
+    baseline::Baseline,
+    error::{self, start_again},
+    parts::Parts,
     protocol::Lsn,
     session::{Query, Session},
     state::{Checkpoint, Definition},
@@ -20,11 +22,22 @@ pub(crate) struct Status {
     pub(crate) end: Lsn,
     synchronous_standbys: String,
     pub(crate) slot: Option<Slot>,
+    publication: Option<Publication>,
     pub(crate) membership: Option<u32>,
     has_table: bool,
     columns: Vec<i16>,
     is_replaced: bool,
     key: Option<Vec<i16>>,
+    #[serde(skip)]
+    parts: Parts,
+}
+
+#[derive(Debug, Deserialize)]
+struct Publication {
+    /// The transaction that last altered it.
+    altered_by: u32,
+    /// The [`Baseline`], unless somebody has replaced it.
+    comment: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -34,14 +47,21 @@ pub(crate) struct Slot {
     /// The transactions that committed before this will not be sent again.
     pub(crate) confirmed: Option<Lsn>,
     /// The server keeps its WAL from here on.
-    pub(crate) restart: Option<Lsn>,
+    restart: Option<Lsn>,
     is_lost: Option<bool>,
 }
 
 impl Status {
     pub(crate) async fn read(session: &mut Session, capture: &Definition) -> Result<Self> {
         let query = Query::rows(include_str!("../sql/status.sql")).bind(capture.slot());
-        session.one(query.bind(i64::from(capture.table_id)).bind(capture.table.as_str())).await
+        let query = query.bind(i64::from(capture.table_id)).bind(capture.table.as_str());
+        let status = session.one::<Self>(query).await?;
+        Ok(Self { parts: Parts::read(session, capture.table_id).await?, ..status })
+    }
+
+    /// Bytes of WAL that the server keeps for the slot.
+    pub(crate) fn retained_bytes(&self) -> Option<u64> {
+        Some(self.end.0.saturating_sub(self.slot?.restart?.0))
     }
 
     /// Whether it is the server that the capture was added on, or one of its standbys.
@@ -107,8 +127,49 @@ impl Status {
     }
 
     /// Why the slot's changes are no longer those of the table, if so. The slot is still read, for
-    /// the changes from before, and so that it keeps no WAL.
+    /// the changes that it does have, and so that it keeps no WAL.
     pub(crate) fn mismatch(&self, capture: &Definition, checkpoint: &Checkpoint) -> Option<Error> {
+        self.table_fault(capture, checkpoint).or_else(|| self.gap())
+    }
+
+    /// How rows may have changed with no event since the [baseline](Self::set_baseline), if so.
+    pub(crate) fn gap(&self) -> Option<Error> {
+        let Publication { altered_by, comment } = self.publication.as_ref()?;
+        let cause = match serde_json::from_str::<Baseline>(comment.as_deref().unwrap_or_default()) {
+            Ok(baseline) => baseline.gap(*altered_by, self.parts.partitions())?,
+            Err(_) => {
+                "the comment on its publication, which lists its partitions, was changed".to_owned()
+            }
+        };
+        let message = format!(
+            "{cause}. Add the capture again with --backfill, once no other backfill is under way, \
+             or with --accept-gap to go on as it is"
+        );
+        Some(Error::new(ErrorKind::Diverged, message))
+    }
+
+    /// Has only what happens after this status count as a [gap](Self::gap).
+    pub(crate) async fn set_baseline(
+        &self,
+        session: &mut Session,
+        capture: &Definition,
+    ) -> Result<()> {
+        let Some(Publication { altered_by, comment }) = &self.publication else { return Ok(()) };
+        let baseline = Baseline::new(*altered_by, self.parts.partitions());
+        let json = serde_json::to_string(&baseline).map_err(error::unexpected)?;
+        if comment.as_ref() == Some(&json) {
+            return Ok(());
+        }
+        // Its values are all numbers.
+        session.run(&format!("COMMENT ON PUBLICATION {} IS '{json}'", capture.slot())).await
+    }
+
+    /// What is wrong with the table or its publication as they are now, if anything is.
+    pub(crate) fn table_fault(
+        &self,
+        capture: &Definition,
+        checkpoint: &Checkpoint,
+    ) -> Option<Error> {
         let is_known = |number: &i16| {
             capture.kept.contains(number) || capture.omitted.iter().any(|it| it.number == *number)
         };
@@ -123,7 +184,8 @@ impl Status {
         } else if !capture.omitted.is_empty() && !self.columns.iter().all(is_known) {
             "it has a new column, which is left out since it might hold what --omit hides"
         } else {
-            return None;
+            let faults = self.parts.faults().join(". Also, ");
+            return (!faults.is_empty()).then(|| Error::new(ErrorKind::Invalid, faults));
         };
         Some(start_again(&capture.table, cause))
     }

@@ -33,8 +33,10 @@ async fn a_table_is_captured_shown_and_removed() {
     let url = serving.next_line()["url"].as_str().unwrap().to_owned();
     server.sql("INSERT INTO users VALUES (2)").await;
     until("the server has read it", || rheo.lines("query users").len() == 2);
-    let running = r#"rheo_capture_state{table="public.users",stream="users",state="running"} 1"#;
-    until("the metrics show it", || ask(&url, "GET /metrics", "none").contains(running));
+    let labels = [r#"table="public.users""#, r#"state="running""#, &format!("slot={slot}")];
+    let is_running =
+        |line: &str| labels.iter().all(|it| line.contains(*it)) && line.ends_with(" 1");
+    until("the metrics show it", || ask(&url, "GET /metrics", "none").lines().any(is_running));
     let metrics = ask(&url, "GET /metrics", "none");
     for name in ["captured_total", "capture_delay_seconds", "capture_retained_wal_bytes"] {
         assert!(metrics.contains(&format!("rheo_{name}{{")), "{metrics}");
@@ -51,4 +53,15 @@ async fn a_table_is_captured_shown_and_removed() {
     assert_eq!(rheo.one("capture remove users")["removed"], true);
     assert_eq!(server.sql("SELECT count(*) FROM pg_publication").await, "0");
     assert_eq!(rheo.one("health"), json!({ "healthy": true, "problems": [] }));
+
+    // In the log's own database, one name can mean two tables, each captured in its own way.
+    let own = |command: &str| rheo.run(&format!("--db {source} capture {command}"));
+    server.sql("CREATE SCHEMA audit; CREATE TABLE audit.users (id integer PRIMARY KEY)").await;
+    own("add users --stream users").line();
+    own("add audit.users --stream audit --via wal --accept-gap").line();
+    own("remove users").fails(1, &["--via"]);
+    own("remove users --via trigger").line();
+    assert_eq!(own("list").line()["table"], "audit.users");
+    own("remove users").line();
+    assert_eq!(server.sql("SELECT count(*) FROM pg_replication_slots").await, "0");
 }

@@ -59,7 +59,7 @@ impl Rheo {
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rheo"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
-        command.env_remove("RHEO_DB").env_remove("RHEO_LOG");
+        command.env_remove("RHEO_DB").env_remove("RHEO_SOURCE").env_remove("RHEO_LOG");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

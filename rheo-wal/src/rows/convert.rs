@@ -67,8 +67,10 @@ async fn of_type(session: &mut Session, type_id: u32, texts: &[String]) -> Resul
     let name = session.texts(Query::new(NAME).bind(i64::from(type_id))).await?.pop();
     let Some(name) = name else { return Ok(texts.iter().map(|_| Converted::Text).collect()) };
     let ask = |what: &str, texts: &[String]| {
-        let sql =
-            format!("SELECT {what} FROM unnest($1) WITH ORDINALITY given (value, n) ORDER BY n");
+        // Statements are cached by their text, and another type may have had this name.
+        let sql = format!(
+            "SELECT {what} FROM unnest($1) WITH ORDINALITY given (value, n) ORDER BY n -- {type_id}"
+        );
         Query::new(sql).bind(texts).allow(PATIENCE)
     };
     let (to_json, parse) =

@@ -90,6 +90,10 @@ pub(crate) struct Add {
     #[arg(long)]
     backfill: bool,
 
+    /// Have a WAL capture go on with no backfill, after a change to a partition that made no event
+    #[arg(long)]
+    accept_gap: bool,
+
     /// Leave a column out of every event. Repeat it, or list several with commas
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     omit: Vec<String>,
@@ -100,9 +104,9 @@ pub(crate) struct Add {
 
 impl Add {
     async fn via_trigger(self, database: &Database, output: &mut Output) -> Result<()> {
-        let Self { table, stream, backfill, omit, sources, .. } = self;
-        if sources.count() > 0 {
-            bail!(Usage("--source and RHEO_SOURCE need --via wal".into()));
+        let Self { table, stream, backfill, accept_gap, omit, sources, .. } = self;
+        if sources.count() > 0 || accept_gap {
+            bail!(Usage("--source, RHEO_SOURCE and --accept-gap need --via wal".into()));
         }
         let added = with_triggers(database, true, async |log| {
             let bar = progress(None);
@@ -126,14 +130,16 @@ impl Add {
     }
 
     async fn via_wal(self, database: &Database, output: &mut Output) -> Result<()> {
-        let Self { table, stream, backfill, omit, sources, .. } = self;
+        let Self { table, stream, backfill, accept_gap, omit, sources, .. } = self;
         let is_postgres = matches!(database.location(), Location::Postgres(_));
         if sources.count() > 1 || sources.count() == 0 && !is_postgres {
             bail!(Usage("give the table's database as one --source postgres://…".into()));
         }
         let captures = sources.captures(database, database.open_or_create().await?)?;
         let add = captures.add(&table, &stream).omit(omit);
-        let capture = if backfill { add.backfill() } else { add }.await?;
+        let add = if backfill { add.backfill() } else { add };
+        let add = if accept_gap { add.accept_gap() } else { add };
+        let capture = add.await?;
         let sentence = format!(
             "Capturing {} into stream {stream:?}. Its events arrive while `rheo capture run` or \
              `rheo serve` runs.",
@@ -226,7 +232,7 @@ pub(crate) struct Remove {
     /// The table, spelled as in SQL
     table: String,
 
-    /// Which capture, if the table is captured both ways [default: both]
+    /// Which capture, if tables of this name are captured both ways
     #[arg(long, value_enum)]
     via: Option<Via>,
 
@@ -241,25 +247,47 @@ pub(crate) struct Remove {
 impl Remove {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
         let Self { table, via, keep_slot, sources } = self;
-        let mut is_removed = false;
-        if via != Some(Via::Trigger) {
-            let remove = sources.captures(database, database.open().await?)?.remove(&table);
-            let removed = if keep_slot { remove.keep_slot() } else { remove }.await;
-            is_removed |= unless_missing(removed)?.is_some();
-        }
         // With a source, it is a table of that database which is meant, and not its namesake here.
-        if via == Some(Via::Trigger) || via.is_none() && sources.count() == 0 {
+        let via = via.or((sources.count() > 0 || keep_slot).then_some(Via::Wal));
+        if via.is_none() && is_captured_both_ways(database, &sources, &table).await? {
+            bail!(
+                "a table called {table:?} is captured with triggers, and one from the WAL; add \
+                 --via trigger or --via wal"
+            );
+        }
+        let mut is_removed = false;
+        if via != Some(Via::Wal) {
             let removed =
                 with_triggers(database, false, async |log| log.remove_capture(&table).await);
-            is_removed |= unless_missing(removed.await)?.flatten().is_some();
+            is_removed = unless_missing(removed.await)?.flatten().is_some();
         }
         if !is_removed {
-            bail!("table {table:?} is not captured; see `rheo capture list`");
+            if via == Some(Via::Trigger) {
+                bail!("table {table:?} is not captured with triggers; see `rheo capture list`");
+            }
+            let remove = sources.captures(database, database.open().await?)?.remove(&table);
+            let remove = if keep_slot { remove.keep_slot() } else { remove };
+            remove.await?;
         }
         let sentence = format!("{table} is no longer captured.");
         output.done(sentence, &Row::new().with("table", table).with("removed", true));
         Ok(())
     }
+}
+
+/// The two may be different tables, of other schemas or databases, so neither is a safe guess.
+async fn is_captured_both_ways(
+    database: &Database,
+    sources: &Sources,
+    table: &str,
+) -> Result<bool> {
+    let is_called_so = |name: &str| name == table || name.ends_with(&format!(".{table}"));
+    let by_trigger = with_triggers(database, false, async |log| log.captures().await).await?;
+    if !by_trigger.unwrap_or_default().iter().any(|capture| is_called_so(capture.table())) {
+        return Ok(false);
+    }
+    let by_wal = sources.list(database, database.open().await?).await?;
+    Ok(by_wal.iter().any(|capture| is_called_so(&capture.table)))
 }
 
 fn unless_missing<T>(outcome: rheo_core::Result<T>) -> rheo_core::Result<Option<T>> {

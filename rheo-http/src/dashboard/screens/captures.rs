@@ -12,7 +12,7 @@ pub(super) fn list(captures: &[CaptureStatus]) -> Markup {
         return Markup::default();
     }
     let or_dash = |figure: Option<String>| html! { (figure.as_deref().unwrap_or("–")) };
-    let rows = captures.iter().map(|capture| {
+    let rows = captures.iter().enumerate().map(|(place, capture)| {
         let cells = [
             text(&capture.table),
             state(capture),
@@ -20,7 +20,8 @@ pub(super) fn list(captures: &[CaptureStatus]) -> Markup {
             or_dash(capture.delay.map(duration)),
             or_dash(capture.retained_bytes.map(size)),
         ];
-        (format!("{} {}", capture.table, capture.stream), cells)
+        // Tables of one name in several databases may feed one stream.
+        (format!("{place} {}", capture.table), cells)
     });
     let columns = [
         ("Table", "title"),

@@ -210,4 +210,5 @@ async fn captures_from_the_wal_are_shown_and_a_broken_one_is_a_problem() {
     let forged = json!({ "events": [{ "type": "removed", "payload": null }] });
     let refused = served.post("/v1/streams/rheo.wal-captures/events", forged).await;
     assert!(refused.status == 403 && refused.text.contains("rheo capture"), "{}", refused.text);
+    browser.finish().await;
 }

@@ -45,6 +45,7 @@ async fn every_type_gives_the_payloads_of_trigger_capture() {
         "IntervalStyle = 'iso_8601'",
         "extra_float_digits = -3",
         "bytea_output = 'escape'",
+        "xmloption = 'document'",
     ] {
         shop.run(&format!("ALTER DATABASE {database} SET {setting}")).await;
     }
@@ -156,6 +157,25 @@ async fn each_event_has_the_columns_of_its_own_time() {
         r#"insert 5 {"old":null,"new":{"p": {"a": 1, "b": 2}, "code": 5}}"#,
     ];
     assert_eq!(lines(&shop.catch_up().await), expected);
+}
+
+#[tokio::test]
+async fn a_type_that_takes_the_name_of_another_is_converted_as_itself() {
+    let table = "CREATE TYPE mood AS ENUM ('sad'); \
+                 CREATE TABLE items (id integer PRIMARY KEY, moods mood[])";
+    let shop = Shop::with(table).await;
+    shop.add("items").await.unwrap();
+    let reader = shop.start_reader();
+    shop.run("INSERT INTO items VALUES (1, '{sad}')").await;
+    shop.await_events(1).await;
+    let replace = "ALTER TYPE mood RENAME TO old_mood; CREATE TYPE mood AS ENUM ('sad', 'glad'); \
+                   ALTER TABLE items ALTER moods TYPE mood[] USING moods::text::mood[]";
+    shop.run(replace).await;
+    shop.run("INSERT INTO items VALUES (2, '{glad}')").await;
+    shop.await_events(2).await;
+    reader.stop().await;
+    let found = records(&shop.log, S).await;
+    assert_eq!(payload(&found[1])["new"]["moods"], serde_json::json!(["glad"]));
 }
 
 #[tokio::test]

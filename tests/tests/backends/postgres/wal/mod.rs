@@ -2,10 +2,12 @@
 
 mod backfill;
 mod changes;
+mod health;
 mod outages;
 mod recovery;
 mod rules;
 mod servers;
+mod slots;
 
 use rheo_postgres::{Error, ErrorKind, PostgresLog, Result, prelude::*};
 use rheo_tests::{

@@ -1,5 +1,7 @@
 //! What is refused when a capture is added.
 
+use rheo_tests::servers::PgBouncer;
+
 use super::*;
 
 #[tokio::test]
@@ -61,4 +63,35 @@ async fn a_generated_column_is_sent_or_left_out_and_never_fails_an_update() {
     };
     shop.run("UPDATE items SET n = 2").await;
     assert_eq!(payload(&shop.catch_up().await[0])["new"], expected);
+}
+
+#[tokio::test]
+async fn a_table_of_any_name_is_captured_and_removed_under_any_spelling() {
+    let name = r#""it's; $1"."a.""b"" {}""#;
+    let table = format!(
+        r#"CREATE SCHEMA "it's; $1"; CREATE TABLE {name} ("the ""id""" integer PRIMARY KEY, "x,y" text);
+           INSERT INTO {name} VALUES (1, 'hunter')"#
+    );
+    let shop = Shop::with(&table).await;
+    let add = shop.captures.add(name, S).omit(["x,y"]).backfill().timeout(PATIENCE);
+    assert_eq!(add.await.unwrap().table, name);
+    let found = shop.catch_up().await;
+    assert_eq!(lines(&found), [r#"insert 1 {"old":null,"new":{"the \"id\"": 1}}"#]);
+    assert_eq!(found[0].header("table"), Some(name));
+
+    shop.run(&format!(
+        "ALTER TABLE {name} RENAME TO plain; UPDATE \"it's; $1\".plain SET \"x,y\" = ''"
+    ))
+    .await;
+    assert_eq!(shop.catch_up().await[1].header("table"), Some(name));
+    shop.captures.remove(r#""it's; $1".PLAIN"#).await.unwrap();
+    assert_eq!(shop.value("SELECT count(*) FROM pg_publication").await, "0");
+}
+
+#[tokio::test]
+#[ignore = "it needs PgBouncer: run `tests/run --matrix postgres-pgbouncer`"]
+async fn a_pooler_is_refused_with_the_remedy() {
+    let pooler = PgBouncer::start(shared::logical_postgres().await).await;
+    let shop = Shop::at(pooler.url(), Log::memory());
+    refused(shop.add("items").await, ErrorKind::Unsupported, "the server's own address");
 }

@@ -22,7 +22,7 @@ INSERT INTO samples VALUES
     ('text', ARRAY['', 'NULL', E'"\\/\b\f\n\r\t\x01\x7f', 'é😀', '{a,b}']), ('varchar', '{" a "}'),
     ('bpchar', '{"a  "}'), ('"char"', '{x}'), ('name', '{Name}'), ('refcursor', '{c}'),
     ('bytea', ARRAY['\x00ff', '']), ('"bit"', '{101}'), ('varbit', '{101}'),
-    ('uuid', '{a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11}'), ('xml', '{<a>b</a>}'),
+    ('uuid', '{a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11}'), ('xml', '{<a>b</a>,no document}'),
     ('date', '{2026-03-02,0044-03-15 BC,infinity}'), ('time', '{13:04:05.25,24:00}'),
     ('timetz', '{13:04+05:30}'), ('interval', '{1 year 2 days -03:04:05.6}'),
     ('timestamp', '{2026-03-02 13:04:05.000123,0044-03-15 1:02 BC,12345-01-01,-infinity}'),
@@ -62,7 +62,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE PROCEDURE insert_samples() LANGUAGE plpgsql AS $$
+CREATE PROCEDURE insert_samples() LANGUAGE plpgsql SET xmloption = content AS $$
 DECLARE
     _each record;
 BEGIN

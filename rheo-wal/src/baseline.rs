@@ -1,0 +1,73 @@
+//! Notices the changes that Postgres makes no event of, by comparing the catalogue with how it was.
+//!
+//! The baseline is the comment on the capture's publication. So it goes wherever the catalogue goes,
+//! and no checkpoint has to carry a list of partitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::parts::Part;
+
+/// The publication and the partitions, as they were when the capture was last added.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Baseline {
+    /// The transaction that had last altered the publication.
+    altered_by: u32,
+    /// By id.
+    partitions: BTreeMap<u32, Partition>,
+}
+
+/// The members are those of [`Part`].
+#[derive(Debug, Serialize, Deserialize)]
+struct Partition {
+    joined_by: Option<u32>,
+    file: Option<u32>,
+}
+
+impl Baseline {
+    pub(crate) fn new(altered_by: u32, partitions: &[Part]) -> Self {
+        let entry = |it: &Part| (it.id, Partition { joined_by: it.joined_by, file: it.file });
+        Self { altered_by, partitions: partitions.iter().map(entry).collect() }
+    }
+
+    /// What has happened since that may have changed rows with no event, if anything has.
+    pub(crate) fn gap(&self, altered_by: u32, partitions: &[Part]) -> Option<String> {
+        let ids = BTreeSet::from_iter(partitions.iter().map(|part| part.id));
+        if altered_by != self.altered_by {
+            Some("its publication was altered, so changes may have been missed".to_owned())
+        } else if self.partitions.keys().any(|id| !ids.contains(id)) {
+            Some("a partition was detached or dropped, which makes no event".to_owned())
+        } else if let Some(Part { name, .. }) = partitions.iter().find(|it| self.is_attached(it)) {
+            Some(format!("{name} was attached as a partition, which makes no event"))
+        } else {
+            let Part { name, .. } = self.truncated(partitions)?;
+            Some(format!(
+                "its partition {name} was truncated, which makes no event, or else rewritten, as \
+                 by VACUUM FULL, which looks the same"
+            ))
+        }
+    }
+
+    /// One that was made in the transaction that attached it is taken to have begun empty.
+    fn is_attached(&self, part: &Part) -> bool {
+        self.partitions.get(&part.id).map_or(part.joined_late, |it| it.joined_by != part.joined_by)
+    }
+
+    /// The partition that last got a new file, unless they all got theirs in one transaction. That is
+    /// a `TRUNCATE` of the whole table, which is an event, or a change of a column's type.
+    fn truncated<'a>(&self, partitions: &'a [Part]) -> Option<&'a Part> {
+        let has_new_file = |part: &Part| {
+            part.file != self.partitions.get(&part.id).map_or(Some(part.id), |it| it.file)
+        };
+        let leaves = || partitions.iter().filter(|part| part.file.is_some());
+        // Files and tables take their numbers from one counter.
+        let last = leaves().filter(|part| has_new_file(part)).max_by_key(|part| part.file)?;
+        let is_newer =
+            |part: &Part| !self.partitions.contains_key(&part.id) && Some(part.id) > last.file;
+        let is_whole = leaves().all(|part| {
+            if has_new_file(part) { part.indexed_by == last.indexed_by } else { is_newer(part) }
+        });
+        (!is_whole).then_some(last)
+    }
+}
