@@ -49,6 +49,8 @@ mod manual {
     struct Postgres;
     #[doc = include_str!("../../docs/sqlite.md")]
     struct Sqlite;
+    #[doc = include_str!("../../docs/pipelines.md")]
+    struct Pipelines;
     #[doc = include_str!("../../docs/querying.md")]
     struct Querying;
     #[doc = include_str!("../../docs/recipes.md")]
