@@ -1,5 +1,5 @@
 //! Metrics, through the `metrics` facade, and spans, named by OpenTelemetry's messaging
-//! conventions. `docs/operations.md` lists them.
+//! conventions. `docs/metrics.md` lists them.
 //!
 //! Metrics are recorded once per commit or swap. An event costs about a microsecond in all, which
 //! leaves no room for a look-up in the recorder.

@@ -12,8 +12,8 @@ use crate::{
     problem::{in_plain_words, invalid},
 };
 
-/// Tokens, hooks, pushes and limits, as `docs/http.md` describes their file. The default has none of
-/// the first three.
+/// Tokens, hooks, pushes and limits, from the file that `docs/http.md` and `docs/http-api.md`
+/// describe. The default has none of the first three.
 #[derive(Debug, Default)]
 pub struct Config {
     tokens: Vec<Token>,

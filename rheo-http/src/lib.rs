@@ -13,7 +13,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The router has a web dashboard at its root. `docs/http.md` describes the routes, and
+//! The router has a web dashboard at its root. `docs/http-api.md` describes the routes, and
 //! `docs/dashboard.md` the dashboard.
 
 // Each module imports only from the paragraphs above its own.

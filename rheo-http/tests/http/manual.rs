@@ -12,14 +12,16 @@ use crate::{
     wait::{until, within},
 };
 
-const MANUAL: &str = include_str!("../../../docs/http.md");
+const GUIDE: &str = include_str!("../../../docs/http.md");
+const REFERENCE: &str = include_str!("../../../docs/http-api.md");
 
 tests![the_curl_session_appends_receives_and_acks, the_python_worker_acks_and_retries];
 
-/// The manual's block of code in `language` that has `word`.
+/// The first block of code in `language` that has `word`, in the guide or else in the reference.
 pub(crate) fn block(language: &str, word: &str) -> &'static str {
-    let blocks = MANUAL.split("```").filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n'));
-    blocks.into_iter().find(|block| block.contains(word)).unwrap()
+    let parts = GUIDE.split("```").chain(REFERENCE.split("```"));
+    let mut blocks = parts.filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n'));
+    blocks.find(|block| block.contains(word)).unwrap()
 }
 
 fn program(interpreter: &str, code: &str, served: &Served) -> Command {
