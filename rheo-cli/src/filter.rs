@@ -5,28 +5,29 @@ use rheo_core::{Comparison, Filter, Result, Timestamp, parse};
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Filter")]
 pub(crate) struct FilterArgs {
-    /// Only events with exactly this key. Repeat it to take any of several
-    #[arg(long, value_name = "K", allow_negative_numbers = true)]
+    /// Only events with exactly this key. Repeat the flag to match any of several keys
+    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
     key: Vec<String>,
 
-    /// Only keys that fit: `*` is one part between dots, and a final `>` is the rest
+    /// Only keys that match this pattern: `*` is one part between dots, and a final `>` is the
+    /// rest, as in 'fx.*.spot' or 'fx.>'
     #[arg(long, value_name = "PATTERN")]
     key_like: Option<String>,
 
-    /// Only events of exactly this type. Repeat it to take any of several
-    #[arg(long = "type", value_name = "T")]
+    /// Only events of exactly this type. Repeat the flag to match any of several types
+    #[arg(long = "type", value_name = "TYPE")]
     event_type: Vec<String>,
 
-    /// Only types that fit, as with --key-like
+    /// Only types that match this pattern, as with --key-like
     #[arg(long, value_name = "PATTERN")]
     type_like: Option<String>,
 
     /// Only events with this id
-    #[arg(long, value_name = "I", allow_negative_numbers = true)]
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     id: Option<String>,
 
     /// Only events with this correlation
-    #[arg(long, value_name = "C")]
+    #[arg(long, value_name = "CORRELATION")]
     correlation: Option<String>,
 
     /// Only events at or after this time
@@ -37,7 +38,8 @@ pub(crate) struct FilterArgs {
     #[arg(long, value_name = "TIME", value_parser = parse::time, allow_negative_numbers = true)]
     to: Option<Timestamp>,
 
-    /// Only payloads that pass, as in 'quote.rate>=2.5'; OP is = != < <= > or >=. Repeatable
+    /// Only events whose payload passes this comparison, as in 'quote.rate>=2.5'. OP is one of
+    /// = != < <= > >=. Repeat the flag to require several
     #[arg(long = "where", value_name = "PATH OP VALUE")]
     comparisons: Vec<Comparison>,
 }

@@ -28,9 +28,12 @@ use crate::{commands::Command, database::Database, output::Output};
 Examples:
   echo '{\"total\":12.5}' | rheo append orders --type placed
   rheo query orders --where 'total>10'
-  rheo consume orders billing --until-caught-up")]
+  rheo consume orders billing --until-caught-up
+
+Write a TIME as 2026-04-03 or '2026-04-03 13:04' (UTC), a DURATION as 30s, 5m or 7d, and a SIZE as
+500MB or 2GiB.")]
 struct Cli {
-    /// A SQLite path, or a postgres://, mongodb:// or redis:// URL
+    /// The database: a SQLite path, or a postgres://, mongodb:// or redis:// URL
     // Left as text, since clap would quote a URL that it refused, password and all.
     #[arg(long, global = true, value_name = "URL", default_value = "rheo.db")]
     #[arg(env = "RHEO_DB", hide_env_values = true, help_heading = "Global options")]

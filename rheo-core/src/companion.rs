@@ -38,7 +38,8 @@ pub(crate) fn wanted(parent: &str, suffix: &str) -> Result<StreamRef> {
     let longest = limits::NAME_BYTES - suffix.len();
     if parent.len() > longest {
         return Err(Error::invalid(format!(
-            "the name of stream {parent:?} leaves no room for {suffix:?}; the limit is {longest} bytes"
+            "the name of stream {parent:?} leaves no room for the suffix {suffix:?}, which Rheo \
+             adds to name a related stream; use a name of at most {longest} bytes"
         )));
     }
     let (id, name) = (StreamId::random(), format!("{parent}{suffix}").into());

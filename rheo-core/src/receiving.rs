@@ -80,7 +80,8 @@ impl Log {
             let longest = self.group(stream, group).await?.longest_hold;
             if length > longest {
                 return Err(Error::invalid(format!(
-                    "{length:?} is more than the longest hold of group {group:?}, which is {longest:?}"
+                    "{length:?} is more than the longest hold of group {group:?}, which is \
+                     {longest:?}; ask for a shorter lease, or raise the group's longest_hold"
                 )));
             }
         }

@@ -146,7 +146,9 @@ impl Access {
             )));
         }
         if let Some(stream) = stream.filter(|stream| !grant.covers(stream)) {
-            return Err(Problem::forbidden(format!("the token is not for stream {stream:?}")));
+            return Err(Problem::forbidden(format!(
+                "the token gives no access to stream {stream:?}"
+            )));
         }
         // What is stored there decides which changes a capture reads.
         if right != Right::Read && stream.is_some_and(|it| it.starts_with(capture::OWN_STREAMS)) {
@@ -179,8 +181,8 @@ impl Access {
         // A site can point its own name at the loopback address, and is then of the same origin.
         if !self.behind_proxy && host(request).is_some_and(|host| !is_loopback(host)) {
             return Err(Problem::forbidden(
-                "with no tokens, this server answers only as localhost; configure tokens, or say \
-                 that it is behind a proxy that guards it",
+                "with no tokens, this server answers only requests addressed to localhost; \
+                 configure tokens, or pass --behind-proxy if a proxy controls access",
             ));
         }
         Ok(Arc::new(Grant { rights: [Right::Admin].into(), streams: None }))

@@ -19,7 +19,7 @@ pub(crate) const PAGE_BYTES: usize = 1 << 20;
 /// A body of up to this size needs no room in a budget, so large ones never hold up small ones.
 const SMALL_BYTES: usize = 64 << 10;
 
-/// The limits that can be changed. `docs/http.md` lists these and the others.
+/// The limits that can be changed. `docs/http-api.md` lists these and the others.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Limits {
@@ -76,7 +76,7 @@ impl Budget {
         let held = room.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
         let more = bytes.min(self.bytes).saturating_sub(held) as u32;
         let more = self.free.clone().try_acquire_many_owned(more).map_err(|_| {
-            Problem::busy("the server holds as many large bodies as it may; try again")
+            Problem::busy("the server has reached its memory limit for large bodies; try again")
         })?;
         match &mut room.0 {
             Some(held) => held.merge(more),

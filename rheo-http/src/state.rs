@@ -57,7 +57,9 @@ impl State {
     pub(crate) async fn search_turn(&self) -> Result<SemaphorePermit<'_>> {
         let turn = timeout(SEARCH_WAIT, self.searches.acquire()).await;
         let turn = turn.ok().and_then(std::result::Result::ok);
-        turn.ok_or_else(|| Problem::busy("the server is running as many searches as it may"))
+        turn.ok_or_else(|| {
+            Problem::busy("the server has reached its limit of concurrent searches; try again")
+        })
     }
 }
 

@@ -62,7 +62,8 @@ impl KeyLock {
             };
             if let Some(key) = key {
                 let message = format!(
-                    "an open transaction has a condition on {key}, or one of these ids; end it"
+                    "an open transaction has a condition on {key}, or one of these ids; end that \
+                     transaction, and try again"
                 );
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }

@@ -3,5 +3,6 @@ PERFORM FROM (
 ) taken (name, schema)
 WHERE schema = rtrim('rheo.', '.')::regnamespace AND name = ANY ('{{names}}');
 IF FOUND THEN
-    RAISE duplicate_object USING MESSAGE = 'the schema has a routine or a view under a name of Rheo''s';
+    RAISE duplicate_object USING MESSAGE =
+        'the schema has a routine or a view under a name that Rheo uses; give Rheo its own schema';
 END IF;

@@ -57,7 +57,8 @@ pub(crate) async fn append(
             "gone" => return Err(stream.gone()),
             "again" => {}
             "locked" => {
-                let message = "an open transaction has a condition on one of these keys or ids";
+                let message = "an open transaction has a condition on one of these keys or ids; \
+                               try again after that transaction has ended";
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
             _ => {

@@ -145,7 +145,7 @@ impl Options {
         if self.timeout.is_zero() {
             return Err(Error::new(
                 ErrorKind::Invalid,
-                "the timeout is zero, so no call could end",
+                "the timeout is zero, so every call would time out; give a longer timeout",
             ));
         }
         let db = Database::new(pool, Schema::new(&self.schema)?, self.timeout);

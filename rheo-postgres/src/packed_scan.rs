@@ -46,7 +46,7 @@ pub(crate) async fn scan(
     let read = |row: &mut Columns<'_>| {
         let mut packed = Packed(row.next::<Option<&[u8]>>()?.unwrap_or_default());
         while !packed.0.is_empty() {
-            let row = packed.row(partition).ok_or_else(|| unreadable("a row is out of shape"))?;
+            let row = packed.row(partition).ok_or_else(|| unreadable("a row is malformed"))?;
             records.push(row?.into_record(stream)?);
         }
         Ok(())

@@ -174,7 +174,7 @@ pub(crate) fn format(code: i16) -> Result<Format> {
         0 => Ok(Format::Json),
         1 => Ok(Format::Bytes),
         2 => Ok(Format::Erased),
-        other => Err(unreadable(format_args!("{other} is no payload's format"))),
+        other => Err(unreadable(format_args!("{other} is not a known payload format"))),
     }
 }
 

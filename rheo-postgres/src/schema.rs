@@ -95,7 +95,7 @@ pub(crate) async fn prepare(db: &Database, create: bool) -> Result<()> {
         return Ok(());
     }
     let message = format!(
-        "{} is a logical replica of an older format, which a look could damage; run `rheo \
+        "{} is a logical replica of an older format, which even a read could damage; run `rheo \
          migrate` on it",
         db.subject()
     );

@@ -50,7 +50,9 @@ impl File {
         if !path.try_exists().map_err(failed)? {
             let path = std::path::absolute(path).map_err(failed)?;
             if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
-                let text = format!("has no folder to be in; create {folder:?}, or check the path");
+                let text = format!(
+                    "is in a folder that does not exist; create {folder:?}, or check the path"
+                );
                 return Err(about(&path, ErrorKind::NotFound, &text));
             } else if !create {
                 let text = "does not exist; check the path, or create it with `rheo migrate`";

@@ -81,8 +81,8 @@ impl Places {
 pub(crate) fn check_sequence(stream: &StreamRef, sequence: u64) -> Result<()> {
     if sequence >= BEYOND {
         let message = format!(
-            "stream {:?} would reach sequence {sequence}, and on SQLite the last is {}; \
-             go on in a new stream",
+            "stream {:?} would reach sequence {sequence}, and on SQLite the last is {}; append to \
+             a new stream",
             stream.name,
             BEYOND - 1
         );

@@ -13,7 +13,7 @@ use crate::{
     output::{Output, Printable, Row, note, progress, text},
 };
 
-/// Work with the events that a group gave up on
+/// List, redrive and discard dead letters: the events that a group gave up on
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  rheo dead list orders billing --by-reason")]
 pub(crate) enum Dead {
@@ -45,7 +45,7 @@ pub(crate) struct List {
     /// The group
     group: String,
 
-    /// Print how many there are for each reason, the most common first
+    /// Count the dead letters for each reason, the most common reason first
     #[arg(long)]
     by_reason: bool,
 
@@ -77,7 +77,7 @@ impl List {
     }
 }
 
-/// Give dead letters back to their group, with no attempts spent
+/// Deliver dead letters to their group again, each with a full set of attempts
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -94,7 +94,7 @@ pub(crate) struct Redrive {
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 
-    /// Say how many there are, and change nothing
+    /// Count the dead letters that match, and change nothing
     #[arg(long)]
     dry_run: bool,
 
@@ -117,8 +117,11 @@ impl Redrive {
         }
         let done = letters.redrive().await?;
         for (left, why) in [
-            (done.no_room, "the group can hold no more; redrive again once it has caught up"),
-            (done.already_due, "the group is about to get the same events in any case"),
+            (
+                done.no_room,
+                "the group has too many unsettled events; redrive again once it has caught up",
+            ),
+            (done.already_due, "the group is already due to receive the same events"),
         ] {
             if left > 0 {
                 note(format_args!("left {}: {why}", text::count(left, "dead letter")));
@@ -131,7 +134,7 @@ impl Redrive {
     }
 }
 
-/// Remove dead letters for good. Once an event is trimmed, its dead letter is the only copy
+/// Delete dead letters permanently. If an event has been trimmed, its dead letter is the only copy
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo dead discard orders billing --to 2026-01-01 --dry-run")]
 pub(crate) struct Discard {

@@ -19,7 +19,7 @@ pub(crate) struct Explain {
     #[arg(allow_negative_numbers = true)]
     id: String,
 
-    /// Which partition's event is meant, if several have that id
+    /// The event's partition, if several partitions have an event with that id
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
 }

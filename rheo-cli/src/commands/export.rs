@@ -9,7 +9,7 @@ use crate::{
     output::{Output, progress},
 };
 
-/// Print a whole stream with its groups and settings, for `import` to store in another database
+/// Print a whole stream, with its groups and settings, in the format that `rheo import` reads
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -17,7 +17,7 @@ use crate::{
     output::{Output, Row, text},
 };
 
-/// Create, change, pause, move and delete consumer groups
+/// Create, update, pause, seek and delete consumer groups
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  rheo group create orders billing --order key")]
 pub(crate) enum Group {
@@ -46,7 +46,7 @@ impl Group {
     }
 }
 
-/// Create a group, unless it is there already
+/// Create a consumer group, unless it already exists
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -62,7 +62,7 @@ pub(crate) struct Create {
     #[command(flatten)]
     settings: Settings,
 
-    /// Where the group begins [default: beginning]
+    /// Where in the stream the group starts [default: beginning]
     #[arg(long, value_name = "beginning|end|TIME", value_parser = parse::start)]
     start: Option<Start>,
 
@@ -72,31 +72,35 @@ pub(crate) struct Create {
 
 #[derive(Debug, clap::Args)]
 struct Settings {
-    /// Which events may be in flight together [at first: any]
+    /// The order in which events are delivered [default for a new group: any]
     #[arg(long)]
     order: Option<OrderArg>,
 
-    /// How many times an event may fail before it is a dead letter [at first: 10]
+    /// How many times an event may fail before it is a dead letter [default for a new group: 10]
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
 
-    /// How long a consumer that has crashed keeps its events [at first: 30s]
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    /// How long the events of a crashed consumer wait before they are delivered again. A running
+    /// consumer renews its leases by itself [default for a new group: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     lease: Option<Duration>,
 
-    /// How long a live consumer may keep one event [at first: 15m]
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    /// How long a running consumer may work on one event before it loses the lease
+    /// [default for a new group: 15m]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     longest_hold: Option<Duration>,
 
-    /// The wait after an event's first failure; it doubles with each one after [at first: 1s]
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    /// The delay before an event's first retry. It doubles with each further failure
+    /// [default for a new group: 1s]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     retry_delay: Option<Duration>,
 
-    /// Where that doubling stops [at first: 5m]
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    /// The longest delay before a retry [default for a new group: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     max_retry_delay: Option<Duration>,
 
-    /// Whether later events of a dead letter's key wait until it is redriven or discarded [at first: false]
+    /// Hold back the later events of a dead letter's key until the dead letter is redriven or
+    /// discarded [default for a new group: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     block_on_dead: Option<bool>,
 }
@@ -117,11 +121,11 @@ macro_rules! given {
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum OrderArg {
-    /// Any of them
+    /// No order: any events may be handled at the same time
     Any,
-    /// One for each key, in order
+    /// One event of each key at a time, in order
     Key,
-    /// One for each partition, in order
+    /// One event of each partition at a time, in order
     Strict,
 }
 
@@ -185,7 +189,8 @@ impl Show {
     }
 }
 
-/// Change the settings that are given. Running consumers follow without a restart
+/// Change a group's settings. Those that you leave out keep their values, and running consumers
+/// need no restart
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo group update orders billing --max-attempts 3 --lease 10s")]
 pub(crate) struct Update {
@@ -198,7 +203,7 @@ pub(crate) struct Update {
     #[command(flatten)]
     settings: Settings,
 
-    /// Remove the group's filter. Filter flags replace it whole
+    /// Remove the group's filter. To replace the whole filter, give the filter flags instead
     #[arg(long, conflicts_with = "FilterArgs")]
     no_filter: bool,
 
@@ -212,7 +217,8 @@ impl Update {
         let filter = filter.filter(|filter| self.no_filter || !filter.is_empty());
         if filter.is_some() && !self.no_filter {
             crate::output::note(
-                "events that fail the new filter are skipped; a seek brings them back",
+                "events that do not match the new filter are skipped; to get them later, widen the \
+                 filter and run `rheo group seek`",
             );
         }
         let update = database.open().await?.update_group(&self.stream, &self.group);
@@ -222,7 +228,7 @@ impl Update {
     }
 }
 
-/// Stop handing out a group's events. Handlers finish what they have
+/// Stop delivering a group's events. Running handlers finish their events
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo group pause orders billing")]
 pub(crate) struct Pause {
@@ -241,7 +247,7 @@ impl Pause {
     }
 }
 
-/// Hand out a paused group's events again
+/// Start delivering a paused group's events again
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo group resume orders billing")]
 pub(crate) struct Resume {

@@ -17,7 +17,7 @@ use crate::{
 #[command(after_help = "Examples:\n  rheo health\n  rheo health --timeout 2s")]
 pub(crate) struct Health {
     /// How long to wait for the database
-    #[arg(long, value_name = "D", default_value = "10s", value_parser = parse::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse::duration)]
     timeout: Duration,
 
     #[cfg(feature = "postgres")]

@@ -17,7 +17,7 @@ use crate::{
 /// The longest line: the largest payload in base64, and room to spare for every other field.
 const LINE_BYTES: usize = limits::PAYLOAD_BYTES / 3 * 4 + (1 << 20);
 
-/// Store what `export` printed, with every position and time unchanged. It can be run again
+/// Load the output of `rheo export`, keeping every position and time. It is safe to run again
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -27,7 +27,7 @@ pub(crate) struct Import {
     /// The stream. It is created if it is missing, and must hold no other events
     stream: String,
 
-    /// The export [default: stdin]
+    /// The file that `rheo export` wrote [default: stdin]
     file: Option<PathBuf>,
 
     #[cfg(feature = "redis")]

@@ -16,15 +16,16 @@ pub(super) struct FromRedis {
     #[arg(long, value_name = "KEY", requires = "from_redis")]
     redis_key: Option<String>,
 
-    /// The entries' field that has each event's key
+    /// The field of a Redis entry that holds the event's key
     #[arg(long, value_name = "FIELD", requires = "from_redis")]
     key_field: Option<String>,
 
-    /// The entries' field that has each event's type [default: the Redis Stream's key is the type]
+    /// The field of a Redis entry that holds the event's type
+    /// [default: the Redis Stream's key is the type]
     #[arg(long, value_name = "FIELD", requires = "from_redis")]
     type_field: Option<String>,
 
-    /// Leave the consumer groups behind, as for a first copy while they are in use
+    /// Do not copy the consumer groups. Use this for a first copy, while they are still in use
     #[arg(long, requires = "from_redis")]
     events_only: bool,
 }

@@ -8,7 +8,7 @@ use crate::{
     output::{Output, Row, text},
 };
 
-/// Show how far behind each group is, and what holds it up
+/// Show how far behind each group is, and why
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -14,7 +14,7 @@ Examples:
   rheo migrate --db postgres://owner@localhost/app
   rheo migrate --db postgres://localhost/app --print > rheo.sql")]
 pub(crate) struct Migrate {
-    /// Print the statements for you to apply, and connect to nothing
+    /// Print the statements for you to apply, without connecting to the database
     #[arg(long)]
     print: bool,
 }

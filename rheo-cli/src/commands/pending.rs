@@ -12,7 +12,8 @@ use crate::{
     output::{Output, Row, text},
 };
 
-/// Show who holds what in a group, what waits for a retry, and which keys are parked
+/// List a group's events that consumers hold or that wait for a retry, and the keys that are parked
+/// behind an earlier event
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo pending orders billing --limit 20")]
 pub(crate) struct Pending {
@@ -22,7 +23,7 @@ pub(crate) struct Pending {
     /// The group
     group: String,
 
-    /// Print at most this many
+    /// Print at most this many lines
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }
@@ -51,7 +52,8 @@ fn row(event: &PendingEvent) -> Row {
         .cell("state", event.state.to_string())
 }
 
-/// Take events back from consumers, so that they go out again with no attempt spent
+/// End consumers' leases, so that their events are delivered again. This does not count as a failed
+/// attempt
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -64,15 +66,15 @@ pub(crate) struct Reclaim {
     /// The group
     group: String,
 
-    /// Only those of the consumer with this name, as `pending` shows it
-    #[arg(long, value_name = "C")]
+    /// Only the leases of the consumer with this name, as `rheo pending` shows it
+    #[arg(long, value_name = "NAME")]
     consumer: Option<String>,
 
-    /// Only those that have been held for at least this long
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    /// Only the leases that have been held for at least this long
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     idle: Option<Duration>,
 
-    /// Say how many there are, and change nothing
+    /// Count the leases that would end, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -95,7 +97,7 @@ impl Reclaim {
     }
 }
 
-/// Move one stuck event to a group's dead letters, which frees its key
+/// Move one stuck event to a group's dead letters, so that the group stops trying it
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  rheo reject orders billing --id o-7 --reason 'no such customer'"
@@ -108,10 +110,10 @@ pub(crate) struct Reject {
     group: String,
 
     /// The event's id
-    #[arg(long, value_name = "I", allow_negative_numbers = true)]
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     id: String,
 
-    /// Which partition's event is meant, if several have that id
+    /// The event's partition, if several partitions have an event with that id
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
 

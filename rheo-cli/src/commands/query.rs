@@ -10,7 +10,7 @@ use crate::{
     output::{Output, progress},
 };
 
-/// Print a stream's history, oldest first
+/// Search a stream, and print the matching events, oldest first
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -34,7 +34,8 @@ pub(crate) struct Query {
     #[arg(long, conflicts_with = "as_of")]
     by_position: bool,
 
-    /// Go on from the event at this PARTITION:SEQUENCE, such as the last of the page before
+    /// Start after the event at this PARTITION:SEQUENCE, such as the last event of the previous
+    /// page
     #[arg(long, value_name = "POSITION")]
     after: Option<Position>,
 
@@ -42,11 +43,11 @@ pub(crate) struct Query {
     #[arg(long)]
     desc: bool,
 
-    /// Print at most this many
+    /// Print at most this many events
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 
-    /// Print only how many match
+    /// Print only the number of matching events
     #[arg(long)]
     count: bool,
 

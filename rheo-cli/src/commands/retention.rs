@@ -13,10 +13,11 @@ use crate::{
     size,
 };
 
-/// Set how much of a stream is kept, or show it. The limits given replace all earlier ones
+/// Set or show a stream's retention policy. The limits that you give replace all earlier limits
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Processes that use the stream enforce the limits, and spare whatever a group has yet to settle.
+Processes that use the stream enforce the limits in the background. They never remove an event that
+a group has not settled.
 
 Examples:
   rheo stream retain orders --max-age 30d --max-bytes 20GiB
@@ -26,15 +27,15 @@ pub(crate) struct Retain {
     stream: String,
 
     /// Keep an event for this long after it was stored
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     max_age: Option<Duration>,
 
     /// Keep this many events, over all partitions
     #[arg(long, value_name = "N")]
     max_events: Option<u64>,
 
-    /// Keep this much in payloads, over all partitions
-    #[arg(long, value_name = "B", value_parser = size::parse)]
+    /// Keep this many bytes of payloads, over all partitions, as in 20GiB
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_bytes: Option<u64>,
 
     /// Remove every limit
@@ -71,7 +72,7 @@ impl Retain {
     }
 }
 
-/// Remove a stream's oldest events now, as far as its groups allow
+/// Remove a stream's oldest events now, except those that a group has not settled
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -81,7 +82,7 @@ pub(crate) struct Trim {
     /// The stream
     stream: String,
 
-    /// Keep the newest N events [default: what `stream retain` has set]
+    /// Keep the newest N events [default: follow the stream's retention policy]
     #[arg(long, value_name = "N")]
     keep: Option<u64>,
 
@@ -135,7 +136,8 @@ fn trim_row(stream: &str, trimmed: &Trimmed) -> Row {
         .with("overtaken", by_group(&trimmed.overtaken))
 }
 
-/// Empty the payloads of one key for good, in dead letters too. The events keep their places
+/// Permanently erase the payloads of one key's events and dead letters. The events keep their
+/// positions
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo stream erase orders --key customer-42")]
 pub(crate) struct Erase {
@@ -143,7 +145,7 @@ pub(crate) struct Erase {
     stream: String,
 
     /// The key, exactly as it is stored
-    #[arg(long, value_name = "K", allow_negative_numbers = true)]
+    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
     key: String,
 
     #[command(flatten)]
@@ -169,7 +171,7 @@ impl Erase {
             let mut text = format!("Erased {}.", what(events));
             if !derived_in.is_empty() {
                 text +=
-                    &format!(" Events that they caused are still in the streams {derived_in:?}.");
+                    &format!(" Events derived from them are still in the streams {derived_in:?}.");
             }
             if in_journal {
                 text += " The server's journal and free space keep the old bytes for now.";

@@ -9,7 +9,7 @@ use crate::{
     output::{Output, Row},
 };
 
-/// List and cancel the events that are yet to enter a stream
+/// List and cancel scheduled events, which enter a stream when they are due
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  rheo scheduled list mail")]
 pub(crate) enum Scheduled {
@@ -53,7 +53,7 @@ impl List {
     }
 }
 
-/// Cancel a scheduled event. It fails if the event has been sent
+/// Cancel a scheduled event. This fails if the event has already been sent to the stream
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo scheduled cancel mail --id reminder-7")]
 pub(crate) struct Cancel {
@@ -61,7 +61,7 @@ pub(crate) struct Cancel {
     stream: String,
 
     /// The event's id
-    #[arg(long, value_name = "I")]
+    #[arg(long, value_name = "ID")]
     id: String,
 
     #[command(flatten)]
@@ -75,7 +75,7 @@ impl Cancel {
         let row = Row::new().with("stream", stream.as_str()).with("id", id.as_str());
         if confirm.allows(&format!("cancel {what}"), &row, output).await? {
             if !log.unschedule(&stream, &id).await? {
-                bail!("{what} has already been sent");
+                bail!("{what} has already been sent to the stream, and cannot be cancelled");
             }
             output.done(format!("Cancelled {what}."), &row.with("cancelled", true));
         }

@@ -22,7 +22,8 @@ pub(crate) struct Seek {
     /// The group
     group: String,
 
-    /// The first event that it gets next. Partitions that no POSITION names stay where they are
+    /// The next event for the group to receive. If you give positions, the group does not move in
+    /// the other partitions
     #[arg(long, value_name = "beginning|end|TIME|POSITION,...", value_parser = parse::seek_target)]
     #[arg(allow_negative_numbers = true)]
     to: Start,

@@ -24,14 +24,15 @@ const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
 /// The bounds of the histograms, in seconds: from a commit on a fast disk to a failover.
 const BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, 10.0];
 
-/// Serve the log over HTTP: a dashboard, and append, query, pull, push and webhooks
+/// Serve the HTTP API and the dashboard, and run pushes and WAL captures
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   rheo serve
   rheo serve --listen 0.0.0.0:8080 --config rheo.toml")]
 pub(crate) struct Serve {
-    /// Any address but loopback needs tokens, or --behind-proxy
+    /// The IP address and port to listen on. Any address but loopback needs tokens in --config, or
+    /// --behind-proxy
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = address)]
     listen: SocketAddr,
 
@@ -39,11 +40,12 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Refuse everything that writes, push nothing, and run no capture
+    /// Refuse every request that writes, and run no pushes or captures
     #[arg(long)]
     read_only: bool,
 
-    /// A proxy decides who gets in, so serve any address and host name even with no tokens
+    /// Serve any address and host name, even with no tokens. Use this only if a proxy controls
+    /// access
     #[arg(long)]
     behind_proxy: bool,
 

@@ -40,22 +40,23 @@ impl Stream {
     }
 }
 
-/// Create a stream, unless it is there already
+/// Create a stream, unless it already exists
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo stream create orders --partitions 8")]
 pub(crate) struct Create {
     /// The stream's name
     stream: String,
 
-    /// How many partitions it has, for good [default: 1]
+    /// The number of partitions. It cannot be changed later [default: 1]
     #[arg(long, value_name = "N")]
     partitions: Option<u32>,
 
-    /// The largest payload that it takes, up to 12MiB [default: 4MiB]
-    #[arg(long, value_name = "B", value_parser = size::parse)]
+    /// The largest payload allowed, up to 12MiB. It cannot be changed later [default: 4MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_payload: Option<u64>,
 
-    /// Ready it for scheduled events from SQL, or from a role that may only append
+    /// Set up scheduled events now. This is needed only to schedule from SQL, or with a role that
+    /// may only append
     #[arg(long)]
     scheduled_events: bool,
 }
@@ -108,7 +109,7 @@ impl Show {
     }
 }
 
-/// Give a payload field an index, so that --where on it needs no scan. Each one slows appends
+/// Index a payload field, so that --where on that field needs no scan. Each index slows appends
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo stream index orders customer.country")]
 pub(crate) struct Index {

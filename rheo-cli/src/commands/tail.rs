@@ -11,7 +11,7 @@ use crate::{
     stop,
 };
 
-/// Follow new events, with no group
+/// Print events as they are appended. This needs no group, and acks nothing
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -5,8 +5,9 @@ use crate::output::text;
 
 pub(super) const UNCLOSED_ARRAY: &str =
     "the input ends before the array's closing `]`; it may have been cut short";
-pub(super) const AFTER_ARRAY: &str = "more follows an array whose elements were taken as the \
-     events; pass --arrays split to take the elements of every array";
+pub(super) const AFTER_ARRAY: &str = "more input follows an array whose elements were taken as the \
+                                      events; pass --arrays split to take the elements of every \
+                                      array";
 pub(super) const TRAILING_COMMA: &str = "the array's last element has a comma after it; remove it";
 pub(super) const MISSING_COMMA: &str =
     "expected a comma or `]` after an element of the array; add the one that is missing";
@@ -88,7 +89,7 @@ fn remedy(before: &[u8], after: &[u8]) -> &'static str {
         [b'`', ..] => "remove the Markdown fence around the JSON",
         [b'#' | b'/', ..] => "JSON has no comments",
         _ if before.is_empty() => "give JSON Lines, one JSON array, or JSON values in a row",
-        _ => "mend it or remove it",
+        _ => "fix the value or remove it",
     }
 }
 

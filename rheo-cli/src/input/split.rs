@@ -16,7 +16,7 @@ const CHEAP_BYTES: usize = 64 << 10;
 /// What an array at the top of the input stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Arrays {
-    /// Split an array that is the whole input, and keep arrays that follow one another.
+    /// As split if one array is the whole input or a field flag is given, and otherwise as keep.
     Auto,
     /// Each element is an event.
     Split,

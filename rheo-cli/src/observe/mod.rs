@@ -35,17 +35,17 @@ const CLOSE_WAIT: Duration = Duration::from_millis(500);
 /// The longest time between two frames. The screen counts in seconds.
 const TICK: Duration = Duration::from_secs(1);
 
-/// Watch streams, groups, consumers and dead letters, live
+/// Watch streams, groups, consumers and dead letters live in the terminal
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Press ? for the keys, and q to quit. It only reads.
+Press ? for the keys, and q to quit. This command changes nothing.
 
 Examples:
   rheo observe
   rheo observe --interval 5s")]
 pub(crate) struct Observe {
     /// The time between refreshes, from 100ms to 1h
-    #[arg(long, value_name = "D", default_value = "1s", value_parser = interval)]
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
     interval: Duration,
 }
 
@@ -112,6 +112,6 @@ async fn interact(
 fn interval(text: &str) -> Result<Duration> {
     let interval = parse::duration(text)?;
     let allowed = Duration::from_millis(100)..=Duration::from_hours(1);
-    ensure!(allowed.contains(&interval), "it takes 100ms to 1h");
+    ensure!(allowed.contains(&interval), "give a duration from 100ms to 1h");
     Ok(interval)
 }

@@ -248,8 +248,8 @@ impl Reading {
                     return Err(error);
                 }
                 let message = format!(
-                    "a trim of stream {:?} overtook the export at {next}; export it again, with a \
-                     new group in place to hold trims back",
+                    "a trim of stream {:?} removed the event at {next} before it was exported; \
+                     create a group, which stops trims until you delete it, and export again",
                     stream.name
                 );
                 return Err(error.reworded(ErrorKind::Conflict, message));

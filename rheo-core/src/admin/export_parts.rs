@@ -149,7 +149,7 @@ impl<R: Stream<Item = Result<Record>> + Unpin> PartReader<R> {
 
     async fn record(&mut self) -> Result<Record> {
         let cut_short =
-            || Error::invalid("the export ends early; import the whole of it to finish");
+            || Error::invalid("the export ends early; import the complete export to finish");
         self.records.next().await.ok_or_else(cut_short)?
     }
 }

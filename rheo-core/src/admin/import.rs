@@ -131,7 +131,7 @@ async fn prepare(link: Arc<Link>, name: String, manifest: Manifest) -> Result<Vi
     };
     if stream.partitions != partitions {
         return refusal(format!(
-            "has {} partitions and the export {partitions}",
+            "has {} partitions and the export has {partitions}",
             stream.partitions
         ));
     }
@@ -149,7 +149,7 @@ async fn prepare(link: Arc<Link>, name: String, manifest: Manifest) -> Result<Vi
         if head < floors[at] || floor > floors[at] && !is_copy {
             let (here, there) = (if head < floors[at] { head } else { floor } + 1, floors[at] + 1);
             return refusal(format!(
-                "goes on from {partition}:{here} and the export from {partition}:{there}"
+                "continues from {partition}:{here}, but the export starts at {partition}:{there}"
             ));
         }
     }
@@ -192,7 +192,11 @@ impl Target<'_> {
         }
         if let Err(error) = self.set_imported_heads(heads).await {
             let stream = &*self.stream.name;
-            tracing::warn!(stream, "tails may leave its scheduled events to consumers: {error}");
+            tracing::warn!(
+                stream,
+                "the imported stream's scheduled events may be sent only while a consumer runs, \
+                 and not by a tail: {error}"
+            );
         }
     }
 
@@ -324,7 +328,7 @@ impl Intake {
                 None => {
                     let left = self.left;
                     let message = format!(
-                        "the export ends {left} events early; import the whole of it to finish"
+                        "the export ends {left} events early; import the complete export to finish"
                     );
                     self.fault = Some(Error::invalid(message));
                 }

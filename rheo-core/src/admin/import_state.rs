@@ -81,7 +81,8 @@ impl<R: Stream<Item = Result<Record>> + Unpin> StateImport<'_, R> {
                 tracing::warn!(
                     stream,
                     group,
-                    "the group has consumed here already, so the import leaves it as it is"
+                    "the group has already consumed events in this log, so the import does not \
+                     change the group"
                 );
                 in_use = true;
             }
@@ -169,7 +170,8 @@ impl StagedState {
 
 fn overtaken(group: &Group) -> Error {
     let message = format!(
-        "group {:?} is owed events that have been trimmed here; import into a new stream",
+        "group {:?} still needs events that have been trimmed from this log; import into a new \
+         stream",
         group.name
     );
     Error::new(ErrorKind::Conflict, message)
@@ -236,8 +238,8 @@ fn enter(catalog: &mut Catalog, group: &Group, source: &Group) -> Result<()> {
             }
             return Ok(());
         }
-        Some(_) => "it was created here meanwhile; import again",
-        None if is_full => "the stream has as many groups as it can",
+        Some(_) => "it was created in this log during the import; import again",
+        None if is_full => "the stream has reached its limit of groups; delete a group first",
         None => {
             catalog.groups.push(group.clone());
             return Ok(());

@@ -293,7 +293,9 @@ impl fmt::Display for HeldUp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Paused => f.write_str("paused"),
-            Self::Full => f.write_str("too many events are unsettled to hand out new ones"),
+            Self::Full => {
+                f.write_str("too many events are unsettled, so no new events are delivered")
+            }
             Self::DeadLetters { blocking: 1 } => {
                 f.write_str("a dead letter holds back later events; redrive or discard it")
             }

@@ -67,5 +67,11 @@ fn differs(
     is: impl std::fmt::Display,
     asked: impl std::fmt::Display,
 ) -> Error {
-    Error::new(ErrorKind::Conflict, format!("{what} exists with {setting} {is}, not {asked}"))
+    Error::new(
+        ErrorKind::Conflict,
+        format!(
+            "{what} exists with {setting} {is}, not {asked}; creating it again cannot change a \
+             setting, so give the same value or leave the setting out"
+        ),
+    )
 }

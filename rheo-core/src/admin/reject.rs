@@ -166,8 +166,8 @@ impl Reject {
         let (stream, settings) = (&editor.stream, &editor.group.settings);
         if last.saturating_sub(first) > REACH {
             return Err(self.refusal(&format!(
-                "it is {} events ahead of its turn, and the most is {REACH}; reject it when the \
-                 group is nearer, or seek past it",
+                "it is {} events ahead of the group, and the limit is {REACH}; reject it when the \
+                 group is closer, or seek past it",
                 last - first
             )));
         }

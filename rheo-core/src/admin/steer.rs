@@ -205,7 +205,7 @@ async fn announce(link: &Link, before: &View, group: &Group) -> Result<()> {
     };
     write_all.await.map_err(|error| {
         let message = format!(
-            "group {:?} is changed, but its consumers may act on the old terms until they next \
+            "group {:?} was changed, but its consumers may not see the change until they next \
              poll: {error}",
             group.name
         );

@@ -228,7 +228,7 @@ impl Writer {
         }
         drop(acknowledged);
         if let Some(position) = reused {
-            let evidence = format_args!("position {position} was acknowledged once before");
+            let evidence = format_args!("two appends were both given position {position}");
             self.link.fail(&diverged(&self.stream, evidence));
         }
     }

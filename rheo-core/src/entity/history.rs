@@ -184,8 +184,8 @@ fn decode<E: Entity>(record: &Record) -> Result<E::Event> {
 
 fn trimmed(stream: &StreamRef, key: &str) -> Error {
     let message = format!(
-        "stream {:?} has been trimmed, so the history of key {key:?} may not be whole; keep entities \
-         in a stream that has no retention policy",
+        "stream {:?} has been trimmed, so the history of key {key:?} may be incomplete; keep \
+         entities in a stream that has no retention policy",
         stream.name
     );
     Error::new(ErrorKind::Conflict, message)

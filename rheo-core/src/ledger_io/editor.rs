@@ -149,7 +149,7 @@ impl<'a> Editor<'a> {
         *tries += 1;
         if tries.is_multiple_of(QUICK_TRIES) {
             if since.elapsed() > self.link.patience() {
-                let why = "its consumers won every race to change it; try again";
+                let why = "the change kept conflicting with consumers' writes; try again";
                 return Err(self.error(ErrorKind::Unavailable, why));
             }
             sleep(Backoff::for_faults().next()).await;
@@ -186,7 +186,10 @@ impl<'a> Editor<'a> {
         }
         reader.ledger.align(&reader.group, reader.partition, reader.floor);
         landed.or(recent.then_some(false)).ok_or_else(|| {
-            reader.error(ErrorKind::OutcomeUnknown, "the reply was lost; look before you try again")
+            reader.error(
+                ErrorKind::OutcomeUnknown,
+                "the reply was lost; check whether the change was made before you try again",
+            )
         })
     }
 

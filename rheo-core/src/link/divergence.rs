@@ -8,9 +8,9 @@ pub(crate) const SIGHTINGS: u32 = 7;
 
 pub(crate) fn diverged(stream: &StreamRef, evidence: std::fmt::Arguments<'_>) -> Error {
     let message = format!(
-        "stream {:?} is not the log that it was: {evidence}. Was a backup restored, a lagging \
+        "stream {:?} has lost or changed data: {evidence}. Was a backup restored, a lagging \
          replica promoted, or a row deleted by hand? Check what was lost; then restart, and if \
-         this remains, seek the group",
+         this error remains, seek the group",
         stream.name
     );
     Error::new(ErrorKind::Diverged, message)
@@ -20,7 +20,12 @@ pub(crate) fn diverged(stream: &StreamRef, evidence: std::fmt::Arguments<'_>) ->
 /// catalogue than ledger.
 pub(crate) fn outran(stream: &StreamRef, group: &Group, partition: u32) -> Error {
     let name = &group.name;
-    diverged(stream, format_args!("partition {partition} has seen a change that {name:?} lacks"))
+    diverged(
+        stream,
+        format_args!(
+            "the ledger of group {name:?} for partition {partition} is newer than the group"
+        ),
+    )
 }
 
 /// The error for a ledger that is older than one that has been seen.

@@ -51,6 +51,10 @@ impl FromStr for Bookmark {
             let time = Timestamp::from_microsecond(time.parse().ok()?).ok()?;
             Some(Self::new(time, position.parse().ok()?))
         };
-        parse().ok_or_else(|| Error::invalid(format!("{text:?} is not a bookmark")))
+        parse().ok_or_else(|| {
+            Error::invalid(format!(
+                "{text:?} is not a bookmark; give it exactly as the earlier query returned it"
+            ))
+        })
     }
 }

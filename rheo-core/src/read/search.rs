@@ -191,7 +191,7 @@ async fn bookmark_at(link: &Link, view: &View, position: Position) -> Result<Boo
         return Ok(Bookmark::new(time::timestamp(mark.time), position));
     }
     let message = format!(
-        "stream {:?} has no event at {position} to go on from; order the query by position, or \
+        "stream {:?} has no event at {position} to continue from; order the query by position, or \
          use a bookmark",
         view.stream.name
     );

@@ -140,8 +140,8 @@ impl Tail {
         if follower.keep_sending().await {
             tracing::warn!(
                 stream = &*stream.name,
-                "a tail does not send an imported copy's scheduled events; consume the stream, or \
-                 append to it, to put it in use"
+                "the stream is an imported copy that is not in use yet, so a tail does not send \
+                 its scheduled events; to start them, consume the stream or append to it"
             );
         }
         Ok(follower)
@@ -253,7 +253,12 @@ impl Follower {
             }
             if place.0 < floor {
                 let missed = floor - place.0;
-                tracing::warn!(stream = &*stream.name, partition, missed, "a trim overtook a tail");
+                tracing::warn!(
+                    stream = &*stream.name,
+                    partition,
+                    missed,
+                    "a trim removed events before the tail had read them"
+                );
                 self.missed += missed;
             }
             if place.0 <= floor {

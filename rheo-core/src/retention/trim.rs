@@ -214,8 +214,8 @@ pub(crate) async fn drop_from_pages(link: &Link, stream: &StreamRef) -> Result<(
 
 pub(crate) fn holds_state(stream: &StreamRef) -> Error {
     let message = format!(
-        "a workflow rebuilds its state from stream {:?}, so it takes no retention policy, and only \
-         a forced trim",
+        "a workflow rebuilds its state from stream {:?}, so the stream cannot have a retention \
+         policy, and can be trimmed only by a forced trim",
         stream.name
     );
     Error::new(ErrorKind::Conflict, message)

@@ -34,7 +34,10 @@ impl Condition {
     pub(crate) fn on(entries: &[Entry], key: &str, last: Option<Position>) -> Result<Option<Self>> {
         let Some(&Entry { partition, .. }) = entries.first() else { return Ok(None) };
         if let Some(index) = entries.iter().position(|entry| entry.event.key() != Some(key)) {
-            let message = format!("the condition is on key {key:?}, which event {index} lacks");
+            let message = format!(
+                "the condition is on key {key:?}, which event {index} lacks; give every event of \
+                 the append that key"
+            );
             return Err(Error::invalid(message));
         }
         // Sequence 0 is one that no key has, as is any position in another partition.
@@ -78,8 +81,8 @@ impl Condition {
     /// The error for a key that has an event in the outbox, which has no position yet.
     pub fn staged(&self) -> Error {
         let message = format!(
-            "key {:?} has a later event, which is on its way through the outbox; read it again in \
-             a new transaction and decide afresh",
+            "key {:?} has a later event, which is still in the outbox; read the key again in a new \
+             transaction before you append",
             self.key
         );
         Error::new(ErrorKind::Conflict, message)
@@ -93,8 +96,8 @@ impl Condition {
         };
         let (key, expected, found) = (&self.key, state(self.last), state(found));
         let message = format!(
-            "key {key:?} was expected to have {expected}, but has {found}; \
-             read it again and decide afresh"
+            "key {key:?} was expected to have {expected}, but has {found}; read the key again \
+             before you append"
         );
         Error::new(ErrorKind::Conflict, message)
     }

@@ -97,7 +97,10 @@ pub trait Migrator: Sync {
         }
         match self.apply(&pending).await {
             Err(error) if found.step > 0 => {
-                tracing::warn!(%error, "the log needs an upgrade before it can be consumed");
+                tracing::warn!(
+                    %error,
+                    "the log needs an upgrade before it can be consumed; run `rheo migrate`"
+                );
                 Ok(())
             }
             applied => applied,

@@ -72,10 +72,12 @@ impl Push {
     ) -> rheo_core::Result<Self> {
         let is_web = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https"));
         let Some(url) = url.parse().ok().filter(is_web) else {
-            return Err(invalid("the URL must be whole, and begin with http:// or https://"));
+            return Err(invalid("the URL must be absolute, and begin with http:// or https://"));
         };
         if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
-            return Err(invalid("the URL has a user name; let the endpoint check the signature"));
+            return Err(invalid(
+                "the URL has a user name; remove it, and have the endpoint check the signature",
+            ));
         }
         let (keys, client) = (Keys::new(Scheme::Standard, secrets)?, client::new(&url)?);
         let endpoint = Arc::new(Endpoint { url, keys, client, paused_until: Mutex::default() });

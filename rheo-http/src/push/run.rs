@@ -104,7 +104,11 @@ impl Push {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 ended => return ended,
             }
-            tracing::warn!(stream, group, "the push waits for its group to be created again");
+            tracing::warn!(
+                stream,
+                group,
+                "the push's group does not exist; the push resumes when you create the group"
+            );
             // Creating the group here would undo the deletion, and send every event again.
             if stop.run_until_cancelled(until_created(log, stream, group)).await.is_none() {
                 return Ok(());

@@ -71,10 +71,10 @@ impl Parameters {
         (
             "key_like",
             "string",
-            "Only keys that fit: `*` is one part between dots, and `>` the rest",
+            "Only keys that match: `*` is one part between dots, and `>` the rest",
         ),
         ("type", "string", "Only events of this type. If it is repeated, any will do"),
-        ("type_like", "string", "Only types that fit, as with `key_like`"),
+        ("type_like", "string", "Only types that match, as with `key_like`"),
         ("id", "string", "Only events with this id"),
         ("correlation", "string", "Only events with this correlation"),
         ("from", "string", "Only events at or after this time"),
@@ -82,7 +82,7 @@ impl Parameters {
         ("where", "string", "Only payloads that pass, as in `total>10`. It may be repeated"),
     ];
     pub(crate) const LIMIT: Parameter =
-        ("limit", "integer", "The most to give, up to 1,000. The default is 100");
+        ("limit", "integer", "The most to return, up to 1,000. The default is 100");
 
     pub(crate) fn of(call: &Call) -> Self {
         let given = form_urlencoded::parse(call.query.as_bytes()).into_owned().collect();

@@ -182,7 +182,11 @@ pub(super) async fn append(call: Call, batch: Batch) -> Result<Answer<forms::App
     let room = call.state.answers.reserve(ids.iter().map(|id| id.len() + RESULT_BYTES).sum())?;
     let (log, stream) = (call.log(), &call.names.stream);
     let key = events.first().and_then(Event::key).map(str::to_owned);
-    let key = || key.ok_or_else(|| Problem::invalid("a condition needs events with one key"));
+    let key = || {
+        key.ok_or_else(|| {
+            Problem::invalid("if_last and if_new need a key; give every event the same key")
+        })
+    };
     let append = match terms {
         Terms::Plain => log.append(stream, events),
         Terms::IfLast(position) => log.append(stream, events).if_last(key()?, position),

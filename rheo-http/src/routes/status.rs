@@ -67,7 +67,9 @@ impl Output for Metrics {
 
 pub(super) async fn metrics(call: Call, _: Anything) -> Result<Metrics> {
     if !call.grant.reads_everything() {
-        return Err(Problem::forbidden("metrics name every stream, and the token is not for all"));
+        return Err(Problem::forbidden(
+            "metrics name every stream, so they need a token that may read all streams",
+        ));
     }
     let render = call.state.settings.metrics.as_ref().ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, ErrorKind::NotFound, "this server shows no metrics")

@@ -64,7 +64,7 @@ async fn every_route_needs_its_right_and_its_stream() {
             );
         }
         if path != "/v1/streams" {
-            with_token(&served, "narrow", &method, &path).await.fails(403, "Denied", "not for");
+            with_token(&served, "narrow", &method, &path).await.fails(403, "Denied", "no access");
         }
     }
 }

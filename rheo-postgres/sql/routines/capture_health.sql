@@ -69,7 +69,8 @@ $$;
 CREATE OR REPLACE FUNCTION rheo._missed_changes(_id text, _table oid)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN c.id IS NULL THEN 'its triggers were made for another log, as by a dump, and stage nothing'
+        WHEN c.id IS NULL
+            THEN 'its triggers were made for another log (a dump can copy them), and append nothing'
         WHEN c.xmin = c.written_by AND c.relation <> _table
             THEN 'it is a copy of the table that was captured'
         WHEN t.own < 2 THEN 'one of its triggers has been dropped'
@@ -109,7 +110,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
         ) THEN
             'its primary key has changed; remove the capture, and add it again with a backfill'
         WHEN omit <> '{}' AND cardinality(unknown) > 0 THEN format(
-            'it leaves columns out, so it does not take in new ones such as %s; remove the '
+            'it leaves columns out, so it does not capture new columns such as %s; remove the '
             'capture, and add it again with a backfill', to_json(unknown[1])
         )
         WHEN EXISTS (

@@ -235,8 +235,10 @@ async fn existing(
     } else {
         return Ok(Some(capture));
     };
-    let message =
-        format!("table {} is already captured, {setting}; remove that first", capture.table);
+    let message = format!(
+        "table {} is already captured, {setting}; remove that capture first",
+        capture.table
+    );
     Err(Error::new(ErrorKind::Conflict, message))
 }
 

@@ -151,7 +151,8 @@ pub(super) fn invalid(name: &str, fault: &str) -> Error {
 
 /// For a parameter that asks for what Rheo cannot give.
 pub(super) fn unsupported(name: &str, what: &str) -> Error {
-    let fault = format!("asks for {what}, which Rheo cannot give; remove it to connect without");
+    let fault =
+        format!("asks for {what}, which Rheo does not support; remove it to connect without that");
     Error::new(ErrorKind::Unsupported, about(name, &fault))
 }
 

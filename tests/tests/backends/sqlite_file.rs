@@ -61,7 +61,7 @@ async fn what_is_not_a_database_is_refused_by_name_and_left_alone() {
         assert_eq!(fs::read_to_string(folder.file()).unwrap(), text);
     }
     let nowhere = folder.0.path().join("missing/events.db");
-    assert_fails(rheo_sqlite::open(nowhere).await, ErrorKind::NotFound, "no folder");
+    assert_fails(rheo_sqlite::open(nowhere).await, ErrorKind::NotFound, "folder that does not");
     assert_fails(rheo_sqlite::open(folder.0.path()).await, ErrorKind::Invalid, "is a folder");
     for (name, words) in [(":memory:", ":memory:"), ("", "empty"), ("file:a.db", "plain path")] {
         assert_fails(rheo_sqlite::open(name).await, ErrorKind::Invalid, words);

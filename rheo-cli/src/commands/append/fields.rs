@@ -15,23 +15,24 @@ const EXCERPT: usize = 80;
 #[command(group = clap::ArgGroup::new("typed").required(true))]
 pub(super) struct Fields {
     /// The type of every event
-    #[arg(long = "type", value_name = "T", group = "typed")]
+    #[arg(long = "type", value_name = "TYPE", group = "typed")]
     event_type: Option<String>,
 
     /// The field that holds each event's type, as a dotted path
-    #[arg(long, value_name = "F", group = "typed")]
+    #[arg(long, value_name = "FIELD", group = "typed")]
     type_field: Vec<Field>,
 
-    /// The field that holds each event's key. Where it is null, the event has none
-    #[arg(long, value_name = "F")]
+    /// The field that holds each event's key. If the field is null, the event has no key
+    #[arg(long, value_name = "FIELD")]
     key_field: Vec<Field>,
 
-    /// The field that holds each event's id. With ids, running again stores nothing twice
-    #[arg(long, value_name = "F")]
+    /// The field that holds each event's id. With ids, you can send the same input again and no
+    /// event is stored twice
+    #[arg(long, value_name = "FIELD")]
     id_field: Vec<Field>,
 
     /// The field that holds each event's time [default: the time of appending]
-    #[arg(long, value_name = "F")]
+    #[arg(long, value_name = "FIELD")]
     time_field: Vec<Field>,
 
     /// How to read times that are ambiguous: unix, unix-ms, unix-us, unix-ns, or a pattern such as

@@ -22,10 +22,11 @@ use crate::{
 /// Enough for an outage of a minute, and for the reconnection after it.
 const PATIENCE: Duration = Duration::from_secs(75);
 
-/// Store each JSON value of a file or of stdin as an event
+/// Append each JSON value in a file, or on stdin, to a stream as an event
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Each --...-field flag may be repeated. The first path that has a value wins.
+A FIELD is a dotted path, such as customer.id. Each --...-field flag may be repeated, and the first
+path that has a value is used.
 
 Examples:
   rheo append fx rates.jsonl --type rate --key-field country --time-field date
@@ -40,12 +41,13 @@ pub(crate) struct Append {
     #[command(flatten)]
     fields: Fields,
 
-    /// What an array at the top of the input stands for
+    /// Whether a top-level JSON array is one event or a list of events
     #[arg(long, default_value = "auto")]
     arrays: Arrays,
 
     /// Schedule the events: they enter the stream after this long
-    #[arg(long, value_name = "D", value_parser = parse::duration, conflicts_with = "deliver_at")]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+    #[arg(conflicts_with = "deliver_at")]
     delay: Option<Duration>,
 
     /// Schedule the events: they enter the stream at this time
@@ -139,7 +141,7 @@ fn with_count(error: &anyhow::Error, appended: u64, duplicates: u64) -> anyhow::
     }
     let kind = error.downcast_ref().map(rheo_core::Error::kind);
     if kind == Some(ErrorKind::OutcomeUnknown) {
-        count += ", and some after them may be; with --id-field, running again is safe";
+        count += ", and later events may be stored too; with --id-field, running again is safe";
     }
     anyhow!("{}. {count}", exit::describe(error))
 }

@@ -34,9 +34,11 @@ pub(crate) enum Capture {
 /// A way to capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Via {
-    /// In the writer's own transaction. The log must be in the table's database
+    /// With triggers, in the transaction that changes the row. The log must be in the table's
+    /// database
     Trigger,
-    /// From the write-ahead log, by `rheo capture run`. The log can be anywhere
+    /// From Postgres's write-ahead log (WAL), while `rheo capture run` or `rheo serve` runs. Rheo's
+    /// log can be in any database
     Wal,
 }
 
@@ -79,18 +81,19 @@ pub(crate) struct Add {
     table: String,
 
     /// The stream for its events, which is created if it is missing
-    #[arg(long, value_name = "S")]
+    #[arg(long, value_name = "STREAM")]
     stream: String,
 
     /// How to find the changes
     #[arg(long, value_enum, default_value = "trigger")]
     via: Via,
 
-    /// Also append an insert for each row that the table already has
+    /// Also append an insert event for each row that the table already has
     #[arg(long)]
     backfill: bool,
 
-    /// Have a WAL capture go on with no backfill, after a change to a partition that made no event
+    /// Clear a WAL capture's reported gap without a backfill. A gap is a change that made no event,
+    /// such as dropping a partition of the table
     #[arg(long)]
     accept_gap: bool,
 
@@ -150,7 +153,8 @@ impl Add {
     }
 }
 
-/// Read every WAL capture into its stream, backfills included. `rheo serve` does so too
+/// Run every WAL capture, appending its table's changes and any backfill to its stream.
+/// `rheo serve` does this too
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  rheo capture run\n  rheo capture run --until-caught-up")]
 pub(crate) struct Run {
@@ -197,7 +201,7 @@ fn show_backfills() -> impl Fn(&str, Option<rheo_wal::Backfill>) + Send + Sync +
     }
 }
 
-/// List the tables that are captured, and what to do about any capture that is broken
+/// List the captured tables, and say how to fix any broken capture
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo capture list")]
 pub(crate) struct List {
@@ -219,24 +223,26 @@ impl List {
             output.push(&wal::row(capture));
         }
         if by_trigger.is_empty() && by_wal.is_empty() {
-            output.remark("No table is captured. `rheo capture add` starts that.");
+            output.remark("No table is captured. `rheo capture add` creates a capture.");
         }
         Ok(())
     }
 }
 
-/// Stop capturing a table, and drop its triggers, or its slot and publication. Its events stay
+/// Stop capturing a table. This drops the capture's triggers, or its replication slot and
+/// publication. The stream keeps its events
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo capture remove shop.users")]
 pub(crate) struct Remove {
     /// The table, spelled as in SQL
     table: String,
 
-    /// Which capture, if tables of this name are captured both ways
+    /// Which capture to remove, if the name matches both a trigger capture and a WAL capture
     #[arg(long, value_enum)]
     via: Option<Via>,
 
-    /// Forget a WAL capture whose server is gone for good. A slot that is left keeps WAL for ever
+    /// Remove a WAL capture without dropping its replication slot, when its server is permanently
+    /// gone. On a server that still runs, the slot would keep WAL and could fill the disk
     #[arg(long)]
     keep_slot: bool,
 
@@ -251,8 +257,8 @@ impl Remove {
         let via = via.or((sources.count() > 0 || keep_slot).then_some(Via::Wal));
         if via.is_none() && is_captured_both_ways(database, &sources, &table).await? {
             bail!(
-                "a table called {table:?} is captured with triggers, and one from the WAL; add \
-                 --via trigger or --via wal"
+                "the name {table:?} matches both a trigger capture and a WAL capture; add --via \
+                 trigger or --via wal"
             );
         }
         let mut is_removed = false;

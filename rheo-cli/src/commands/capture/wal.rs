@@ -13,8 +13,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Sources {
-    /// A postgres:// URL, for a WAL capture of a table outside the log's database. Its password is
-    /// never stored, so give the URL again wherever PGPASSWORD or ~/.pgpass does not have that
+    /// The postgres:// URL of a WAL capture's source database, if that is not the log's database.
+    /// Rheo never stores the password, so give the URL each time, unless PGPASSWORD or ~/.pgpass
+    /// has the password
     // Left as text, since clap would quote a URL that it refused, password and all.
     #[arg(long = "source", value_name = "URL", env = "RHEO_SOURCE", hide_env_values = true)]
     urls: Vec<String>,

@@ -87,7 +87,7 @@ impl Pipe {
     /// Waits until the reader has taken all of a write that `began` then.
     pub(super) async fn emptied(&mut self, began: Instant) -> Result<()> {
         let mut pause = PAUSES.start;
-        while unread(&self.end).context("cannot tell what the reader has taken")? > 0 {
+        while unread(&self.end).context("cannot tell how much of the pipe has been read")? > 0 {
             match pause < TIMER_TICK {
                 // A command runs on the main thread, so this holds up none of the log's tasks.
                 true => thread::sleep(pause),

@@ -87,7 +87,7 @@ impl Consume {
         if running > 0 {
             let grace = text::duration(GRACE);
             note(format!(
-                "waiting up to {grace} for what is running; signal again to stop at once"
+                "waiting up to {grace} for running commands; signal again to stop at once"
             ));
             timeout(GRACE, &mut finish).await.ok();
         }
@@ -109,7 +109,7 @@ async fn settle(delivery: Delivery, program: &Program, stop: &CancellationToken)
         biased;
         outcome = program.run(line) => outcome,
         () = delivery.guard().lost() => {
-            note(format!("the lease on {position} has ended, so its run was killed"));
+            note(format!("the lease on {position} has ended, so its command was killed"));
             delivery.retry("the lease ended while the command ran");
             return Ok(true);
         }

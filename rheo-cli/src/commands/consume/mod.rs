@@ -17,11 +17,11 @@ use crate::{
     stop,
 };
 
-/// Take a group's events: print each and ack it, or run a command on each
+/// Consume a group's events: print and ack each event, or run a command for each event
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-A command gets the record's line on stdin. Exit status 0 acks the event, 65 makes it a dead
-letter, and any other has it retried.
+The command gets the record as one line of JSON on stdin. Exit status 0 acks the event, 65 rejects
+it as a dead letter, and any other status retries it.
 
 Examples:
   rheo consume orders archive --until-caught-up > orders.jsonl
@@ -33,7 +33,7 @@ pub(crate) struct Consume {
     /// The group. With no command, it is created if it is missing
     group: String,
 
-    /// Exit once every event that is there now is acked or dead
+    /// Exit once every event now in the stream is acked or is a dead letter
     #[arg(long)]
     until_caught_up: bool,
 
@@ -41,19 +41,20 @@ pub(crate) struct Consume {
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
 
-    /// How many runs of the command may go on at once
+    /// How many copies of the command may run at once
     #[arg(long, value_name = "N", default_value = "1")]
     concurrency: NonZeroUsize,
 
-    /// Kill a run that takes longer, and retry it. With no command, exit after this long idle
-    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    /// Kill a command that runs longer than this, and retry its event. With no command, exit when
+    /// no event has arrived for this long
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     timeout: Option<Duration>,
 
-    /// This consumer's name, for people to read [default: the host and the process id]
-    #[arg(long, value_name = "C")]
+    /// This consumer's name, as `rheo pending` shows it [default: the host and the process id]
+    #[arg(long, value_name = "NAME")]
     name: Option<String>,
 
-    /// The command to run for each event, with its arguments. No shell reads it
+    /// The command to run for each event, with its arguments. It runs directly, not through a shell
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
 }

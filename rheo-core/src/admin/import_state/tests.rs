@@ -104,7 +104,7 @@ async fn a_group_whose_waiting_events_are_trimmed_during_its_import_is_refused()
     let records = stream::iter(records).chain(trim).map(Ok);
     let error = log.import(STREAM, manifest, records).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Conflict);
-    assert!(error.to_string().contains("trimmed here"), "{error}");
+    assert!(error.to_string().contains("trimmed from this log"), "{error}");
     assert!(log.groups(STREAM).await.unwrap().is_empty());
     scale_ledgers(None);
 }

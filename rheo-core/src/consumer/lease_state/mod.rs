@@ -416,13 +416,13 @@ impl LeaseState {
 }
 
 pub(super) fn lease_lost() -> Error {
-    let message = "the lease had ended, so the verdict changed nothing; the event goes to \
-                   whoever holds it next";
+    let message = "the lease had ended, so this call did not settle the event; the event may be \
+                   delivered again";
     Error::new(ErrorKind::LeaseLost, message)
 }
 
 pub(super) fn unconfirmed() -> Error {
-    let message = "the database did not confirm the verdict in time; the event may be delivered \
-                   again";
+    let message = "the database did not confirm in time that the event was settled; the event may \
+                   be delivered again";
     Error::new(ErrorKind::OutcomeUnknown, message)
 }

@@ -133,7 +133,9 @@ impl Session {
         let result = self.faults.failed(error.clone(), call, self.membership.lease(), now);
         for member in members {
             let result = match member.give_up_at {
-                Some(at) if now >= at => Err(error.about("the last verdicts could not be stored")),
+                Some(at) if now >= at => {
+                    Err(error.about("the last acks, retries or rejects could not be stored"))
+                }
                 _ => result.clone(),
             };
             if result.is_err() {
@@ -194,7 +196,7 @@ impl Session {
         if group.epoch < known.epoch {
             return Err(diverged(
                 stream,
-                format_args!("a change to group {:?} is undone", known.name),
+                format_args!("a change to group {:?} has been lost", known.name),
             ));
         }
         (*known, *floors) = (group.clone(), catalog.floors.clone());

@@ -94,7 +94,7 @@ impl Session {
             if stored.1.cursor() - 1 > head {
                 let (name, read) = (&group.name, stored.1.cursor() - 1);
                 let evidence =
-                    format_args!("{name:?} has read to {partition}:{read}, past the end");
+                    format_args!("group {name:?} has read to {partition}:{read}, past the end");
                 return Err(diverged(&view.stream, evidence));
             }
             Ok(Claimer::new(partition, head, stored, now, rng.fork()))

@@ -122,7 +122,7 @@ impl ProcessorContext {
     }
 
     pub(super) fn stand_down(&self) {
-        tracing::warn!("it stands down, since a higher version has taken over");
+        tracing::warn!("the processor stops here, because a higher version has taken over");
         self.report(|status| status.superseded = true);
     }
 

@@ -122,9 +122,9 @@ impl GroupPlan {
             // To resume it is to start it afresh.
             self.applied.store(false, Relaxed);
             let message = format!(
-                "other code of the same version wants group {name:?} of stream {stream:?} to take \
-                 {}, and this code wants {}, so events could be skipped; raise Processor::version in \
-                 the newer code",
+                "another processor of the same version gives group {name:?} of stream {stream:?} \
+                 the filter {}, and this processor gives it {}, so events could be skipped; raise \
+                 Processor::version in the newer code",
                 rival.filter, self.filter
             );
             return Err(Error::new(ErrorKind::Conflict, message));

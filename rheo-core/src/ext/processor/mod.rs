@@ -175,7 +175,7 @@ impl Processor {
                 "only a projector can be rebuilt or accept gaps"
             }
             (Role::Workflow, _) if self.given.order == Some(Order::Any) => {
-                "a workflow needs each key's events in order"
+                "a workflow needs each key's events in order; use Order::PerKey or Order::Strict"
             }
             _ => return Ok(()),
         };

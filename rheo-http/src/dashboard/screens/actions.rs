@@ -251,7 +251,8 @@ async fn ask_dead(visit: &Visit, redrives: bool) -> Result<Question> {
         true => (
             "Redrive",
             "primary",
-            "This group tries them again, each with a full set of attempts, and perhaps out of order. No other group gets them again. Mend the cause first, or they will fail again.",
+            "This group tries them again, each with a full set of attempts, and perhaps out of \
+             order. No other group gets them again. Fix the cause first, or they will fail again.",
         ),
         false => ("Discard", "danger", "This group will never handle them. That cannot be undone."),
     };

@@ -127,7 +127,7 @@ pub(super) fn retries(visit: &Visit, Unfinished { settings, waiting, .. }: &Unfi
     ];
     let rows = rows.into_iter().take(SHOWN);
     html! {
-        (note("Each is tried again by itself, so mending the cause is enough. Rejecting one only ends this group's tries."))
+        (note("Each is tried again by itself, so fixing the cause is enough. Rejecting one only ends this group's tries."))
         (table(columns, rows, "No event is waiting for a retry."))
         (more(is_all))
     }

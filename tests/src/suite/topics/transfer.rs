@@ -112,5 +112,5 @@ async fn an_export_that_a_trim_overtakes_fails(case: Case) {
     let export = log.export(STREAM).await.unwrap();
     log.trim(STREAM).keep(2).await.unwrap();
     let error = fails(ErrorKind::Conflict, export.try_collect::<Vec<_>>().await);
-    assert_mentions(&error, ["overtook"]);
+    assert_mentions(&error, ["a trim", "before it was exported"]);
 }

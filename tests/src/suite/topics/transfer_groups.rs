@@ -116,7 +116,7 @@ async fn a_second_import_updates_a_group_unless_it_has_consumed_here(case: Case)
     assert_eq!(dead_letters(&log).await, dead_letters(&source).await);
     assert_eq!(numbers(&drain(&log).await), Vec::from_iter(7..12));
     assert_eq!(numbers(&drain_group(&log, "early").await), Vec::from_iter(6..12));
-    assert!(case.logged().contains("has consumed here"));
+    assert!(case.logged().contains("has already consumed events in this log"));
 }
 
 async fn a_second_import_goes_on_where_the_policy_has_trimmed(case: Case) {
@@ -159,7 +159,7 @@ async fn a_second_import_starts_no_trim_and_refuses_a_group_that_one_has_overtak
     assert_eq!(log.trim(STREAM).await.unwrap().events, 10);
     let export = source.export(STREAM).await.unwrap();
     let error = fails(ErrorKind::Conflict, log.import(STREAM, export.manifest(), export).await);
-    assert_mentions(&error, ["late", "trimmed here"]);
+    assert_mentions(&error, ["late", "trimmed from this log"]);
 }
 
 async fn workflow_state_scheduled_events_and_snapshots_move_under_any_name(case: Case) {

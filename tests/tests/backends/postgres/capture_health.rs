@@ -76,7 +76,7 @@ async fn a_table_that_changes_beyond_a_captures_sight_is_shown() {
     let (log, items) = table(&db, 1, "id integer PRIMARY KEY, n integer, secret text").await;
     log.add_capture(&items, S).omit(["secret"]).await.unwrap();
     for (change, words, undo) in [
-        ("ADD extra text", "new ones such as \"extra\"", "DROP extra"),
+        ("ADD extra text", "new columns such as \"extra\"", "DROP extra"),
         ("DROP CONSTRAINT items_pkey", "give it a primary key", "ADD PRIMARY KEY (id)"),
         (
             "DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (n)",

@@ -145,8 +145,8 @@ impl<M: ReadModel, P: Projector<M::Tx>> Projection<'_, M, P> {
         );
         if gap.is_trimmed {
             return Err(Error::invalid(format!(
-                "stream {stream:?} has been trimmed, and {lack}, or may do after a change of filter; \
-                 to go on without them, use Processor::accept_gaps"
+                "stream {stream:?} has been trimmed, and {lack} (or may lack them, if its filter \
+                 has changed); to continue without them, use Processor::accept_gaps"
             )));
         }
         let is_late = gap.is_overtaken && view.group(name)?.settings.order != Order::Any;
@@ -172,8 +172,8 @@ impl<M: ReadModel, P: Projector<M::Tx>> Projection<'_, M, P> {
             return Ok(());
         }
         Err(Error::invalid(format!(
-            "stream {:?} has been trimmed, so a rebuild would lose what those events did; to build \
-             from what is left, use Processor::accept_gaps",
+            "stream {:?} has been trimmed, so a rebuilt read model would lack the trimmed events; \
+             to build from what is left, use Processor::accept_gaps",
             view.stream.name
         )))
     }
