@@ -31,6 +31,8 @@ struct ReleasedManual;
 mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/tutorial.md")]
+    struct Tutorial;
     #[doc = include_str!("../../docs/appending.md")]
     struct Appending;
     #[doc = include_str!("../../docs/consuming.md")]
