@@ -60,7 +60,7 @@ pub(crate) fn most_telling(failures: Vec<Error>) -> Error {
 /// The error for a stream that has lost events or keys.
 pub(crate) fn diverged(stream: &StreamRef, evidence: &str) -> Error {
     let message = format!(
-        "stream {:?} is not the log that it was: {evidence}. Did Redis lose writes in a crash or a \
+        "stream {:?} has lost or changed data: {evidence}. Did Redis lose writes in a crash or a \
          failover, was a backup restored, or was a key changed by hand? Check what was lost; then \
          restart",
         stream.name

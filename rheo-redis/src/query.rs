@@ -78,7 +78,8 @@ pub(crate) async fn query(db: &Database, stream: &StreamRef, select: &Select) ->
         let more = has_more || is_cut_short;
         // Only a walk that a narrower span could replace goes on to fill its page.
         let is_filling = narrowest.is_some() && to_sort.is_none() && records.len() < select.limit;
-        if !more || !records.is_empty() && !(is_filling && bytes < select.max_bytes) {
+        let wants_more = records.is_empty() || is_filling && bytes < select.max_bytes;
+        if !(more && wants_more) {
             return Ok(Rows { records, more });
         }
         round = (round * GROWTH).min(STEP_READS);

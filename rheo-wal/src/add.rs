@@ -193,7 +193,7 @@ impl Add {
                 return Ok(Some((capture, saved.checkpoint)));
             };
             let message = format!(
-                "table {} is already captured, {setting}; remove that first",
+                "table {} is already captured, {setting}; remove that capture first",
                 capture.table
             );
             return Err(Error::new(ErrorKind::Conflict, message));
