@@ -1,9 +1,10 @@
-//! One program on three databases. Only the line that opens the log differs.
+//! One program on four databases. Only the line that opens the log differs.
 //!
 //! ```text
 //! cargo run --example any_backend
 //! cargo run --example any_backend --features postgres -- postgres://localhost/app
 //! cargo run --example any_backend --features mongo -- mongodb://localhost/app
+//! cargo run --example any_backend --features redis -- redis://localhost
 //! ```
 
 use anyhow::Result;
@@ -25,6 +26,7 @@ async fn main() -> Result<()> {
     //     let log = rheo_sqlite::open("events.db").await?;
     //     let log = rheo_postgres::connect("postgres://localhost/app").await?;
     //     let log = rheo_mongo::connect("mongodb://localhost/app").await?;
+    //     let log = rheo_redis::connect("redis://localhost").await?;
     let database = Database::from_args()?;
     let log = database.open().await?;
 

@@ -4,8 +4,8 @@ use anyhow::Result;
 use rheo_sqlite::Log;
 use tempfile::TempDir;
 
-/// The database that an example's first argument names: a SQLite path, or a `postgres://` or
-/// `mongodb://` URL. With no argument it is a temporary SQLite file, which goes when this does.
+/// The database that an example's first argument names: a SQLite path, or the URL of another
+/// backend. With no argument it is a temporary SQLite file, which goes when this does.
 pub struct Database {
     location: String,
     _directory: Option<TempDir>,
@@ -28,17 +28,17 @@ impl Database {
     }
 
     /// Opens the log. Nothing else in an example depends on which database holds it.
-    #[cfg(any(feature = "postgres", feature = "mongo"))]
+    #[cfg(any(feature = "postgres", feature = "mongo", feature = "redis"))]
     pub async fn open(&self) -> Result<Log> {
         Ok(rheo_any::open(self.location()).await?)
     }
 
     /// Opens the log, in a build that has only SQLite.
-    #[cfg(not(any(feature = "postgres", feature = "mongo")))]
+    #[cfg(not(any(feature = "postgres", feature = "mongo", feature = "redis")))]
     pub async fn open(&self) -> Result<Log> {
         anyhow::ensure!(
             !self.location().contains("://") && !self.location().starts_with("sqlite:"),
-            "this build opens only paths; give cargo `--features postgres` or `--features mongo`"
+            "this build opens only paths; give cargo `--features` with `postgres`, `mongo` or `redis`"
         );
         Ok(rheo_sqlite::open(self.location()).await?.into())
     }

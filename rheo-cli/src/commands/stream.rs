@@ -1,6 +1,6 @@
 //! `rheo stream`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rheo_core::{Field, Retention, StreamInfo};
 
 use super::retention::{Erase, Retain, Trim};
@@ -144,6 +144,12 @@ pub(crate) struct Delete {
 
 impl Delete {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
+        // Without these streams, nothing could find a capture's slot, which would then keep WAL for ever.
+        ensure!(
+            !self.stream.starts_with("rheo.wal-captures"),
+            "stream {:?} records this log's WAL captures; end a capture with `rheo capture remove`",
+            self.stream
+        );
         let log = database.open().await?;
         let stream = log.stream(&self.stream).await?;
         let events = text::count(stream.events(), "event");

@@ -28,6 +28,7 @@ async fn a_table_is_captured_shown_and_removed() {
     assert_eq!(rheo.one("capture run --until-caught-up"), json!({ "caught_up": true }));
     assert_eq!(rheo.one("query users")["payload"], json!({ "old": null, "new": { "id": 1 } }));
     assert_eq!(rheo.one("health")["captures"][0]["slot"], slot);
+    rheo.run("stream delete rheo.wal-captures --yes").fails(1, &["rheo capture remove"]);
 
     let mut serving = rheo.start("serve --listen 127.0.0.1:0");
     let url = serving.next_line()["url"].as_str().unwrap().to_owned();
