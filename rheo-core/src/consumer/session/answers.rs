@@ -51,10 +51,13 @@ impl Session {
         }
         let (call, membership) = (call_of(&answer), &self.membership);
         let result = match answer {
-            Answer::Snapshot(snapshot) => match self.observing.take() {
-                Some(asked) => snapshot.and_then(|it| self.observe(members, &it, asked, sent, now)),
-                None => Ok(()),
-            },
+            Answer::Snapshot(snapshot) => self.observing.take().map_or(Ok(()), |asked| {
+                // A store that finds by itself that it has diverged has read all that it can.
+                if snapshot.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::Diverged) {
+                    self.faults.reloaded();
+                }
+                self.observe(members, &snapshot?, asked, sent, now)
+            }),
             Answer::Swap(partition, answer) => {
                 let claimer = &mut self.claimers[partition as usize];
                 claimer.swapped(membership, members, answer, (sent, now)).map(|swapped| {
@@ -152,7 +155,6 @@ impl Session {
         sent: Instant,
         now: Instant,
     ) -> Result<()> {
-        self.faults.reloaded();
         self.polling.found(!seen.matches(snapshot));
         self.membership.clock = Clock { reading: snapshot.now, sent, received: now };
         if snapshot.catalog.tag != self.catalog_tag {

@@ -29,6 +29,7 @@ tests![
     a_missing_row_is_never_settled,
     a_damaged_ledger_is_reported,
     a_ledger_restored_under_a_live_consumer_is_reported,
+    a_store_that_keeps_saying_that_it_has_diverged_ends_the_consumer,
 ];
 
 async fn grouped(case: &Case, events: u64) -> Log {
@@ -270,5 +271,13 @@ async fn a_ledger_restored_under_a_live_consumer_is_reported(case: Case) {
     let stream = store.load_stream(STREAM).await.unwrap().unwrap().stream;
     let latest = store.seen().ledger.unwrap().blob.tag;
     assert_eq!(store.swap_ledger(&stream, Some(latest), &backup).await.unwrap(), Swap::Applied);
+    assert_eq!(fatal(consumer).await.kind(), ErrorKind::Diverged);
+}
+
+async fn a_store_that_keeps_saying_that_it_has_diverged_ends_the_consumer(case: Case) {
+    grouped(&case, 0).await;
+    let (log, store) = case.faulty_log().await;
+    let consumer = eager(&log).await;
+    store.on_all(Fault::Fail(ErrorKind::Diverged));
     assert_eq!(fatal(consumer).await.kind(), ErrorKind::Diverged);
 }
