@@ -46,7 +46,7 @@ impl Database {
 
     /// Sends a plain command on one key.
     pub(crate) async fn send(&self, key: &str, effect: Effect, command: &Cmd) -> Result<Reply> {
-        self.connection.send(Request { command, key, effect, script: None }).await
+        self.request(Request { command, key, effect, script: None }).await
     }
 
     /// The id that the log has now, if it is there.
@@ -66,7 +66,18 @@ impl Database {
 
     async fn evaluate(&self, script: &Script, key: &str, command: &Cmd) -> Result<Reply> {
         let request = Request { command, key, effect: script.effect, script: Some(&script.source) };
-        self.connection.send(request).await
+        self.request(request).await
+    }
+
+    async fn request(&self, request: Request<'_>) -> Result<Reply> {
+        let prefix = &self.names.prefix;
+        let remedy = || {
+            format!(
+                "the user's ACL rule needs `~{prefix}* &{prefix}*`, and the commands that Rheo's \
+                 manual lists"
+            )
+        };
+        self.connection.send(request).await.map_err(|error| error::with_rights(error, remedy))
     }
 }
 

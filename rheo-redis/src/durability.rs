@@ -16,6 +16,12 @@ const SETTINGS: [(&str, &str); 3] =
 const ACCEPT: &str = "accept that a crash can lose events, with \
                       `rheo_accept_weak_durability=true` in the URL";
 
+/// Redis loads only its append-only file once `appendonly` is on, so that file must be written first.
+const TURN_ON: &str = "wait until `INFO persistence` shows `aof_rewrite_in_progress:0`, \
+                       `aof_rewrite_scheduled:0` and `aof_last_bgrewrite_status:ok`, and then run \
+                       `CONFIG REWRITE`. Do not turn `appendonly` on by editing redis.conf and \
+                       restarting, because Redis would lose all its data";
+
 /// What a server must be like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Requirement {
@@ -76,11 +82,14 @@ async fn check_settings(node: &Node) -> Result<()> {
         Err(error) if error.is_transient() => return Err(error),
         Err(_) => Vec::new(),
     };
-    let mut wrong = Vec::new();
+    let (mut wrong, mut changes) = (Vec::new(), Vec::<&str>::new());
     for (name, wanted) in SETTINGS {
         match shown.chunks_exact(2).find(|pair| pair[0] == name) {
             Some(pair) if pair[1] == wanted => {}
-            Some(pair) => wrong.push(format!("`{name} {}` where Rheo needs `{wanted}`", pair[1])),
+            Some(pair) => {
+                wrong.push(format!("`{name} {}`", pair[1]));
+                changes.extend([name, wanted]);
+            }
             None => {
                 let why = format!(
                     "does not show its settings `appendonly` and `appendfsync`, so Rheo cannot \
@@ -93,7 +102,12 @@ async fn check_settings(node: &Node) -> Result<()> {
     if wrong.is_empty() {
         return Ok(());
     }
-    let why = format!("has {}; change that, or {ACCEPT}", wrong.join(", and "));
+    let next = if changes.contains(&"appendonly") { TURN_ON } else { "and then `CONFIG REWRITE`" };
+    let why = format!(
+        "has {}, so a crash can lose writes. Run `CONFIG SET {}`, {next}. Or {ACCEPT}",
+        wrong.join(" and "),
+        changes.join(" ")
+    );
     Err(refusal(node, ErrorKind::Unsupported, &why))
 }
 

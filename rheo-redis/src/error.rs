@@ -18,10 +18,6 @@ pub(crate) enum Effect {
 /// Redis rolls nothing back, so any other failure of a script leaves it in doubt.
 pub(crate) fn from_driver(address: &Address, cause: RedisError, effect: Effect) -> Error {
     let detail = cause.detail().unwrap_or_default();
-    let said = match cause.code() {
-        Some(code) => format!("{code} {}", without_script(detail)),
-        None => cause.to_string(),
-    };
     let is_from_script = detail.contains(" script: ");
     let (kind, what) = match cause.code() {
         // These two are raised by `stream.fail`. Whoever knows the stream rewords them.
@@ -44,7 +40,16 @@ pub(crate) fn from_driver(address: &Address, cause: RedisError, effect: Effect) 
         None if effect == Effect::Write => (ErrorKind::OutcomeUnknown, "did not confirm a write"),
         None => (ErrorKind::Unavailable, "cannot be reached"),
     };
-    Error::new(kind, format!("Redis at {address} {what} ({said})")).with_source(cause)
+    // The cause is quoted exactly, so that whoever prints an error's sources can leave it out.
+    Error::new(kind, format!("Redis at {address} {what} ({cause})")).with_source(cause)
+}
+
+/// Adds `remedy` if the user has logged in but lacks a right. Redis does not say on which key.
+pub(crate) fn with_rights(error: Error, remedy: impl FnOnce() -> String) -> Error {
+    match driver_cause(&error).is_some_and(lacks_a_right) {
+        true => error.reworded(error.kind(), format!("{error}; {}", remedy())),
+        false => error,
+    }
 }
 
 /// Whether the next command should go over a new connection, perhaps to another server.
@@ -70,8 +75,7 @@ pub(crate) fn diverged(stream: &StreamRef, evidence: &str) -> Error {
 
 /// What a script gave as its reason for `error`.
 pub(crate) fn evidence(error: &Error) -> &str {
-    let cause = error.source().and_then(|source| source.downcast_ref::<RedisError>());
-    without_script(cause.and_then(RedisError::detail).unwrap_or_default())
+    without_script(driver_cause(error).and_then(RedisError::detail).unwrap_or_default())
 }
 
 /// The error of a later step of a write, whose earlier steps stay done.
@@ -91,11 +95,20 @@ pub(crate) fn damaged(what: &str) -> Error {
     Error::new(ErrorKind::Corrupt, format!("Redis holds {what} that Rheo cannot read"))
 }
 
+fn driver_cause(error: &Error) -> Option<&RedisError> {
+    error.source()?.downcast_ref()
+}
+
 /// A script checks its rights before it writes, so a denial within one leaves nothing in doubt.
 fn is_denial(cause: &RedisError) -> bool {
-    let detail = cause.detail().unwrap_or_default();
     cause.kind() == redis::ErrorKind::AuthenticationFailed
-        || matches!(cause.code(), Some("NOPERM" | "NOAUTH" | "WRONGPASS" | "DENIED"))
+        || matches!(cause.code(), Some("NOAUTH" | "WRONGPASS" | "DENIED"))
+        || lacks_a_right(cause)
+}
+
+fn lacks_a_right(cause: &RedisError) -> bool {
+    let detail = cause.detail().unwrap_or_default();
+    cause.code() == Some("NOPERM")
         || ["ACL failure in script", "The user executing the script"]
             .iter()
             .any(|words| detail.starts_with(words))

@@ -12,7 +12,9 @@
 //!
 //! Redis does not keep every write unless it is told to. Rheo refuses a server that lacks
 //! `appendonly yes` and `appendfsync always`, or that may evict its keys, unless you
-//! [accept weaker durability](Options::accept_weak_durability).
+//! [accept weaker durability](Options::accept_weak_durability). Change the settings with
+//! `CONFIG SET`, as the error says: a server that holds data loses it all if you turn `appendonly` on
+//! by editing `redis.conf` and restarting.
 //!
 //! Redis replicates asynchronously, so a failover can lose the last writes. A log that had seen them
 //! then fails with [`Diverged`](ErrorKind::Diverged).

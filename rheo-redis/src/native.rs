@@ -21,6 +21,9 @@ use crate::{
 const STEP: usize = 256;
 const STEP_BYTES: usize = 4 << 20;
 
+/// The commands that a copy sends, as an ACL rule allows them.
+const COMMANDS: &str = "+info +type +xrange +xrevrange +xinfo|groups +xpending";
+
 /// A Redis Stream, to be copied into a log in any database. It is only read.
 ///
 /// Each entry becomes an event whose payload is a JSON object of the entry's fields. A value is a
@@ -96,7 +99,8 @@ impl NativeStream {
     /// so it may get some again that it has. A group that `stream` already has is left as it is.
     ///
     /// # Errors
-    /// [`NotFound`](ErrorKind::NotFound) if the key holds no stream, and
+    /// [`NotFound`](ErrorKind::NotFound) if the key holds no stream,
+    /// [`Denied`](ErrorKind::Denied) if the URL's user may not read it, and
     /// [`Invalid`](ErrorKind::Invalid) for an entry that is past a [limit](rheo_core::limits).
     ///
     /// # Cancel safety
@@ -172,7 +176,15 @@ impl NativeStream {
 
     async fn ask(&self, command: &Cmd) -> Result<Reply> {
         let request = Request { command, key: &self.key, effect: Effect::None, script: None };
-        self.connection.send(request).await
+        let remedy = || {
+            // In an ACL pattern, these would not stand for themselves. `?` matches any one of them.
+            let pattern = self.key.replace([' ', '*', '[', '\\'], "?");
+            format!(
+                "to copy the Redis Stream {:?}, the user's ACL rule needs `%R~{pattern} {COMMANDS}`",
+                self.key
+            )
+        };
+        self.connection.send(request).await.map_err(|error| error::with_rights(error, remedy))
     }
 
     async fn last_id(&self) -> Result<EntryId> {

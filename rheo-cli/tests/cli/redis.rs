@@ -26,3 +26,22 @@ async fn a_redis_stream_is_taken_over_with_its_groups() {
     server.run("CONFIG SET appendfsync everysec");
     rheo.run(&format!("--db {url} lag s g")).fails(1, &["appendfsync everysec"]);
 }
+
+#[tokio::test]
+async fn a_refusal_by_redis_is_printed_once() {
+    let (server, rheo) = (Redis::start().await, Rheo::new());
+    let append = format!("--db {} append s --type t", server.url());
+    rheo.feed(&append, "1").line();
+    for (change, refusal) in [
+        ("CONFIG SET maxmemory 1", "command not allowed"),
+        ("ACL SETUSER default resetkeys", "permissions to access"),
+    ] {
+        server.run(change);
+        let ended = rheo.feed(&append, "2");
+        assert_eq!(
+            (ended.status, ended.stderr.matches(refusal).count()),
+            (Some(1), 1),
+            "{ended:?}"
+        );
+    }
+}

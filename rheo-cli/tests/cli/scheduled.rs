@@ -8,7 +8,7 @@ use crate::harness::{Rheo, numbered, numbers};
 fn events_are_scheduled_listed_cancelled_and_sent() {
     let rheo = Rheo::new();
     let later = rheo.feed("append s --type t --id-field n --delay 1h", numbered(0..2)).line();
-    assert_eq!(later, json!({ "appended": 2, "duplicates": 0 }));
+    assert_eq!(later, json!({ "appended": 2, "duplicates": 0, "scheduled": 2 }));
     rheo.feed("append s --type t --id-field n --deliver-at 2020-01-01", numbered(2..3)).line();
     let listed = rheo.lines("scheduled list s");
     assert_eq!(numbers(&listed), [2, 0, 1]);

@@ -1,14 +1,18 @@
 //! The manual's `curl` session, its Python worker and its configuration file, as they are printed.
 
-use std::process::Stdio;
+use std::{net::SocketAddr, process::Stdio};
 
 use rheo_core::Event;
 use rheo_http::Config;
 use serde_json::{Value, json};
-use tokio::process::Command;
+use tokio::{
+    io::{self, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    process::Command,
+};
 
 use crate::{
-    harness::{Database, SECRET, Served},
+    harness::{Database, SECRET},
     wait::{until, within},
 };
 
@@ -24,17 +28,18 @@ pub(crate) fn block(language: &str, word: &str) -> &'static str {
     blocks.find(|block| block.contains(word)).unwrap()
 }
 
-fn program(interpreter: &str, code: &str, served: &Served) -> Command {
+fn program(interpreter: &str, code: &str, server: SocketAddr) -> Command {
     let mut command = Command::new(interpreter);
-    command.args(["-c", &code.replace("127.0.0.1:8080", &served.address.to_string())]);
+    command.args(["-c", &code.replace("127.0.0.1:8080", &server.to_string())]);
     command.env("no_proxy", "127.0.0.1").stdout(Stdio::piped()).kill_on_drop(true);
     command
 }
 
 async fn the_curl_session_appends_receives_and_acks(database: Database) {
     let served = database.serve().await;
-    let output =
-        within("curl", program("bash", block("sh", "curl"), &served).output()).await.unwrap();
+    let output = within("curl", program("bash", block("sh", "curl"), served.address).output())
+        .await
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
     let answers = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
     let answers: Vec<Value> = answers.map(Result::unwrap).collect();
@@ -48,7 +53,7 @@ async fn the_curl_session_appends_receives_and_acks(database: Database) {
 async fn the_later_curl_samples_work_after_the_session() {
     let served = Database::memory().serve().await;
     let script = ["curl", "ce-specversion", "redrive"].map(|word| block("sh", word)).concat();
-    let output = within("curl", program("bash", &script, &served).output()).await.unwrap();
+    let output = within("curl", program("bash", &script, served.address).output()).await.unwrap();
     let answers = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success() && !answers.contains("\"detail\""), "{answers}");
     let event = served.log.query("orders").id("/shop 1").first().await.unwrap().unwrap();
@@ -63,7 +68,7 @@ async fn the_python_worker_acks_and_retries(database: Database) {
     let log = &served.log;
     log.create_stream("orders").await.unwrap();
     log.create_group("orders", "billing").max_attempts(1).await.unwrap();
-    let mut worker = program("python3", worker, &served).spawn().unwrap();
+    let mut worker = program("python3", worker, served.address).spawn().unwrap();
     let orders = [json!({ "total": 12.5 }), json!({})];
     let orders = orders.map(|order| Event::json("placed", &order).unwrap().with_key("ann"));
     log.append("orders", orders).await.unwrap();
@@ -72,6 +77,43 @@ async fn the_python_worker_acks_and_retries(database: Database) {
     worker.start_kill().unwrap();
     assert_eq!(worker.wait_with_output().await.unwrap().stdout, b"charging ann 12.5\n");
     assert_eq!(log.dead_letters("orders", "billing").await.unwrap()[0].reason, "KeyError('total')");
+}
+
+/// Stands in front of `server`. Each request is first cut off, then answered with 503, then passed on.
+async fn fail_twice_in_three(listener: TcpListener, server: SocketAddr) -> io::Result<()> {
+    loop {
+        drop(listener.accept().await?);
+
+        let (mut client, _) = listener.accept().await?;
+        client.write_all(b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n").await?;
+        // Closing with the request unread would reset the connection, and hide the answer.
+        tokio::spawn(async move { io::copy(&mut client, &mut io::sink()).await });
+
+        let (mut client, _) = listener.accept().await?;
+        let mut upstream = TcpStream::connect(server).await?;
+        tokio::spawn(async move { io::copy_bidirectional(&mut client, &mut upstream).await });
+    }
+}
+
+#[tokio::test]
+async fn the_python_worker_waits_through_an_outage_and_stops_at_any_other_error() {
+    let (served, worker) = (Database::memory().serve().await, block("python", "urlopen"));
+    let mut without_group = program("python3", worker, served.address);
+    let ended = within("the worker to stop", without_group.output()).await.unwrap();
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("HTTP Error 404"), "{ended:?}");
+
+    let log = &served.log;
+    log.create_stream("orders").await.unwrap();
+    log.create_group("orders", "billing").await.unwrap();
+    let order = Event::json("placed", &json!({ "total": 7 })).unwrap().with_key("ann");
+    log.append("orders", [order]).await.unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut worker = program("python3", worker, listener.local_addr().unwrap()).spawn().unwrap();
+    tokio::spawn(fail_twice_in_three(listener, served.address));
+
+    until("the worker", async || log.lag("orders", "billing").await.unwrap().lag() == 0).await;
+    worker.start_kill().unwrap();
+    assert_eq!(worker.wait_with_output().await.unwrap().stdout, b"charging ann 7\n");
 }
 
 #[test]

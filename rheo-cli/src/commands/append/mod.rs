@@ -86,7 +86,8 @@ impl Append {
         let totals = appender.totals();
         let duplicates = if has_ids { totals.duplicates } else { 0 };
         let appended = totals.appended + totals.duplicates - duplicates;
-        output.push_json(&Row::new().with("appended", appended).with("duplicates", duplicates));
+        let counts = Row::new().with("appended", appended).with("duplicates", duplicates);
+        output.push_json(&if due.is_some() { counts.with("scheduled", appended) } else { counts });
         if outcome.is_ok() && appended + duplicates == 0 {
             note(format!("{name} holds no JSON values"));
         }

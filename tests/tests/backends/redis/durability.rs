@@ -8,7 +8,7 @@ use rheo_tests::{
     wait::{until, until_some, within},
 };
 
-use super::{G, S, drain, fails, log_at};
+use super::{G, S, drain, fails, log_at, the_manuals_command};
 
 const OPTION: &str = "rheo_accept_weak_durability";
 
@@ -44,6 +44,35 @@ async fn a_server_that_does_not_sync_is_refused_by_the_name_of_its_setting() {
         server.run(&format!("CONFIG SET {name} {strong}")).await;
         assert!(running.health().await.is_ok());
     }
+}
+
+#[tokio::test]
+async fn a_server_keeps_its_data_if_it_is_made_durable_as_the_refusal_and_the_manual_say() {
+    let stock = "appendonly no\nappendfsync everysec";
+    let set = "CONFIG SET appendonly yes appendfsync always";
+    let done = [
+        ("aof_rewrite_in_progress", "0"),
+        ("aof_rewrite_scheduled", "0"),
+        ("aof_last_bgrewrite_status", "ok"),
+    ];
+    let mut server = Redis::start_with(stock).await;
+    server.run("SET cart mine").await;
+    let refused = rheo_redis::connect(server.url()).await;
+    let advice = fails(ErrorKind::Unsupported, &format!("`{set}`"), refused).to_string();
+    assert!(
+        advice.contains("`CONFIG REWRITE`. Do not turn `appendonly` on by editing"),
+        "{advice}"
+    );
+
+    server.run(the_manuals_command(set)).await;
+    for (field, value) in done {
+        assert!(advice.contains(&format!("`{field}:{value}`")), "{advice}");
+        until(field, async || server.info(field).await == value).await;
+    }
+    server.run("CONFIG REWRITE").await;
+    server.restart().await;
+    assert_eq!(server.ask::<String>("GET cart").await, "mine");
+    rheo_redis::connect(server.url()).await.unwrap();
 }
 
 #[tokio::test]

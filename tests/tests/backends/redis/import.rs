@@ -7,7 +7,7 @@ use rheo_tests::{
     wait::within,
 };
 
-use super::{S, fails};
+use super::{S, add_the_manuals_user, fails, the_manuals_command};
 
 /// The ids of all that a group has.
 async fn owed(log: &Log, group: &str) -> Vec<String> {
@@ -78,4 +78,20 @@ async fn each_group_goes_on_from_the_first_entry_that_it_has_not_acked() {
     source().copy_to(&log, S).await.unwrap();
     assert!(owed(&log, "busy").await.is_empty());
     assert_eq!(server.ask::<u64>("XLEN old").await, 2001);
+}
+
+#[tokio::test]
+async fn a_user_who_may_not_read_the_stream_is_told_the_rights_that_are_enough() {
+    let server = Redis::start().await;
+    server.run("XADD orders 1-1 n 1").await;
+    server.run("XGROUP CREATE orders billing 0").await;
+    add_the_manuals_user(&server).await;
+    let url = format!("redis://rheo:secret@{}", server.address());
+    let (source, log) = (NativeStream::new(url, "orders").unwrap(), Log::memory());
+    let rights = the_manuals_command("%R~").strip_prefix("ACL SETUSER rheo ").unwrap();
+    fails(ErrorKind::Denied, &format!("`{rights}`"), source.copy_to(&log, S).await);
+
+    server.run(&format!("ACL SETUSER rheo resetkeys -@all {rights}")).await;
+    source.copy_to(&log, S).await.unwrap();
+    assert_eq!(owed(&log, "billing").await, ["orders/1-1"]);
 }

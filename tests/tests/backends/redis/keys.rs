@@ -104,9 +104,10 @@ async fn the_manuals_acl_rule_allows_all_that_a_log_does() {
     assert_eq!(server.ask::<Vec<redis::Value>>("ACL LOG").await, []);
 
     let elsewhere = Options::new().prefix("other:").connect(&url).await;
-    fails(ErrorKind::Denied, "refused this user", elsewhere);
+    fails(ErrorKind::Denied, "`~other:* &other:*`", elsewhere);
     let wrong = rheo_redis::connect(url.replace("secret", "hunter2")).await;
     let error = fails(ErrorKind::Denied, "refused this user", wrong);
+    assert!(!error.to_string().contains("ACL rule"), "{error}");
     assert!(
         !format!("{error:?} {log:?}").contains("hunter2") && !format!("{log:?}").contains("secret")
     );

@@ -25,9 +25,14 @@ async fn log_at(url: &str) -> RedisLog {
 
 /// Adds the user `rheo`, with the password `secret` and the rights that the manual gives it.
 async fn add_the_manuals_user(server: &Redis) {
+    server.run(&the_manuals_command(">PASSWORD").replace("PASSWORD", "secret")).await;
+}
+
+/// The manual's block of Redis's own commands that has `word`.
+fn the_manuals_command(word: &str) -> &'static str {
     let manual = include_str!("../../../../docs/redis.md");
-    let rule = manual.split_once("ACL SETUSER").unwrap().1.split_once("```").unwrap().0;
-    server.run(&format!("ACL SETUSER {}", rule.replace("PASSWORD", "secret"))).await;
+    let mut blocks = manual.split("```").filter_map(|part| part.strip_prefix("text\n"));
+    blocks.find(|block| block.contains(word)).unwrap().trim()
 }
 
 /// Sees that a call failed with `kind`, in a message that has `words`.
