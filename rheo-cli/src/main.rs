@@ -10,6 +10,7 @@ mod filter;
 mod input;
 mod observe;
 mod output;
+mod reader_group;
 mod secrets;
 mod size;
 mod stop;

@@ -17,6 +17,13 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// What needs an operator, each as a sentence.
 pub(crate) async fn problems(state: &State) -> Vec<String> {
+    let mut problems = log_problems(state).await;
+    problems.extend((state.settings.captures)().iter().filter_map(CaptureStatus::problem));
+    problems
+}
+
+/// The same without the WAL captures, whose status is always at hand.
+pub(crate) async fn log_problems(state: &State) -> Vec<String> {
     let mut last = state.health.lock().await;
     if let Some((_, problems)) = last.as_ref().filter(|(checked, _)| checked.elapsed() < FRESH) {
         return problems.clone();
@@ -26,8 +33,8 @@ pub(crate) async fn problems(state: &State) -> Vec<String> {
     last.insert((Instant::now(), problems)).1.clone()
 }
 
-async fn check(Settings { log, access, captures, .. }: &Settings) -> Vec<String> {
-    let mut problems = match access.read_only {
+async fn check(Settings { log, access, .. }: &Settings) -> Vec<String> {
+    let problems = match access.read_only {
         // One small read, which shows that the database answers whether or not it finds anything.
         true => match log.stream("healthz").await {
             Err(error) if error.kind() != ErrorKind::NotFound => vec![Problem::Database(error)],
@@ -35,10 +42,6 @@ async fn check(Settings { log, access, captures, .. }: &Settings) -> Vec<String>
         },
         false => log.health().await.problems().to_vec(),
     };
-    problems.extend(captures().into_iter().filter_map(|capture| {
-        let CaptureStatus { table, stream, fault, .. } = capture;
-        Some(Problem::Capture { table, stream, fault: fault? })
-    }));
     let mut problems: Vec<_> = problems.iter().map(ToString::to_string).collect();
     let diverged = log.failed().now_or_never().filter(|it| it.kind() == ErrorKind::Diverged);
     problems.extend(diverged.map(|error| error.to_string()));

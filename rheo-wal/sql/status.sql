@@ -13,16 +13,17 @@ SELECT clock_timestamp() AS now,
         -- A copy of a database has its captures, but their slots are still those of the original.
         WHERE slot_name = $1::text AND database = current_database()) AS slot,
        (SELECT json_build_object(
-            'altered_by', p.xmin::text::bigint, 'comment', obj_description(p.oid, 'pg_publication')
+            'altered_by', p.xmin::text::bigint, 'comment', obj_description(p.oid, 'pg_publication'),
+            'is_owned', pg_has_role(p.pubowner, 'USAGE')
         ) FROM pg_publication p WHERE p.pubname = $1::text) AS publication,
        -- Null unless every change is published. Taking the table out and putting it back changes it.
        (SELECT r.oid::bigint FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
         WHERE p.pubname = $1::text AND r.prrelid = $2::bigint::oid
           AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND pubviaroot) AS membership,
-       EXISTS (SELECT FROM pg_class WHERE oid = $2::bigint::oid) AS has_table,
+       (SELECT oid::regclass::text FROM pg_class WHERE oid = $2::bigint::oid) AS table_name,
        ARRAY(
-           SELECT attnum FROM pg_attribute
-           WHERE attrelid = $2::bigint::oid AND attnum > 0 AND NOT attisdropped
+           SELECT json_build_object('number', attnum, 'name', attname) FROM pg_attribute
+           WHERE attrelid = $2::bigint::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
        ) AS columns,
        -- Unlike to_regclass, this needs no right on the table's schema.
        EXISTS (

@@ -26,6 +26,7 @@ pub struct Add {
     table: String,
     stream: String,
     omit: Vec<String>,
+    include: Vec<String>,
     backfill: bool,
     accepts_gap: bool,
     timeout: Duration,
@@ -38,7 +39,8 @@ impl Captures {
     /// `table` is spelled as in SQL. It is in the one [`source`](Self::source) that was given, or else
     /// in the log's [own database](Self::own_database). Everything is checked before anything is made.
     /// Adding the same capture again changes nothing, but to start a backfill if none is under way.
-    /// Such a backfill also mends a capture that has a [gap](Add::accept_gap).
+    /// Such a backfill also mends a capture that has a [gap](Add::accept_gap). Adding it again is also
+    /// how to [omit](Add::omit) or [include](Add::include) a new column.
     ///
     /// # Errors
     /// - [`NotFound`](ErrorKind::NotFound): there is no such table.
@@ -57,6 +59,7 @@ impl Captures {
             table: table.to_owned(),
             stream: stream.to_owned(),
             omit: Vec::new(),
+            include: Vec::new(),
             backfill: false,
             accepts_gap: false,
             timeout: DEFAULT_TIMEOUT,
@@ -83,6 +86,13 @@ impl Add {
     pub fn omit(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let all = self.omit.into_iter().chain(columns.into_iter().map(Into::into));
         self.omit = Vec::from_iter(BTreeSet::from_iter(all));
+        self
+    }
+
+    /// Puts these new columns into the events of a capture that exists. One that [omits](Self::omit)
+    /// anything leaves out each new column, and counts as broken until that is omitted or included.
+    pub fn include(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.include.extend(columns.into_iter().map(Into::into));
         self
     }
 
@@ -132,7 +142,8 @@ impl Add {
         let table_id = requirements::find_table(session, &self.table).await?;
         slot::take_turn(session, table_id, self.timeout * 2).await?;
         let mut facts = Facts::read(session, table_id, &self.table).await?;
-        let faults = if self.backfill { facts.backfill_faults() } else { Vec::new() };
+        let mut faults = if self.backfill { facts.backfill_faults() } else { Vec::new() };
+        faults.extend(facts.include_faults(&self.include, &self.omit));
         let estimate = facts.table.rows;
         let backfill = self.backfill.then(|| Cursor { estimate, ..Cursor::default() });
 
@@ -162,8 +173,7 @@ impl Add {
         Ok(capture)
     }
 
-    /// The table's capture, if it has one with these settings. One that is half made or half removed
-    /// is cleared away.
+    /// The table's capture, if it has one. One that is half made or half removed is cleared away.
     async fn existing(
         &self,
         session: &mut Session,
@@ -185,24 +195,16 @@ impl Add {
                 self.captures.dismantle(&capture, session).await?;
                 continue;
             };
-            let setting = if capture.stream != self.stream {
-                format!("into stream {:?}", capture.stream)
-            } else if capture.omitted_names() != self.omit {
-                format!("leaving out the columns {:?}", capture.omitted_names())
-            } else {
-                return Ok(Some((capture, saved.checkpoint)));
-            };
-            let message = format!(
-                "table {} is already captured, {setting}; remove that capture first",
-                capture.table
-            );
-            return Err(Error::new(ErrorKind::Conflict, message));
+            if capture.stream != self.stream {
+                return Err(already(&capture, &format!("into stream {:?}", capture.stream)));
+            }
+            return Ok(Some((capture, saved.checkpoint)));
         }
         Ok(None)
     }
 
-    /// Starts the `backfill` of a capture that exists, and takes its partitions as they now are. It
-    /// changes nothing of a capture that would still be broken afterwards.
+    /// Starts the `backfill` of a capture that exists, and takes its columns and partitions as they
+    /// now are. It changes nothing if the slot or the table would still be at fault.
     async fn renew(
         &self,
         session: &mut Session,
@@ -211,18 +213,56 @@ impl Add {
         backfill: Option<Cursor>,
     ) -> Result<()> {
         let status = Status::read(session, capture).await?;
-        // One that is under way may have passed the rows of a partition that was attached since.
-        let backfill = backfill.filter(|_| checkpoint.backfill.is_none());
-        let stays_broken = status.usable_slot(capture).is_err()
-            || status.table_fault(capture, checkpoint).is_some()
-            || status.gap().is_some() && backfill.is_none() && !self.accepts_gap;
-        if stays_broken {
+        let next = self.choose_columns(&status, capture, checkpoint)?;
+        if status.usable_slot(capture).is_err() || status.table_fault(capture, &next).is_some() {
             return Ok(());
         }
-        if backfill.is_some() {
-            capture.update(&self.captures.log, move |it| it.backfill.clone_from(&backfill)).await?;
+        // One that is under way may have passed the rows of a partition that was attached since.
+        let backfill = backfill.filter(|_| checkpoint.backfill.is_none());
+        if self.backfill && backfill.is_none() && next.included != checkpoint.included {
+            let message = "a backfill without the new column is under way; include the column once \
+                           that has finished";
+            return Err(Error::new(ErrorKind::Conflict, message));
         }
-        status.set_baseline(session, capture).await
+        let keeps_gap = status.gap().is_some() && backfill.is_none() && !self.accepts_gap;
+        let change = move |it: &mut Checkpoint| {
+            it.omitted.clone_from(&next.omitted);
+            it.included.clone_from(&next.included);
+            if backfill.is_some() {
+                it.backfill.clone_from(&backfill);
+            }
+        };
+        capture.update(&self.captures.log, change).await?;
+        if keeps_gap { Ok(()) } else { status.set_baseline(session, capture).await }
+    }
+
+    /// `checkpoint`, with the new columns that this names. One that it does not name stays undecided,
+    /// so that a script which adds its captures at each start cannot let a secret out.
+    fn choose_columns(
+        &self,
+        status: &Status,
+        capture: &Definition,
+        checkpoint: &Checkpoint,
+    ) -> Result<Checkpoint> {
+        let (before, mut next) = (capture.amended(checkpoint), checkpoint.clone());
+        let mut names = Vec::new();
+        for column in status.left_out(&before) {
+            if before.knows(column.number) || self.omit.contains(&column.name) {
+                names.push(column.name.clone());
+                next.omitted.extend(Some(column).filter(|it| !before.omitted.contains(it)));
+            } else if self.include.contains(&column.name) {
+                next.included.push(column.number);
+            }
+        }
+        names.sort();
+        // The command that first added it stays valid, whatever has been renamed or dropped since.
+        let listed = status.commands(&before).omitted;
+        let omits_same = [&names, &listed, &capture.omitted_names()].contains(&&self.omit);
+        let left_out = status.left_out(&capture.amended(&next));
+        if !omits_same || left_out.iter().any(|column| self.include.contains(&column.name)) {
+            return Err(already(capture, &format!("leaving out the columns {listed:?}")));
+        }
+        Ok(next)
     }
 
     fn refuse(&self, faults: Vec<String>) -> Result<()> {
@@ -238,12 +278,9 @@ impl Add {
     }
 
     fn define(&self, facts: &Facts, source: Option<Address>) -> Definition {
-        let (mut omitted, kept): (Vec<_>, Vec<_>) = facts
-            .columns
-            .iter()
-            .map(ColumnFacts::column)
-            .partition(|it| self.omit.contains(&it.name));
-        omitted.sort_by(|a, b| a.name.cmp(&b.name));
+        let columns = facts.columns.iter().map(ColumnFacts::column);
+        let (omitted, kept): (Vec<_>, Vec<_>) =
+            columns.partition(|it| self.omit.contains(&it.name));
         Definition {
             id: String::new(),
             source,
@@ -288,6 +325,13 @@ impl Add {
         self.captures.dismantle(capture, &mut session).await.ok();
         session.close().await;
     }
+}
+
+fn already(capture: &Definition, setting: &str) -> Error {
+    let table = &capture.table;
+    let message =
+        format!("table {table} is already captured, {setting}; remove that capture first");
+    Error::new(ErrorKind::Conflict, message)
 }
 
 impl IntoFuture for Add {

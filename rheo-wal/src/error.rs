@@ -50,6 +50,12 @@ pub(crate) fn from_driver(place: &str, error: sqlx::Error) -> Error {
     }
 }
 
+/// Whether a connection failed because the server did not accept its password, or the lack of one.
+pub(crate) fn is_about_password(error: &Error) -> bool {
+    let driver = std::error::Error::source(error).and_then(|it| it.downcast_ref::<sqlx::Error>());
+    driver.and_then(|it| it.as_database_error()?.code()).as_deref() == Some("28P01")
+}
+
 pub(crate) fn lost(place: &str, cause: impl fmt::Display) -> Error {
     let message = format!("{place}: {cause}; check that the server is running and can be reached");
     Error::new(ErrorKind::Unavailable, message)
@@ -62,16 +68,4 @@ pub(crate) fn silent(place: &str, limit: Duration) -> Error {
 /// The source sent something that it should never send.
 pub(crate) fn unexpected(what: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Unsupported, format!("Rheo cannot read what Postgres sent: {what}"))
-}
-
-/// A `cause` of missed changes, with the only remedy that there is.
-pub(crate) fn start_again(table: &str, cause: impl fmt::Display) -> Error {
-    // A name that needs quotes in SQL needs them in a shell too.
-    let is_plain = table.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '.' | '_'));
-    let table = if is_plain { table.into() } else { format!("'{}'", table.replace('\'', r"'\''")) };
-    let message = format!(
-        "{cause}. To start again, run `rheo capture remove {table}`, and add the capture again \
-         with --backfill"
-    );
-    Error::new(ErrorKind::Diverged, message)
 }

@@ -22,6 +22,7 @@ mod state;
 
 mod catalog;
 mod parts;
+mod remedy;
 
 mod baseline;
 
@@ -38,10 +39,12 @@ mod reader;
 mod captures;
 
 mod list;
+
+mod run;
+
 mod remove;
 
 mod add;
-mod run;
 
 pub use add::Add;
 pub use captures::Captures;

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use metrics::{Label, gauge};
-use rheo_core::{Problem, Result};
+use rheo_core::{Error, Problem, Result};
 use tokio::time::sleep;
 
 use crate::{
     Captures,
-    session::Session,
+    remedy::Commands,
     state::{self, Cursor, Definition, Saved},
     status::Status,
 };
@@ -17,6 +17,8 @@ use crate::{
 /// Sources that are asked at once, each over a connection of its own.
 const AT_ONCE: usize = 8;
 
+/// The waits between lists double from the first, since the readers often start at the same time.
+const FIRST_WATCH: Duration = Duration::from_millis(100);
 const WATCH_EVERY: Duration = Duration::from_secs(5);
 
 /// A table whose changes go from the WAL to a stream, and how that stands.
@@ -31,7 +33,7 @@ pub struct Capture {
     pub source: Option<String>,
     /// The name of its replication slot, and of its publication.
     pub slot: String,
-    /// The columns that are left out, sorted.
+    /// The columns that are left out, sorted. They have today's names, if the source can be asked.
     pub omitted: Vec<String>,
     /// Whether it is being read.
     pub state: State,
@@ -87,10 +89,10 @@ impl Captures {
         Ok(all)
     }
 
-    /// Every five seconds, [lists](Self::list) the captures, sets their gauges, and shows the list to
-    /// `look`. It never returns, so drop it to end it.
+    /// Every five seconds, and more often at first, [lists](Self::list) the captures, sets their
+    /// gauges, and shows the list to `look`. It never returns, so drop it to end it.
     pub async fn watch(&self, mut look: impl FnMut(&[Capture])) {
-        let mut known = Vec::<Capture>::new();
+        let (mut known, mut pause) = (Vec::<Capture>::new(), FIRST_WATCH);
         loop {
             match self.list().await {
                 Ok(captures) => {
@@ -102,11 +104,13 @@ impl Captures {
                 }
                 Err(error) => tracing::debug!("the WAL captures cannot be listed: {error}"),
             }
-            sleep(WATCH_EVERY).await;
+            sleep(pause).await;
+            pause = (pause * 2).min(WATCH_EVERY);
         }
     }
 
     pub(crate) async fn inspect(&self, definition: &Definition) -> Result<Capture> {
+        const UNFINISHED: &str = "adding it has not finished. If that was cut short";
         let mut capture = Capture {
             table: definition.table.clone(),
             stream: definition.stream.clone(),
@@ -117,9 +121,7 @@ impl Captures {
             delay: None,
             retained_bytes: None,
             backfill: None,
-            fault: Some(
-                "adding it has not finished. If that was cut short, add it again".to_owned(),
-            ),
+            fault: Some(format!("{UNFINISHED}, remove it")),
         };
         // A reader may move on meanwhile, so the status is compared with a checkpoint on each side.
         let before = definition.load(&self.log).await?;
@@ -129,27 +131,38 @@ impl Captures {
         let status = self.ask_source(definition).await;
         // Even a capture that is half made can have a slot.
         capture.retained_bytes = status.as_ref().ok().and_then(Status::retained_bytes);
-        let Some(before) = before else { return Ok(capture) };
+        let Some(before) = before else {
+            // The URL in one that is not registered may be forged.
+            if definition.is_registered(&self.log).await? {
+                let add = commands(definition, status.as_ref().ok()).add(true);
+                capture.fault = Some(format!("{UNFINISHED}, add it again: {add}"));
+            }
+            return Ok(capture);
+        };
         let Saved { checkpoint, .. } = definition.load(&self.log).await?.unwrap_or(before.clone());
+        let amended = definition.amended(&checkpoint);
+        let commands = commands(&amended, status.as_ref().ok());
 
+        capture.omitted.clone_from(&commands.omitted);
         capture.backfill = checkpoint.backfill.as_ref().map(Backfill::of);
-        let slot = status.and_then(|status| {
+        let slot = status.as_ref().map_err(Error::clone).and_then(|status| {
             let age = Duration::try_from(status.now.duration_since(checkpoint.as_of));
             let is_level = checkpoint.position == status.end;
             capture.delay = Some(if is_level { Duration::ZERO } else { age.unwrap_or_default() });
 
             let slot = status.usable_slot(definition)?;
-            status.check_not_behind(definition, before.checkpoint.position)?;
-            status.check_not_ahead(definition, checkpoint.position)?;
+            status.check_not_behind(before.checkpoint.position)?;
+            status.check_not_ahead(checkpoint.position)?;
             status.mismatch(definition, &checkpoint).map_or(Ok(slot), Err)
         });
-        capture.fault = match &slot {
+        let fault = match &slot {
             _ if checkpoint.is_removed => Some(
                 "removing it has not finished. If that was cut short, remove it again".to_owned(),
             ),
             Ok(_) => checkpoint.fault,
             Err(error) => Some(error.to_string()),
         };
+        capture.fault = fault.map(|fault| commands.complete(&fault));
         capture.state = match slot.ok().and_then(|slot| slot.reader) {
             _ if capture.fault.is_some() => State::Broken,
             None => State::NoReader,
@@ -160,10 +173,15 @@ impl Captures {
     }
 
     async fn ask_source(&self, definition: &Definition) -> Result<Status> {
-        let mut session = Session::open(&self.source_of(definition)?).await?;
-        let status = Status::read(&mut session, definition).await;
-        session.close().await;
-        status
+        Status::ask(&self.source_of(definition)?, definition).await
+    }
+}
+
+/// With no `status`, they have the names that were given.
+fn commands<'a>(capture: &'a Definition, status: Option<&'a Status>) -> Commands<'a> {
+    match status {
+        Some(status) => status.commands(capture),
+        None => Commands { capture, table: &capture.table, omitted: capture.omitted_names() },
     }
 }
 

@@ -149,6 +149,19 @@ impl Facts {
         faults
     }
 
+    /// Why the columns `include` cannot be in the events.
+    pub(crate) fn include_faults(&self, include: &[String], omit: &[String]) -> Vec<String> {
+        let fault = |name: &String| match self.columns.iter().find(|it| it.name == *name) {
+            None => Some(format!("it has no column {name:?} to include")),
+            Some(_) if omit.contains(name) => {
+                Some(format!("{name:?} cannot be both included and left out"))
+            }
+            Some(column) if column.is_published(self.server.version) => None,
+            Some(_) => Some(format!("the generated column {name:?} is not in the WAL")),
+        };
+        include.iter().filter_map(fault).collect()
+    }
+
     pub(crate) fn backfill_faults(&self) -> Vec<String> {
         let (table, name, role) = (&self.table, &self.table.name, &self.server.role);
         let faults = [

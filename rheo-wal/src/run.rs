@@ -21,7 +21,9 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Backfill, Captures, error,
     reader::{Job, OnProgress},
+    remedy::cause_of_restart,
     state::{self, Cursor, Definition},
+    status::Status,
 };
 
 /// How often the log is asked for new captures.
@@ -174,13 +176,17 @@ impl Run {
             capture,
             source,
             until_caught_up: self.until == Until::CaughtUp,
+            is_last: false,
             stop: self.stop.clone(),
             on_progress: self.on_progress.clone(),
             has_saved: AtomicBool::new(false),
         });
         readers.spawn(async move {
             let ended = match job {
-                Ok(job) => keep_reading(&job).await,
+                Ok(job) => match keep_reading(&job).await {
+                    Ok(()) => Ok(()),
+                    Err(error) => Err(with_commands(&job, error).await),
+                },
                 Err(error) => Err(error),
             };
             let named = |error: Error| {
@@ -192,7 +198,7 @@ impl Run {
 }
 
 /// Connects again after each failure that may pass or be mended.
-async fn keep_reading(job: &Job) -> Result<()> {
+pub(crate) async fn keep_reading(job: &Job) -> Result<()> {
     let (mut pause, mut told, mut failing_since) = (FIRST_PAUSE, String::new(), None);
     while let Err(error) = job.read().await {
         // A slot that has gone with its capture is no loss.
@@ -218,6 +224,22 @@ async fn keep_reading(job: &Job) -> Result<()> {
         pause = (pause * 2).min(LAST_PAUSE);
     }
     Ok(())
+}
+
+/// Adds the commands to an error that needs the capture to start again.
+async fn with_commands(job: &Job, error: Error) -> Error {
+    let fault = error.to_string();
+    if cause_of_restart(&fault).is_none() {
+        return error;
+    }
+    let complete = async {
+        let capture = job.capture.amended(&job.load().await.ok()??.checkpoint);
+        let status = Status::ask(&job.source, &capture).await.ok()?;
+        Some(status.commands(&capture).complete(&fault))
+    };
+    let message = job.stop.run_until_cancelled(complete).await.flatten();
+    let message = message.unwrap_or_else(|| format!("{fault}; `rheo capture list` says how"));
+    error.reworded(error.kind(), message)
 }
 
 fn outcome<T>(joined: Result<T, JoinError>) -> T {

@@ -1,6 +1,6 @@
 //! An ordinary connection to the source.
 
-use std::time::Duration;
+use std::{env, time::Duration};
 
 use rheo_core::{Error, ErrorKind, Result};
 use rheo_postgres::source::{Endpoint, Source};
@@ -70,6 +70,9 @@ impl Session {
             Err(refusal) if refusal.to_string().contains("startup parameter") => {
                 return Err(pooled(source));
             }
+            Err(refusal) if error::is_about_password(&refusal) && !has_password(source) => {
+                return Err(no_password(source));
+            }
             connected => connected?,
         };
         let mut session = Self { connection, endpoint, place: source.to_string() };
@@ -123,6 +126,20 @@ impl Session {
     pub(crate) async fn close(self) {
         timeout(Duration::from_secs(1), sqlx::Connection::close(self.connection)).await.ok();
     }
+}
+
+/// The password file is not looked at.
+fn has_password(source: &Source) -> bool {
+    source.has_secret() || env::var_os("PGPASSWORD").is_some_and(|it| !it.is_empty())
+}
+
+fn no_password(source: &Source) -> Error {
+    let message = format!(
+        "{source}: no password was given, and ~/.pgpass has none that works. Rheo stores no \
+         password, so put it in the source's URL (RHEO_SOURCE or --source), in PGPASSWORD or in \
+         ~/.pgpass"
+    );
+    Error::new(ErrorKind::Denied, message)
 }
 
 fn pooled(source: &Source) -> Error {

@@ -1,5 +1,7 @@
 //! What a log stores of its captures, as events of streams of their own. See `docs/formats.md`.
 
+use std::collections::BTreeSet;
+
 use rheo_core::{Error, ErrorKind, Event, Log, Position, Record, Result, Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
@@ -36,7 +38,7 @@ pub(crate) struct Definition {
     pub(crate) stream: String,
     /// The numbers of the primary key's columns, in order. A column keeps its number for good.
     pub(crate) key: Vec<i16>,
-    /// The columns that are left out, sorted by name.
+    /// The columns that are left out, with the names that they had then.
     pub(crate) omitted: Vec<Column>,
     /// The numbers of the others.
     pub(crate) kept: Vec<i16>,
@@ -74,6 +76,10 @@ pub(crate) struct Checkpoint {
     pub(crate) heads: Vec<u64>,
     /// The table's columns, as they were last seen before `position`.
     pub(crate) columns: Vec<Column>,
+    /// More columns to leave out: new ones, and new names of old ones. A later `add` has named them.
+    pub(crate) omitted: Vec<Column>,
+    /// The numbers of the new columns that a later `add` has included.
+    pub(crate) included: Vec<i16>,
     /// How many steps of any backfill are in the stream.
     pub(crate) steps: u64,
     pub(crate) backfill: Option<Cursor>,
@@ -224,6 +230,19 @@ impl Definition {
         unless_missing(log.delete_group(&self.stream, &self.group()).await).map(drop)
     }
 
+    /// The same capture, with what later `add`s have said of its columns.
+    pub(crate) fn amended(&self, checkpoint: &Checkpoint) -> Self {
+        let mut amended = self.clone();
+        amended.omitted.extend_from_slice(&checkpoint.omitted);
+        amended.kept.extend_from_slice(&checkpoint.included);
+        amended
+    }
+
+    /// Whether the column with this number has been either kept or omitted.
+    pub(crate) fn knows(&self, number: i16) -> bool {
+        self.kept.contains(&number) || self.omitted.iter().any(|column| column.number == number)
+    }
+
     /// Whether events have this column. A secret may move to a new column, or its name to an old
     /// one, so a capture that omits anything trusts neither.
     pub(crate) fn keeps(&self, number: Option<i16>, name: &str) -> bool {
@@ -233,8 +252,9 @@ impl Definition {
             || is_among(&self.kept) && self.omitted.iter().all(|column| column.name != name)
     }
 
+    /// As they were given, sorted.
     pub(crate) fn omitted_names(&self) -> Vec<String> {
-        self.omitted.iter().map(|column| column.name.clone()).collect()
+        Vec::from_iter(BTreeSet::from_iter(self.omitted.iter().map(|column| column.name.clone())))
     }
 
     fn own_stream(&self) -> String {

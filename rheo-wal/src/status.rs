@@ -1,15 +1,19 @@
 //! How a capture stands on its source, and what that means.
 
+use std::collections::BTreeSet;
+
 use rheo_core::{Error, ErrorKind, Result, Timestamp};
+use rheo_postgres::source::Source;
 use serde::Deserialize;
 
 use crate::{
     baseline::Baseline,
-    error::{self, start_again},
+    error,
     parts::Parts,
     protocol::Lsn,
+    remedy::{Commands, start_again},
     session::{Query, Session},
-    state::{Checkpoint, Definition},
+    state::{Checkpoint, Column, Definition},
 };
 
 /// See `sql/status.sql`.
@@ -24,8 +28,9 @@ pub(crate) struct Status {
     pub(crate) slot: Option<Slot>,
     publication: Option<Publication>,
     pub(crate) membership: Option<u32>,
-    has_table: bool,
-    columns: Vec<i16>,
+    /// `None` if the table has been dropped.
+    table_name: Option<String>,
+    columns: Vec<Column>,
     is_replaced: bool,
     key: Option<Vec<i16>>,
     #[serde(skip)]
@@ -38,6 +43,8 @@ struct Publication {
     altered_by: u32,
     /// The [`Baseline`], unless somebody has replaced it.
     comment: Option<String>,
+    /// Whether this role may change that.
+    is_owned: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -57,6 +64,35 @@ impl Status {
         let query = query.bind(i64::from(capture.table_id)).bind(capture.table.as_str());
         let status = session.one::<Self>(query).await?;
         Ok(Self { parts: Parts::read(session, capture.table_id).await?, ..status })
+    }
+
+    /// The same, over a connection of its own.
+    pub(crate) async fn ask(source: &Source, capture: &Definition) -> Result<Self> {
+        let mut session = Session::open(source).await?;
+        let status = Self::read(&mut session, capture).await;
+        session.close().await;
+        status
+    }
+
+    /// Today's columns that the events of an [amended](Definition::amended) capture lack.
+    pub(crate) fn left_out(&self, capture: &Definition) -> Vec<Column> {
+        let is_left_out = |column: &&Column| {
+            self.is_same_system(capture) && !capture.keeps(Some(column.number), &column.name)
+        };
+        self.columns.iter().filter(is_left_out).cloned().collect()
+    }
+
+    /// The commands that keep those columns out.
+    pub(crate) fn commands<'a>(&'a self, capture: &'a Definition) -> Commands<'a> {
+        let mut omitted = BTreeSet::from_iter(self.left_out(capture).into_iter().map(|it| it.name));
+        let is_same_table = self.is_same_system(capture) && !self.is_replaced;
+        let table = self.table_name.as_ref().filter(|_| is_same_table);
+        // Another table has other numbers. If it lacks one of these names, `add` refuses it.
+        if table.is_none() {
+            omitted.extend(capture.omitted_names());
+        }
+        let table = table.unwrap_or(&capture.table);
+        Commands { capture, table, omitted: Vec::from_iter(omitted) }
     }
 
     /// Bytes of WAL that the server keeps for the slot.
@@ -99,29 +135,26 @@ impl Status {
                 };
             }
         };
-        Err(start_again(&capture.table, cause))
+        Err(start_again(cause))
     }
 
     /// Fails if the WAL ends before `stored`, which must have been read before this status was.
-    pub(crate) fn check_not_behind(&self, capture: &Definition, stored: Lsn) -> Result<()> {
+    pub(crate) fn check_not_behind(&self, stored: Lsn) -> Result<()> {
         if self.end >= stored {
             return Ok(());
         }
         let evidence =
             format!("its WAL ends at {}, and the capture has read to {stored}", self.end);
-        Err(went_backwards(capture, &evidence))
+        Err(went_backwards(&evidence))
     }
 
     /// Fails if the slot is past `stored`. No reader may have confirmed more since that was read.
-    pub(crate) fn check_not_ahead(&self, capture: &Definition, stored: Lsn) -> Result<()> {
+    pub(crate) fn check_not_ahead(&self, stored: Lsn) -> Result<()> {
         match self.slot.and_then(|slot| slot.confirmed) {
-            Some(confirmed) if confirmed > stored => Err(start_again(
-                &capture.table,
-                format_args!(
-                    "its slot is at {confirmed} and the log has changes only to {stored}, so some \
-                     have been missed. The log was restored, or something else read the slot"
-                ),
-            )),
+            Some(confirmed) if confirmed > stored => Err(start_again(format_args!(
+                "its slot is at {confirmed} and the log has changes only to {stored}, so some have \
+                 been missed. The log was restored, or something else read the slot"
+            ))),
             _ => Ok(()),
         }
     }
@@ -129,23 +162,26 @@ impl Status {
     /// Why the slot's changes are no longer those of the table, if so. The slot is still read, for
     /// the changes that it does have, and so that it keeps no WAL.
     pub(crate) fn mismatch(&self, capture: &Definition, checkpoint: &Checkpoint) -> Option<Error> {
-        self.table_fault(capture, checkpoint).or_else(|| self.gap())
+        self.table_fault(capture, checkpoint).or_else(|| {
+            let (cause, capture) = (self.gap()?, capture.amended(checkpoint));
+            let message = format!(
+                "{cause}. Once no other backfill is under way, run {}. To go on as it is instead, \
+                 change --backfill to --accept-gap",
+                self.commands(&capture).add(true)
+            );
+            Some(Error::new(ErrorKind::Diverged, message))
+        })
     }
 
     /// How rows may have changed with no event since the [baseline](Self::set_baseline), if so.
-    pub(crate) fn gap(&self) -> Option<Error> {
-        let Publication { altered_by, comment } = self.publication.as_ref()?;
-        let cause = match serde_json::from_str::<Baseline>(comment.as_deref().unwrap_or_default()) {
-            Ok(baseline) => baseline.gap(*altered_by, self.parts.partitions())?,
-            Err(_) => {
-                "the comment on its publication, which lists its partitions, was changed".to_owned()
-            }
-        };
-        let message = format!(
-            "{cause}. Add the capture again with --backfill, once no other backfill is under way, \
-             or with --accept-gap to go on as it is"
-        );
-        Some(Error::new(ErrorKind::Diverged, message))
+    pub(crate) fn gap(&self) -> Option<String> {
+        const REPLACED: &str =
+            "the comment on its publication, which lists its partitions, was changed";
+        let Publication { altered_by, comment, .. } = self.publication.as_ref()?;
+        match serde_json::from_str::<Baseline>(comment.as_deref().unwrap_or_default()) {
+            Ok(baseline) => baseline.gap(*altered_by, self.parts.partitions()),
+            Err(_) => Some(REPLACED.to_owned()),
+        }
     }
 
     /// Has only what happens after this status count as a [gap](Self::gap).
@@ -154,14 +190,38 @@ impl Status {
         session: &mut Session,
         capture: &Definition,
     ) -> Result<()> {
-        let Some(Publication { altered_by, comment }) = &self.publication else { return Ok(()) };
-        let baseline = Baseline::new(*altered_by, self.parts.partitions());
-        let json = serde_json::to_string(&baseline).map_err(error::unexpected)?;
-        if comment.as_ref() == Some(&json) {
-            return Ok(());
+        let Some(statement) = self.baseline_statement(capture)? else { return Ok(()) };
+        session.run(&statement).await
+    }
+
+    /// The same for a reader that has found no [mismatch](Self::mismatch), so that a new partition is
+    /// watched too. The reader must not wait for a lock or a standby, and its next check tries again.
+    pub(crate) async fn refresh_baseline(
+        &self,
+        session: &mut Session,
+        capture: &Definition,
+    ) -> Result<()> {
+        const HURRY: &str = "SET LOCAL lock_timeout = '100ms'; SET LOCAL synchronous_commit = off";
+        let is_owned = self.publication.as_ref().is_some_and(|it| it.is_owned);
+        let statement = self.baseline_statement(capture)?.filter(|_| is_owned);
+        let Some(statement) = statement else { return Ok(()) };
+        match session.run(&format!("{HURRY}; {statement}")).await {
+            Err(why) if error::code(&why).is_some() => {
+                tracing::debug!("the partitions of {} were not recorded: {why}", capture.table);
+                Ok(())
+            }
+            outcome => outcome,
         }
-        // Its values are all numbers.
-        session.run(&format!("COMMENT ON PUBLICATION {} IS '{json}'", capture.slot())).await
+    }
+
+    /// `None` if there is nothing new to store.
+    fn baseline_statement(&self, capture: &Definition) -> Result<Option<String>> {
+        let Some(publication) = &self.publication else { return Ok(None) };
+        let baseline = Baseline::new(publication.altered_by, self.parts.partitions());
+        // Its values are all numbers, so it needs no escaping.
+        let json = serde_json::to_string(&baseline).map_err(error::unexpected)?;
+        let is_new = publication.comment.as_ref() != Some(&json);
+        Ok(is_new.then(|| format!("COMMENT ON PUBLICATION {} IS '{json}'", capture.slot())))
     }
 
     /// What is wrong with the table or its publication as they are now, if anything is.
@@ -170,33 +230,46 @@ impl Status {
         capture: &Definition,
         checkpoint: &Checkpoint,
     ) -> Option<Error> {
-        let is_known = |number: &i16| {
-            capture.kept.contains(number) || capture.omitted.iter().any(|it| it.number == *number)
-        };
+        let faults = self.parts.faults();
         let cause = if self.is_replaced {
             "another table has taken its name"
-        } else if !self.has_table {
+        } else if self.table_name.is_none() {
             "the table was dropped"
         } else if self.membership != Some(checkpoint.membership) {
             "its publication was dropped or changed, so changes may have been missed"
         } else if self.key.as_ref() != Some(&capture.key) {
             "its primary key has changed"
-        } else if !capture.omitted.is_empty() && !self.columns.iter().all(is_known) {
-            "it has a new column, which is left out since it might hold what --omit hides"
+        } else if !faults.is_empty() {
+            return Some(Error::new(ErrorKind::Invalid, faults.join(". Also, ")));
         } else {
-            let faults = self.parts.faults().join(". Also, ");
-            return (!faults.is_empty()).then(|| Error::new(ErrorKind::Invalid, faults));
+            return self.new_columns(&capture.amended(checkpoint));
         };
-        Some(start_again(&capture.table, cause))
+        Some(start_again(cause))
+    }
+
+    /// The fault, if columns are left out that no `add` has named.
+    fn new_columns(&self, capture: &Definition) -> Option<Error> {
+        let new = self.left_out(capture).into_iter().filter(|it| !capture.knows(it.number));
+        let what = match &Vec::from_iter(new.map(|it| it.name))[..] {
+            [] => return None,
+            [name] => format!("a new column, {name:?}"),
+            names => format!("the new columns {names:?}"),
+        };
+        let message = format!(
+            "it has {what}. A new column is left out, since it might hold what --omit hides. To \
+             keep it out, run {}. To capture it instead, change its --omit to --include, and add \
+             --backfill",
+            self.commands(capture).add(false)
+        );
+        Some(Error::new(ErrorKind::Diverged, message))
     }
 }
 
-pub(crate) fn went_backwards(capture: &Definition, evidence: &str) -> Error {
-    let cause = format!(
+pub(crate) fn went_backwards(evidence: &str) -> Error {
+    start_again(format_args!(
         "the source has gone backwards, as after a restore or a failover to a standby that lagged: \
          {evidence}"
-    );
-    start_again(&capture.table, cause)
+    ))
 }
 
 /// The fault, if `synchronous_standby_names` would take a reader for a standby.

@@ -6,6 +6,7 @@ use rheo_core::{ErrorKind, Log};
 use crate::{
     database::Database,
     output::{Output, Row, text},
+    reader_group::is_reader_group,
 };
 
 /// Show how far behind each group is, and why
@@ -32,7 +33,8 @@ pub(crate) struct Lag {
 
 impl Lag {
     pub(super) async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
-        let lags = self.read(database.open().await?).await?;
+        let mut lags = self.read(database.open().await?).await?;
+        lags.retain(|lag| self.group.is_some() || !is_reader_group(&lag.group));
         for lag in &lags {
             match self.partitions {
                 true => by_partition(lag).for_each(|row| output.push(&row)),

@@ -8,6 +8,8 @@ use rheo_core::{
     Record, Result,
 };
 
+use crate::reader_group::is_reader_group;
+
 /// A stream's latest events: a few screens of them.
 const LATEST: usize = 200;
 /// Pending events or dead letters. This many take the library one step.
@@ -115,7 +117,8 @@ pub(super) async fn read(log: &Log, subject: &Subject) -> Result<Detail> {
                 Some(id) => id.clone(),
                 None => id_at(log, stream, *position).await?,
             };
-            let story = log.explain(stream, &id).partition(position.partition()).await?;
+            let mut story = log.explain(stream, &id).partition(position.partition()).await?;
+            story.groups.retain(|group, _| !is_reader_group(group));
             Ok(Detail { settings: None, rows: Rows::Event(story), cut_at: None })
         }
     }

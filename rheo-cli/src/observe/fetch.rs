@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::detail::{self, Detail, Subject};
-use crate::{exit, secrets};
+use crate::{exit, reader_group::is_reader_group, secrets};
 
 /// Streams whose ledgers are read at once. It hides round trips and leaves most of a pool free.
 const READS: usize = 4;
@@ -48,15 +48,17 @@ pub(super) async fn overview(log: &Log) -> Result<Overview> {
     Ok(Overview { streams: streams.try_collect().await?, read_at })
 }
 
-async fn with_groups(log: &Log, info: StreamInfo) -> Result<Stream> {
+async fn with_groups(log: &Log, mut info: StreamInfo) -> Result<Stream> {
+    info.groups.retain(|group| !is_reader_group(group));
     let lags = if info.groups.is_empty() { Ok(Vec::new()) } else { log.lags(&info.name).await };
-    let (groups, fault) = match lags {
+    let (mut groups, fault) = match lags {
         Ok(groups) => (groups, None),
         Err(error) if error.is_transient() => return Err(error),
         // It was deleted after it was listed.
         Err(error) if error.kind() == ErrorKind::NotFound => (Vec::new(), None),
         Err(error) => (Vec::new(), Some(describe(error))),
     };
+    groups.retain(|lag| !is_reader_group(&lag.group));
     Ok(Stream { info, groups, fault, read_at: Instant::now() })
 }
 

@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::{
-    harness::{Rheo, until},
+    harness::{Rheo, Running, until},
     serve::ask,
     servers::Postgres,
 };
@@ -43,6 +43,8 @@ async fn a_table_is_captured_shown_and_removed() {
         assert!(metrics.contains(&format!("rheo_{name}{{")), "{metrics}");
     }
     assert!(ask(&url, "GET /overview", "none").contains("public.users"));
+    assert!(rheo.one("group list users").to_string().contains("rheo.wal-reader."));
+    assert!(rheo.lines("lag --fail-above 0").is_empty());
     serving.signal(Signal::SIGTERM);
     assert_eq!(serving.wait().status, Some(0));
 
@@ -51,7 +53,21 @@ async fn a_table_is_captured_shown_and_removed() {
     for command in ["health", "capture run --until-caught-up", "capture run"] {
         rheo.run(command).fails(1, &["is gone", "rheo capture remove public.users"]);
     }
-    assert_eq!(rheo.one("capture remove users")["removed"], true);
+    // The remedy works as it is printed, with the password still taken from the environment.
+    server.sql(r#"ALTER TABLE users RENAME secret TO "-it's $ecret""#).await;
+    let listed = rheo.one("capture list");
+    assert_eq!(listed["omitted"], json!(["-it's $ecret"]));
+    let mut warnings = String::new();
+    for command in listed["broken"].as_str().unwrap().split('`').skip(1).step_by(2) {
+        let mut command = rheo.command(command.strip_prefix("rheo ").unwrap());
+        let ended = Running::new(command.env("RHEO_SOURCE", &source)).wait();
+        ended.line();
+        warnings += &ended.stderr;
+    }
+    assert!(warnings.contains("password is not stored"), "{warnings}");
+    rheo.one("capture run --until-caught-up");
+    assert_eq!(rheo.lines("query users")[2]["payload"]["new"], json!({ "id": 1 }));
+    assert_eq!(rheo.one("capture remove users --discard-unread")["removed"], true);
     assert_eq!(server.sql("SELECT count(*) FROM pg_publication").await, "0");
     assert_eq!(rheo.one("health"), json!({ "healthy": true, "problems": [] }));
 

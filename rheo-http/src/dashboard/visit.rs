@@ -12,7 +12,8 @@ use super::{figures::Figures, link::Link, session};
 use crate::{
     Limits, Right,
     access::{Access, Grant, check_site},
-    problem::Result,
+    capture::is_reader_group,
+    problem::{Problem, Result},
     route::read_body,
 };
 
@@ -93,6 +94,10 @@ impl Visit {
 
     /// The names of the stream and the group.
     pub(super) fn group(&self) -> Result<(&str, &str)> {
-        Ok((self.stream()?, self.link.require("group")?))
+        let (stream, group) = (self.stream()?, self.link.require("group")?);
+        if is_reader_group(group) {
+            return Err(Problem::forbidden("that group is Rheo's own, for a WAL capture's reader"));
+        }
+        Ok((stream, group))
     }
 }

@@ -8,8 +8,9 @@ use super::replay::Replay;
 use crate::{
     backfill::{self, MOST_MOVED, Reach, Step},
     catalog::{self, ColumnFacts},
-    error::{start_again, unexpected},
+    error::unexpected,
     protocol::{Lsn, Message, Operation, Relation, RowChange, Value},
+    remedy::start_again,
     rows::{Change, Layout, ORDINALS, Row, Rows, identify},
     session::Session,
     state::{Checkpoint, Column, Definition, Mark},
@@ -46,7 +47,7 @@ struct Transaction {
 impl Decoder {
     pub(super) fn new(capture: &Definition, checkpoint: Checkpoint, replay: Replay) -> Self {
         Self {
-            capture: capture.clone(),
+            capture: capture.amended(&checkpoint),
             checkpoint,
             replay,
             backfill_prefix: backfill::prefix(capture),
@@ -92,7 +93,7 @@ impl Decoder {
     }
 
     fn reach(&mut self, position: Lsn) -> Result<()> {
-        self.replay.reach(position).map_err(|evidence| self.went_backwards(&evidence))?;
+        self.replay.reach(position).map_err(|evidence| went_backwards(&evidence))?;
         self.checkpoint.position = self.checkpoint.position.max(position);
         Ok(())
     }
@@ -100,7 +101,7 @@ impl Decoder {
     fn begin(&mut self, commit: Lsn, time: i64, xid: u32) -> Result<()> {
         let time = Timestamp::from_microsecond(time).map_err(unexpected)?;
         self.reach(commit)?;
-        self.replay.begin(commit, time).map_err(|evidence| self.went_backwards(&evidence))?;
+        self.replay.begin(commit, time).map_err(|evidence| went_backwards(&evidence))?;
         let mark = Mark { commit, ordinal: 0, time };
         self.open = Some(Transaction { mark, xid, step: None, moved: Vec::new() });
         Ok(())
@@ -156,7 +157,7 @@ impl Decoder {
             return Ok(true);
         }
         let checked = self.replay.check_covered_change(commit);
-        checked.map(|()| false).map_err(|evidence| self.went_backwards(&evidence))
+        checked.map(|()| false).map_err(|evidence| went_backwards(&evidence))
     }
 
     /// Gives a change its place in the transaction, which is the same whenever that is read.
@@ -205,7 +206,7 @@ impl Decoder {
         };
         if operation != Operation::Insert && !self.relation.as_ref().is_some_and(tells_key) {
             let cause = "its replica identity no longer has the columns that were its primary key";
-            return Err(start_again(&self.capture.table, cause));
+            return Err(start_again(cause));
         }
         if let (Some(old), Some(new)) = (&old, &mut new) {
             for (old, new) in old.iter().zip(new.iter_mut()) {
@@ -262,10 +263,6 @@ impl Decoder {
         let (layout, new) = (layout.clone(), Some(Row::new(values.collect(), true)));
         let rows = Rows { layout, operation: Operation::Insert, old: None, new, is_backfill: true };
         self.number(Some(rows)).map(Some)
-    }
-
-    fn went_backwards(&self, evidence: &str) -> Error {
-        went_backwards(&self.capture, evidence)
     }
 }
 

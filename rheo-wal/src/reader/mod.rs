@@ -60,6 +60,9 @@ pub(crate) struct Job {
     pub(crate) capture: Definition,
     pub(crate) source: Source,
     pub(crate) until_caught_up: bool,
+    /// Whether the capture is about to be removed. Then only the changes in its slot matter, and
+    /// neither its backfill nor a mismatch.
+    pub(crate) is_last: bool,
     pub(crate) stop: CancellationToken,
     pub(crate) on_progress: OnProgress,
     /// Set at each checkpoint.
@@ -117,7 +120,13 @@ impl Job {
             let fault = error.to_string();
             self.capture.update(&self.log, move |it| it.fault = Some(fault.clone())).await.ok();
         }
-        outcome?.map_or(Ok(()), Err)
+        outcome?.filter(|_| !self.is_last).map_or(Ok(()), Err)
+    }
+
+    /// Whether there is a `goal`, and `checkpoint` is past it with no backfill to wait for.
+    fn is_caught_up(&self, goal: Option<Lsn>, checkpoint: &Checkpoint) -> bool {
+        goal.is_some_and(|goal| checkpoint.position >= goal)
+            && (self.is_last || checkpoint.backfill.is_none())
     }
 }
 
@@ -127,8 +136,11 @@ impl Reader<'_> {
         let (job, started_at) = (self.job, self.started_at);
         let seen = watch::Sender::new(Seen::of(&self.decoder.checkpoint));
         let shared = Shared { seen, fault: watch::Sender::new(None) };
+        let capture = job.capture.amended(&self.decoder.checkpoint);
         let backfill = async {
-            backfill::run(&job.source, &job.capture, started_at, &shared).await;
+            if !job.is_last {
+                backfill::run(&job.source, &capture, started_at, &shared).await;
+            }
             future::pending::<Result<()>>().await
         };
         let outcome = tokio::select! {
@@ -184,7 +196,8 @@ impl Reader<'_> {
         let checkpoint = &self.decoder.checkpoint;
         let is_past = self.goal.is_some_and(|goal| checkpoint.position >= goal);
         let has_given_up = is_past && shared.fault.borrow().is_some();
-        self.decoder.replay.is_over() && (has_given_up || is_caught_up(self.goal, checkpoint))
+        let is_caught_up = self.job.is_caught_up(self.goal, checkpoint);
+        self.decoder.replay.is_over() && (has_given_up || is_caught_up)
     }
 
     /// Hands the events of `frames` to the appender. Those before a failure are still stored.
@@ -266,7 +279,9 @@ impl Reader<'_> {
         let status = self.feed.beside(Status::read(&mut self.session, capture)).await?;
         let mismatch = status.mismatch(capture, &self.decoder.checkpoint);
         if let (None, Some(mismatch), None) = (&self.mismatch, &mismatch, self.goal) {
-            tracing::error!("the capture of {} is broken: {mismatch}", capture.table);
+            let amended = capture.amended(&self.decoder.checkpoint);
+            let fault = status.commands(&amended).complete(&mismatch.to_string());
+            tracing::error!("the capture of {} is broken: {fault}", capture.table);
         }
         self.mismatch = mismatch;
         // Whatever the server has sent before it let go says more, so that gets one more round.
@@ -277,15 +292,13 @@ impl Reader<'_> {
                 "it has ended the replication connection",
             ));
         }
+        if self.mismatch.is_none() {
+            self.feed.beside(status.refresh_baseline(&mut self.session, capture)).await?;
+        }
         self.sample.get_or_insert((status.end, status.now));
         self.next_check = Instant::now() + CHECK_EVERY;
         Ok(())
     }
-}
-
-/// Whether there is a `goal`, and `checkpoint` is past it with no backfill left.
-fn is_caught_up(goal: Option<Lsn>, checkpoint: &Checkpoint) -> bool {
-    goal.is_some_and(|goal| checkpoint.position >= goal) && checkpoint.backfill.is_none()
 }
 
 /// The events of `changes` that the stream lacks, as far as they could be made.

@@ -9,7 +9,6 @@ use super::{
     Job, Reader,
     decoder::Decoder,
     hold::Hold,
-    is_caught_up,
     replay::{Replay, Stored},
 };
 use crate::{
@@ -49,8 +48,9 @@ pub(super) async fn wait_for_slot(job: &Job) -> Result<Option<FreeSlot>> {
         let Some(holder) = holder else {
             return Ok(Some(FreeSlot { session, timeline: saved.checkpoint.timeline, goal }));
         };
-        if is_caught_up(goal, &saved.checkpoint) {
-            return status.mismatch(capture, &saved.checkpoint).map_or(Ok(None), Err);
+        if job.is_caught_up(goal, &saved.checkpoint) {
+            let mismatch = status.mismatch(capture, &saved.checkpoint);
+            return mismatch.filter(|_| !job.is_last).map_or(Ok(None), Err);
         }
         // That reader's backfill has failed, and it may go on trying for ever.
         let is_past = goal.is_some_and(|goal| saved.checkpoint.position >= goal);
@@ -65,7 +65,7 @@ pub(super) async fn wait_for_slot(job: &Job) -> Result<Option<FreeSlot>> {
         let Some(newer) = job.load().await? else { return Ok(None) };
         saved = newer;
         // Whatever has the slot may be no reader of this log.
-        status.check_not_ahead(capture, saved.checkpoint.position)?;
+        status.check_not_ahead(saved.checkpoint.position)?;
     }
 }
 
@@ -95,10 +95,10 @@ pub(super) async fn take_slot(job: &Job, free: FreeSlot) -> Result<Option<Reader
             "its timeline {timeline} lacks part of timeline {}, which the capture has read to {read_to}",
             checkpoint.timeline
         );
-        return Err(went_backwards(capture, &evidence));
+        return Err(went_backwards(&evidence));
     }
-    status.check_not_behind(capture, read_to)?;
-    status.check_not_ahead(capture, checkpoint.position)?;
+    status.check_not_behind(read_to)?;
+    status.check_not_ahead(checkpoint.position)?;
     feed.beside(hold.begin()).await?;
 
     checkpoint.timeline = timeline;

@@ -8,8 +8,8 @@ use super::{
     json::{self, Form},
 };
 use crate::{
-    error::start_again,
     protocol::{Operation, Value},
+    remedy::start_again,
     state::{Definition, Mark},
 };
 
@@ -110,7 +110,7 @@ impl EventMaker {
         for (place, &index) in layout.key.iter().enumerate() {
             let Value::Text(text) = &row.values[index] else {
                 let cause = "a change came without the columns that were its primary key";
-                return Err(start_again(&self.capture.table, cause));
+                return Err(start_again(cause));
             };
             json.extend_from_slice(if place > 0 { ", " } else { "" }.as_bytes());
             let field = layout.fields.iter().find(|field| field.index == index);

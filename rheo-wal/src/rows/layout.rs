@@ -6,7 +6,7 @@ use super::{
     SentColumn,
     json::{self, Form},
 };
-use crate::{catalog, error::start_again, protocol::Value, session::Session, state::Definition};
+use crate::{catalog, protocol::Value, remedy::start_again, session::Session, state::Definition};
 
 /// The table's columns at one time.
 #[derive(Debug)]
@@ -39,7 +39,7 @@ impl Layout {
 
         let place = |number: &i16| columns.iter().position(|it| it.number == Some(*number));
         let Some(key) = capture.key.iter().map(place).collect::<Option<Vec<_>>>() else {
-            return Err(start_again(&capture.table, "a column of its primary key was dropped"));
+            return Err(start_again("a column of its primary key was dropped"));
         };
         let mut kept = Vec::from_iter(columns.iter().enumerate().filter(|(index, column)| {
             key.contains(index)

@@ -101,15 +101,20 @@ pub(crate) struct Add {
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     omit: Vec<String>,
 
+    /// Start capturing a new column, which a WAL capture that uses --omit has left out. Repeat it,
+    /// or list several with commas
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    include: Vec<String>,
+
     #[command(flatten)]
     sources: Sources,
 }
 
 impl Add {
     async fn via_trigger(self, database: &Database, output: &mut Output) -> Result<()> {
-        let Self { table, stream, backfill, accept_gap, omit, sources, .. } = self;
-        if sources.count() > 0 || accept_gap {
-            bail!(Usage("--source, RHEO_SOURCE and --accept-gap need --via wal".into()));
+        let Self { table, stream, backfill, accept_gap, omit, include, sources, .. } = self;
+        if sources.count() > 0 || accept_gap || !include.is_empty() {
+            bail!(Usage("--source, RHEO_SOURCE, --accept-gap and --include need --via wal".into()));
         }
         let added = with_triggers(database, true, async |log| {
             let bar = progress(None);
@@ -133,13 +138,13 @@ impl Add {
     }
 
     async fn via_wal(self, database: &Database, output: &mut Output) -> Result<()> {
-        let Self { table, stream, backfill, accept_gap, omit, sources, .. } = self;
+        let Self { table, stream, backfill, accept_gap, omit, include, sources, .. } = self;
         let is_postgres = matches!(database.location(), Location::Postgres(_));
         if sources.count() > 1 || sources.count() == 0 && !is_postgres {
             bail!(Usage("give the table's database as one --source postgres://…".into()));
         }
         let captures = sources.captures(database, database.open_or_create().await?)?;
-        let add = captures.add(&table, &stream).omit(omit);
+        let add = captures.add(&table, &stream).omit(omit).include(include);
         let add = if backfill { add.backfill() } else { add };
         let add = if accept_gap { add.accept_gap() } else { add };
         let capture = add.await?;
@@ -230,7 +235,7 @@ impl List {
 }
 
 /// Stop capturing a table. This drops the capture's triggers, or its replication slot and
-/// publication. The stream keeps its events
+/// publication. A WAL capture first stores its unread changes. The stream keeps its events
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo capture remove shop.users")]
 pub(crate) struct Remove {
@@ -240,6 +245,11 @@ pub(crate) struct Remove {
     /// Which capture to remove, if the name matches both a trigger capture and a WAL capture
     #[arg(long, value_enum)]
     via: Option<Via>,
+
+    /// Remove a WAL capture at once, as when the server's disk is filling. The changes that no
+    /// reader has stored are lost
+    #[arg(long)]
+    discard_unread: bool,
 
     /// Remove a WAL capture without dropping its replication slot, when its server is permanently
     /// gone. On a server that still runs, the slot would keep WAL and could fill the disk
@@ -252,9 +262,9 @@ pub(crate) struct Remove {
 
 impl Remove {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
-        let Self { table, via, keep_slot, sources } = self;
+        let Self { table, via, discard_unread, keep_slot, sources } = self;
         // With a source, it is a table of that database which is meant, and not its namesake here.
-        let via = via.or((sources.count() > 0 || keep_slot).then_some(Via::Wal));
+        let via = via.or((sources.count() > 0 || discard_unread || keep_slot).then_some(Via::Wal));
         if via.is_none() && is_captured_both_ways(database, &sources, &table).await? {
             bail!(
                 "the name {table:?} matches both a trigger capture and a WAL capture; add --via \
@@ -273,6 +283,10 @@ impl Remove {
             }
             let remove = sources.captures(database, database.open().await?)?.remove(&table);
             let remove = if keep_slot { remove.keep_slot() } else { remove };
+            let remove = if discard_unread { remove.discard_unread() } else { remove };
+            let _spinner = (!discard_unread && !keep_slot).then(|| {
+                progress(None).with_message("Storing unread changes (--discard-unread skips this)")
+            });
             remove.await?;
         }
         let sentence = format!("{table} is no longer captured.");

@@ -1,8 +1,11 @@
 //! What `capture`, `health` and `serve` share of the captures from the WAL.
 
+use std::env;
+
 use anyhow::Result;
 use rheo_any::Location;
 use rheo_core::{ErrorKind, Log};
+use rheo_postgres::source::Source;
 use rheo_wal::{Capture, Captures};
 
 use crate::{
@@ -33,7 +36,8 @@ impl Sources {
             captures = captures.own_database(url)?;
         }
         for url in &self.urls {
-            captures = captures.source(url).map_err(|why| Usage(format!("--source: {why}")))?;
+            let url = with_password(url);
+            captures = captures.source(&url).map_err(|why| Usage(format!("--source: {why}")))?;
         }
         Ok(captures)
     }
@@ -45,6 +49,12 @@ impl Sources {
             listed => Ok(listed?),
         }
     }
+}
+
+/// A printed remedy has a `--source` with no password, which must not hide the one in `RHEO_SOURCE`.
+fn with_password(url: &str) -> String {
+    let is_same = |it: &String| Source::parse(it).is_ok_and(|it| it.url_without_secrets() == url);
+    env::var("RHEO_SOURCE").ok().filter(is_same).unwrap_or_else(|| url.to_owned())
 }
 
 impl std::fmt::Debug for Sources {

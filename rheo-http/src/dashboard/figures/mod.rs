@@ -111,10 +111,10 @@ impl Figures {
         &self.state.settings.log
     }
 
-    /// Broken captures, and a database that takes no writes.
+    /// Broken trigger captures, and a database that takes no writes.
     pub(super) async fn problems(&self) -> Result<Reading<Vec<String>>> {
         let state = self.state.clone();
-        self.problems.get((), async move { Ok(health::problems(&state).await) }).await
+        self.problems.get((), async move { Ok(health::log_problems(&state).await) }).await
     }
 
     pub(super) fn captures(&self) -> Vec<CaptureStatus> {
@@ -211,10 +211,14 @@ impl Figures {
     }
 }
 
-async fn with_groups(log: Log, info: StreamInfo) -> Result<Stream> {
+async fn with_groups(log: Log, mut info: StreamInfo) -> Result<Stream> {
+    info.groups.retain(|group| !capture::is_reader_group(group));
     let lags = if info.groups.is_empty() { Ok(Vec::new()) } else { log.lags(&info.name).await };
     match lags {
-        Ok(lags) => Ok(Stream { info, lags, fault: None }),
+        Ok(mut lags) => {
+            lags.retain(|lag| !capture::is_reader_group(&lag.group));
+            Ok(Stream { info, lags, fault: None })
+        }
         Err(error) if error.is_transient() || error.kind() == ErrorKind::NotFound => {
             Err(error.into())
         }

@@ -9,6 +9,7 @@ use rheo_core::{ErrorKind, EventState, Explanation, Format, Record, Timestamp};
 
 use super::{dead, pending::reject_button};
 use crate::{
+    capture::is_reader_group,
     dashboard::{figures::Row, link::Link, view::*, visit::Visit},
     problem::{Problem, Result},
 };
@@ -23,6 +24,7 @@ async fn explain(visit: &Visit) -> Result<Explanation> {
     for relatives in [&mut explanation.causes, &mut explanation.effects] {
         relatives.retain(|record| visit.grant.covers(record.stream()));
     }
+    explanation.groups.retain(|group, _| !is_reader_group(group));
     Ok(explanation)
 }
 

@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use rheo_core::Lag;
 
 use crate::{
+    CaptureStatus,
     dashboard::{
         figures::{Stream, Trend, Trouble},
         link::Link,
@@ -38,22 +39,34 @@ pub(crate) async fn show(visit: &Visit) -> Result<Response> {
     let streams: Vec<_> = all.iter().filter(|it| visit.grant.covers(&it.info.name)).collect();
     // A capture's fault names a table and a stream.
     let problems = problems.ok().filter(|_| visit.grant.reads_everything());
-    let problems = problems.as_ref().map_or(&[][..], |it| &it[..]);
+    let mut problems = problems.map_or_else(Vec::new, |it| it.to_vec());
+    let captures = captures(visit);
+    problems.extend(captures.iter().filter_map(CaptureStatus::problem));
     if streams.is_empty() && problems.is_empty() {
         return Ok(screen.show(first_steps()));
     }
-    let troubles = troubles(visit, &streams, problems).await?;
+    let troubles = troubles(visit, &streams, &problems).await?;
     let totals = totals(&chosen(visit, &streams, None));
     let mut listed = chosen(visit, &streams, visit.link.get("name"));
     sort(&mut listed, visit.link.get("sort").unwrap_or_default());
-    let mut captures = visit.figures.captures();
-    captures.retain(|capture| visit.grant.covers(&capture.stream));
     Ok(screen.guide(&guide::OVERVIEW).show(html! {
         (totals)
         (live_section("trouble", "Needs attention", troubles))
         (super::captures::list(&captures))
         (list(visit, &listed))
     }))
+}
+
+/// The WAL captures that the caller may see. A fault names the source, so not all may see that.
+fn captures(visit: &Visit) -> Vec<CaptureStatus> {
+    let mut captures = visit.figures.captures();
+    captures.retain(|capture| visit.grant.covers(&capture.stream));
+    if !visit.grant.reads_everything() {
+        for fault in captures.iter_mut().filter_map(|capture| capture.fault.as_mut()) {
+            "`rheo capture list` says why".clone_into(fault);
+        }
+    }
+    captures
 }
 
 /// The streams that a search for `name` finds. With no search, all but the healthy companions.

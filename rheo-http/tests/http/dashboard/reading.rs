@@ -198,11 +198,21 @@ async fn captures_from_the_wal_are_shown_and_a_broken_one_is_a_problem() {
         retained_bytes: Some(3 << 30),
         ..CaptureStatus::default()
     };
-    let fault = Some("its slot is gone".into());
-    let captures = [users.clone(), CaptureStatus { table: "public.orders".into(), fault, ..users }];
-    let served = Database::memory().serve_with(|api| api.captures(move || captures.to_vec())).await;
+    let (publish, latest) = tokio::sync::watch::channel(vec![users.clone()]);
+    let captures = move || latest.borrow().clone();
+    let served = Database::memory().serve_with(|api| api.captures(captures)).await;
     served.fill(0).await;
+    served.log.create_group("s", "rheo.wal-reader.1").await.unwrap();
+    served.log.pause_group("s", "rheo.wal-reader.1").await.unwrap();
+    let overview = served.get("/overview").await.text;
+    assert!(overview.contains("No group is stalled") && !overview.contains("wal-reader"));
+    assert_eq!(served.get("/group?stream=s&group=rheo.wal-reader.1").await.status, 403);
 
+    // The cause shows as soon as the badge does.
+    let fault = Some("its slot is gone".into());
+    let orders = CaptureStatus { table: "public.orders".into(), fault, ..users };
+    publish.send_modify(|all| all.push(orders));
+    assert!(served.get("/overview").await.text.contains("its slot is gone"));
     let browser = Browser::at(served.address, "/").await;
     browser.sees("#captures tbody tr", "public.<users> Running s 3s 3.0 GiB").await;
     browser.sees("#trouble", "the capture of public.orders is broken: its slot is gone").await;

@@ -191,7 +191,7 @@ async fn an_omitted_column_stays_out_under_any_name() {
     shop.run("ALTER TABLE items ADD moved text; UPDATE items SET moved = hidden").await;
     shop.run("ALTER TABLE items DROP hidden; DELETE FROM items").await;
 
-    shop.assert_broken("a new column").await;
+    refused(shop.try_to_catch_up().await, ErrorKind::Diverged, r#"a new column, "moved""#);
     let expected = [
         r#"insert 1 {"old":null,"new":{"id": 1, "note": "a"}}"#,
         r#"update 1 {"old":{"id": 1, "remark": "a"},"new":{"id": 1, "remark": "b"}}"#,
@@ -199,6 +199,31 @@ async fn an_omitted_column_stays_out_under_any_name() {
         r#"delete 1 {"old":{"id": 1, "remark": "b"},"new":null}"#,
     ];
     assert_eq!(lines(&records(&shop.log, S).await), expected);
+}
+
+#[tokio::test]
+async fn a_new_column_stays_out_until_an_add_names_it() {
+    let shop = Shop::with(ITEMS).await;
+    shop.add("items").omit(["note"]).await.unwrap();
+    shop.run("ALTER TABLE items RENAME note TO hidden; ALTER TABLE items ADD a int, ADD b int")
+        .await;
+    shop.run("INSERT INTO items VALUES (1, 'hunter', 2, 3)").await;
+    let remedy = "`rheo capture add public.items --omit a --omit b --omit hidden --via wal";
+    refused(shop.try_to_catch_up().await, ErrorKind::Diverged, remedy);
+    refused(shop.add("items").omit(["note"]).backfill().await, ErrorKind::Conflict, remedy);
+    let unhide = shop.add("items").omit(["note"]).include(["hidden"]);
+    refused(unhide.await, ErrorKind::Conflict, "leaving out");
+
+    let added = shop.add("items").omit(["a", "hidden"]).include(["b"]).backfill().await.unwrap();
+    assert_eq!(added.omitted, ["a", "hidden"]);
+    shop.catch_up().await;
+    shop.run("UPDATE items SET b = 4").await;
+    let expected = [
+        r#"insert 1 {"old":null,"new":{"id": 1}}"#,
+        r#"insert 1 {"old":null,"new":{"b": 3, "id": 1}}"#,
+        r#"update 1 {"old":{"b": 3, "id": 1},"new":{"b": 4, "id": 1}}"#,
+    ];
+    assert_eq!(lines(&shop.catch_up().await), expected);
 }
 
 #[tokio::test]

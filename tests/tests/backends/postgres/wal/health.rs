@@ -53,6 +53,12 @@ async fn a_change_that_makes_no_event_is_a_gap_until_it_is_accepted() {
         assert_fault(&shop, words).await;
         shop.add("items").accept_gap().await.unwrap();
     }
+
+    // A reader notes a partition that no `add` has seen.
+    shop.run(&create("brief", 30)).await;
+    shop.catch_up().await;
+    shop.run("DROP TABLE brief").await;
+    assert_fault(&shop, "detached or dropped").await;
 }
 
 #[tokio::test]

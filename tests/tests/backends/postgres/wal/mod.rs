@@ -123,10 +123,12 @@ impl Shop {
     /// Asserts that a run and the list both say `words`, and how to start again.
     async fn assert_broken(&self, words: &str) {
         let error: Error = refused(self.try_to_catch_up().await, ErrorKind::Diverged, words);
-        assert!(error.to_string().contains("`rheo capture remove public.items`"), "{error}");
         let capture = self.capture().await;
         assert_eq!(capture.state, State::Broken);
-        assert!(capture.problem().unwrap().to_string().contains(words), "{capture:?}");
+        let remove = "`rheo capture remove public.items --via wal --source 'postgres:";
+        for message in [error.to_string(), capture.problem().unwrap().to_string()] {
+            assert!(message.contains(words) && message.contains(remove), "{message}");
+        }
     }
 }
 

@@ -102,7 +102,7 @@ async fn the_source_is_reached_by_the_rules_of_a_log_and_no_password_is_stored()
         assert!(!format!("{stored} {:?}", shop.captures).contains("hunter"), "{stored}");
         let with_stored_url = Captures::new(shop.log.clone()).run().until_caught_up().await;
         match shop.url.contains("hunter") {
-            true => drop(refused(with_stored_url, ErrorKind::Denied, "password")),
+            true => drop(refused(with_stored_url, ErrorKind::Denied, "no password was given")),
             false => with_stored_url.unwrap(),
         }
     }

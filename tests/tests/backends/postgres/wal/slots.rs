@@ -53,6 +53,23 @@ async fn a_remove_waits_for_an_add_that_is_under_way() {
 }
 
 #[tokio::test]
+async fn a_remove_stores_the_unread_changes_unless_it_is_told_to_discard_them() {
+    let shop = Shop::with(&format!("{ITEMS}; INSERT INTO items VALUES (1), (2)")).await;
+    shop.add("items").backfill().await.unwrap();
+    shop.run("DELETE FROM items WHERE id = 1").await;
+    shop.captures.remove("items").await.unwrap();
+    assert_eq!(keys(&records(&shop.log, S).await), [1]);
+
+    let slot = shop.add("items").await.unwrap().slot;
+    shop.run("DELETE FROM items").await;
+    shop.log.delete_stream(S).await.unwrap();
+    refused(shop.captures.remove("items").await, ErrorKind::Unavailable, "--discard-unread");
+    assert!(has_slot(&shop, &slot).await);
+    shop.captures.remove("items").discard_unread().await.unwrap();
+    assert!(!has_slot(&shop, &slot).await);
+}
+
+#[tokio::test]
 async fn a_capture_that_has_lost_its_checkpoints_still_drops_its_slot() {
     let shop = Shop::with(ITEMS).await;
     let slot = shop.add("items").await.unwrap().slot;
