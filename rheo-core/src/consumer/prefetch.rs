@@ -19,8 +19,8 @@ const LONGEST_HORIZON: Duration = Duration::from_millis(400);
 
 /// What each rival adds to that stretch: a swap and the tries that it beats, twice over, since a
 /// claim is made halfway. The cap is short of the age at which prefetched events go back.
-const TURN: Duration = Duration::from_millis(12);
-const ALL_TURNS: Duration = Duration::from_millis(750);
+const TURN: Duration = Duration::from_millis(14);
+const ALL_TURNS: Duration = Duration::from_millis(850);
 
 /// What each other consumer of the same session adds. They share swaps and never collide, but every
 /// swap does some work for each of them.
@@ -192,7 +192,7 @@ mod tests {
     #[test]
     fn a_crowd_claims_more_at_a_time_but_under_a_second_of_work() {
         let each = Duration::from_millis(10);
-        assert_eq!([0, 10, 63, 1000].map(|rivals| settled_window(each, rivals)), [2, 12, 75, 75]);
+        assert_eq!([0, 10, 63, 1000].map(|rivals| settled_window(each, rivals)), [2, 14, 85, 85]);
         assert_eq!(settled_window(Duration::from_secs(1), 1000), 0);
     }
 
