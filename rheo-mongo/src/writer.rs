@@ -80,7 +80,8 @@ pub(crate) async fn bodies(batch: &Batch) -> Vec<RawDocumentBuf> {
         if let Some(json) = document::json(&entry.event) {
             mirror::add(&mut body, json);
         }
-        bodies.push(body);
+        // Growing has left it with spare room, and a copy has none. Two whole commits are held.
+        bodies.push(body.clone());
         tokio::task::consume_budget().await;
     }
     bodies
