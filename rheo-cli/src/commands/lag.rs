@@ -44,6 +44,8 @@ impl Lag {
         if lags.is_empty() {
             output.remark("There are no groups. `rheo group create` makes one.");
         }
+        // A schedule's lag includes the events that are not due yet.
+        lags.retain(|lag| self.stream.is_some() || !lag.stream.ends_with(".rheo-scheduled"));
         if let Some(most) = self.fail_above
             && let Some(worst) = lags.iter().max_by_key(|lag| lag.lag())
             && worst.lag() > most

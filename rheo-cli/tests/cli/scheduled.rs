@@ -23,6 +23,8 @@ fn events_are_scheduled_listed_cancelled_and_sent() {
     rheo.run("scheduled cancel s --id 2 --yes").fails(1, &["already been sent"]);
     rheo.run("scheduled cancel s --id 9 --yes").fails(1, &["no scheduled event"]);
     assert_eq!(numbers(&rheo.lines("scheduled list s")), [1]);
+    assert_eq!(rheo.lines("lag --fail-above 0").len(), 2);
+    rheo.run("lag s.rheo-scheduled --fail-above 0").fails(1, &["sender"]);
 }
 
 #[test]
