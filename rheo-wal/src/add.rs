@@ -190,6 +190,7 @@ impl Add {
             if !is_same_table && !has_its_name {
                 continue;
             }
+            self.refuse_copy(session, &capture).await?;
             let saved = capture.load(log).await?;
             let Some(saved) = saved.filter(|saved| !saved.checkpoint.is_removed) else {
                 self.captures.dismantle(&capture, session).await?;
@@ -201,6 +202,23 @@ impl Add {
             return Ok(Some((capture, saved.checkpoint)));
         }
         Ok(None)
+    }
+
+    /// A server that was copied from another has the same ids, for itself and for its tables. So at
+    /// another address than that of `capture`, only the slot shows that it is the same server.
+    async fn refuse_copy(&self, session: &mut Session, capture: &Definition) -> Result<()> {
+        let place = self.captures.source_of(capture).ok().map(|source| source.to_string());
+        let is_same_place = place.as_ref() == Some(&session.place);
+        if is_same_place || Status::read(session, capture).await?.slot.is_some() {
+            return Ok(());
+        }
+        let message = format!(
+            "table {} is already captured through another address, and {} lacks that capture's \
+             slot. To capture both a server and its copy, give each a log of its own. Otherwise \
+             remove that capture first",
+            capture.table, session.place
+        );
+        Err(Error::new(ErrorKind::Conflict, message))
     }
 
     /// Starts the `backfill` of a capture that exists, and takes its columns and partitions as they

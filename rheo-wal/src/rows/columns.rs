@@ -17,7 +17,7 @@ pub(crate) struct SentColumn {
     pub(crate) type_id: u32,
     /// `None` if it both came and went unseen.
     pub(crate) number: Option<i16>,
-    /// Whether only its place says so: it has been dropped since, and had another name before.
+    /// Whether only its place says so, and a column that has been dropped since may have had that.
     pub(crate) is_guess: bool,
 }
 
@@ -50,6 +50,9 @@ pub(crate) fn identify(sent: &[(&str, u32)], before: &[Column], now: &[Column]) 
     for column in now {
         candidates.entry(column.number).or_default().now = Some(column.name.as_str());
     }
+    // A column that came and went unseen has left its number out, and may pass for any later one.
+    let last_seen = before.iter().map(|column| column.number).max().unwrap_or(0);
+    let unseen = (last_seen + 1..i16::MAX).find(|it| !candidates.contains_key(it));
     let candidates = Vec::from_iter(candidates);
 
     // The best total fit of the sent columns from `s` on, with the candidates from `c` on.
@@ -67,7 +70,10 @@ pub(crate) fn identify(sent: &[(&str, u32)], before: &[Column], now: &[Column]) 
         let found = (next..candidates.len()).find(is_best);
         next = found.map_or(next, |c| c + 1);
         let found = found.map(|c| candidates[c]);
-        let is_guess = found.is_none_or(|(_, it)| it.now.is_none() && it.before != Some(name));
+        let is_guess = found.is_none_or(|(number, it)| match it.now {
+            Some(today) => today != name && unseen.is_some_and(|unseen| unseen < number),
+            None => it.before != Some(name),
+        });
         let number = found.map(|(number, _)| number);
         columns.push(SentColumn { name: name.to_owned(), type_id, number, is_guess });
     }
@@ -109,6 +115,9 @@ mod tests {
             // A column comes and goes, and so does the whole table.
             ("id note", "id note tmp", "id note", "1 2 0?"),
             ("id note", "id note", "", "1 2"),
+            // It must not pass for a later one that is included, as that one's old name does.
+            ("id note", "id note tmp", "id note - extra", "1 2 4?"),
+            ("id note", "id note old", "id note extra", "1 2 3"),
             // A generated column is in the catalogue, and not in the WAL.
             ("id - note", "id note", "id total note", "1 3"),
         ] {

@@ -227,6 +227,22 @@ async fn a_new_column_stays_out_until_an_add_names_it() {
 }
 
 #[tokio::test]
+async fn a_column_that_came_and_went_does_not_pass_for_one_that_is_included() {
+    let shop = Shop::with(ITEMS).await;
+    shop.add("items").omit(["note"]).await.unwrap();
+    shop.run("ALTER TABLE items ADD moved text; INSERT INTO items VALUES (1, 'hunter', 'hunter')")
+        .await;
+    shop.run("ALTER TABLE items DROP moved, ADD n integer").await;
+    shop.add("items").omit(["note"]).include(["n"]).await.unwrap();
+    shop.run("INSERT INTO items VALUES (2, 'hunter', 7)").await;
+    let expected = [
+        r#"insert 1 {"old":null,"new":{"id": 1}}"#,
+        r#"insert 2 {"old":null,"new":{"n": 7, "id": 2}}"#,
+    ];
+    assert_eq!(lines(&shop.catch_up().await), expected);
+}
+
+#[tokio::test]
 async fn a_partitioned_table_is_captured_as_one() {
     let table = "CREATE TABLE items (id integer PRIMARY KEY, note text) PARTITION BY RANGE (id); \
                  CREATE TABLE low (note text, id integer NOT NULL); \

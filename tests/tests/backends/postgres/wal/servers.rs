@@ -109,6 +109,24 @@ async fn the_source_is_reached_by_the_rules_of_a_log_and_no_password_is_stored()
 }
 
 #[tokio::test]
+async fn a_copy_of_a_server_is_not_taken_for_the_one_that_is_captured() {
+    let server = Postgres::start_with(LOGICAL).await;
+    let shop = Shop::on(&server, ITEMS).await;
+    let copied = server.standby().await;
+    copied.promote().await;
+    let slot = shop.add("items").await.unwrap().slot;
+
+    let url = url::with_database(&copied.url(), &shop.value("current_database()").await);
+    let other = Shop::at(url, shop.log.clone());
+    refused(other.add("items").await, ErrorKind::Conflict, "another address");
+
+    // Another address of the same server does lead to its capture.
+    let (_proxy, url) = Proxy::for_url(&shop.url).await;
+    let same = Shop::at(url, shop.log.clone());
+    assert_eq!(same.add("items").await.unwrap().slot, slot);
+}
+
+#[tokio::test]
 async fn a_source_that_has_gone_backwards_stops_the_capture() {
     let (mut server, scratch) = (Postgres::start_with(LOGICAL).await, Scratch::new("backup"));
     let (shop, backup) = (Shop::on(&server, ITEMS).await, scratch.path().join("data"));
