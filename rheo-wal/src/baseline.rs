@@ -49,7 +49,10 @@ impl Baseline {
         }
     }
 
-    /// One that was made in the transaction that attached it is taken to have begun empty.
+    pub(crate) fn has(&self, part: &Part) -> bool {
+        self.partitions.contains_key(&part.id)
+    }
+
     fn is_attached(&self, part: &Part) -> bool {
         self.partitions.get(&part.id).map_or(part.joined_late, |it| it.joined_by != part.joined_by)
     }

@@ -3,7 +3,10 @@
 use rheo_core::Result;
 use serde::Deserialize;
 
-use crate::session::{Query, Session};
+use crate::{
+    error,
+    session::{Query, Session},
+};
 
 /// The table itself, and then all that are beneath it. It is empty if the table has been dropped.
 #[derive(Debug, Default)]
@@ -21,8 +24,12 @@ pub(crate) struct Part {
     virtual_column: Option<String>,
     /// The transaction that put it beneath its parent.
     pub(crate) joined_by: Option<u32>,
-    /// Whether it was made before that transaction, and so may have brought rows.
+    /// Whether it may have brought rows: it was made before that transaction, or was
+    /// [filled](Parts::find_filled) earlier in it.
     pub(crate) joined_late: bool,
+    /// Whether a lock or a lack of rights kept that from being found out.
+    #[serde(skip)]
+    pub(crate) is_unread: bool,
     /// The number of the file that has its rows, unless it is partitioned. It starts as the `id`.
     pub(crate) file: Option<u32>,
     /// The transaction that last changed its key's index, as any that gives it a new file does.
@@ -43,6 +50,37 @@ impl Parts {
     pub(crate) async fn read(session: &mut Session, table: u32) -> Result<Self> {
         let query = Query::rows(include_str!("../sql/parts.sql")).bind(i64::from(table));
         session.all(query).await.map(Self)
+    }
+
+    /// Finds the new partitions that one transaction made, filled and then attached. Such rows are
+    /// at the start of the file, and come from an earlier command of that transaction.
+    pub(crate) async fn find_filled(
+        &mut self,
+        session: &mut Session,
+        is_new: impl Fn(&Part) -> bool + Send + Sync,
+    ) -> Result<()> {
+        for part in self.0.iter_mut().skip(1) {
+            if part.joined_late || part.file.is_none() || !is_new(part) {
+                continue;
+            }
+            let query = Query::new(format!(
+                "SELECT EXISTS (
+                     SELECT FROM ONLY {} r, pg_inherits i
+                     WHERE i.inhrelid = $1::bigint::oid AND r.ctid < '(64,0)' AND r.xmin = i.xmin
+                       AND r.cmin::text::bigint < i.cmin::text::bigint
+                 )::text",
+                part.name
+            ));
+            // A reader must not wait behind the application's DDL.
+            session.run("SET lock_timeout = '100ms'").await?;
+            match session.one(query.bind(i64::from(part.id))).await {
+                Ok(is_filled) => part.joined_late = is_filled,
+                Err(why) if error::code(&why).is_some() => part.is_unread = true,
+                Err(why) => return Err(why),
+            }
+            session.run("RESET lock_timeout").await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn partitions(&self) -> &[Part] {

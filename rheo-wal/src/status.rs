@@ -63,7 +63,15 @@ impl Status {
         let query = Query::rows(include_str!("../sql/status.sql")).bind(capture.slot());
         let query = query.bind(i64::from(capture.table_id)).bind(capture.table.as_str());
         let status = session.one::<Self>(query).await?;
-        Ok(Self { parts: Parts::read(session, capture.table_id).await?, ..status })
+        let mut parts = Parts::read(session, capture.table_id).await?;
+        if let Some(baseline) = status.baseline() {
+            parts.find_filled(session, |part| !baseline.has(part)).await?;
+        }
+        Ok(Self { parts, ..status })
+    }
+
+    fn baseline(&self) -> Option<Baseline> {
+        serde_json::from_str(self.publication.as_ref()?.comment.as_deref()?).ok()
     }
 
     /// The same, over a connection of its own.
@@ -177,10 +185,10 @@ impl Status {
     pub(crate) fn gap(&self) -> Option<String> {
         const REPLACED: &str =
             "the comment on its publication, which lists its partitions, was changed";
-        let Publication { altered_by, comment, .. } = self.publication.as_ref()?;
-        match serde_json::from_str::<Baseline>(comment.as_deref().unwrap_or_default()) {
-            Ok(baseline) => baseline.gap(*altered_by, self.parts.partitions()),
-            Err(_) => Some(REPLACED.to_owned()),
+        let altered_by = self.publication.as_ref()?.altered_by;
+        match self.baseline() {
+            Some(baseline) => baseline.gap(altered_by, self.parts.partitions()),
+            None => Some(REPLACED.to_owned()),
         }
     }
 
@@ -203,7 +211,8 @@ impl Status {
     ) -> Result<()> {
         const HURRY: &str = "SET LOCAL lock_timeout = '100ms'; SET LOCAL synchronous_commit = off";
         let is_owned = self.publication.as_ref().is_some_and(|it| it.is_owned);
-        let statement = self.baseline_statement(capture)?.filter(|_| is_owned);
+        let is_sure = !self.parts.partitions().iter().any(|part| part.is_unread);
+        let statement = self.baseline_statement(capture)?.filter(|_| is_owned && is_sure);
         let Some(statement) = statement else { return Ok(()) };
         match session.run(&format!("{HURRY}; {statement}")).await {
             Err(why) if error::code(&why).is_some() => {

@@ -28,7 +28,9 @@ async fn a_change_that_makes_no_event_is_a_gap_until_it_is_accepted() {
     };
     let alter = |publish: &str| format!("ALTER PUBLICATION {slot} SET (publish = '{publish}')");
     // Each statement has a transaction of its own. Only the last of a case makes a gap.
-    let cases: [(&[&str], &str); 9] = [
+    let like = |table: &str| format!("CREATE TABLE {table} (LIKE items)");
+    let fill = |table: &str, id: u32| format!("INSERT INTO {table} VALUES ({id})");
+    let cases: [(&[&str], &str); 10] = [
         (&["TRUNCATE low"], "public.low was truncated"),
         (
             &["TRUNCATE items", "ALTER TABLE items ADD n integer", "TRUNCATE high"],
@@ -42,6 +44,13 @@ async fn a_change_that_makes_no_event_is_a_gap_until_it_is_accepted() {
         (
             &[&format!("{}; {}", alter("insert"), alter("insert, update, delete, truncate"))],
             "altered",
+        ),
+        (
+            &[
+                &[like("empty"), attach("empty", 40), fill("empty", 40)].join(";"),
+                &[like("filled"), fill("filled", 50), attach("filled", 50)].join(";"),
+            ],
+            "public.filled was attached",
         ),
         (&[&format!("COMMENT ON PUBLICATION {slot} IS 'mine'")], "the comment"),
     ];
