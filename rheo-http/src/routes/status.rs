@@ -68,7 +68,7 @@ impl Output for Metrics {
 pub(super) async fn metrics(call: Call, _: Anything) -> Result<Metrics> {
     if !call.grant.reads_everything() {
         return Err(Problem::forbidden(
-            "metrics name every stream, so they need a token that may read all streams",
+            "metrics name every stream, and the token gives no access to some streams",
         ));
     }
     let render = call.state.settings.metrics.as_ref().ok_or_else(|| {

@@ -215,7 +215,7 @@ async fn captures_from_the_wal_are_shown_and_a_broken_one_is_a_problem() {
     assert!(served.get("/overview").await.text.contains("its slot is gone"));
     let browser = Browser::at(served.address, "/").await;
     browser.sees("#captures tbody tr", "public.<users> Running s 3s 3.0 GiB").await;
-    browser.sees("#trouble", "the capture of public.orders is broken: its slot is gone").await;
+    browser.sees("#trouble", "The capture of public.orders is broken: its slot is gone").await;
     assert_eq!(served.get("/healthz").await.status, 503);
     let forged = json!({ "events": [{ "type": "removed", "payload": null }] });
     let refused = served.post("/v1/streams/rheo.wal-captures/events", forged).await;
