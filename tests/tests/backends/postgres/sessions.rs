@@ -230,6 +230,8 @@ async fn without_listen_an_idle_consumer_polls_once_a_second_and_writes_nothing(
 
     let measure = async {
         until("the consumer to settle", async || polls() >= 3).await;
+        until("the first check of captures", async || queries().concat().contains("_list_cap"))
+            .await;
         let (xid, started, before) = (next_xid().await, Instant::now(), queries().len());
         until("three more polls", async || queries().len() >= before + 3).await;
         let made = queries().split_off(before);
