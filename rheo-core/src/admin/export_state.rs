@@ -20,6 +20,10 @@ use crate::{
     store::{DeadKey, DeadRow, DeathId, GroupId, Ledgers, StreamRef},
 };
 
+/// How the name starts of a group by which `rheo-wal` holds retention back. A copy has no capture, so
+/// nothing would ever move or delete such a group there.
+const WAL_READER: &str = "rheo.wal-reader.";
+
 /// One stream's state as the export began. Consumers delete the pages that they have done with, so it
 /// holds those in memory, at about a dozen bytes for each waiting event.
 pub(super) struct State {
@@ -38,8 +42,9 @@ struct LedgerParts {
 impl State {
     pub(super) async fn read(link: &Link, stream: &StreamRef) -> Result<Self> {
         let view = link.view_of(stream, Ledgers::All).await?;
-        let mut ledgers = Vec::new();
-        for group in &view.catalog.groups {
+        let (mut catalog, mut ledgers) = (view.catalog.clone(), Vec::new());
+        catalog.groups.retain(|group| !group.name.starts_with(WAL_READER));
+        for group in &catalog.groups {
             for partition in view.partitions() {
                 let (mut reader, mut pages) =
                     (LedgerReader::new(&view, group, partition)?, PageResults::new());
@@ -51,7 +56,7 @@ impl State {
         }
         let mut fields = link.retry(|| link.store.indexed_fields(stream)).await?;
         fields.sort_by(|a, b| a.path().cmp(b.path()));
-        Ok(Self { stream: view.stream, catalog: view.catalog, fields, ledgers })
+        Ok(Self { stream: view.stream, catalog, fields, ledgers })
     }
 
     /// Whether a new stream would have the same.

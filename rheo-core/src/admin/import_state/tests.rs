@@ -108,3 +108,12 @@ async fn a_group_whose_waiting_events_are_trimmed_during_its_import_is_refused()
     assert!(log.groups(STREAM).await.unwrap().is_empty());
     scale_ledgers(None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_group_of_a_wal_reader_is_not_copied() {
+    let (source, copy) = (with_state().await, Log::memory());
+    source.create_group(STREAM, "rheo.wal-reader.1").await.unwrap();
+    let (manifest, records) = exported(&source).await;
+    import(&copy, &manifest, records).await.unwrap();
+    assert_eq!(copy.stream(STREAM).await.unwrap().groups, GROUPS);
+}
