@@ -70,6 +70,9 @@ impl Capture {
             (Some(cause), Some(table)) => {
                 Some(format!("{cause}; run `{}`", add_command(table, &stream, &omitted)))
             }
+            (Some(fault), None) if !omitted.is_empty() => {
+                Some(format!("{fault}. If you add it again, repeat `{}`", quoted([], &omitted)))
+            }
             (fault, _) => fault,
         };
         let (is_recorded, is_complete) = (row.next()?, row.next()?);
@@ -80,8 +83,12 @@ impl Capture {
 /// The command that mends a capture. The first release's triggers do not name their stream.
 fn add_command(table: &str, stream: &str, omitted: &[String]) -> String {
     let stream = if stream.is_empty() { "STREAM" } else { stream };
+    quoted(["rheo", "capture", "add", table, "--stream", stream, "--backfill"], omitted)
+}
+
+/// `words` as a shell takes them, and then a flag for each omitted column.
+fn quoted<'a>(words: impl IntoIterator<Item = &'a str>, omitted: &'a [String]) -> String {
     let omit = omitted.iter().flat_map(|column| ["--omit", column]);
-    let words = ["rheo", "capture", "add", table, "--stream", stream, "--backfill"];
     // Only a NUL cannot be quoted, and no name has one.
     shlex::try_join(words.into_iter().chain(omit)).unwrap_or_default()
 }

@@ -87,6 +87,7 @@ async fn a_table_that_changes_beyond_a_captures_sight_is_shown() {
     ] {
         db.run(&format!("ALTER TABLE rheo.items {change}")).await;
         assert!(fault(&log).await.contains(words), "{change}: {}", fault(&log).await);
+        assert!(fault(&log).await.contains("--omit secret"), "{change}: {}", fault(&log).await);
         db.run("INSERT INTO rheo.items VALUES (1, 1); DELETE FROM rheo.items").await;
         db.run(&format!("ALTER TABLE rheo.items {undo}")).await;
         assert_eq!(fault(&log).await, "", "{undo}");
