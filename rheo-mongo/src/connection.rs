@@ -23,7 +23,7 @@ use mongodb::{
 };
 use rheo_core::{Error, ErrorKind, Result, store::StreamId};
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
     command::{find, unhinted},
@@ -47,7 +47,10 @@ pub(crate) enum Deployment {
 /// Who made the client, and so must shut it down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
-    Rheo,
+    /// With a limit on its calls, unless the size of the pool is that limit.
+    Rheo {
+        calls_at_once: Option<usize>,
+    },
     Caller,
 }
 
@@ -55,6 +58,8 @@ pub(crate) enum Owner {
 pub(crate) struct Connection {
     database: Database,
     owner: Owner,
+    /// A permit for each call that may be under way.
+    calls: Semaphore,
     pub(crate) names: Names,
     pub(crate) deployment: Deployment,
     pub(crate) timeout: Duration,
@@ -92,9 +97,14 @@ impl Connection {
 
         let (deployment, (abandoned, indexes_seen, seen)) =
             (Deployment::Standalone, Default::default());
+        let calls = match owner {
+            Owner::Rheo { calls_at_once: Some(most) } => most,
+            _ => Semaphore::MAX_PERMITS,
+        };
         let mut db = Self {
             database,
             owner,
+            calls: Semaphore::new(calls),
             names,
             deployment,
             timeout,
@@ -166,7 +176,11 @@ impl Connection {
         &self,
         call: impl IntoFuture<Output = DriverResult<T>>,
     ) -> DriverResult<T> {
-        let limit = self.timeout + self.timeout / 4;
+        let (limit, call) = (self.timeout + self.timeout / 4, call.into_future());
+        let call = async {
+            let _permit = self.calls.acquire().await;
+            call.await
+        };
         tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(error::silence(limit)))
     }
 
@@ -350,7 +364,7 @@ impl Connection {
 
     /// Shuts the client down, if it is Rheo's.
     pub(crate) async fn close(&self) {
-        if self.owner == Owner::Rheo {
+        if self.owner != Owner::Caller {
             // This tells the server of ended sessions, which also expire by themselves.
             let shutdown = self.database.client().clone().shutdown().immediate(true);
             let _ = tokio::time::timeout(self.timeout.min(Duration::from_secs(1)), shutdown).await;

@@ -20,6 +20,12 @@ const DEFAULT_DATABASE: &str = "rheo";
 /// mistyped port, and core tries again through an election.
 const SERVER_SELECTION: Duration = Duration::from_secs(5);
 
+/// The driver gives a handshake no time limit. One that the network loses keeps its place in the pool
+/// until TCP gives up, and by default two such would stop the pool from ever connecting again. So unless
+/// the URL says otherwise, the pool has many spare places, and Rheo limits its own calls instead.
+const POOL_PLACES: u32 = 100;
+const CALLS_AT_ONCE: usize = 10;
+
 /// `maxTimeMS` is a whole number of milliseconds that fits an `i32`, and 0 turns it off.
 const TIMEOUTS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(1)..=Duration::from_secs(24 * 24 * 3600);
@@ -121,10 +127,14 @@ impl Options {
         options.connect_timeout.get_or_insert(self.timeout.min(SERVER_SELECTION * 2));
         // A change stream would leave such a pool with nothing for the work itself.
         let listen = settings.listen && options.max_pool_size != Some(1);
+        let calls_at_once = options.max_pool_size.is_none().then_some(CALLS_AT_ONCE);
+        options.max_pool_size.get_or_insert(POOL_PLACES.max(options.min_pool_size.unwrap_or(0)));
+        options.max_connecting.get_or_insert(POOL_PLACES);
         let name = options.default_database.clone().unwrap_or_else(|| DEFAULT_DATABASE.into());
         let is_direct = options.direct_connection == Some(true);
         let client = Client::with_options(options).map_err(|e| url::refusal(url, e))?;
-        settings.listen(listen).open(client.database(&name), Owner::Rheo, is_direct).await
+        let owner = Owner::Rheo { calls_at_once };
+        settings.listen(listen).open(client.database(&name), owner, is_direct).await
     }
 
     /// Opens the log in a database of the application's own client, which closing the log leaves

@@ -276,6 +276,24 @@ async fn silent_connections_time_out_and_the_pool_recovers() {
     finish(direct).await;
 }
 
+#[tokio::test]
+async fn handshakes_that_the_network_loses_do_not_stop_the_pool() {
+    let url = url().await;
+    let (direct, (proxy, url)) = (log_at(&url).await, Proxy::for_url(&url).await);
+    let options = Options::new().timeout(Duration::from_secs(1));
+    let log = until_some("the log", async || options.connect(&url).await.ok()).await;
+    let (store, before) = (log.store(), proxy.accepted());
+
+    proxy.set(Mode::Swallow);
+    let calls = futures::future::join_all((0..20).map(|_| store.load_stream("s")));
+    assert!(within("the timeouts", calls).await.iter().all(Result::is_err));
+    proxy.set(Mode::Pass);
+    let began = proxy.accepted() - before;
+    within("the append", log.append("s", numbered(0..1))).await.unwrap();
+    assert!(began >= 2, "only {began} handshakes were lost");
+    finish(direct).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn lost_reply_stores_a_batch_once() {
     for (command, events) in [("insert", 1), ("insert", 3), ("update", 3)] {
