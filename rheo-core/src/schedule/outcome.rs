@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::row;
 use crate::{
-    Event, Log, Position, Record, Result,
+    ErrorKind, Event, Log, Position, Record, Result,
     ledger::Sequences,
     ledger_io::Fetch,
     link::Link,
@@ -41,21 +41,10 @@ pub(super) async fn decide(
     let writer = log.writers.of(&log.link, schedule.clone());
     let answers = writer.append_each(rows.iter().map(propose).collect()).await?;
     let earlier = answers.iter().filter(|answer| answer.is_duplicate());
-    let mut unread: Sequences = earlier.map(|answer| answer.position().sequence()).collect();
+    let unread: Sequences = earlier.map(|answer| answer.position().sequence()).collect();
 
     let schedule = schedule.clone();
-    let read = |link: Arc<Link>| async move {
-        let floor = link.view_of(&schedule, Ledgers::None).await?.catalog.floor(0);
-        unread.take(&Sequences::range(0..=floor));
-        let mut earlier = BTreeMap::new();
-        while !unread.is_empty() {
-            let fetch = Fetch::new(0, unread.clone());
-            let read = link.retry(|| fetch.run(&*link.store, &schedule, READ_BYTES)).await?;
-            unread.take(&read.iter().map(Record::sequence).collect());
-            earlier.extend(read.into_iter().map(|row| (row.sequence(), row)));
-        }
-        Ok((floor, earlier))
-    };
+    let read = |link: Arc<Link>| async move { read_retained(&link, &schedule, unread).await };
     let (floor, mut earlier) = log.link.run(read).await?;
     let outcomes = rows.iter().zip(answers).map(|(row, answer)| {
         // An outcome comes after its row, so it is retained if the row is.
@@ -66,6 +55,35 @@ pub(super) async fn decide(
         }
     });
     Ok(outcomes.collect())
+}
+
+/// The floor of `schedule`, and the rows of `unread` that are above it.
+async fn read_retained(
+    link: &Link,
+    schedule: &StreamRef,
+    mut unread: Sequences,
+) -> Result<(u64, BTreeMap<u64, Record>)> {
+    let mut floor = link.view_of(schedule, Ledgers::None).await?.catalog.floor(0);
+    let mut rows = BTreeMap::new();
+    loop {
+        unread.take(&Sequences::range(0..=floor));
+        let Some(first) = unread.first() else { return Ok((floor, rows)) };
+        let fetch = Fetch::new(0, unread.clone());
+        match link.retry(|| fetch.run(&*link.store, schedule, READ_BYTES)).await {
+            Ok(read) => {
+                unread.take(&read.iter().map(Record::sequence).collect());
+                rows.extend(read.into_iter().map(|row| (row.sequence(), row)));
+            }
+            // A trim since the floor was read explains a missing row.
+            Err(error) if error.kind() == ErrorKind::Diverged => {
+                floor = link.view_of(schedule, Ledgers::None).await?.catalog.floor(0);
+                if floor < first {
+                    return Err(error);
+                }
+            }
+            Err(error) => return Err(error),
+        }
+    }
 }
 
 /// Cancels each row of `key` that has no outcome yet. Only waiting rows have a key.

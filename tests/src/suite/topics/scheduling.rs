@@ -17,6 +17,7 @@ tests![
     overdue_events_are_sent_in_the_order_that_they_were_due,
     an_event_that_was_due_before_those_already_sent_is_sent_too,
     cancelling_tells_the_truth_in_a_race_with_senders,
+    a_trim_that_overtakes_a_cancellation_is_not_taken_for_lost_data,
     a_sender_that_stalls_at_any_write_sends_each_event_once,
     an_erased_event_is_never_sent,
     a_bad_event_is_refused_when_it_is_scheduled,
@@ -103,6 +104,23 @@ async fn cancelling_tells_the_truth_in_a_race_with_senders(case: Case) {
     let too_late = (0..39).filter(|&n| !cancelled[n as usize]).chain([39]);
     assert_eq!(numbers(&records(&log).await), Vec::from_iter(too_late));
     assert!(cancelled[0] && !cancel(39).await);
+}
+
+async fn a_trim_that_overtakes_a_cancellation_is_not_taken_for_lost_data(case: Case) {
+    let log = log_with_group(&case).await;
+    log.schedule(STREAM, HOUR, [one(1)]).await.unwrap();
+    assert!(log.unschedule(STREAM, "1").await.unwrap());
+
+    // A second cancellation reads the first, which the trim takes from under it.
+    let (slow, store) = case.faulty_log().await;
+    store.on_next(1, Call::Scan, Fault::Freeze);
+    let trim = async {
+        until("the read", async || store.frozen() == 1).await;
+        assert_eq!(log.trim(SCHEDULE).keep(0).force().await.unwrap().events, 2);
+        store.heal();
+    };
+    let (answer, ()) = tokio::join!(slow.unschedule(STREAM, "1"), trim);
+    fails(ErrorKind::NotFound, answer);
 }
 
 async fn a_sender_that_stalls_at_any_write_sends_each_event_once(case: Case) {
