@@ -50,8 +50,10 @@ impl Faults {
         }
     }
 
+    /// The fault to report. A sign of a diverged log is none yet: it may be only a trim, and it
+    /// ends the consumer if it lasts.
     pub(super) fn fault(&self) -> Option<&Error> {
-        self.current.as_ref().map(|(error, _)| error)
+        self.current.as_ref().map(|(error, _)| error).filter(|it| it.kind() != ErrorKind::Diverged)
     }
 
     pub(super) fn reloaded(&mut self) {

@@ -162,6 +162,17 @@ async fn a_swap_whose_reply_was_lost_is_sent_again_unchanged_and_counts_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_stale_read_is_not_reported_as_a_diverged_log() {
+    let mut subject = Subject::with_events(1).await;
+    let item = subject.lease_one().await;
+    subject.member.leases.post(0, (item.token, 1), Outcome::Ack, None, subject.now);
+    subject.await_swap().await.unwrap();
+    subject.hear(Answer::Swap(0, Ok(Swap::Conflict(None))));
+    subject.step();
+    assert!(subject.member.leases.fault.is_none());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_ledger_that_keeps_looking_older_ends_the_consumer() {
     let mut subject = Subject::with_events(1).await;
     let item = subject.lease_one().await;
