@@ -67,7 +67,7 @@ const SHORT: Size = Size {
     server_rest: Duration::from_secs(4),
 };
 const LONG: Size = Size {
-    faults: 200,
+    faults: 500,
     events: 1_000_000,
     rate: 8000,
     key_rarity: 200,

@@ -72,7 +72,7 @@ impl Orders {
 /// A log on Postgres is in the source's own database, and so is killed with it.
 pub(crate) async fn run(backend: Backend) {
     let seed = shared::given("RHEO_FAULTS_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let (faults, mut random) = (if storm::is_long() { 200 } else { 12 }, Rng::with_seed(seed));
+    let (faults, mut random) = (if storm::is_long() { 500 } else { 12 }, Rng::with_seed(seed));
     let settings = [("wal_level", "logical"), ("max_prepared_transactions", "1")];
     let (mut server, scratch) = (Postgres::start_with(&settings).await, Scratch::new("wal"));
     server

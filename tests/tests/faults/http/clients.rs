@@ -14,7 +14,7 @@ use rheo_tests::history::{Exit, Label, Outcome, Recorder, Seen, Via};
 use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{LEASE, PUSHED, Run};
@@ -22,6 +22,8 @@ use crate::STREAM;
 
 const KEYS: u32 = 200;
 const PAUSE: Duration = Duration::from_millis(20);
+/// The port of a killed replica can pass to a socket that never answers.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Run {
     /// A request that gets no whole answer has an unknown outcome.
@@ -29,9 +31,13 @@ impl Run {
         let address = self.replicas[random.usize(..2)].address.get();
         let request = Request::post(format!("http://{address}/v1/streams/{STREAM}/{path}"));
         let client = Client::builder(TokioExecutor::new()).build_http();
-        let answer = client.request(request.body(body.to_string()).unwrap()).await;
-        let (head, body) = answer.map_err(|_| ErrorKind::OutcomeUnknown)?.into_parts();
-        let body = body.collect().await.map_err(|_| ErrorKind::OutcomeUnknown)?.to_bytes();
+        let exchange = async {
+            let answer = client.request(request.body(body.to_string()).unwrap()).await;
+            let (head, body) = answer.ok()?.into_parts();
+            Some((head, body.collect().await.ok()?.to_bytes()))
+        };
+        let answer = timeout(REQUEST_TIMEOUT, exchange).await.ok().flatten();
+        let (head, body) = answer.ok_or(ErrorKind::OutcomeUnknown)?;
         let answer: Value = serde_json::from_slice(&body).unwrap();
         match answer["kind"].as_str() {
             _ if head.status.is_success() => Ok(answer),
