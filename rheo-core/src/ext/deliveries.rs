@@ -101,6 +101,10 @@ pub trait DeliveryStreamExt<T>: Stream<Item = Delivery<T>> + Sized {
     /// lets one event through after each `pause`, until one is acked. **Failures cost no attempt
     /// while it is open**, so a run of that many bad events also waits for a good one. Put it after
     /// any filter, whose acks would pass for successes.
+    ///
+    /// Under [`Order::Strict`](crate::Order::Strict) every retry counts, even of the same event, and
+    /// the group's `max_attempts` retries open it if that is fewer than `failures`. So while no other
+    /// partition has acks, one bad event waits until it is rejected.
     fn breaker(self, failures: usize, pause: Duration) -> impl Stream<Item = Delivery<T>> {
         breaker::guarded(self, failures, pause)
     }

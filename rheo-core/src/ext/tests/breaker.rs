@@ -21,6 +21,36 @@ async fn an_outage_makes_no_dead_letters_and_few_calls() {
     assert!((60..100).contains(&failed.get()), "{} calls failed", failed.get());
 }
 
+/// The attempt numbers of a strict group's first five deliveries, all of which fail.
+async fn strict_attempts(max_attempts: u32, failures: usize) -> Vec<u32> {
+    let log = stream_of(0..10).await;
+    log.create_group(STREAM, GROUP).order(Order::Strict).max_attempts(max_attempts).await.unwrap();
+    let attempts = catching_up(&log).await.breaker(failures, SECOND * 10).take(5).map(|delivery| {
+        let attempt = delivery.attempt();
+        delivery.retry("down");
+        attempt
+    });
+    timeout(HOUR, attempts.collect::<Vec<_>>()).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_strict_order_one_events_retries_open_the_breaker() {
+    assert_eq!(strict_attempts(10, 3).await, [1, 2, 3, 3, 3]);
+    assert_eq!(strict_attempts(2, 20).await, [1, 2, 2, 2, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_strict_order_an_outage_makes_no_dead_letters() {
+    let log = log_of(0..20, Order::Strict).await;
+    let recovery = Instant::now() + HOUR;
+    let handler = async |(), _| {
+        if Instant::now() < recovery { Err(Failure::retry("down")) } else { Ok(()) }
+    };
+    let guarded = catching_up(&log).await.breaker(5, SECOND * 60);
+    timeout(HOUR * 2, guarded.handle(16, &handler)).await.unwrap().unwrap();
+    assert_eq!((dead(&log, GROUP).await, lag(&log, GROUP).await), (vec![], 0));
+}
+
 #[tokio::test(start_paused = true)]
 async fn bad_events_still_die_when_good_ones_follow() {
     let log = log_of(0..1000, Order::Any).await;
