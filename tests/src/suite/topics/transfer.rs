@@ -11,6 +11,7 @@ tests![
     an_import_refuses_a_stream_that_holds_other_events,
     an_import_refuses_missing_records_and_a_newer_version,
     an_export_that_a_trim_overtakes_fails,
+    an_export_that_a_trim_cut_short_is_not_imported_as_complete,
 ];
 
 async fn exported(log: &Log) -> (Manifest, Vec<Record>) {
@@ -113,4 +114,19 @@ async fn an_export_that_a_trim_overtakes_fails(case: Case) {
     log.trim(STREAM).keep(2).await.unwrap();
     let error = fails(ErrorKind::Conflict, export.try_collect::<Vec<_>>().await);
     assert_mentions(&error, ["a trim", "before it was exported"]);
+}
+
+async fn an_export_that_a_trim_cut_short_is_not_imported_as_complete(case: Case) {
+    let source = in_memory(2, numbered(0..40)).await;
+    let mut export = source.export(STREAM).await.unwrap();
+    // This reads all of the first partition, and none of the second.
+    let mut written = vec![export.next().await.unwrap().unwrap()];
+    source.trim(STREAM).keep(0).await.unwrap();
+    while let Some(Ok(record)) = export.next().await {
+        written.push(record);
+    }
+
+    let log = case.log().await;
+    let error = fails(ErrorKind::Invalid, import(&log, &export.manifest(), &written).await);
+    assert_mentions(&error, ["events early", "import the complete export"]);
 }
