@@ -38,11 +38,29 @@ fn the_public_api_is_as_listed() {
     );
 }
 
+#[test]
+fn a_macro_call_is_listed_only_if_it_can_make_something_public() {
+    let source = "
+        macro_rules! statics { ($name:ident) => { pub(crate) static $name: u8 = 0; }; }
+        macro_rules! marked { ($name:ty) => { impl Marker for $name {} }; }
+        statics!(HIDDEN);
+        marked!(Shown);
+        foreign!(static HIDDEN: u8;);
+        foreign!(pub static SHOWN: u8;);
+    ";
+    let items = syn::parse_file(source).unwrap().items;
+    let exporting: BTreeSet<String> = items.iter().filter_map(exporting_macro).collect();
+    let private: Vec<bool> = items.iter().map(|item| is_private_call(item, &exporting)).collect();
+    assert_eq!(private, [false, false, true, false, true, false]);
+}
+
 fn list(name: &str) -> Vec<String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src");
     let (mut items, mut lines) = (Vec::new(), Vec::new());
     gather(read(&source.join("lib.rs")), &source, Some("crate"), &mut items, &mut lines);
     let public: BTreeSet<String> = items.iter().filter_map(public_name).collect();
+    let exporting: BTreeSet<String> = items.iter().filter_map(exporting_macro).collect();
+    items.retain(|item| !is_private_call(item, &exporting));
     items.iter().for_each(|item| describe(item, &public, &mut lines));
     lines.into_iter().map(|line| format!("{name} {line}")).collect()
 }
@@ -111,6 +129,31 @@ fn public_name(item: &Item) -> Option<String> {
         _ => return None,
     };
     is_pub(visibility).then(|| name.to_string())
+}
+
+/// The name of the macro that `item` defines, if a call of that macro can add to the API.
+fn exporting_macro(item: &Item) -> Option<String> {
+    let Item::Macro(it) = item else { return None };
+    it.ident.as_ref().filter(|_| can_export(it.mac.tokens.clone())).map(ToString::to_string)
+}
+
+/// Whether `item` calls a macro that makes nothing public, by its arguments or by its definition.
+fn is_private_call(item: &Item, exporting: &BTreeSet<String>) -> bool {
+    let Item::Macro(it) = item else { return false };
+    it.ident.is_none()
+        && !exporting.contains(&text(&it.mac.path))
+        && !can_export(it.mac.tokens.clone())
+}
+
+/// Whether `tokens` have an `impl`, or a `pub` that is not restricted, as `pub(crate)` is.
+fn can_export(tokens: TokenStream) -> bool {
+    let tokens: Vec<TokenTree> = tokens.into_iter().collect();
+    (0..tokens.len()).any(|at| match &tokens[at..] {
+        [TokenTree::Group(group), ..] => can_export(group.stream()),
+        [TokenTree::Ident(word), TokenTree::Group(_), ..] if word == "pub" => false,
+        [TokenTree::Ident(word), ..] => word == "pub" || word == "impl",
+        _ => false,
+    })
 }
 
 fn describe(item: &Item, public: &BTreeSet<String>, lines: &mut Vec<String>) {
