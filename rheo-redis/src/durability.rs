@@ -74,6 +74,9 @@ pub(crate) async fn check(node: &Node, requirement: Requirement) -> Result<Role>
     Ok(role)
 }
 
+/// Writes are not durable during the rewrite that follows `CONFIG SET appendonly yes`, but that cannot
+/// be checked here. `INFO` shows the same as in an ordinary rewrite, even `aof_base_size:0`, and
+/// `WAITAOF`, which Redis 7.0 lacks, tells the two apart only after a write.
 async fn check_settings(node: &Node) -> Result<()> {
     let mut get = cmd("CONFIG");
     get.arg("GET").arg(Vec::from(SETTINGS.map(|(name, _)| name)));
