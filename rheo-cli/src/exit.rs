@@ -66,7 +66,39 @@ pub(crate) fn describe(error: &anyhow::Error) -> String {
             continue;
         }
         is_complete = above.is::<rheo_core::Error>();
-        message += &if is_complete { format!(" ({cause})") } else { format!(": {cause}") };
+        if !is_complete {
+            message += &format!(": {cause}");
+        } else if !message.contains(without_labels(&cause)) {
+            message += &format!(" ({cause})");
+        }
     }
     message
+}
+
+/// A driver's message without what sqlx and MongoDB's driver put before and after it.
+fn without_labels(cause: &str) -> &str {
+    let detail = cause.split_once(": ").map_or(cause, |(_, detail)| detail);
+    let end = [" at line ", ", labels: "].iter().find_map(|label| detail.rfind(label));
+    &detail[..end.unwrap_or(detail.len())]
+}
+
+#[cfg(test)]
+mod tests {
+    use rheo_core::{Error, ErrorKind};
+
+    use super::*;
+
+    fn described(message: &str, cause: &str) -> String {
+        let error = Error::new(ErrorKind::Unavailable, message);
+        describe(&error.with_source(io::Error::other(cause.to_owned())).into())
+    }
+
+    #[test]
+    fn a_drivers_cause_is_printed_once() {
+        let message = "db: no such role; check the user";
+        let from_sqlx = "error returned from database: no such role at line 331";
+        assert_eq!(described(message, from_sqlx), message);
+        assert_eq!(described(message, "Kind: no such role, labels: {}, source: None"), message);
+        assert_eq!(described("no answer", "Kind: timed out"), "no answer (Kind: timed out)");
+    }
 }
