@@ -57,7 +57,8 @@ pub struct PartitionLag {
     /// Dead letters that hold back their keys until they are redriven or discarded. See
     /// [`block_on_dead`](crate::builders::CreateGroup::block_on_dead).
     pub blocking: u64,
-    /// Events that a forced trim removed before the group had settled them.
+    /// Events that a forced trim removed before the group had settled them. Under per-key order, it
+    /// can be too low if the group's filter was widened while events were parked.
     pub missed: u64,
     /// How long ago the first unsettled event was recorded.
     pub age: Option<Duration>,

@@ -20,7 +20,8 @@ impl Ledger {
     /// last swap is known to have come before the clock was read.
     ///
     /// A snooze or a longer delay is left alone: it may have been set under the right clock, and
-    /// must not end early.
+    /// must not end early. So is a retry in a page: moving it takes a rewrite of the pages in the
+    /// same swap, since no later ledger tells that the clock was ahead.
     pub(crate) fn follow_clock(
         &mut self,
         now: Now,
