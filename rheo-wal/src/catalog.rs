@@ -30,6 +30,13 @@ enum Generated {
     Virtual,
 }
 
+/// See `sql/dropped.sql`.
+#[derive(Debug, Deserialize)]
+pub(crate) struct DroppedColumn {
+    pub(crate) number: i16,
+    pub(crate) is_recent: bool,
+}
+
 /// See `sql/types.sql`.
 #[derive(Debug, Deserialize)]
 pub(crate) struct TypeFacts {
@@ -73,6 +80,16 @@ pub(crate) async fn find_table(session: &mut Session, table: &str) -> Result<Opt
 /// Empty if the table has been dropped.
 pub(crate) async fn columns(session: &mut Session, table: u32) -> Result<Vec<ColumnFacts>> {
     session.all(Query::rows(include_str!("../sql/columns.sql")).bind(i64::from(table))).await
+}
+
+/// The dropped columns of `table`, for a row that the transaction `xid` wrote.
+pub(crate) async fn dropped_columns(
+    session: &mut Session,
+    table: u32,
+    xid: u32,
+) -> Result<Vec<DroppedColumn>> {
+    let query = Query::rows(include_str!("../sql/dropped.sql")).bind(i64::from(table));
+    session.all(query.bind(xid.to_string())).await
 }
 
 pub(crate) async fn types(session: &mut Session, ids: Vec<i64>) -> Result<Vec<TypeFacts>> {

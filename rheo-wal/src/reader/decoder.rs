@@ -11,7 +11,7 @@ use crate::{
     error::unexpected,
     protocol::{Lsn, Message, Operation, Relation, RowChange, Value},
     remedy::start_again,
-    rows::{Change, Layout, ORDINALS, Row, Rows, identify},
+    rows::{Change, Layout, ORDINALS, Row, Rows, identify, screen},
     session::Session,
     state::{Checkpoint, Column, Definition, Mark},
     status::went_backwards,
@@ -28,6 +28,8 @@ pub(super) struct Decoder {
     /// The table as it was last described, and what that means, once a change has needed it.
     relation: Option<Relation>,
     layout: Option<Arc<Layout>>,
+    /// Whether that layout holds only until its transaction ends.
+    is_provisional: bool,
     /// The columns of that layout, until its transaction ends and the checkpoint takes them.
     new_columns: Option<Vec<Column>>,
     /// The partitions whose replica identity is not `FULL`.
@@ -54,6 +56,7 @@ impl Decoder {
             open: None,
             relation: None,
             layout: None,
+            is_provisional: false,
             new_columns: None,
             partial_partitions: BTreeSet::new(),
         }
@@ -120,6 +123,9 @@ impl Decoder {
         if let Some(columns) = self.new_columns.take() {
             checkpoint.columns = columns;
         }
+        if std::mem::take(&mut self.is_provisional) {
+            self.layout = None;
+        }
         checkpoint.as_of = checkpoint.as_of.max(mark.time);
         self.reach(end)
     }
@@ -177,21 +183,41 @@ impl Decoder {
         }
         let xid = self.transaction()?.xid;
         catalog::await_visible(session, xid).await?;
-        let now = catalog::columns(session, self.capture.table_id).await?;
-        let now = Vec::from_iter(now.iter().map(ColumnFacts::column));
+        let capture = &self.capture;
+        let mut now = catalog::columns(session, capture.table_id).await?;
         let relation = self.relation.as_ref().ok_or_else(|| unexpected("a row with no columns"))?;
         let sent = Vec::from_iter(relation.attributes.iter().map(|it| (&*it.name, it.type_id)));
         let before = self.new_columns.as_ref().unwrap_or(&self.checkpoint.columns);
-        let columns = identify(&sent, before, &now);
-        let layout = Arc::new(Layout::new(session, &self.capture, &columns).await?);
-
-        // A guess must not come back later as a name that was seen.
-        let is_sure = |number, is_guess: bool| !is_guess || self.capture.key.contains(&number);
-        let known = columns.into_iter().filter_map(|column| {
-            let number = column.number.filter(|&number| is_sure(number, column.is_guess))?;
-            Some(Column { number, name: column.name })
-        });
-        self.new_columns = Some(known.collect());
+        let (columns, seen) = if capture.omitted.is_empty() {
+            let now = Vec::from_iter(now.iter().map(ColumnFacts::column));
+            let columns = identify(&sent, before, &now);
+            // A guess must not come back later as a name that was seen.
+            let seen = Vec::from_iter(columns.iter().filter_map(|it| {
+                let number =
+                    it.number.filter(|number| !it.is_guess || capture.key.contains(number));
+                Some(Column { number: number?, name: it.name.clone() })
+            }));
+            (columns, seen)
+        } else {
+            // Read after the columns, so that a drop in between counts as recent.
+            let dropped = catalog::dropped_columns(session, capture.table_id, xid).await?;
+            let version = catalog::version(session).await?;
+            now.retain(|column| column.is_published(version));
+            let now = Vec::from_iter(now.iter().map(ColumnFacts::column));
+            let screened = screen(capture, &sent, before, &now, &dropped)?;
+            if !screened.withheld.is_empty() {
+                tracing::warn!(
+                    "some events of {} lack the columns {:?}, which cannot be told from omitted \
+                     ones since a column was dropped. A backfill sends the rows whole",
+                    capture.table,
+                    screened.withheld
+                );
+            }
+            self.is_provisional = screened.is_provisional;
+            (screened.columns, screened.seen)
+        };
+        let layout = Arc::new(Layout::new(session, capture, &columns).await?);
+        self.new_columns = Some(seen);
         Ok(self.layout.insert(layout).clone())
     }
 

@@ -5,6 +5,7 @@ mod convert;
 mod event;
 mod json;
 mod layout;
+mod screen;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ pub(crate) use columns::{SentColumn, identify};
 pub(crate) use convert::convert;
 pub(crate) use event::{EventMaker, partition_of};
 pub(crate) use layout::Layout;
+pub(crate) use screen::screen;
 
 use crate::{
     protocol::{Operation, Value},

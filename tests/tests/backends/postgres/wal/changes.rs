@@ -202,6 +202,28 @@ async fn an_omitted_column_stays_out_under_any_name() {
 }
 
 #[tokio::test]
+async fn an_omitted_column_does_not_pass_for_a_dropped_one_or_for_a_later_one() {
+    let shop =
+        Shop::with("CREATE TABLE items (id integer PRIMARY KEY, note text, secret text)").await;
+    shop.add("items").omit(["secret"]).await.unwrap();
+    for sql in [
+        "ALTER TABLE items DROP note; ALTER TABLE items RENAME secret TO note",
+        "INSERT INTO items VALUES (2, 'hunter')",
+        "ALTER TABLE items DROP note",
+        "ALTER TABLE items ADD note text",
+    ] {
+        shop.run(sql).await;
+    }
+    shop.add("items").omit(["secret"]).include(["note"]).await.unwrap();
+    shop.run("INSERT INTO items VALUES (3, 'b')").await;
+    let expected = [
+        r#"insert 2 {"old":null,"new":{"id": 2}}"#,
+        r#"insert 3 {"old":null,"new":{"id": 3, "note": "b"}}"#,
+    ];
+    assert_eq!(lines(&shop.catch_up().await), expected);
+}
+
+#[tokio::test]
 async fn a_new_column_stays_out_until_an_add_names_it() {
     let shop = Shop::with(ITEMS).await;
     shop.add("items").omit(["note"]).await.unwrap();
