@@ -7,6 +7,7 @@ SELECT clock_timestamp() AS now,
        current_setting('synchronous_standby_names') AS synchronous_standbys,
        (SELECT json_build_object(
             'reader', active_pid, 'confirmed', confirmed_flush_lsn, 'restart', restart_lsn,
+            'oldest_needed', catalog_xmin::text::bigint,
             -- Before version 17 there is no such column.
             'is_lost', wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
         ) FROM pg_replication_slots s
@@ -25,6 +26,8 @@ SELECT clock_timestamp() AS now,
            SELECT json_build_object('number', attnum, 'name', attname) FROM pg_attribute
            WHERE attrelid = $2::bigint::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
        ) AS columns,
+       ARRAY(SELECT DISTINCT xmin::text::bigint FROM pg_attribute WHERE attrelid = $2::bigint::oid)
+           AS columns_altered_by,
        -- Unlike to_regclass, this needs no right on the table's schema.
        EXISTS (
            SELECT FROM parse_ident($3::text) parts, pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid

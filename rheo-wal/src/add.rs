@@ -242,7 +242,7 @@ impl Add {
                            that has finished";
             return Err(Error::new(ErrorKind::Conflict, message));
         }
-        let keeps_gap = status.gap().is_some() && backfill.is_none() && !self.accepts_gap;
+        let keeps_gap = status.may_have_gap(checkpoint) && backfill.is_none() && !self.accepts_gap;
         let change = move |it: &mut Checkpoint| {
             it.omitted.clone_from(&next.omitted);
             it.included.clone_from(&next.included);

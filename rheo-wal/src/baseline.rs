@@ -41,12 +41,17 @@ impl Baseline {
         } else if let Some(Part { name, .. }) = partitions.iter().find(|it| self.is_attached(it)) {
             Some(format!("{name} was attached as a partition, which makes no event"))
         } else {
-            let Part { name, .. } = self.truncated(partitions)?;
+            let (Part { name, .. }, _) = self.rewritten(partitions).filter(|&(_, all)| !all)?;
             Some(format!(
                 "its partition {name} was truncated, which makes no event, or else rewritten, as \
                  by VACUUM FULL, which looks the same"
             ))
         }
+    }
+
+    /// The transaction that has given every partition a new file, if one has.
+    pub(crate) fn all_rewritten_by(&self, partitions: &[Part]) -> Option<u32> {
+        self.rewritten(partitions).filter(|&(_, all)| all)?.0.indexed_by
     }
 
     pub(crate) fn has(&self, part: &Part) -> bool {
@@ -57,9 +62,8 @@ impl Baseline {
         self.partitions.get(&part.id).map_or(part.joined_late, |it| it.joined_by != part.joined_by)
     }
 
-    /// The partition that last got a new file, unless they all got theirs in one transaction. That is
-    /// a `TRUNCATE` of the whole table, which is an event, or a change of a column's type.
-    fn truncated<'a>(&self, partitions: &'a [Part]) -> Option<&'a Part> {
+    /// The partition that last got a new file, and whether they all got theirs in one transaction.
+    fn rewritten<'a>(&self, partitions: &'a [Part]) -> Option<(&'a Part, bool)> {
         let has_new_file = |part: &Part| {
             part.file != self.partitions.get(&part.id).map_or(Some(part.id), |it| it.file)
         };
@@ -71,6 +75,6 @@ impl Baseline {
         let is_whole = leaves().all(|part| {
             if has_new_file(part) { part.indexed_by == last.indexed_by } else { is_newer(part) }
         });
-        (!is_whole).then_some(last)
+        Some((last, is_whole))
     }
 }

@@ -87,6 +87,9 @@ pub(crate) struct Checkpoint {
     pub(crate) fault: Option<String>,
     /// Whether the removal of the capture has begun.
     pub(crate) is_removed: bool,
+    /// The id of the transaction that made the last `truncate` event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) truncated_by: Option<u32>,
 }
 
 /// A change's place in the source's history. Marks sort in the order of the changes.

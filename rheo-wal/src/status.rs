@@ -31,6 +31,8 @@ pub(crate) struct Status {
     /// `None` if the table has been dropped.
     table_name: Option<String>,
     columns: Vec<Column>,
+    /// The transactions that last altered each of them.
+    columns_altered_by: Vec<u32>,
     is_replaced: bool,
     key: Option<Vec<i16>>,
     #[serde(skip)]
@@ -55,6 +57,8 @@ pub(crate) struct Slot {
     pub(crate) confirmed: Option<Lsn>,
     /// The server keeps its WAL from here on.
     restart: Option<Lsn>,
+    /// Every transaction with an older id has ended, and has been confirmed.
+    oldest_needed: Option<u32>,
     is_lost: Option<bool>,
 }
 
@@ -171,7 +175,7 @@ impl Status {
     /// the changes that it does have, and so that it keeps no WAL.
     pub(crate) fn mismatch(&self, capture: &Definition, checkpoint: &Checkpoint) -> Option<Error> {
         self.table_fault(capture, checkpoint).or_else(|| {
-            let (cause, capture) = (self.gap()?, capture.amended(checkpoint));
+            let (cause, capture) = (self.gap(checkpoint)?, capture.amended(checkpoint));
             let message = format!(
                 "{cause}. Once no other backfill is under way, run {}. To go on as it is instead, \
                  change --backfill to --accept-gap",
@@ -182,14 +186,33 @@ impl Status {
     }
 
     /// How rows may have changed with no event since the [baseline](Self::set_baseline), if so.
-    pub(crate) fn gap(&self) -> Option<String> {
+    fn gap(&self, checkpoint: &Checkpoint) -> Option<String> {
         const REPLACED: &str =
             "the comment on its publication, which lists its partitions, was changed";
+        const EMPTIED: &str = "all its partitions were truncated by name, which makes no event, or \
+                               else rewritten, which looks the same";
         let altered_by = self.publication.as_ref()?.altered_by;
-        match self.baseline() {
-            Some(baseline) => baseline.gap(altered_by, self.parts.partitions()),
-            None => Some(REPLACED.to_owned()),
-        }
+        let Some(baseline) = self.baseline() else { return Some(REPLACED.to_owned()) };
+        baseline.gap(altered_by, self.parts.partitions()).or_else(|| {
+            let (xid, oldest) = (self.unexplained_rewrite(checkpoint)?, self.slot?.oldest_needed?);
+            // Ids wrap around. Until the slot is past that transaction, its event may yet come.
+            (oldest.wrapping_sub(xid).cast_signed() > 0).then(|| EMPTIED.to_owned())
+        })
+    }
+
+    /// Whether there is a [gap](Self::gap), or may turn out to be one once the slot has been read.
+    pub(crate) fn may_have_gap(&self, checkpoint: &Checkpoint) -> bool {
+        self.gap(checkpoint).is_some() || self.unexplained_rewrite(checkpoint).is_some()
+    }
+
+    /// The transaction that gave every partition a new file, unless it changed a column or has made
+    /// a `truncate` event. The catalogue alone does not tell a `TRUNCATE` of the table, which makes
+    /// that event, from one that names each partition, which does not.
+    fn unexplained_rewrite(&self, checkpoint: &Checkpoint) -> Option<u32> {
+        let xid = self.baseline()?.all_rewritten_by(self.parts.partitions())?;
+        let is_explained =
+            checkpoint.truncated_by == Some(xid) || self.columns_altered_by.contains(&xid);
+        (!is_explained).then_some(xid)
     }
 
     /// Has only what happens after this status count as a [gap](Self::gap).
@@ -202,7 +225,7 @@ impl Status {
         session.run(&statement).await
     }
 
-    /// The same for a reader that has found no [mismatch](Self::mismatch), so that a new partition is
+    /// The same for a reader that has found no sign of a gap, so that a new partition is
     /// watched too. The reader must not wait for a lock or a standby, and its next check tries again.
     pub(crate) async fn refresh_baseline(
         &self,

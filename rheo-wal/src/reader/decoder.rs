@@ -79,7 +79,10 @@ impl Decoder {
                 return self.change(change, session).await;
             }
             Message::Truncate { tables } if tables.contains(&table) => {
-                return self.is_new_change()?.then(|| self.number(None)).transpose();
+                if self.is_new_change()? {
+                    self.checkpoint.truncated_by = Some(self.transaction()?.xid);
+                    return self.number(None).map(Some);
+                }
             }
             Message::Emitted { is_transactional: true, prefix, content }
                 if prefix == self.backfill_prefix.as_bytes() =>

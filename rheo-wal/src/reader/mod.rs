@@ -292,7 +292,7 @@ impl Reader<'_> {
                 "it has ended the replication connection",
             ));
         }
-        if self.mismatch.is_none() {
+        if self.mismatch.is_none() && !status.may_have_gap(&self.decoder.checkpoint) {
             self.feed.beside(status.refresh_baseline(&mut self.session, capture)).await?;
         }
         self.sample.get_or_insert((status.end, status.now));

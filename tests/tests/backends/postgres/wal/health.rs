@@ -71,6 +71,34 @@ async fn a_change_that_makes_no_event_is_a_gap_until_it_is_accepted() {
 }
 
 #[tokio::test]
+async fn truncating_every_partition_by_name_is_a_gap_and_truncating_the_table_is_not() {
+    let shop = Shop::with(&format!("{PARTITIONED}; ALTER TABLE items ADD n integer")).await;
+    shop.add("items").await.unwrap();
+    for (sql, is_gap) in [
+        ("TRUNCATE items", false),
+        ("ALTER TABLE items ALTER n TYPE bigint", false),
+        ("TRUNCATE low, high", true),
+    ] {
+        shop.run(sql).await;
+        // Adding it again must not hide what no reader has passed yet.
+        shop.add("items").await.unwrap();
+        let has_passed =
+            "age(catalog_xmin) < (SELECT age(xmin) FROM pg_class WHERE relname = 'low_pkey')";
+        until("the slot to pass it", async || {
+            // Postgres moves a slot's oldest transaction only at the records that this writes.
+            shop.run("CHECKPOINT").await;
+            shop.try_to_catch_up().await.ok();
+            shop.of_slot(has_passed).await == "t"
+        })
+        .await;
+        assert_eq!(shop.capture().await.fault.is_some(), is_gap, "{sql}");
+    }
+    assert_fault(&shop, "truncated by name").await;
+    shop.add("items").accept_gap().await.unwrap();
+    assert_eq!(lines(&shop.catch_up().await), [r#"truncate - {"old":null,"new":null}"#]);
+}
+
+#[tokio::test]
 async fn a_backfill_that_starts_after_a_partition_was_attached_mends_the_gap() {
     let shop = Shop::with(PARTITIONED).await;
     shop.run("CREATE TABLE outside (LIKE items); INSERT INTO outside VALUES (21)").await;
