@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 use rheo_core::{Error, ErrorKind, Result};
 use tokio::{
     task::{JoinError, JoinSet},
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -35,6 +35,9 @@ const LAST_PAUSE: Duration = Duration::from_secs(2);
 
 /// How long a run that is to end rides out an outage, as long as a log does by default.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// How long a log that is down may delay the end of a reader.
+const CLEANUP_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The captures about to be run, from [`Captures::run`]. Await it.
 #[must_use = "nothing is read until this is awaited"]
@@ -184,7 +187,10 @@ impl Run {
         readers.spawn(async move {
             let ended = match job {
                 Ok(job) => match keep_reading(&job).await {
-                    Ok(()) => Ok(()),
+                    Ok(()) => {
+                        timeout(CLEANUP_PATIENCE, delete_group_if_removed(&job)).await.ok();
+                        Ok(())
+                    }
                     Err(error) => Err(with_commands(&job, error).await),
                 },
                 Err(error) => Err(error),
@@ -224,6 +230,15 @@ pub(crate) async fn keep_reading(job: &Job) -> Result<()> {
         pause = (pause * 2).min(LAST_PAUSE);
     }
     Ok(())
+}
+
+/// A reader may make its group just after a removal has deleted it, and nothing else would then free
+/// the stream's retention. A removal unregisters first, so either it or this sees the group.
+async fn delete_group_if_removed(job: &Job) -> Result<()> {
+    if job.capture.is_registered(&job.log).await? {
+        return Ok(());
+    }
+    job.capture.delete_group(&job.log).await
 }
 
 /// Adds the commands to an error that needs the capture to start again.

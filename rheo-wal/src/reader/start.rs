@@ -99,7 +99,8 @@ pub(super) async fn take_slot(job: &Job, free: FreeSlot) -> Result<Option<Reader
     }
     status.check_not_behind(read_to)?;
     status.check_not_ahead(checkpoint.position)?;
-    feed.beside(hold.begin()).await?;
+    // Not beside the feed, which a removal ends. The group must not appear after this reader has gone.
+    hold.begin().await?;
 
     checkpoint.timeline = timeline;
     let (replay, now) = (Replay::new(&checkpoint, stored.newest, start), Instant::now());

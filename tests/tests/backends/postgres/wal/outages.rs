@@ -86,6 +86,24 @@ async fn a_frozen_reader_that_wakes_after_a_takeover_stores_nothing_again() {
 }
 
 #[tokio::test]
+async fn a_reader_that_starts_during_a_removal_leaves_no_group() {
+    let url = Shop::with(ITEMS).await.url;
+    let memory = Arc::new(MemoryStore::default());
+    let store = FaultyStore::new(memory.clone());
+    let faulty = Shop::at(url.clone(), Log::new(store.clone()));
+    let shop = Shop::at(url, Log::new(memory));
+    shop.add("items").await.unwrap();
+    store.on_next(1, Call::SwapCatalog, Fault::Freeze);
+    let reading = tokio::spawn(faulty.captures.run().until_caught_up().into_future());
+    until("the reader to begin its group", async || store.frozen() == 1).await;
+    shop.captures.remove("items").discard_unread().await.unwrap();
+
+    store.heal();
+    within("the reader to end", reading).await.unwrap().unwrap();
+    assert!(shop.log.groups(S).await.unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn a_reader_keeps_its_slot_and_confirms_nothing_while_the_log_hangs() {
     let Stuck { shop, store, reader } = Stuck::on(impatient_shop().await, Fault::Freeze).await;
     let confirmed = shop.of_slot("confirmed_flush_lsn").await;
