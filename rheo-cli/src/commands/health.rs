@@ -12,7 +12,7 @@ use crate::{
     output::{Output, Row, text},
 };
 
-/// Exit 0 if the database answers and takes writes, and no capture is broken
+/// Exit 0 if the database answers and takes writes, and no capture is broken or lacks a reader
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  rheo health\n  rheo health --timeout 2s")]
 pub(crate) struct Health {
@@ -68,7 +68,7 @@ impl Health {
     async fn captures(&self, database: &Database, log: &Log) -> (Vec<String>, Vec<Row>) {
         let problem = match timeout(self.timeout, self.sources.list(database, log)).await {
             Ok(Ok(captures)) => {
-                let problems = captures.iter().filter_map(|it| Some(it.problem()?.to_string()));
+                let problems = captures.iter().filter_map(super::capture::wal::problem);
                 return (
                     problems.collect(),
                     captures.iter().map(super::capture::wal::row).collect(),

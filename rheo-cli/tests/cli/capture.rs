@@ -27,13 +27,15 @@ async fn a_table_is_captured_shown_and_removed() {
     assert!(listed["retained_wal_bytes"].is_u64() && listed["delay_seconds"].is_f64());
     assert_eq!(rheo.one("capture run --until-caught-up"), json!({ "caught_up": true }));
     assert_eq!(rheo.one("query users")["payload"], json!({ "old": null, "new": { "id": 1 } }));
-    assert_eq!(rheo.one("health")["captures"][0]["slot"], slot);
+    until("the slot is free", || rheo.one("capture list")["state"] == "no_reader");
+    rheo.run("health").fails(1, &["public.users has no reader", "rheo capture run"]);
     rheo.run("stream delete rheo.wal-captures --yes").fails(1, &["rheo capture remove"]);
 
     let mut serving = rheo.start("serve --listen 127.0.0.1:0");
     let url = serving.next_line()["url"].as_str().unwrap().to_owned();
     server.sql("INSERT INTO users VALUES (2)").await;
     until("the server has read it", || rheo.lines("query users").len() == 2);
+    assert_eq!(rheo.one("health")["captures"][0]["slot"], slot);
     let labels = [r#"table="public.users""#, r#"state="running""#, &format!("slot={slot}")];
     let is_running =
         |line: &str| labels.iter().all(|it| line.contains(*it)) && line.ends_with(" 1");
@@ -67,7 +69,12 @@ async fn a_table_is_captured_shown_and_removed() {
     assert!(warnings.contains("password is not stored"), "{warnings}");
     rheo.one("capture run --until-caught-up");
     assert_eq!(rheo.lines("query users")[2]["payload"]["new"], json!({ "id": 1 }));
-    assert_eq!(rheo.one("capture remove users --discard-unread")["removed"], true);
+    rheo.run("capture remove users --discard-unread").fails(2, &["of WAL", "--yes"]);
+    rheo.run("capture remove users --keep-slot").fails(2, &["unread changes", "--yes"]);
+    rheo.run("capture remove users --dry-run").fails(2, &["--discard-unread"]);
+    assert_eq!(rheo.one("capture remove users --discard-unread --dry-run")["dry_run"], true);
+    assert_eq!(server.sql("SELECT count(*) FROM pg_publication").await, "1");
+    assert_eq!(rheo.one("capture remove users --discard-unread --yes")["removed"], true);
     assert_eq!(server.sql("SELECT count(*) FROM pg_publication").await, "0");
     assert_eq!(rheo.one("health"), json!({ "healthy": true, "problems": [] }));
 
@@ -81,4 +88,11 @@ async fn a_table_is_captured_shown_and_removed() {
     assert_eq!(own("list").line()["table"], "audit.users");
     own("remove users").line();
     assert_eq!(server.sql("SELECT count(*) FROM pg_replication_slots").await, "0");
+
+    // RHEO_SOURCE is for WAL captures, and does not stand in the way of triggers.
+    for (command, left) in [("add users --stream users", 1), ("remove users", 0)] {
+        let mut command = rheo.command(&format!("--db {source} capture {command}"));
+        Running::new(command.env("RHEO_SOURCE", &source)).wait().line();
+        assert_eq!(own("list").lines().len(), left);
+    }
 }

@@ -5,13 +5,15 @@ pub(super) mod wal;
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use anyhow::{Result, bail};
-use indicatif::ProgressBar;
+use clap::ArgGroup;
+use indicatif::{HumanBytes, ProgressBar};
 use rheo_any::Location;
 use rheo_core::ErrorKind;
 use rheo_postgres::{Options, PostgresLog};
 
 use self::wal::Sources;
 use crate::{
+    confirm::Confirm,
     database::Database,
     exit::Usage,
     output::{Output, Row, progress, text},
@@ -113,8 +115,8 @@ pub(crate) struct Add {
 impl Add {
     async fn via_trigger(self, database: &Database, output: &mut Output) -> Result<()> {
         let Self { table, stream, backfill, accept_gap, omit, include, sources, .. } = self;
-        if sources.count() > 0 || accept_gap || !include.is_empty() {
-            bail!(Usage("--source, RHEO_SOURCE, --accept-gap and --include need --via wal".into()));
+        if sources.has_flag() || accept_gap || !include.is_empty() {
+            bail!(Usage("--source, --accept-gap and --include need --via wal".into()));
         }
         let added = with_triggers(database, true, async |log| {
             let bar = progress(None);
@@ -140,7 +142,8 @@ impl Add {
     async fn via_wal(self, database: &Database, output: &mut Output) -> Result<()> {
         let Self { table, stream, backfill, accept_gap, omit, include, sources, .. } = self;
         let is_postgres = matches!(database.location(), Location::Postgres(_));
-        if sources.count() > 1 || sources.count() == 0 && !is_postgres {
+        let count = sources.urls().len();
+        if count > 1 || count == 0 && !is_postgres {
             bail!(Usage("give the table's database as one --source postgres://…".into()));
         }
         let captures = sources.captures(database, database.open_or_create().await?)?;
@@ -238,6 +241,8 @@ impl List {
 /// publication. A WAL capture first stores its unread changes. The stream keeps its events
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rheo capture remove shop.users")]
+#[command(group(ArgGroup::new("lossy").args(["discard_unread", "keep_slot"]).multiple(true)))]
+#[command(mut_arg("dry_run", |flag| flag.requires("lossy")))]
 pub(crate) struct Remove {
     /// The table, spelled as in SQL
     table: String,
@@ -257,14 +262,31 @@ pub(crate) struct Remove {
     keep_slot: bool,
 
     #[command(flatten)]
+    confirm: Confirm,
+
+    #[command(flatten)]
     sources: Sources,
 }
 
 impl Remove {
     async fn run(self, database: &Database, output: &mut Output) -> Result<()> {
-        let Self { table, via, discard_unread, keep_slot, sources } = self;
+        let Self { table, via, discard_unread, keep_slot, confirm, sources } = self;
+        if discard_unread || keep_slot {
+            // With --keep-slot the source is gone, and cannot be asked.
+            let bytes =
+                if keep_slot { None } else { retained_bytes(database, &sources, &table).await? };
+            let size = bytes.map(|bytes| format!(", from up to {} of WAL", HumanBytes(bytes)));
+            let action = format!(
+                "remove the capture of {table} and lose its unread changes{}",
+                size.unwrap_or_default()
+            );
+            let plan = Row::new().with("table", table.as_str()).with("retained_wal_bytes", bytes);
+            if !confirm.allows(&action, &plan, output).await? {
+                return Ok(());
+            }
+        }
         // With a source, it is a table of that database which is meant, and not its namesake here.
-        let via = via.or((sources.count() > 0 || discard_unread || keep_slot).then_some(Via::Wal));
+        let via = via.or((sources.has_flag() || discard_unread || keep_slot).then_some(Via::Wal));
         if via.is_none() && is_captured_both_ways(database, &sources, &table).await? {
             bail!(
                 "the name {table:?} matches both a trigger capture and a WAL capture; add --via \
@@ -301,13 +323,28 @@ async fn is_captured_both_ways(
     sources: &Sources,
     table: &str,
 ) -> Result<bool> {
-    let is_called_so = |name: &str| name == table || name.ends_with(&format!(".{table}"));
     let by_trigger = with_triggers(database, false, async |log| log.captures().await).await?;
-    if !by_trigger.unwrap_or_default().iter().any(|capture| is_called_so(capture.table())) {
+    if !by_trigger.unwrap_or_default().iter().any(|capture| is_called(capture.table(), table)) {
         return Ok(false);
     }
     let by_wal = sources.list(database, database.open().await?).await?;
-    Ok(by_wal.iter().any(|capture| is_called_so(&capture.table)))
+    Ok(by_wal.iter().any(|capture| is_called(&capture.table, table)))
+}
+
+/// The most WAL that a capture of `table` keeps, if its source says.
+async fn retained_bytes(
+    database: &Database,
+    sources: &Sources,
+    table: &str,
+) -> Result<Option<u64>> {
+    let all = sources.list(database, database.open().await?).await?;
+    let named = all.iter().filter(|capture| is_called(&capture.table, table));
+    Ok(named.filter_map(|capture| capture.retained_bytes).max())
+}
+
+/// Whether `name` is `full_name`, with or without its schema.
+fn is_called(full_name: &str, name: &str) -> bool {
+    full_name == name || full_name.ends_with(&format!(".{name}"))
 }
 
 fn unless_missing<T>(outcome: rheo_core::Result<T>) -> rheo_core::Result<Option<T>> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rheo_any::Location;
 use rheo_core::{ErrorKind, Log};
 use rheo_postgres::source::Source;
-use rheo_wal::{Capture, Captures};
+use rheo_wal::{Capture, Captures, State};
 
 use crate::{
     database::Database,
@@ -18,15 +18,24 @@ use crate::{
 pub(crate) struct Sources {
     /// The postgres:// URL of a WAL capture's source database, if that is not the log's database.
     /// Rheo never stores the password, so give the URL each time, unless PGPASSWORD or ~/.pgpass
-    /// has the password
+    /// has the password. The default is the environment's RHEO_SOURCE
     // Left as text, since clap would quote a URL that it refused, password and all.
-    #[arg(long = "source", value_name = "URL", env = "RHEO_SOURCE", hide_env_values = true)]
+    #[arg(long = "source", value_name = "URL")]
     urls: Vec<String>,
 }
 
 impl Sources {
-    pub(crate) fn count(&self) -> usize {
-        self.urls.len()
+    /// Whether `--source` was typed. `RHEO_SOURCE` does not say that a WAL capture is meant.
+    pub(crate) fn has_flag(&self) -> bool {
+        !self.urls.is_empty()
+    }
+
+    /// Those of `--source`, or else that of `RHEO_SOURCE`.
+    pub(crate) fn urls(&self) -> Vec<String> {
+        if self.has_flag() {
+            return self.urls.iter().map(|url| with_password(url)).collect();
+        }
+        Vec::from_iter(env::var("RHEO_SOURCE").ok().filter(|url| !url.is_empty()))
     }
 
     /// The WAL captures of `log`, which is that of `database`.
@@ -35,8 +44,7 @@ impl Sources {
         if let Location::Postgres(url) = database.location() {
             captures = captures.own_database(url)?;
         }
-        for url in &self.urls {
-            let url = with_password(url);
+        for url in self.urls() {
             captures = captures.source(&url).map_err(|why| Usage(format!("--source: {why}")))?;
         }
         Ok(captures)
@@ -61,6 +69,18 @@ impl std::fmt::Debug for Sources {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Sources").finish_non_exhaustive()
     }
+}
+
+/// Why `health` fails for a capture, if it does.
+pub(crate) fn problem(capture: &Capture) -> Option<String> {
+    if capture.state != State::NoReader {
+        return capture.problem().map(|problem| problem.to_string());
+    }
+    Some(format!(
+        "the capture of {} has no reader, so its source keeps ever more WAL; keep `rheo capture \
+         run` or `rheo serve` running",
+        capture.table
+    ))
 }
 
 /// A capture's line of `capture list`.
