@@ -79,10 +79,7 @@ impl Decoder {
                 return self.change(change, session).await;
             }
             Message::Truncate { tables } if tables.contains(&table) => {
-                if self.is_new_change()? {
-                    self.checkpoint.truncated_by = Some(self.transaction()?.xid);
-                    return self.number(None).map(Some);
-                }
+                return self.is_new_change()?.then(|| self.truncate()).transpose();
             }
             Message::Emitted { is_transactional: true, prefix, content }
                 if prefix == self.backfill_prefix.as_bytes() =>
@@ -144,6 +141,12 @@ impl Decoder {
         let layout = self.layout(session).await?;
         let rows = self.rows(change, layout)?;
         self.number(Some(rows)).map(Some)
+    }
+
+    fn truncate<'a>(&mut self) -> Result<Change<'a>> {
+        let change = self.number(None)?;
+        self.checkpoint.truncated_by = Some(change.xid);
+        Ok(change)
     }
 
     fn describe(&mut self, relation: Relation) {
