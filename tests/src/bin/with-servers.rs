@@ -13,8 +13,8 @@ use rheo_tests::servers::{
 };
 use tokio::process::Command;
 
-const USAGE: &str = "usage: with-servers [postgres|postgres-tls|pgbouncer] [mongo|mongo-tls]
-                    [redis|redis-tls|redis-sentinel] -- COMMAND [ARGUMENT...]
+const USAGE: &str = "usage: with-servers [postgres|postgres-tls|postgres-wal|pgbouncer]
+                    [mongo|mongo-tls] [redis|redis-tls|redis-sentinel] -- COMMAND [ARGUMENT...]
        with-servers --installed postgres|mongo|redis";
 
 /// The first that knows `sslrootcert=system` and `require_auth`.
@@ -60,8 +60,9 @@ async fn check_postgres() -> Result<(), String> {
 async fn run(servers: &[&str], command: &[&str]) -> Result<ExitCode, String> {
     let (program, arguments) = command.split_first().ok_or(USAGE)?;
     let needs = |server, variable| servers.contains(&server) && given(variable).is_none();
-    let setup =
-        ["postgres", "postgres-tls", "pgbouncer"].into_iter().find(|&it| needs(it, POSTGRES_URL));
+    let setup = ["postgres", "postgres-tls", "postgres-wal", "pgbouncer"]
+        .into_iter()
+        .find(|&it| needs(it, POSTGRES_URL));
     let redis =
         ["redis", "redis-tls", "redis-sentinel"].into_iter().find(|&it| needs(it, REDIS_URL));
     let (postgres, set, tls, standalone, redis) = tokio::join!(
@@ -120,7 +121,8 @@ struct PostgresSetup {
 
 impl PostgresSetup {
     async fn start(name: &str) -> Self {
-        let mut server = Postgres::start().await;
+        let logical = (name == "postgres-wal").then_some(("wal_level", "logical"));
+        let mut server = Postgres::start_with(logical.as_slice()).await;
         let authority = OptionFuture::from((name == "postgres-tls").then(Authority::new)).await;
         if let Some(authority) = &authority {
             server.serve_tls(authority).await;
