@@ -4,7 +4,7 @@ mod history;
 mod scenario;
 mod snapshot;
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use history::{History, VERSION};
 pub use scenario::{Given, When};
@@ -13,7 +13,7 @@ use snapshot::Snapshots;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    ErrorKind, Event, Log, Result,
+    Error, ErrorKind, Event, Log, Result,
     backoff::Backoff,
     model::{limits, partition_of},
 };
@@ -127,7 +127,8 @@ impl<E: Entity> Entities<E> {
     }
 
     /// Loads the entity under `key`, lets it decide, and appends its events if the key has not moved on.
-    /// If it has, it starts again. The inner error is the entity's refusal.
+    /// If it has, it starts again. The inner error is the entity's refusal. A log's commands on one key
+    /// take turns, so only other logs are rivals.
     ///
     /// # Errors
     /// As for [`load`](Self::load) and [`Log::append`], and [`Conflict`](ErrorKind::Conflict) if rivals
@@ -162,6 +163,8 @@ impl<E: Entity> Entities<E> {
         id: Option<&str>,
         command: E::Command,
     ) -> Result<Result<Executed<E>, E::Error>> {
+        let link = &self.log.link;
+        let _turn = link.key_locks.lock(&self.stream, key, link.patience()).await;
         let (began, mut rest) = (Instant::now(), None);
         // An append's condition proves that the history was current, so the first try reads no more.
         let mut exact = false;
@@ -200,14 +203,22 @@ impl<E: Entity> Entities<E> {
                     return Ok(Ok(Executed { state: history.state, events, is_duplicate: false }));
                 }
                 Err(error) if error.kind() != ErrorKind::Conflict => return Err(error),
-                Err(error) if exact && began.elapsed() > self.log.link.patience() => {
-                    return Err(error);
+                Err(error) if exact && began.elapsed() > link.patience() => {
+                    return Err(contended(key, link.patience()).with_source(error));
                 }
                 Err(_) if !std::mem::replace(&mut exact, true) => {}
                 Err(_) => sleep(rest.get_or_insert_with(Backoff::for_rivals).next()).await,
             }
         }
     }
+}
+
+fn contended(key: &str, patience: Duration) -> Error {
+    let message = format!(
+        "other writers kept changing key {key:?} for {patience:?}, so the command was not carried \
+         out; try again, or send that key's commands through one process"
+    );
+    Error::new(ErrorKind::Conflict, message)
 }
 
 /// The events as they are appended after the first `version` of `key`.

@@ -6,6 +6,7 @@ mod clock;
 mod dead;
 mod divergence;
 mod idle_polls;
+mod key_locks;
 mod scheduler;
 mod start;
 mod tail_cache;
@@ -62,6 +63,7 @@ pub(crate) struct Link {
     pub(crate) suspects: Arc<Semaphore>,
     pub(crate) tails: TailCaches,
     pub(crate) idle_polls: Arc<IdlePolls>,
+    pub(crate) key_locks: key_locks::KeyLocks,
     /// The consumers' tasks. A close waits for them first, since their handlers may still append.
     pub(crate) consumers: TaskTracker,
     /// Every other task.
@@ -96,6 +98,7 @@ impl Link {
             suspects,
             tails: TailCaches::default(),
             idle_polls: Arc::default(),
+            key_locks: key_locks::KeyLocks::default(),
             consumers: TaskTracker::new(),
             tasks: TaskTracker::new(),
             closing: watch::Sender::new(None),

@@ -14,6 +14,7 @@ tests![
     events_count_in_the_order_of_appending_whoever_appended_them,
     a_command_with_an_id_is_carried_out_once,
     a_command_costs_one_read_and_one_write,
+    commands_on_one_key_cost_no_more_at_once_than_in_turn,
     a_snapshot_spares_reading_and_counts_only_while_it_is_true,
     nothing_is_decided_on_a_trimmed_history,
 ];
@@ -103,6 +104,20 @@ async fn a_command_costs_one_read_and_one_write(case: Case) {
     let before = store.all_calls();
     moved(&accounts, "a", 1).await;
     assert_eq!(store.all_calls() - before, 2);
+}
+
+async fn commands_on_one_key_cost_no_more_at_once_than_in_turn(case: Case) {
+    case.log_with(1, []).await;
+    let (log, store) = case.faulty_log().await;
+    log.set_patience(HOUR);
+    let deposit = async || moved(&log.entities(STREAM), "a", 1).await;
+    deposit().await;
+    let before = store.all_calls();
+    let mut balances = join_all((0..40).map(|_| deposit())).await;
+    balances.sort_unstable();
+    assert_eq!(balances, Vec::from_iter(2..42));
+    let calls = store.all_calls() - before;
+    assert!(calls < 3 * 40, "{calls} calls");
 }
 
 async fn a_snapshot_spares_reading_and_counts_only_while_it_is_true(case: Case) {
