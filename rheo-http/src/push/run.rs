@@ -9,10 +9,11 @@ use std::{
 use axum::http::StatusCode;
 use futures::StreamExt;
 use metrics::counter;
-use rheo_core::{Consumer, DeliveryStreamExt, ErrorKind, Failure, Log, Record, Result};
+use rheo_core::{Consumer, DeliveryStreamExt, ErrorKind, Failure, Log, Order, Record, Result};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt};
+use tracing::Instrument;
 
 use super::{Push, retry_after};
 
@@ -47,7 +48,8 @@ impl Push {
     /// letters. A 2xx acks, a 410 pauses the group, and anything else is a retry.
     ///
     /// It creates the stream and the group if they are missing. Such a group starts at the beginning,
-    /// and retries for about a day. While every event fails, no attempt is spent.
+    /// and retries for about a day. If it has an [order](Self::order), a dead letter holds back the
+    /// events behind it. Once 16 events have failed with no success between, no attempt is spent.
     ///
     /// # Errors
     /// The consumer's fatal fault, or [`Conflict`](ErrorKind::Conflict) if the group has another
@@ -74,6 +76,8 @@ impl Push {
         });
         let deliver = |attempt, record| run.deliver(attempt, record);
         let work = attempts.breaker(FAILURES, PAUSE).handle(self.concurrency, deliver);
+        // At the level of the warnings inside it, which it tells apart from those of other pushes.
+        let work = work.instrument(tracing::warn_span!("push", stream, group));
         control.run_until(work, stop.cancelled(), GRACE).await?.unwrap_or(Ok(()))
     }
 
@@ -83,6 +87,9 @@ impl Push {
         let mut create = log.create_group(stream, group);
         match log.group(stream, group).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
+                // Or a redrive would send an old event after newer ones, which the order forbids.
+                let is_ordered = self.order.is_some_and(|order| order != Order::Any);
+                create = create.block_on_dead(is_ordered);
                 create = create.max_attempts(ATTEMPTS).max_retry_delay(LONGEST_WAIT);
             }
             found => drop(found?),
@@ -137,11 +144,10 @@ impl Run<'_> {
 
     /// Logs a failure, unless another has been logged lately.
     fn warn(&self, why: &dyn Display) {
-        let Self { stream, group, .. } = *self;
         let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
         if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *warned = Some(Instant::now());
-            tracing::warn!(stream, group, "a push failed (logged at most once a minute): {why}");
+            tracing::warn!("a push failed (logged at most once a minute): {why}");
         }
     }
 
@@ -163,7 +169,7 @@ impl Run<'_> {
         let why = format!("the endpoint answered {}", answer.status());
         if answer.status() == StatusCode::GONE {
             log.pause_group(stream, group).await?;
-            tracing::warn!(stream, group, "{why}, so the group is paused until you resume it");
+            tracing::warn!("{why}, so the group is paused until you resume it");
             return Err(Failure::snooze(PAUSE));
         }
         self.warn(&why);

@@ -184,18 +184,35 @@ async fn a_configured_push_goes_on_once_its_group_is_created_again(database: Dat
 }
 
 #[tokio::test]
+async fn a_dead_letter_holds_back_its_key_in_a_new_ordered_group() {
+    for (order, blocks) in [(Order::Any, false), (Order::PerKey, true), (Order::Strict, true)] {
+        let log = Log::memory();
+        log.create_stream("s").await.unwrap();
+        log.append("s", numbered(0..1)).await.unwrap();
+        let own = log.clone();
+        let run = move |url: String, stop: CancellationToken| async move {
+            Push::new(&url, SECRETS).unwrap().order(order).run(&own, "s", "g", &stop).await
+        };
+        Pushing::start_with(1, |_, _| 200, run).await.arrivals(1).await;
+        assert_eq!(log.group("s", "g").await.unwrap().block_on_dead, blocks, "{order:?}");
+    }
+}
+
+#[tokio::test]
 async fn the_check_in_the_manual_takes_a_push_and_no_other_body() {
     let log = log_with(&Database::memory(), 1, Order::Any).await;
     let pushing = Pushing::start(&log, 1, 1, |_, _| 200).await;
     let Arrival { headers, body, .. } = pushing.arrivals(1).await.remove(0);
     let trial = "import json, sys
 _, secret, headers, body = sys.argv
-print([is_signed(secret, json.loads(headers), it.encode()) for it in (body, body + ' ')])";
+signed = json.loads(headers)
+cases = (signed, body), (signed, body + ' '), ({}, body)
+print([is_signed(secret, given, it.encode()) for given, it in cases])";
     let code = [manual::block("python", "hmac"), trial].concat();
     let mut python = Command::new("python3");
     python.arg("-c").arg(code).arg(SECRETS[1]).arg(json!(headers).to_string()).arg(body);
     let output = within("python", python.output()).await.unwrap();
-    assert_eq!(output.stdout, b"[True, False]\n", "{output:?}");
+    assert_eq!(output.stdout, b"[True, False, False]\n", "{output:?}");
 }
 
 #[tokio::test]
