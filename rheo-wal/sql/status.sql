@@ -26,8 +26,17 @@ SELECT clock_timestamp() AS now,
            SELECT json_build_object('number', attnum, 'name', attname) FROM pg_attribute
            WHERE attrelid = $2::bigint::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
        ) AS columns,
-       ARRAY(SELECT DISTINCT xmin::text::bigint FROM pg_attribute WHERE attrelid = $2::bigint::oid)
-           AS columns_altered_by,
+       ARRAY(
+           SELECT json_build_object(
+               'number', attnum, 'id', atttypid::bigint, 'modifier', atttypmod,
+               'altered_by', xmin::text::bigint
+           ) FROM pg_attribute WHERE attrelid = $2::bigint::oid AND attnum > 0 AND NOT attisdropped
+       ) AS types,
+       ARRAY(
+           SELECT xmin::text::bigint FROM pg_attribute WHERE attrelid = $2::bigint::oid
+           UNION
+           SELECT xmin::text::bigint FROM pg_attrdef WHERE adrelid = $2::bigint::oid
+       ) AS columns_altered_by,
        -- Unlike to_regclass, this needs no right on the table's schema.
        EXISTS (
            SELECT FROM parse_ident($3::text) parts, pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid

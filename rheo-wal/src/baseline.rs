@@ -16,6 +16,19 @@ pub(crate) struct Baseline {
     altered_by: u32,
     /// By id.
     partitions: BTreeMap<u32, Partition>,
+    /// The id and the modifier of each column's type, by number, if there are partitions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    types: BTreeMap<i16, (u32, i32)>,
+}
+
+/// A column's type as it is now. See `sql/status.sql`.
+#[derive(Debug, Deserialize)]
+pub(crate) struct ColumnType {
+    number: i16,
+    id: u32,
+    modifier: i32,
+    /// The transaction that last altered the column in any way.
+    altered_by: u32,
 }
 
 /// The members are those of [`Part`].
@@ -26,9 +39,11 @@ struct Partition {
 }
 
 impl Baseline {
-    pub(crate) fn new(altered_by: u32, partitions: &[Part]) -> Self {
+    pub(crate) fn new(altered_by: u32, partitions: &[Part], types: &[ColumnType]) -> Self {
         let entry = |it: &Part| (it.id, Partition { joined_by: it.joined_by, file: it.file });
-        Self { altered_by, partitions: partitions.iter().map(entry).collect() }
+        let types = types.iter().filter(|_| !partitions.is_empty());
+        let types = types.map(|it| (it.number, (it.id, it.modifier))).collect();
+        Self { altered_by, partitions: partitions.iter().map(entry).collect(), types }
     }
 
     /// What has happened since that may have changed rows with no event, if anything has.
@@ -52,6 +67,17 @@ impl Baseline {
     /// The transaction that has given every partition a new file, if one has.
     pub(crate) fn all_rewritten_by(&self, partitions: &[Part]) -> Option<u32> {
         self.rewritten(partitions).filter(|&(_, all)| all)?.0.indexed_by
+    }
+
+    /// Whether a column has another type, which the transaction `xid` may have given it. The
+    /// catalogue has only the last transaction that altered the column.
+    pub(crate) fn may_be_retyped_by(&self, xid: u32, types: &[ColumnType]) -> bool {
+        types.iter().any(|now| {
+            let before = self.types.get(&now.number);
+            // Ids wrap around.
+            before.is_some_and(|&it| it != (now.id, now.modifier))
+                && now.altered_by.wrapping_sub(xid).cast_signed() >= 0
+        })
     }
 
     pub(crate) fn has(&self, part: &Part) -> bool {

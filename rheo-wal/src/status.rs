@@ -7,7 +7,7 @@ use rheo_postgres::source::Source;
 use serde::Deserialize;
 
 use crate::{
-    baseline::Baseline,
+    baseline::{Baseline, ColumnType},
     error,
     parts::Parts,
     protocol::Lsn,
@@ -31,7 +31,8 @@ pub(crate) struct Status {
     /// `None` if the table has been dropped.
     table_name: Option<String>,
     columns: Vec<Column>,
-    /// The transactions that last altered each of them.
+    types: Vec<ColumnType>,
+    /// The transactions that last altered each column, and each default.
     columns_altered_by: Vec<u32>,
     is_replaced: bool,
     key: Option<Vec<i16>>,
@@ -209,9 +210,11 @@ impl Status {
     /// a `truncate` event. The catalogue alone does not tell a `TRUNCATE` of the table, which makes
     /// that event, from one that names each partition, which does not.
     fn unexplained_rewrite(&self, checkpoint: &Checkpoint) -> Option<u32> {
-        let xid = self.baseline()?.all_rewritten_by(self.parts.partitions())?;
-        let is_explained =
-            checkpoint.truncated_by == Some(xid) || self.columns_altered_by.contains(&xid);
+        let baseline = self.baseline()?;
+        let xid = baseline.all_rewritten_by(self.parts.partitions())?;
+        let is_explained = checkpoint.truncated_by == Some(xid)
+            || self.columns_altered_by.contains(&xid)
+            || baseline.may_be_retyped_by(xid, &self.types);
         (!is_explained).then_some(xid)
     }
 
@@ -249,7 +252,7 @@ impl Status {
     /// `None` if there is nothing new to store.
     fn baseline_statement(&self, capture: &Definition) -> Result<Option<String>> {
         let Some(publication) = &self.publication else { return Ok(None) };
-        let baseline = Baseline::new(publication.altered_by, self.parts.partitions());
+        let baseline = Baseline::new(publication.altered_by, self.parts.partitions(), &self.types);
         // Its values are all numbers, so it needs no escaping.
         let json = serde_json::to_string(&baseline).map_err(error::unexpected)?;
         let is_new = publication.comment.as_ref() != Some(&json);

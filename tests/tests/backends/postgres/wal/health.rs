@@ -74,12 +74,20 @@ async fn a_change_that_makes_no_event_is_a_gap_until_it_is_accepted() {
 async fn truncating_every_partition_by_name_is_a_gap_and_truncating_the_table_is_not() {
     let shop = Shop::with(&format!("{PARTITIONED}; ALTER TABLE items ADD n integer")).await;
     shop.add("items").await.unwrap();
-    for (sql, is_gap) in [
-        ("TRUNCATE items", false),
-        ("ALTER TABLE items ALTER n TYPE bigint", false),
-        ("TRUNCATE low, high", true),
-    ] {
-        shop.run(sql).await;
+    let alter = |action: &str| format!("ALTER TABLE items {action}");
+    // Each statement has a transaction of its own.
+    let cases: [(&[&str], bool); 6] = [
+        (&["TRUNCATE items"], false),
+        (&[&alter("ALTER n TYPE bigint")], false),
+        (&[&alter("ALTER n TYPE numeric"), &alter("ALTER n SET NOT NULL")], false),
+        (&[&alter("ADD r float8 DEFAULT random()"), &alter("ALTER r SET NOT NULL")], false),
+        (&[&alter("ALTER n TYPE text"), "TRUNCATE low, high"], true),
+        (&["TRUNCATE low, high", &alter("ADD m integer, ALTER n DROP NOT NULL")], true),
+    ];
+    for (statements, is_gap) in cases {
+        for sql in statements {
+            shop.run(sql).await;
+        }
         // Adding it again must not hide what no reader has passed yet.
         shop.add("items").await.unwrap();
         let has_passed =
@@ -91,10 +99,12 @@ async fn truncating_every_partition_by_name_is_a_gap_and_truncating_the_table_is
             shop.of_slot(has_passed).await == "t"
         })
         .await;
-        assert_eq!(shop.capture().await.fault.is_some(), is_gap, "{sql}");
+        assert_eq!(shop.capture().await.fault.is_some(), is_gap, "{statements:?}");
+        if is_gap {
+            assert_fault(&shop, "truncated by name").await;
+            shop.add("items").accept_gap().await.unwrap();
+        }
     }
-    assert_fault(&shop, "truncated by name").await;
-    shop.add("items").accept_gap().await.unwrap();
     assert_eq!(lines(&shop.catch_up().await), [r#"truncate - {"old":null,"new":null}"#]);
 }
 
