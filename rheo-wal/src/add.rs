@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     Capture, Captures,
-    catalog::ColumnFacts,
+    catalog::{self, ColumnFacts},
     requirements::{self, Facts, Server},
     session::Session,
     slot,
@@ -243,7 +243,9 @@ impl Add {
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         let keeps_gap = status.may_have_gap(checkpoint) && backfill.is_none() && !self.accepts_gap;
+        let versions = catalog::column_versions(session, capture).await?;
         let change = move |it: &mut Checkpoint| {
+            it.versions.update(&versions);
             it.omitted.clone_from(&next.omitted);
             it.included.clone_from(&next.included);
             if backfill.is_some() {
@@ -322,6 +324,8 @@ impl Add {
         mut checkpoint: Checkpoint,
     ) -> Result<()> {
         let version = facts.server.version;
+        // Before the slot is made, so that none of its changes is older than these.
+        checkpoint.versions = catalog::column_versions(session, capture).await?;
         checkpoint.position = slot::create(session, capture, version, self.timeout).await?;
         let status = Status::read(session, capture).await?;
         status.set_baseline(session, capture).await?;

@@ -9,7 +9,8 @@ use tokio::time::sleep;
 use crate::{
     error,
     session::{Query, Session},
-    state::Column,
+    state::{Column, Definition},
+    versions::Versions,
 };
 
 /// A column as it is now.
@@ -28,13 +29,6 @@ pub(crate) struct ColumnFacts {
 enum Generated {
     Stored,
     Virtual,
-}
-
-/// See `sql/dropped.sql`.
-#[derive(Debug, Deserialize)]
-pub(crate) struct DroppedColumn {
-    pub(crate) number: i16,
-    pub(crate) is_recent: bool,
 }
 
 /// See `sql/types.sql`.
@@ -82,14 +76,16 @@ pub(crate) async fn columns(session: &mut Session, table: u32) -> Result<Vec<Col
     session.all(Query::rows(include_str!("../sql/columns.sql")).bind(i64::from(table))).await
 }
 
-/// The dropped columns of `table`, for a row that the transaction `xid` wrote.
-pub(crate) async fn dropped_columns(
+/// Empty if the table has been dropped, or if `capture` omits nothing and so has no use for them.
+pub(crate) async fn column_versions(
     session: &mut Session,
-    table: u32,
-    xid: u32,
-) -> Result<Vec<DroppedColumn>> {
-    let query = Query::rows(include_str!("../sql/dropped.sql")).bind(i64::from(table));
-    session.all(query.bind(xid.to_string())).await
+    capture: &Definition,
+) -> Result<Versions> {
+    if capture.omitted.is_empty() {
+        return Ok(Versions::default());
+    }
+    let query = Query::rows(include_str!("../sql/versions.sql")).bind(i64::from(capture.table_id));
+    session.all(query).await.map(Versions)
 }
 
 pub(crate) async fn types(session: &mut Session, ids: Vec<i64>) -> Result<Vec<TypeFacts>> {

@@ -18,6 +18,8 @@ mod error;
 mod protocol;
 mod session;
 
+mod versions;
+
 mod state;
 
 mod catalog;

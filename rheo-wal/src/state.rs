@@ -6,7 +6,7 @@ use rheo_core::{Error, ErrorKind, Event, Log, Position, Record, Result, Timestam
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use crate::protocol::Lsn;
+use crate::{protocol::Lsn, versions::Versions};
 
 /// The stream that lists the captures. Each capture's own has this name, a dot and its id.
 pub(crate) const LIST: &str = "rheo.wal-captures";
@@ -76,6 +76,9 @@ pub(crate) struct Checkpoint {
     pub(crate) heads: Vec<u64>,
     /// The table's columns, as they were last seen before `position`.
     pub(crate) columns: Vec<Column>,
+    /// Their versions, as the catalogue last had them, if the capture omits anything.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub(crate) versions: Versions,
     /// More columns to leave out: new ones, and new names of old ones. A later `add` has named them.
     pub(crate) omitted: Vec<Column>,
     /// The numbers of the new columns that a later `add` has included.

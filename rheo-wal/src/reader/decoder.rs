@@ -28,8 +28,8 @@ pub(super) struct Decoder {
     /// The table as it was last described, and what that means, once a change has needed it.
     relation: Option<Relation>,
     layout: Option<Arc<Layout>>,
-    /// Whether that layout holds only until its transaction ends.
-    is_provisional: bool,
+    /// If that layout is in doubt, the position from which more is known of the columns.
+    layout_expires: Option<Lsn>,
     /// The columns of that layout, until its transaction ends and the checkpoint takes them.
     new_columns: Option<Vec<Column>>,
     /// The partitions whose replica identity is not `FULL`.
@@ -56,7 +56,7 @@ impl Decoder {
             open: None,
             relation: None,
             layout: None,
-            is_provisional: false,
+            layout_expires: None,
             new_columns: None,
             partial_partitions: BTreeSet::new(),
         }
@@ -95,6 +95,13 @@ impl Decoder {
         Ok(None)
     }
 
+    /// Asks the catalogue which columns have changed.
+    pub(super) async fn update_versions(&mut self, session: &mut Session) -> Result<()> {
+        let found = catalog::column_versions(session, &self.capture).await?;
+        self.checkpoint.versions.update(&found);
+        Ok(())
+    }
+
     fn reach(&mut self, position: Lsn) -> Result<()> {
         self.replay.reach(position).map_err(|evidence| went_backwards(&evidence))?;
         self.checkpoint.position = self.checkpoint.position.max(position);
@@ -105,6 +112,9 @@ impl Decoder {
         let time = Timestamp::from_microsecond(time).map_err(unexpected)?;
         self.reach(commit)?;
         self.replay.begin(commit, time).map_err(|evidence| went_backwards(&evidence))?;
+        if self.layout_expires.is_some_and(|position| commit >= position) {
+            (self.layout, self.layout_expires) = (None, None);
+        }
         let mark = Mark { commit, ordinal: 0, time };
         self.open = Some(Transaction { mark, xid, step: None, moved: Vec::new() });
         Ok(())
@@ -122,9 +132,6 @@ impl Decoder {
         backfill::add_moved(checkpoint, moved);
         if let Some(columns) = self.new_columns.take() {
             checkpoint.columns = columns;
-        }
-        if std::mem::take(&mut self.is_provisional) {
-            self.layout = None;
         }
         checkpoint.as_of = checkpoint.as_of.max(mark.time);
         self.reach(end)
@@ -187,10 +194,12 @@ impl Decoder {
         if let Some(layout) = &self.layout {
             return Ok(layout.clone());
         }
-        let xid = self.transaction()?.xid;
+        let &mut Transaction { xid, mark: Mark { commit, .. }, .. } = self.transaction()?;
         catalog::await_visible(session, xid).await?;
-        let capture = &self.capture;
-        let mut now = catalog::columns(session, capture.table_id).await?;
+        let mut now = catalog::columns(session, self.capture.table_id).await?;
+        // After the columns, so that a change in between counts as recent.
+        self.update_versions(session).await?;
+        let (capture, versions) = (&self.capture, &self.checkpoint.versions);
         let relation = self.relation.as_ref().ok_or_else(|| unexpected("a row with no columns"))?;
         let sent = Vec::from_iter(relation.attributes.iter().map(|it| (&*it.name, it.type_id)));
         let before = self.new_columns.as_ref().unwrap_or(&self.checkpoint.columns);
@@ -205,22 +214,27 @@ impl Decoder {
             }));
             (columns, seen)
         } else {
-            // Read after the columns, so that a drop in between counts as recent.
-            let dropped = catalog::dropped_columns(session, capture.table_id, xid).await?;
-            let version = catalog::version(session).await?;
-            now.retain(|column| column.is_published(version));
+            let (version, mut recent) = (catalog::version(session).await?, versions.recent(commit));
+            for column in now.extract_if(.., |column| !column.is_published(version)) {
+                recent.retain(|&number| number != column.number);
+            }
+            if versions.is_empty() {
+                // The table has been dropped, perhaps since its columns were read.
+                now.clear();
+            }
             let now = Vec::from_iter(now.iter().map(ColumnFacts::column));
-            let screened = screen(capture, &sent, before, &now, &dropped)?;
+            let screened = screen(capture, &sent, before, &now, &recent)?;
             if !screened.withheld.is_empty() {
                 tracing::warn!(
                     "some events of {} lack the columns {:?}, which cannot be told from omitted \
-                     ones since a column was dropped. A backfill sends the rows whole",
+                     ones since a column or the table was dropped. If the table is still there, a \
+                     backfill sends the rows whole",
                     capture.table,
                     screened.withheld
                 );
             }
-            self.is_provisional = screened.is_provisional;
-            (screened.columns, screened.seen)
+            self.layout_expires = versions.next_after(commit).filter(|_| screened.seen.is_none());
+            (screened.columns, screened.seen.unwrap_or_else(|| before.clone()))
         };
         let layout = Arc::new(Layout::new(session, capture, &columns).await?);
         self.new_columns = Some(seen);

@@ -295,6 +295,8 @@ impl Reader<'_> {
         if self.mismatch.is_none() && !status.may_have_gap(&self.decoder.checkpoint) {
             self.feed.beside(status.refresh_baseline(&mut self.session, capture)).await?;
         }
+        // The sooner a change to a column is seen, the fewer rows it leaves in doubt.
+        self.feed.beside(self.decoder.update_versions(&mut self.session)).await?;
         self.sample.get_or_insert((status.end, status.now));
         self.next_check = Instant::now() + CHECK_EVERY;
         Ok(())

@@ -188,6 +188,7 @@ async fn an_omitted_column_stays_out_under_any_name() {
     shop.run("ALTER TABLE items RENAME secret TO hidden; ALTER TABLE items RENAME note TO remark")
         .await;
     shop.run("UPDATE items SET remark = 'b'").await;
+    shop.catch_up().await;
     shop.run("ALTER TABLE items ADD moved text; UPDATE items SET moved = hidden").await;
     shop.run("ALTER TABLE items DROP hidden; DELETE FROM items").await;
 

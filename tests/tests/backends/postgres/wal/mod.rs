@@ -3,6 +3,7 @@
 mod backfill;
 mod changes;
 mod health;
+mod omitted;
 mod outages;
 mod recovery;
 mod rules;
