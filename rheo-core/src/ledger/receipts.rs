@@ -137,6 +137,9 @@ impl Ledger {
                 let deadline = |id: &HolderId| self.holders.get(id).map(|it| it.deadline);
                 let holder = standing.holder().filter(|own| deadline(own) > deadline(&later));
                 let holder = holder.unwrap_or(later);
+                // The old deadline may be later only because the clock has been set back. So a rival
+                // must read the clock again before it takes that deadline to have passed.
+                self.holders.entry(holder).and_modify(|it| it.over = self.version);
                 self.put(standing.leased_to(holder, None), &part);
             }
         }

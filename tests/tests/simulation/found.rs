@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::SignedDuration;
-use rheo_core::{ErrorKind, prelude::*, scale_ledgers, store::MemoryStore};
+use rheo_core::{ErrorKind, Settled, prelude::*, scale_ledgers, store::MemoryStore};
 use rheo_tests::faulty::{Call, Fault, FaultyStore};
 use tokio::time::{sleep, timeout};
 
@@ -52,6 +52,24 @@ async fn clock_that_is_set_back_ends_no_lease() {
     let held = first.consumer("s", "g").await.unwrap().next().await.unwrap();
     timeout(LEASE * 2, rival.next()).await.expect_err("the rival took a live lease");
     held.ack_confirmed().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn clock_that_is_set_back_ends_no_extended_lease() {
+    let [(log, store), (rival, rival_store)] = pair().await;
+    rival_store.lose_hints();
+    let receipt = log.receive("s", "g").await.unwrap()[0].receipt();
+    // The rival last reads the clock half a second before the first deadline.
+    sleep(Duration::from_millis(500)).await;
+    let extend = async {
+        sleep(LEASE - Duration::from_millis(800)).await;
+        store.skew_clock(SignedDuration::from_secs(-30));
+        rival_store.skew_clock(SignedDuration::from_secs(-30));
+        log.extend("s", "g", [receipt], None).await.unwrap()
+    };
+    let (taken, extended) =
+        tokio::join!(rival.receive("s", "g").wait(LEASE * 3 / 2).into_future(), extend);
+    assert_eq!((taken.unwrap().len(), extended), (0, vec![Settled::Applied]));
 }
 
 #[tokio::test(start_paused = true)]
