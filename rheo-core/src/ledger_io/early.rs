@@ -42,7 +42,7 @@ impl Editor<'_> {
         slots: BTreeSet<Slot>,
         change: impl FnOnce(&mut Change<'_>, PagedKeys<'_>) -> Option<T>,
     ) -> Result<Attempt<T>> {
-        let tag = self.tag;
+        let (tag, floor) = (self.tag, self.floor);
         let pages = self.ledger.pages(&self.cache).filter(|(entry, _)| entry.spans(&slots));
         let early = Early { pages: pages.map(|(entry, _)| entry.key).collect(), slots };
         if !self.load_for(&early).await? || self.tag != tag {
@@ -51,6 +51,7 @@ impl Editor<'_> {
         self.try_edit(|next| {
             let paged = next.ledger.paged_keys(next.cache)?;
             next.promote(&early)?;
+            next.ledger.overtake(floor);
             change(next, paged)
         })
         .await

@@ -65,7 +65,8 @@ impl LedgerReader {
         }
         let mut waiting = bundles.iter().flat_map(|bundle| &bundle.waiting);
         if let Some(waiting) = waiting.find(|it| it.sequence == sequence) {
-            return Ok(Unsettled::open(waiting.standing(), waiting.redriven));
+            let is_kept = sequence > self.floor || waiting.redriven.is_some();
+            return Ok(Unsettled::open(waiting.standing(), waiting.redriven).filter(|_| is_kept));
         }
         let parked = self.parked(record, &bundles);
         let parked = parked.filter(|it| it.first <= sequence && sequence < self.ledger.cursor());
@@ -87,7 +88,11 @@ impl LedgerReader {
     fn parked(&self, record: &Record, bundles: &[Bundle]) -> Option<Parked> {
         let own =
             self.ledger.key_of(record).and_then(|key| self.ledger.unpaged().parked().get(&key));
-        bundles.iter().filter_map(|it| it.parked).chain(own.copied()).reduce(Parked::joined)
+        let parts = bundles.iter().filter_map(|it| it.parked).chain(own.copied());
+        // Pages may still have events that a forced trim has removed.
+        let mut parked = parts.reduce(Parked::joined).filter(|it| it.last > self.floor)?;
+        parked.first = parked.first.max(self.floor + 1);
+        Some(parked)
     }
 
     /// What the pages have of the event, or under per-key order, of its key.

@@ -24,6 +24,7 @@ tests![with pages of 8:
     a_trim_stops_at_the_first_event_in_any_page,
     a_forced_trim_counts_the_waiting_events_that_it_takes,
     a_forced_trim_frees_the_keys_whose_first_events_it_takes,
+    a_parked_event_is_rejected_after_a_forced_trim_that_was_cut_short,
     an_erased_key_comes_out_of_its_page_with_no_payload,
     per_key_order_begins_when_the_pages_have_drained,
     per_key_order_lasts_until_the_pages_have_drained,
@@ -226,6 +227,18 @@ async fn a_forced_trim_frees_the_keys_whose_first_events_it_takes(case: Case) {
     let left = (2 * KEYS..4 * KEYS).filter(|n| n % KEYS >= 25);
     assert_eq!(sorted(numbers(&drain(&log).await)), Vec::from_iter(left));
     assert_eq!(log.lag(STREAM, GROUP).await.unwrap().missed(), 25 + 2 * 35);
+}
+
+async fn a_parked_event_is_rejected_after_a_forced_trim_that_was_cut_short(case: Case) {
+    let log = with_stuck_keys(&case).await;
+    let (trimmer, store) = case.faulty_log().await;
+    store.on_every(Call::SwapLedger, Fault::Fail(ErrorKind::Full));
+    fails(ErrorKind::Full, trimmer.trim(STREAM).keep(2 * KEYS + 1).force().await);
+
+    let rejected = 3 * KEYS + 20;
+    assert!(matches!(reject(&log, rejected).await, EventState::Parked { .. }));
+    assert_eq!(deaths(&log).await, [(rejected, 0, "by hand".into())]);
+    assert_left(&case, Order::PerKey, (2 * KEYS..4 * KEYS).filter(|&n| n != rejected)).await;
 }
 
 async fn an_erased_key_comes_out_of_its_page_with_no_payload(case: Case) {
