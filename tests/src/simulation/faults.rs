@@ -15,6 +15,9 @@ use crate::history::{Change, Outcome};
 /// Longer than a ledger remembers a consumer that has gone quiet.
 const LONG_JUMP: Duration = Duration::from_secs(90);
 
+/// How long a process's receivers go on with one reading of the clock, across their calls.
+const RECEIVERS_POLL: Duration = Duration::from_secs(1);
+
 /// Injects faults until the fault phase is over.
 pub(super) async fn inject(world: &Arc<World>) {
     let scenario = &world.scenario;
@@ -30,7 +33,7 @@ pub(super) async fn inject(world: &Arc<World>) {
     world.state().faults_on = false;
 }
 
-async fn apply(world: &World, process: &Arc<Process>, fault: Fault) {
+async fn apply(world: &Arc<World>, process: &Arc<Process>, fault: Fault) {
     let length = up_to(world.scenario.lease * 3);
     let until = Instant::now() + length;
     match fault {
@@ -45,7 +48,13 @@ async fn apply(world: &World, process: &Arc<Process>, fault: Fault) {
         Fault::ClockForward => {
             let cut = world.recorder.changing(None, Change::CutLeases);
             world.database.jump(if one_in(3) { LONG_JUMP } else { length }.as_micros() as i64);
-            world.end_once_seen(cut, Outcome::Ok);
+            let kept = if world.scenario.receipts { RECEIVERS_POLL } else { Duration::ZERO };
+            let (world, task) = (world.clone(), world.begin_task());
+            tokio::spawn(async move {
+                sleep(kept).await;
+                world.end_once_seen(cut, Outcome::Ok);
+                drop(task);
+            });
         }
         // This only makes leases longer, so it excuses nothing.
         Fault::ClockBack => {

@@ -48,7 +48,9 @@ impl World {
         if root.as_ref() != pages.ledgers.get(&id).and_then(|ledger| ledger.in_use.first()) {
             let in_use = self.pages_under(stream, id, root)?;
             let mut stored = at_once(store.list_pages(stream, id.0, id.1))?;
-            if let Some(key) = in_use.iter().find(|key| !stored.contains(key)) {
+            // After a seek, a swap that has not heard of it names pages that are out of use.
+            let current = pages.epochs.get(&next.group) <= Some(&next.epoch);
+            if let Some(key) = in_use.iter().find(|key| current && !stored.contains(key)) {
                 self.recorder.broke(format_args!("a swap named {key:?}, which is not stored"));
             }
             let ledger = pages.ledgers.entry(id).or_default();
