@@ -37,7 +37,7 @@ pub enum EventState {
         attempts: u32,
         /// Its last failure.
         reason: Option<String>,
-        /// How long it has still to wait.
+        /// How long until it is due. Under an order, it then still waits for the earlier events.
         due_in: Duration,
     },
     /// It waits behind an earlier event of its key.
@@ -102,7 +102,7 @@ impl fmt::Display for EventState {
             }
             Self::Waiting { attempts, reason, due_in } => {
                 match due_in.is_zero() {
-                    true => f.write_str("ready to go out")?,
+                    true => f.write_str("waits for its turn")?,
                     false => write!(f, "goes out again in {due_in:.0?}")?,
                 }
                 if *attempts > 0 {

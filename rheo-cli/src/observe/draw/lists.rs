@@ -98,7 +98,7 @@ fn progress(state: &EventState) -> (String, u32, String) {
         }
         EventState::Waiting { attempts, reason, due_in, .. } => {
             let state = match due_in.is_zero() {
-                true => "ready".into(),
+                true => "due".into(),
                 false => format!("again in {}", figures::seconds(*due_in)),
             };
             (state, *attempts, reason.clone().unwrap_or_default())

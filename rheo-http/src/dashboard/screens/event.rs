@@ -137,7 +137,7 @@ fn story(state: &EventState) -> Markup {
             }
             EventState::Waiting { attempts, reason, due_in, .. } => {
                 @if *attempts > 0 { (failures(attempts, reason.as_ref())) }
-                @if due_in.is_zero() { "It is ready to go out." } @else { "The next try is in " (duration(*due_in)) "." }
+                @if due_in.is_zero() { "It waits for its turn." } @else { "The next try is in " (duration(*due_in)) "." }
             }
             EventState::Parked { events, .. } => {
                 "An earlier event of its key holds back " (count(*events, "event")) ", this one included."
