@@ -233,7 +233,7 @@ async fn a_parked_event_is_rejected_after_a_forced_trim_that_was_cut_short(case:
     let log = with_stuck_keys(&case).await;
     let (trimmer, store) = case.faulty_log().await;
     store.on_every(Call::SwapLedger, Fault::Fail(ErrorKind::Full));
-    fails(ErrorKind::Full, trimmer.trim(STREAM).keep(2 * KEYS + 1).force().await);
+    fails(ErrorKind::OutcomeUnknown, trimmer.trim(STREAM).keep(2 * KEYS + 1).force().await);
 
     let rejected = 3 * KEYS + 20;
     assert!(matches!(reject(&log, rejected).await, EventState::Parked { .. }));
