@@ -69,7 +69,8 @@ const SHORT: Size = Size {
 const LONG: Size = Size {
     faults: 500,
     events: 1_000_000,
-    rate: 8000,
+    // The checker holds the whole history, at about 4 kB an event.
+    rate: 3500,
     key_rarity: 200,
     rest: Duration::from_secs(8),
     server_rest: Duration::from_secs(8),
