@@ -50,6 +50,8 @@ impl Network {
     pub(super) async fn transit(&self) {
         let world = self.world();
         let slow = self.occurs(world.rates().slow / 2);
+        // A call can arrive after its process has died, so the drain must wait for it.
+        let _task = slow.then(|| world.begin_task());
         wait(up_to(if slow { world.scenario.lease * 2 } else { world.scenario.latency })).await;
     }
 

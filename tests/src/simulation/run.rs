@@ -157,7 +157,9 @@ async fn check_idle(world: &World) {
         let state = world.state();
         (state.calls, state.writes)
     };
-    sleep(SETTLE_TIME + world.scenario.lease * 3).await;
+    // Upkeep that an operator has left is taken over at a time on the database's clock.
+    let set_back = world.state().clock_set_back;
+    sleep(SETTLE_TIME + world.scenario.lease * 3 + set_back).await;
     let before = recent_calls();
     sleep(SETTLE_TIME).await;
     let (calls, writes) = (recent_calls().0 - before.0, recent_calls().1 - before.1);
