@@ -18,6 +18,7 @@ impl Ledger {
                 order: group.settings.order,
                 cursor: origin.skipped + 1,
                 holders: mem::take(&mut self.holders),
+                forgotten: self.forgotten,
                 spent: mem::take(&mut self.spent),
                 revisions: self.revisions,
                 erasures: self.erasures,

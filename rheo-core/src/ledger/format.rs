@@ -49,6 +49,7 @@ struct MarksV2 {
     erasures: u64,
     erased: Sequences,
     imported: bool,
+    forgotten: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -145,8 +146,8 @@ impl Ledger {
     }
 
     pub(crate) fn encode(&self) -> Bytes {
-        let Self { erasures, imported, .. } = *self;
-        let marks = MarksV2 { erasures, erased: self.erased.clone(), imported };
+        let Self { erasures, imported, forgotten, .. } = *self;
+        let marks = MarksV2 { erasures, erased: self.erased.clone(), imported, forgotten };
         let stored: LedgerV2<'_> = (self.body(), (&self.paging).into(), marks);
         envelope::seal(VERSION, &stored)
     }
@@ -204,8 +205,9 @@ impl Ledger {
                     before = before.saturating_add(*sequence);
                     *sequence = before;
                 }
-                let MarksV2 { erasures, erased, imported } = marks;
-                Self { erasures, erased, imported, paging: paging.into(), ..Self::from_body(body) }
+                let (MarksV2 { erasures, erased, imported, forgotten }, paging) =
+                    (marks, paging.into());
+                Self { erasures, erased, imported, forgotten, paging, ..Self::from_body(body) }
             }
         };
         // A lease that was signed over a version yet to come could never be judged overdue.

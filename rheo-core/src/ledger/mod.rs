@@ -71,7 +71,7 @@ const MAX_FAILURES: usize = 64;
 
 /// How long a holder with no lease is remembered, so that it can recognise a swap that it resends.
 /// Twice the default patience with an unreachable database.
-pub(crate) const HOLDER_MEMORY: Micros = 60_000_000;
+const HOLDER_MEMORY: Micros = 60_000_000;
 
 /// One group's progress in one partition.
 ///
@@ -93,6 +93,8 @@ pub(crate) struct Ledger {
     /// Events that a forced trim took before they were settled.
     missed: u64,
     holders: BTreeMap<HolderId, Holder>,
+    /// The latest version that was written by a holder who has been forgotten since.
+    forgotten: u64,
     open: BTreeMap<Standing, Sequences>,
     /// Under per-key order, the key of each open event that has one, by ascending sequence.
     keys: Vec<(u64, KeyHash)>,
@@ -278,7 +280,11 @@ impl Ledger {
         let leasing: Vec<_> = self.leasing().collect();
         let forget_before = turn.now.earliest.saturating_sub(HOLDER_MEMORY);
         self.holders.retain(|id, holder| {
-            holder.seen >= forget_before && !id.is_deadline() || leasing.contains(id)
+            let kept = holder.seen >= forget_before && !id.is_deadline() || leasing.contains(id);
+            if !kept && !id.is_deadline() {
+                self.forgotten = self.forgotten.max(holder.over + 1);
+            }
+            kept
         });
         self.limit_failures();
         self.forget_erased();
@@ -308,9 +314,10 @@ impl Ledger {
         self.holders.get(&holder).map(|known| known.token == token)
     }
 
-    /// The latest time at which any holder has signed.
-    pub(crate) fn last_signed(&self) -> Option<Micros> {
-        self.holders.values().map(|holder| holder.seen).max()
+    /// Whether whoever wrote `version` is sure to be among the holders. The time since then cannot
+    /// tell, because a rival may have seen the database's clock jump ahead.
+    pub(crate) fn remembers_writer_of(&self, version: u64) -> bool {
+        self.forgotten < version
     }
 
     fn put(&mut self, standing: Standing, sequences: &Sequences) {

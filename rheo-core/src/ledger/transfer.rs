@@ -57,6 +57,7 @@ impl Ledger {
             epoch: self.epoch,
             version: self.version,
             holders: mem::take(&mut self.holders),
+            forgotten: self.forgotten,
             revisions: self.revisions.wrapping_add(1),
             erasures: self.erasures,
             imported: true,

@@ -17,10 +17,7 @@ use crate::{
     ErrorKind, Result,
     backoff::Backoff,
     catalog::Group,
-    ledger::{
-        Draws, HOLDER_MEMORY, Ledger, NewPages, PageCache, RECEIPT_HOLDER, Rewrites, Spill, Token,
-        Turn,
-    },
+    ledger::{Draws, Ledger, NewPages, PageCache, RECEIPT_HOLDER, Rewrites, Spill, Token, Turn},
     link::{Link, View},
     model::{
         ids::{self, HolderId},
@@ -136,7 +133,7 @@ impl<'a> Editor<'a> {
         let whose = (&reader.stream, &reader.group, reader.partition);
         let swap = LedgerSwap::new(whose, reader.tag, ledger, pages.unwrap_or_default(), &turn)?;
         let (written, erasures) = (swap.new_pages(), reader.ledger.erasures());
-        if self.swap(swap, now.latest).await? {
+        if self.swap(swap).await? {
             (self.contention, self.wasted, self.owes_sweep) = (None, 0, false);
             if self.signals {
                 self.link.store.signal(&self.reader.stream);
@@ -157,8 +154,8 @@ impl<'a> Editor<'a> {
         Ok(Attempt::Collided)
     }
 
-    /// Says whether `swap`, which was signed at `signed`, was stored.
-    async fn swap(&mut self, swap: LedgerSwap, signed: Micros) -> Result<bool> {
+    /// Says whether `swap` was stored.
+    async fn swap(&mut self, swap: LedgerSwap) -> Result<bool> {
         let (link, reader, write) = (self.link, &mut self.reader, swap.write());
         let mut sends = 0;
         let resolution = loop {
@@ -177,15 +174,11 @@ impl<'a> Editor<'a> {
             Resolution::Replaced { landed, tag, ledger } => (landed, (tag, *ledger)),
         };
         (reader.tag, reader.stored_epoch, reader.ledger) = (tag, ledger.epoch(), ledger);
-        // A rival that has seen the database's clock jump ahead may have forgotten an earlier send.
-        let rivals_time = reader.ledger.last_signed().filter(|_| sends > 1);
-        let now = reader.now().latest.max(rivals_time.unwrap_or(signed));
-        let recent = now.saturating_sub(signed) < HOLDER_MEMORY;
         if reader.ledger.epoch() > reader.group.epoch {
             reader.reload(link).await?;
         }
         reader.ledger.align(&reader.group, reader.partition, reader.floor);
-        landed.or(recent.then_some(false)).ok_or_else(|| {
+        landed.or((sends == 1).then_some(false)).ok_or_else(|| {
             reader.error(
                 ErrorKind::OutcomeUnknown,
                 "the reply was lost; check whether the change was made before you try again",

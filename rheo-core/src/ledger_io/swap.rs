@@ -78,7 +78,8 @@ impl LedgerSwap {
         if ledger.version() < self.next.version() {
             return Err(went_backwards(stream, group, partition));
         }
-        let landed = ledger.bears(self.holder, self.token);
+        let would_know = ledger.remembers_writer_of(self.next.version());
+        let landed = ledger.bears(self.holder, self.token).or(would_know.then_some(false));
         Ok(Resolution::Replaced { landed, tag: current.map(|blob| blob.tag), ledger })
     }
 

@@ -122,6 +122,16 @@ async fn redrive_that_collides_does_not_bring_back_what_was_acked_meanwhile() {
 
 #[tokio::test(start_paused = true)]
 async fn ack_whose_reply_is_lost_across_a_jump_of_the_clock_is_not_said_to_have_failed() {
+    assert_eq!(ack_across_a_jump(false).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn jump_of_the_clock_that_is_undone_leaves_a_lost_reply_unknown() {
+    assert_eq!(ack_across_a_jump(true).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+}
+
+/// The answer to an ack that is stored, loses its reply, and is forgotten before it is sent again.
+async fn ack_across_a_jump(is_undone: bool) -> rheo_core::Result<Vec<Settled>> {
     let [(rival, rival_store), (log, store)] = pair().await;
     let receipt = log.receive("s", "g").await.unwrap()[0].receipt();
     store.on_next(1, Call::SwapLedger, Fault::LoseReply);
@@ -132,10 +142,13 @@ async fn ack_whose_reply_is_lost_across_a_jump_of_the_clock_is_not_said_to_have_
         rival_store.skew_clock(SignedDuration::from_mins(5));
         rival.append("s", [Event::bytes("t", "")]).await.unwrap();
         assert_eq!(rival.receive("s", "g").await.unwrap().len(), 1);
+        if is_undone {
+            rival_store.skew_clock(SignedDuration::ZERO);
+            rival.pause_group("s", "g").await.unwrap();
+        }
         store.heal();
     };
-    let (answer, ()) = tokio::join!(log.settle("s", "g", [receipt], Verdict::Ack), forget_the_ack);
-    assert_eq!(answer.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    tokio::join!(log.settle("s", "g", [receipt], Verdict::Ack), forget_the_ack).0
 }
 
 #[tokio::test(start_paused = true)]
