@@ -3,12 +3,13 @@
 --
 
 
--- Dumped from database version 13.23
--- Dumped by pg_dump version 13.23
+-- Dumped from database version 18.6
+-- Dumped by pg_dump version 18.6
 
 SET statement_timeout = 0;
 SET lock_timeout = 0;
 SET idle_in_transaction_session_timeout = 0;
+SET transaction_timeout = 0;
 SET client_encoding = 'UTF8';
 SET standard_conforming_strings = on;
 SELECT pg_catalog.set_config('search_path', '', false);
@@ -71,7 +72,7 @@ CREATE TYPE rheo._written AS (
 -- Name: _add_capture(regclass, bigint, text[], text); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._add_capture(_table regclass, _id bigint, _omit text[], INOUT _outcome text DEFAULT NULL::text)
+CREATE PROCEDURE rheo._add_capture(IN _table regclass, IN _id bigint, IN _omit text[], INOUT _outcome text DEFAULT NULL::text)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -170,7 +171,7 @@ END $$;
 -- Name: _append(rheo._batch, bigint, smallint[], integer[], bigint[], bigint[], timestamp with time zone[], text, bigint, text, bigint[], bigint[], bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._append(_events rheo._batch, _id bigint, _touched smallint[], _ranks integer[], _offsets bigint[], _pins bigint[], _pinned_at timestamp with time zone[], _key text, _expected bigint, INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_last bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._append(IN _events rheo._batch, IN _id bigint, IN _touched smallint[], IN _ranks integer[], IN _offsets bigint[], IN _pins bigint[], IN _pinned_at timestamp with time zone[], IN _key text, IN _expected bigint, INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_last bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -192,7 +193,7 @@ END $$;
 -- Name: _append_and_announce(rheo._batch, bigint, smallint[], integer[], bigint[], bigint[], timestamp with time zone[], text, bigint, integer[], text, text, boolean, text, bigint[], bigint[], bigint, boolean, timestamp with time zone[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._append_and_announce(_events rheo._batch, _id bigint, _touched smallint[], _ranks integer[], _offsets bigint[], _pins bigint[], _pinned_at timestamp with time zone[], _key text, _expected bigint, _counts integer[], _channel text, _origin text, _wants_times boolean, INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_last bigint DEFAULT NULL::bigint, INOUT _notified boolean DEFAULT false, INOUT _times timestamp with time zone[] DEFAULT NULL::timestamp with time zone[])
+CREATE PROCEDURE rheo._append_and_announce(IN _events rheo._batch, IN _id bigint, IN _touched smallint[], IN _ranks integer[], IN _offsets bigint[], IN _pins bigint[], IN _pinned_at timestamp with time zone[], IN _key text, IN _expected bigint, IN _counts integer[], IN _channel text, IN _origin text, IN _wants_times boolean, INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_last bigint DEFAULT NULL::bigint, INOUT _notified boolean DEFAULT false, INOUT _times timestamp with time zone[] DEFAULT NULL::timestamp with time zone[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -214,7 +215,7 @@ END $$;
 -- Name: _append_shared(rheo._batch, bigint, smallint[], integer[], bigint[], integer[], integer[], bigint[], text, bigint[], bigint[], bigint[], integer[], boolean[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._append_shared(_events rheo._batch, _id bigint, _touched smallint[], _ranks integer[], _offsets bigint[], _firsts integer[], _lasts integer[], _expected bigint[], INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_lasts bigint[] DEFAULT NULL::bigint[], INOUT _taken integer[] DEFAULT NULL::integer[], INOUT _refused boolean[] DEFAULT NULL::boolean[])
+CREATE PROCEDURE rheo._append_shared(IN _events rheo._batch, IN _id bigint, IN _touched smallint[], IN _ranks integer[], IN _offsets bigint[], IN _firsts integer[], IN _lasts integer[], IN _expected bigint[], INOUT _outcome text DEFAULT NULL::text, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _stored bigint[] DEFAULT NULL::bigint[], INOUT _key_lasts bigint[] DEFAULT NULL::bigint[], INOUT _taken integer[] DEFAULT NULL::integer[], INOUT _refused boolean[] DEFAULT NULL::boolean[])
     LANGUAGE plpgsql
     AS $$
 BEGIN
@@ -231,7 +232,7 @@ END $$;
 -- Name: _backfill(regclass, text[], bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._backfill(_table regclass, INOUT _after text[], INOUT _count bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._backfill(IN _table regclass, INOUT _after text[], INOUT _count bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $_$
 DECLARE
@@ -858,7 +859,7 @@ END $$;
 -- Name: _close_gaps(text[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._close_gaps(_gaps text[])
+CREATE PROCEDURE rheo._close_gaps(IN _gaps text[])
     LANGUAGE plpgsql
     AS $$
 BEGIN
@@ -967,7 +968,7 @@ $$;
 -- Name: _copy_dead(rheo._batch, bigint, bigint, bigint[], timestamp with time zone[], bigint[], bigint[], text[], timestamp with time zone[], bigint[], boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._copy_dead(_events rheo._batch, _id bigint, _group bigint, _sequences bigint[], _recorded timestamp with time zone[], _deaths bigint[], _attempts bigint[], _reasons text[], _died timestamp with time zone[], _sources bigint[], INOUT _stored boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._copy_dead(IN _events rheo._batch, IN _id bigint, IN _group bigint, IN _sequences bigint[], IN _recorded timestamp with time zone[], IN _deaths bigint[], IN _attempts bigint[], IN _reasons text[], IN _died timestamp with time zone[], IN _sources bigint[], INOUT _stored boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -999,7 +1000,7 @@ END $$;
 -- Name: _create_stream(text, bigint[], text, bigint, integer, integer, bigint, bytea); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._create_stream(_name text, _floors bigint[], _groups text, INOUT _id bigint, INOUT _partitions integer, INOUT _max_payload integer, INOUT _tag bigint, INOUT _catalog bytea)
+CREATE PROCEDURE rheo._create_stream(IN _name text, IN _floors bigint[], IN _groups text, INOUT _id bigint, INOUT _partitions integer, INOUT _max_payload integer, INOUT _tag bigint, INOUT _catalog bytea)
     LANGUAGE plpgsql
     AS $$
 BEGIN
@@ -1056,7 +1057,7 @@ END $$;
 -- Name: _delete_events(bigint, smallint, bigint, bigint, bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_events(_id bigint, _partition smallint, _through bigint, _limit bigint, INOUT _count bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._delete_events(IN _id bigint, IN _partition smallint, IN _through bigint, IN _limit bigint, INOUT _count bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1091,7 +1092,7 @@ END $$;
 -- Name: _delete_group(bigint, bigint, integer, boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_group(_id bigint, _group bigint, _limit integer, INOUT _done boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._delete_group(IN _id bigint, IN _group bigint, IN _limit integer, INOUT _done boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1141,7 +1142,7 @@ $$;
 -- Name: _delete_pages(bigint, bigint, smallint, bigint[], bigint[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_pages(_id bigint, _group bigint, _partition smallint, _generations bigint[], _ids bigint[])
+CREATE PROCEDURE rheo._delete_pages(IN _id bigint, IN _group bigint, IN _partition smallint, IN _generations bigint[], IN _ids bigint[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1162,7 +1163,7 @@ END $$;
 -- Name: _delete_stream(bigint, text); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_stream(_id bigint, INOUT _captured text DEFAULT NULL::text)
+CREATE PROCEDURE rheo._delete_stream(IN _id bigint, INOUT _captured text DEFAULT NULL::text)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1187,7 +1188,7 @@ END $$;
 -- Name: _delete_tombstones(bigint, bigint, smallint, bigint, bigint, integer, bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._delete_tombstones(_id bigint, _group bigint, _partition smallint, _first bigint, _last bigint, _limit integer, INOUT _count bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._delete_tombstones(IN _id bigint, IN _group bigint, IN _partition smallint, IN _first bigint, IN _last bigint, IN _limit integer, INOUT _count bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1235,7 +1236,7 @@ END $$;
 -- Name: _erase(bigint, text, integer, timestamp with time zone, bigint); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._erase(_id bigint, _key text, _limit integer, INOUT _from timestamp with time zone, INOUT _count bigint DEFAULT NULL::bigint)
+CREATE PROCEDURE rheo._erase(IN _id bigint, IN _key text, IN _limit integer, INOUT _from timestamp with time zone, INOUT _count bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -1660,6 +1661,7 @@ CREATE TABLE rheo.log (
     headers text COLLATE pg_catalog."C"
 )
 WITH (autovacuum_vacuum_scale_factor='0.05', autovacuum_analyze_scale_factor='0.05');
+ALTER TABLE ONLY rheo.log ALTER COLUMN payload SET COMPRESSION lz4;
 
 
 --
@@ -2240,7 +2242,7 @@ $$;
 -- Name: _purge_stream(integer, integer, smallint, bigint, boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._purge_stream(_stream integer, _limit integer, INOUT _partition smallint, INOUT _sequence bigint, INOUT _done boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._purge_stream(IN _stream integer, IN _limit integer, INOUT _partition smallint, INOUT _sequence bigint, INOUT _done boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2307,7 +2309,7 @@ END $$;
 -- Name: _put_dead(rheo._batch, bigint, bigint, bigint[], timestamp with time zone[], bigint[], bigint[], text[], timestamp with time zone[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._put_dead(_events rheo._batch, _id bigint, _group bigint, _sequences bigint[], _recorded timestamp with time zone[], _deaths bigint[], _attempts bigint[], _reasons text[], _died timestamp with time zone[])
+CREATE PROCEDURE rheo._put_dead(IN _events rheo._batch, IN _id bigint, IN _group bigint, IN _sequences bigint[], IN _recorded timestamp with time zone[], IN _deaths bigint[], IN _attempts bigint[], IN _reasons text[], IN _died timestamp with time zone[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2346,7 +2348,7 @@ END $$;
 -- Name: _put_pages(bigint, bigint, smallint, bigint[], bigint[], bytea[], boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._put_pages(_id bigint, _group bigint, _partition smallint, _generations bigint[], _ids bigint[], _pages bytea[], INOUT _stored boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._put_pages(IN _id bigint, IN _group bigint, IN _partition smallint, IN _generations bigint[], IN _ids bigint[], IN _pages bytea[], INOUT _stored boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2414,7 +2416,7 @@ END $$;
 -- Name: _remove_capture(regclass); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._remove_capture(_table regclass)
+CREATE PROCEDURE rheo._remove_capture(IN _table regclass)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2435,7 +2437,7 @@ END $$;
 -- Name: _remove_dead(bigint, bigint, smallint[], bigint[], bigint[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._remove_dead(_id bigint, _group bigint, _partitions smallint[], _sequences bigint[], _deaths bigint[])
+CREATE PROCEDURE rheo._remove_dead(IN _id bigint, IN _group bigint, IN _partitions smallint[], IN _sequences bigint[], IN _deaths bigint[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2462,7 +2464,7 @@ END $$;
 -- Name: _remove_ended_capture(text); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._remove_ended_capture(_id text)
+CREATE PROCEDURE rheo._remove_ended_capture(IN _id text)
     LANGUAGE plpgsql
     AS $$
 BEGIN
@@ -2515,7 +2517,7 @@ END $$;
 -- Name: _snapshot(bigint, text, bigint, bigint[], boolean, bigint, text, bigint, bytea, timestamp with time zone, bigint[], bigint, bigint[], smallint[], bigint[], bytea[]); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._snapshot(_id bigint, _ledgers_of text, _group bigint, _known bigint[], INOUT _primary boolean, INOUT _through bigint, INOUT _moved text DEFAULT NULL::text, INOUT _tag bigint DEFAULT NULL::bigint, INOUT _catalog bytea DEFAULT NULL::bytea, INOUT _now timestamp with time zone DEFAULT NULL::timestamp with time zone, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _staged bigint DEFAULT NULL::bigint, INOUT _groups bigint[] DEFAULT NULL::bigint[], INOUT _partitions smallint[] DEFAULT NULL::smallint[], INOUT _tags bigint[] DEFAULT NULL::bigint[], INOUT _ledgers bytea[] DEFAULT NULL::bytea[])
+CREATE PROCEDURE rheo._snapshot(IN _id bigint, IN _ledgers_of text, IN _group bigint, IN _known bigint[], INOUT _primary boolean, INOUT _through bigint, INOUT _moved text DEFAULT NULL::text, INOUT _tag bigint DEFAULT NULL::bigint, INOUT _catalog bytea DEFAULT NULL::bytea, INOUT _now timestamp with time zone DEFAULT NULL::timestamp with time zone, INOUT _heads bigint[] DEFAULT NULL::bigint[], INOUT _staged bigint DEFAULT NULL::bigint, INOUT _groups bigint[] DEFAULT NULL::bigint[], INOUT _partitions smallint[] DEFAULT NULL::smallint[], INOUT _tags bigint[] DEFAULT NULL::bigint[], INOUT _ledgers bytea[] DEFAULT NULL::bytea[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2690,7 +2692,7 @@ $$;
 -- Name: _swap_catalog(bigint, bigint, bigint[], text, bigint, bytea, boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._swap_catalog(_id bigint, _expected bigint, _floors bigint[], _groups text, INOUT _tag bigint, INOUT _catalog bytea, INOUT _applied boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._swap_catalog(IN _id bigint, IN _expected bigint, IN _floors bigint[], IN _groups text, INOUT _tag bigint, INOUT _catalog bytea, INOUT _applied boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -2732,7 +2734,7 @@ END $$;
 -- Name: _swap_ledger(bigint, bigint, smallint, bigint, bigint, bigint, bigint, bigint, bigint, bigint, bytea, boolean); Type: PROCEDURE; Schema: rheo; Owner: -
 --
 
-CREATE PROCEDURE rheo._swap_ledger(_id bigint, _group bigint, _partition smallint, _expected bigint, _epoch bigint, _cursor bigint, _frontier bigint, _unsettled bigint, _in_flight bigint, INOUT _tag bigint, INOUT _ledger bytea, INOUT _applied boolean DEFAULT NULL::boolean)
+CREATE PROCEDURE rheo._swap_ledger(IN _id bigint, IN _group bigint, IN _partition smallint, IN _expected bigint, IN _epoch bigint, IN _cursor bigint, IN _frontier bigint, IN _unsettled bigint, IN _in_flight bigint, INOUT _tag bigint, INOUT _ledger bytea, INOUT _applied boolean DEFAULT NULL::boolean)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -3331,10 +3333,10 @@ CREATE FUNCTION rheo.schedule(stream text, type text, payload text, due timestam
 --
 
 CREATE VIEW rheo._captures AS
- SELECT triggers.relation,
-    triggers.trigger,
-    ((triggers.settings ->> 'stream'::text))::integer AS stream,
-    triggers.settings
+ SELECT relation,
+    trigger,
+    ((settings ->> 'stream'::text))::integer AS stream,
+    settings
    FROM ( SELECT (t.tgrelid)::regclass AS relation,
             t.tgname AS trigger,
             (convert_from(substr(t.tgargs, 1, (length(t.tgargs) - 1)), 'UTF8'::name))::jsonb AS settings
@@ -3523,6 +3525,7 @@ CREATE TABLE rheo.staged (
     headers text COLLATE pg_catalog."C"
 )
 WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='10000');
+ALTER TABLE ONLY rheo.staged ALTER COLUMN payload SET COMPRESSION lz4;
 
 ALTER TABLE ONLY rheo.staged REPLICA IDENTITY FULL;
 
@@ -3756,7 +3759,7 @@ COPY rheo.captures (id, stream, settings, written_by, relation, key, kept, omitt
 --
 
 COPY rheo.checkpoints (stream_name, name, checkpoint) FROM stdin;
-orders	seen	\\x02599395fbf71b8c681357a3de533e0363000201050701070b02010c9138c26caa5a13350112f6391dd50697e15900010c7b227465737473223a5b5d7d02010400010600ad9cc414
+orders	seen	\\x02e361cdf6bf7c383bb4186aa0c63c2810000201050701070b02010c9138c26caa5a13350112f6391dd50697e15900010c7b227465737473223a5b5d7d02010400010600a26d4539
 \.
 
 
@@ -3765,17 +3768,17 @@ orders	seen	\\x02599395fbf71b8c681357a3de533e0363000201050701070b02010c9138c26ca
 --
 
 COPY rheo.dead (group_id, sequence, death, attempts, died_at, "time", recorded_at, stream, partition, format, reason, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-3096025322792234613	1	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779852+00	2026-12-31 16:51:46.788833+00	1	0	0	no	0	e	\\x30	0	\N	\N	\N	\N	\N
-3096025322792234613	2	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779901+00	2026-12-31 16:51:46.788833+00	1	0	0	no	1	e	\\x31	1	\N	\N	\N	\N	\N
-3096025322792234613	3	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779906+00	2026-12-31 16:51:46.788833+00	1	0	0	no	2	e	\\x32	2	\N	\N	\N	\N	\N
-3096025322792234613	4	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.77991+00	2026-12-31 16:51:46.788833+00	1	0	0	no	3	e	\\x33	3	\N	\N	\N	\N	\N
-3096025322792234613	5	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779913+00	2026-12-31 16:51:46.788833+00	1	0	0	no	4	e	\\x34	4	\N	\N	\N	\N	\N
-3096025322792234613	6	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779918+00	2026-12-31 16:51:46.788833+00	1	0	0	no	5	e	\\x35	5	\N	\N	\N	\N	\N
-3096025322792234613	7	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779922+00	2026-12-31 16:51:46.788833+00	1	0	0	no	6	e	\\x36	6	\N	\N	\N	\N	\N
-3096025322792234613	8	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779925+00	2026-12-31 16:51:46.788833+00	1	0	0	no	7	e	\\x37	7	\N	\N	\N	\N	\N
-3096025322792234613	9	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779929+00	2026-12-31 16:51:46.788833+00	1	0	0	no	8	e	\\x38	8	\N	\N	\N	\N	\N
-3096025322792234613	10	1391695940543922977	1	2026-12-31 16:51:46.907107+00	2026-12-31 16:51:46.779934+00	2026-12-31 16:51:46.788833+00	1	0	0	no	9	e	\\x39	9	\N	\N	\N	\N	\N
-5958591896042699614	7	5377344894962741187	1	2026-12-31 16:51:53.138811+00	2023-11-14 22:13:20.000012+00	2026-12-31 16:51:53.119409+00	5	1	0	poison	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+1838768646494343134	1	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896656+00	2027-01-01 04:12:07.91087+00	1	0	0	no	0	e	\\x30	0	\N	\N	\N	\N	\N
+1838768646494343134	2	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896693+00	2027-01-01 04:12:07.91087+00	1	0	0	no	1	e	\\x31	1	\N	\N	\N	\N	\N
+1838768646494343134	3	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896695+00	2027-01-01 04:12:07.91087+00	1	0	0	no	2	e	\\x32	2	\N	\N	\N	\N	\N
+1838768646494343134	4	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896698+00	2027-01-01 04:12:07.91087+00	1	0	0	no	3	e	\\x33	3	\N	\N	\N	\N	\N
+1838768646494343134	5	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.8967+00	2027-01-01 04:12:07.91087+00	1	0	0	no	4	e	\\x34	4	\N	\N	\N	\N	\N
+1838768646494343134	6	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896703+00	2027-01-01 04:12:07.91087+00	1	0	0	no	5	e	\\x35	5	\N	\N	\N	\N	\N
+1838768646494343134	7	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896705+00	2027-01-01 04:12:07.91087+00	1	0	0	no	6	e	\\x36	6	\N	\N	\N	\N	\N
+1838768646494343134	8	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896707+00	2027-01-01 04:12:07.91087+00	1	0	0	no	7	e	\\x37	7	\N	\N	\N	\N	\N
+1838768646494343134	9	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896709+00	2027-01-01 04:12:07.91087+00	1	0	0	no	8	e	\\x38	8	\N	\N	\N	\N	\N
+1838768646494343134	10	5865023846462499591	1	2027-01-01 04:12:08.154696+00	2027-01-01 04:12:07.896711+00	2027-01-01 04:12:07.91087+00	1	0	0	no	9	e	\\x39	9	\N	\N	\N	\N	\N
+7185743304338808366	7	5732525305370890997	1	2027-01-01 04:12:14.42664+00	2023-11-14 22:13:20.000012+00	2027-01-01 04:12:14.357805+00	5	1	0	poison	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
 \.
 
 
@@ -3784,7 +3787,7 @@ COPY rheo.dead (group_id, sequence, death, attempts, died_at, "time", recorded_a
 --
 
 COPY rheo.formats (version, applied_at) FROM stdin;
-1	2026-12-31 16:51:46.605077+00
+1	2027-01-01 04:12:07.68052+00
 \.
 
 
@@ -3809,17 +3812,17 @@ COPY rheo.inbox (stream_name, group_name, partition, sequence, id, noted_at) FRO
 --
 
 COPY rheo.ledgers (group_id, era, swaps, tag, epoch, cursor, frontier, unsettled, in_flight, stream, partition, ledger) FROM stdin;
-4976342843632593893	0	0	9723651480890723	2	7	6	0	0	5	1	\\x0202010007000001891dba8872164753086f70657261746f720100dcb2b8f29afcb106dcc0868f9bfcb1060000000000000000000000000000000000b91ac697
-3096025322792234613	1	74	2556445307689057534	1	202	10	180	0	1	0	\\x02014b00ca0101c9010b78f13d98dcba27000221e1eafb2b550a7706776f726b65724a4acec5a1f29afcb106ced3ef8e9bfcb1060031030580e5c22f77086f70657261746f72010cc088baec9afcb106c09688899bfcb10600000000000a000001005ba5fe85861c936603018080a0f29afcb1060d808080809bfcb106b40100000a000001b501010b00b0786003936ade70000002000000000000e7cba1f7
-5958591896042699614	0	4	2037595387496804862	1	13	12	0	0	5	0	\\x020105010d010c9138c26caa5a13350001af8de01da21c6d2708766d3a3137383033050496f7ecf29afcb10696abf6859bfcb10601000000000000000000000000000000003cf31ff5
-8420011494692350426	0	52	9144461578426694291	1	202	0	180	0	1	0	\\x02013501ca0101c9010b78f13d98dcba270001a1c00e21da14801106776f726b65723534b4e1edec9afcb106b4efbb899bfcb10601000000000000000100c946e29dd8e5af0a02008080c0819bfcb1063c007800003c01b4010101002b07cc1d3f243c23000001000000000000f92684a3
-5958591896042699614	0	11	3996616475423071668	1	19	7	8	4	5	1	\\x02010c01130112f6391dd50697e1590002af8de01da21c6d2708766d3a31373830330b0be2d2f2f29afcb106e286fc859bfcb10601fb3fb433e8e5e63a086f70657261746f72020ad4eff0f29afcb106d4a3fa859bfcb10600050848afaec56b7e5f01019ab115fdc952502f039ab115fdc952502f039ab115fdc952502f039ab115fdc952502f0148afaec56b7e5f010b0603000113f1070f00000101056c617465720400af8de01da21c6d27049cbfaff29afcb1060000000001090000af8de01da21c6d27088296edf29afcb10600000000020c00030000af8de01da21c6d2709d686eef29afcb1060000000001120001808080889bfcb1060100010001080000000000003800000051ac2722
-4976342843632593893	0	0	3372844768264451737	2	5	4	0	0	5	0	\\x020201000500000196f18378be4c5a25086f70657261746f72010084a6b8f29afcb10684b4868f9bfcb106000000000000000000000000000000000068fe05db
-7889346217538875317	0	10	8148516768521356562	1	13	12	0	0	5	0	\\x02010b010d010c9138c26caa5a13350001e93881b29f40870908766d3a31373830330b0a989be5f29afcb10698a9b38f9bfcb1060100000000000000000000000000000000286c71b0
-6695513760388654890	0	1	3587274660292762351	1	2	0	1	0	7	0	\\x02010200020101d870bc907518475c0001abb6b845af5a065308766d3a313738303302019eecd7f29afcb1069ec69cfc9afcb106010000000000000101808080869bfcb106000000010100000000000000000000de97003c
-7889346217538875317	0	10	727960393021099265	1	19	18	0	0	5	1	\\x02010b01130112f6391dd50697e1590001e93881b29f40870908766d3a31373830330b0ac688e1f29afcb106c696af8f9bfcb1060100000000000000000000000000000000f5f730ec
-8801167592469991752	0	1	1018846942379655856	1	19	18	0	0	5	1	\\x02010202130112f6391dd50697e159000128369eba358fa36508766d3a31373830330201d2e5e2f29afcb106d2f3b08f9bfcb10601000000000000000000000000000000008fd755f2
-8801167592469991752	0	1	1334743720857360871	1	13	12	0	0	5	0	\\x020102020d010c9138c26caa5a1335000128369eba358fa36508766d3a3137383033020188aae5f29afcb10688b8b38f9bfcb10601000000000000000000000000000000004c3ffcde
+4854504164025278793	0	51	8592896076579165436	1	202	0	180	0	1	0	\\x02013401ca0101c9010b78f13d98dcba270001ce498988d696ec2906776f726b65723433aec7a7ffcafeb106aed5f59bcbfeb106010000000000000001006979ecc586ffe82302008080c094cbfeb1063c007800003c01b40101010033c18d9080ceae420000010000000000000031577f75
+7185743304338808366	0	5	5350876744487436116	1	13	12	0	0	5	0	\\x020106010d010c9138c26caa5a1335000154c7c95e8cfe380b08766d3a32383835380605e4c2a085cbfeb106e4f6a998cbfeb106010000000000000000000000000000000000f5f7c2f4
+4108377963285680142	0	0	956023605452172800	2	5	4	0	0	5	0	\\x0202010005000001cb05f0c11853662e086f70657261746f720100c8e9db84cbfeb106c8f7a9a1cbfeb106000000000000000000000000000000000000f9c410fa
+1838768646494343134	0	60	7820542444200091586	1	202	10	180	0	1	0	\\x02013d00ca0101c9010b78f13d98dcba2700024b822ba12a575d2506776f726b65723c3c9cd6b184cbfeb1069ce4ffa0cbfeb10600696e306540ea7e49086f70657261746f72010af89bcdfecafeb106f8a99b9bcbfeb10600000000000a00000100ac495f8cbd32f35003018080b084cbfeb1060d80808092cbfeb106b40100000a000001b501010b002f9554df9cc1fa2b0000020000000000000061762e68
+4108377963285680142	0	0	4220455130331097880	2	7	6	0	0	5	1	\\x020201000700000187e42659b7a6a25d086f70657261746f72010098eddb84cbfeb10698fba9a1cbfeb106000000000000000000000000000000000000cd63ef27
+7185743304338808366	0	11	383777792280432709	1	19	7	8	4	5	1	\\x02010c01130112f6391dd50697e1590002b04987cc6de31206086f70657261746f72020ad8aea485cbfeb106d8e2ad98cbfeb1060054c7c95e8cfe380b08766d3a32383835380a0bb0d0a585cbfeb106b084af98cbfeb10601050848afaec56b7e5f01019ab115fdc952502f039ab115fdc952502f039ab115fdc952502f039ab115fdc952502f0148afaec56b7e5f010b0603000113f1070f00000101056c61746572040054c7c95e8cfe380b02a098c984cbfeb106000000000109000054c7c95e8cfe380b06a4dd9e85cbfeb10600000000010c000054c7c95e8cfe380b07dcba9f85cbfeb10600000000020f000300018080c09bcbfeb1060100010001080000000000003800000000633eeee3
+8436331699965924242	0	11	4396280987249711829	1	19	18	0	0	5	1	\\x02010c01130112f6391dd50697e159000168615fda78b2ab0708766d3a32383835380c0bca949185cbfeb106caa2dfa1cbfeb106010000000000000000000000000000000000c086e44a
+8436331699965924242	0	10	6685563201911417771	1	13	12	0	0	5	0	\\x02010b010d010c9138c26caa5a1335000168615fda78b2ab0708766d3a32383835380b0a869b9985cbfeb10686a9e7a1cbfeb1060100000000000000000000000000000000005194b16a
+6606416471023362480	0	1	7350986926917010224	1	19	18	0	0	5	1	\\x02010202130112f6391dd50697e1590001788aad6fc27f674908766d3a32383835380201cad1fa84cbfeb106cadfc8a1cbfeb1060100000000000000000000000000000000007572a022
+6606416471023362480	0	1	7651427108094048244	1	13	12	0	0	5	0	\\x020102020d010c9138c26caa5a13350001788aad6fc27f674908766d3a3238383538020180868685cbfeb1068094d4a1cbfeb106010000000000000000000000000000000000762037f0
+6611768206242481577	0	1	8460475278237286881	1	2	0	1	0	7	0	\\x02010200020101d870bc907518475c0001651e13113371f03308766d3a32383835380201b8858f85cbfeb106b8dfd38ecbfeb1060100000000000001018080c098cbfeb10600000001010000000000000000000000fd5eb984
 \.
 
 
@@ -3828,251 +3831,251 @@ COPY rheo.ledgers (group_id, era, swaps, tag, epoch, cursor, frontier, unsettled
 --
 
 COPY rheo.log (sequence, "time", recorded_at, bytes_before, bytes, stream, partition, format, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-1	2026-12-31 16:51:46.779852+00	2026-12-31 16:51:46.788833+00	0	1	1	0	0	0	e	\\x30	0	\N	\N	\N	\N	\N
-2	2026-12-31 16:51:46.779901+00	2026-12-31 16:51:46.788833+00	1	1	1	0	0	1	e	\\x31	1	\N	\N	\N	\N	\N
-3	2026-12-31 16:51:46.779906+00	2026-12-31 16:51:46.788833+00	2	1	1	0	0	2	e	\\x32	2	\N	\N	\N	\N	\N
-4	2026-12-31 16:51:46.77991+00	2026-12-31 16:51:46.788833+00	3	1	1	0	0	3	e	\\x33	3	\N	\N	\N	\N	\N
-5	2026-12-31 16:51:46.779913+00	2026-12-31 16:51:46.788833+00	4	1	1	0	0	4	e	\\x34	4	\N	\N	\N	\N	\N
-6	2026-12-31 16:51:46.779918+00	2026-12-31 16:51:46.788833+00	5	1	1	0	0	5	e	\\x35	5	\N	\N	\N	\N	\N
-7	2026-12-31 16:51:46.779922+00	2026-12-31 16:51:46.788833+00	6	1	1	0	0	6	e	\\x36	6	\N	\N	\N	\N	\N
-8	2026-12-31 16:51:46.779925+00	2026-12-31 16:51:46.788833+00	7	1	1	0	0	7	e	\\x37	7	\N	\N	\N	\N	\N
-9	2026-12-31 16:51:46.779929+00	2026-12-31 16:51:46.788833+00	8	1	1	0	0	8	e	\\x38	8	\N	\N	\N	\N	\N
-10	2026-12-31 16:51:46.779934+00	2026-12-31 16:51:46.788833+00	9	1	1	0	0	9	e	\\x39	9	\N	\N	\N	\N	\N
-11	2026-12-31 16:51:46.779938+00	2026-12-31 16:51:46.788833+00	10	2	1	0	0	10	e	\\x3130	10	\N	\N	\N	\N	\N
-12	2026-12-31 16:51:46.779941+00	2026-12-31 16:51:46.788833+00	12	2	1	0	0	11	e	\\x3131	11	\N	\N	\N	\N	\N
-13	2026-12-31 16:51:46.779945+00	2026-12-31 16:51:46.788833+00	14	2	1	0	0	12	e	\\x3132	12	\N	\N	\N	\N	\N
-14	2026-12-31 16:51:46.779948+00	2026-12-31 16:51:46.788833+00	16	2	1	0	0	13	e	\\x3133	13	\N	\N	\N	\N	\N
-15	2026-12-31 16:51:46.779952+00	2026-12-31 16:51:46.788833+00	18	2	1	0	0	14	e	\\x3134	14	\N	\N	\N	\N	\N
-16	2026-12-31 16:51:46.779972+00	2026-12-31 16:51:46.788833+00	20	2	1	0	0	15	e	\\x3135	15	\N	\N	\N	\N	\N
-17	2026-12-31 16:51:46.779976+00	2026-12-31 16:51:46.788833+00	22	2	1	0	0	16	e	\\x3136	16	\N	\N	\N	\N	\N
-18	2026-12-31 16:51:46.780022+00	2026-12-31 16:51:46.788833+00	24	2	1	0	0	17	e	\\x3137	17	\N	\N	\N	\N	\N
-19	2026-12-31 16:51:46.780027+00	2026-12-31 16:51:46.788833+00	26	2	1	0	0	18	e	\\x3138	18	\N	\N	\N	\N	\N
-20	2026-12-31 16:51:46.780031+00	2026-12-31 16:51:46.788833+00	28	2	1	0	0	19	e	\\x3139	19	\N	\N	\N	\N	\N
-21	2026-12-31 16:51:46.780035+00	2026-12-31 16:51:46.788833+00	30	2	1	0	0	20	e	\\x3230	20	\N	\N	\N	\N	\N
-22	2026-12-31 16:51:46.780039+00	2026-12-31 16:51:46.788833+00	32	2	1	0	0	21	e	\\x3231	21	\N	\N	\N	\N	\N
-23	2026-12-31 16:51:46.780042+00	2026-12-31 16:51:46.788833+00	34	2	1	0	0	22	e	\\x3232	22	\N	\N	\N	\N	\N
-24	2026-12-31 16:51:46.780045+00	2026-12-31 16:51:46.788833+00	36	2	1	0	0	23	e	\\x3233	23	\N	\N	\N	\N	\N
-25	2026-12-31 16:51:46.780049+00	2026-12-31 16:51:46.788833+00	38	2	1	0	0	24	e	\\x3234	24	\N	\N	\N	\N	\N
-26	2026-12-31 16:51:46.780053+00	2026-12-31 16:51:46.788833+00	40	2	1	0	0	25	e	\\x3235	25	\N	\N	\N	\N	\N
-27	2026-12-31 16:51:46.780056+00	2026-12-31 16:51:46.788833+00	42	2	1	0	0	26	e	\\x3236	26	\N	\N	\N	\N	\N
-28	2026-12-31 16:51:46.78006+00	2026-12-31 16:51:46.788833+00	44	2	1	0	0	27	e	\\x3237	27	\N	\N	\N	\N	\N
-29	2026-12-31 16:51:46.780063+00	2026-12-31 16:51:46.788833+00	46	2	1	0	0	28	e	\\x3238	28	\N	\N	\N	\N	\N
-30	2026-12-31 16:51:46.780067+00	2026-12-31 16:51:46.788833+00	48	2	1	0	0	29	e	\\x3239	29	\N	\N	\N	\N	\N
-31	2026-12-31 16:51:46.780071+00	2026-12-31 16:51:46.788833+00	50	2	1	0	0	30	e	\\x3330	30	\N	\N	\N	\N	\N
-32	2026-12-31 16:51:46.780091+00	2026-12-31 16:51:46.788833+00	52	2	1	0	0	31	e	\\x3331	31	\N	\N	\N	\N	\N
-33	2026-12-31 16:51:46.780095+00	2026-12-31 16:51:46.788833+00	54	2	1	0	0	32	e	\\x3332	32	\N	\N	\N	\N	\N
-34	2026-12-31 16:51:46.7801+00	2026-12-31 16:51:46.788833+00	56	2	1	0	0	33	e	\\x3333	33	\N	\N	\N	\N	\N
-35	2026-12-31 16:51:46.780103+00	2026-12-31 16:51:46.788833+00	58	2	1	0	0	34	e	\\x3334	34	\N	\N	\N	\N	\N
-36	2026-12-31 16:51:46.780106+00	2026-12-31 16:51:46.788833+00	60	2	1	0	0	35	e	\\x3335	35	\N	\N	\N	\N	\N
-37	2026-12-31 16:51:46.78011+00	2026-12-31 16:51:46.788833+00	62	2	1	0	0	36	e	\\x3336	36	\N	\N	\N	\N	\N
-38	2026-12-31 16:51:46.780113+00	2026-12-31 16:51:46.788833+00	64	2	1	0	0	37	e	\\x3337	37	\N	\N	\N	\N	\N
-39	2026-12-31 16:51:46.780117+00	2026-12-31 16:51:46.788833+00	66	2	1	0	0	38	e	\\x3338	38	\N	\N	\N	\N	\N
-40	2026-12-31 16:51:46.780121+00	2026-12-31 16:51:46.788833+00	68	2	1	0	0	39	e	\\x3339	39	\N	\N	\N	\N	\N
-41	2026-12-31 16:51:46.780124+00	2026-12-31 16:51:46.788833+00	70	2	1	0	0	40	e	\\x3430	40	\N	\N	\N	\N	\N
-42	2026-12-31 16:51:46.780128+00	2026-12-31 16:51:46.788833+00	72	2	1	0	0	41	e	\\x3431	41	\N	\N	\N	\N	\N
-43	2026-12-31 16:51:46.780132+00	2026-12-31 16:51:46.788833+00	74	2	1	0	0	42	e	\\x3432	42	\N	\N	\N	\N	\N
-44	2026-12-31 16:51:46.780136+00	2026-12-31 16:51:46.788833+00	76	2	1	0	0	43	e	\\x3433	43	\N	\N	\N	\N	\N
-45	2026-12-31 16:51:46.780139+00	2026-12-31 16:51:46.788833+00	78	2	1	0	0	44	e	\\x3434	44	\N	\N	\N	\N	\N
-46	2026-12-31 16:51:46.780143+00	2026-12-31 16:51:46.788833+00	80	2	1	0	0	45	e	\\x3435	45	\N	\N	\N	\N	\N
-47	2026-12-31 16:51:46.780146+00	2026-12-31 16:51:46.788833+00	82	2	1	0	0	46	e	\\x3436	46	\N	\N	\N	\N	\N
-48	2026-12-31 16:51:46.780165+00	2026-12-31 16:51:46.788833+00	84	2	1	0	0	47	e	\\x3437	47	\N	\N	\N	\N	\N
-49	2026-12-31 16:51:46.780169+00	2026-12-31 16:51:46.788833+00	86	2	1	0	0	48	e	\\x3438	48	\N	\N	\N	\N	\N
-50	2026-12-31 16:51:46.780173+00	2026-12-31 16:51:46.788833+00	88	2	1	0	0	49	e	\\x3439	49	\N	\N	\N	\N	\N
-51	2026-12-31 16:51:46.780177+00	2026-12-31 16:51:46.788833+00	90	2	1	0	0	50	e	\\x3530	50	\N	\N	\N	\N	\N
-52	2026-12-31 16:51:46.78018+00	2026-12-31 16:51:46.788833+00	92	2	1	0	0	51	e	\\x3531	51	\N	\N	\N	\N	\N
-53	2026-12-31 16:51:46.780184+00	2026-12-31 16:51:46.788833+00	94	2	1	0	0	52	e	\\x3532	52	\N	\N	\N	\N	\N
-54	2026-12-31 16:51:46.780187+00	2026-12-31 16:51:46.788833+00	96	2	1	0	0	53	e	\\x3533	53	\N	\N	\N	\N	\N
-55	2026-12-31 16:51:46.780191+00	2026-12-31 16:51:46.788833+00	98	2	1	0	0	54	e	\\x3534	54	\N	\N	\N	\N	\N
-56	2026-12-31 16:51:46.780195+00	2026-12-31 16:51:46.788833+00	100	2	1	0	0	55	e	\\x3535	55	\N	\N	\N	\N	\N
-57	2026-12-31 16:51:46.780198+00	2026-12-31 16:51:46.788833+00	102	2	1	0	0	56	e	\\x3536	56	\N	\N	\N	\N	\N
-58	2026-12-31 16:51:46.780202+00	2026-12-31 16:51:46.788833+00	104	2	1	0	0	57	e	\\x3537	57	\N	\N	\N	\N	\N
-59	2026-12-31 16:51:46.780205+00	2026-12-31 16:51:46.788833+00	106	2	1	0	0	58	e	\\x3538	58	\N	\N	\N	\N	\N
-60	2026-12-31 16:51:46.78021+00	2026-12-31 16:51:46.788833+00	108	2	1	0	0	59	e	\\x3539	59	\N	\N	\N	\N	\N
-61	2026-12-31 16:51:47.008076+00	2026-12-31 16:51:47.013756+00	110	2	1	0	0	60	e	\\x3630	0	\N	\N	\N	\N	\N
-62	2026-12-31 16:51:47.008108+00	2026-12-31 16:51:47.013756+00	112	2	1	0	0	61	e	\\x3631	1	\N	\N	\N	\N	\N
-63	2026-12-31 16:51:47.008111+00	2026-12-31 16:51:47.013756+00	114	2	1	0	0	62	e	\\x3632	2	\N	\N	\N	\N	\N
-64	2026-12-31 16:51:47.008115+00	2026-12-31 16:51:47.013756+00	116	2	1	0	0	63	e	\\x3633	3	\N	\N	\N	\N	\N
-65	2026-12-31 16:51:47.008117+00	2026-12-31 16:51:47.013756+00	118	2	1	0	0	64	e	\\x3634	4	\N	\N	\N	\N	\N
-66	2026-12-31 16:51:47.008121+00	2026-12-31 16:51:47.013756+00	120	2	1	0	0	65	e	\\x3635	5	\N	\N	\N	\N	\N
-67	2026-12-31 16:51:47.008123+00	2026-12-31 16:51:47.013756+00	122	2	1	0	0	66	e	\\x3636	6	\N	\N	\N	\N	\N
-68	2026-12-31 16:51:47.008125+00	2026-12-31 16:51:47.013756+00	124	2	1	0	0	67	e	\\x3637	7	\N	\N	\N	\N	\N
-69	2026-12-31 16:51:47.008128+00	2026-12-31 16:51:47.013756+00	126	2	1	0	0	68	e	\\x3638	8	\N	\N	\N	\N	\N
-70	2026-12-31 16:51:47.008131+00	2026-12-31 16:51:47.013756+00	128	2	1	0	0	69	e	\\x3639	9	\N	\N	\N	\N	\N
-71	2026-12-31 16:51:47.008133+00	2026-12-31 16:51:47.013756+00	130	2	1	0	0	70	e	\\x3730	10	\N	\N	\N	\N	\N
-72	2026-12-31 16:51:47.008135+00	2026-12-31 16:51:47.013756+00	132	2	1	0	0	71	e	\\x3731	11	\N	\N	\N	\N	\N
-73	2026-12-31 16:51:47.008138+00	2026-12-31 16:51:47.013756+00	134	2	1	0	0	72	e	\\x3732	12	\N	\N	\N	\N	\N
-74	2026-12-31 16:51:47.00814+00	2026-12-31 16:51:47.013756+00	136	2	1	0	0	73	e	\\x3733	13	\N	\N	\N	\N	\N
-75	2026-12-31 16:51:47.008142+00	2026-12-31 16:51:47.013756+00	138	2	1	0	0	74	e	\\x3734	14	\N	\N	\N	\N	\N
-76	2026-12-31 16:51:47.008144+00	2026-12-31 16:51:47.013756+00	140	2	1	0	0	75	e	\\x3735	15	\N	\N	\N	\N	\N
-77	2026-12-31 16:51:47.008162+00	2026-12-31 16:51:47.013756+00	142	2	1	0	0	76	e	\\x3736	16	\N	\N	\N	\N	\N
-78	2026-12-31 16:51:47.008165+00	2026-12-31 16:51:47.013756+00	144	2	1	0	0	77	e	\\x3737	17	\N	\N	\N	\N	\N
-79	2026-12-31 16:51:47.008167+00	2026-12-31 16:51:47.013756+00	146	2	1	0	0	78	e	\\x3738	18	\N	\N	\N	\N	\N
-80	2026-12-31 16:51:47.008169+00	2026-12-31 16:51:47.013756+00	148	2	1	0	0	79	e	\\x3739	19	\N	\N	\N	\N	\N
-81	2026-12-31 16:51:47.008172+00	2026-12-31 16:51:47.013756+00	150	2	1	0	0	80	e	\\x3830	20	\N	\N	\N	\N	\N
-82	2026-12-31 16:51:47.008174+00	2026-12-31 16:51:47.013756+00	152	2	1	0	0	81	e	\\x3831	21	\N	\N	\N	\N	\N
-83	2026-12-31 16:51:47.008176+00	2026-12-31 16:51:47.013756+00	154	2	1	0	0	82	e	\\x3832	22	\N	\N	\N	\N	\N
-84	2026-12-31 16:51:47.008178+00	2026-12-31 16:51:47.013756+00	156	2	1	0	0	83	e	\\x3833	23	\N	\N	\N	\N	\N
-85	2026-12-31 16:51:47.00818+00	2026-12-31 16:51:47.013756+00	158	2	1	0	0	84	e	\\x3834	24	\N	\N	\N	\N	\N
-86	2026-12-31 16:51:47.008182+00	2026-12-31 16:51:47.013756+00	160	2	1	0	0	85	e	\\x3835	25	\N	\N	\N	\N	\N
-87	2026-12-31 16:51:47.008184+00	2026-12-31 16:51:47.013756+00	162	2	1	0	0	86	e	\\x3836	26	\N	\N	\N	\N	\N
-88	2026-12-31 16:51:47.008186+00	2026-12-31 16:51:47.013756+00	164	2	1	0	0	87	e	\\x3837	27	\N	\N	\N	\N	\N
-89	2026-12-31 16:51:47.008188+00	2026-12-31 16:51:47.013756+00	166	2	1	0	0	88	e	\\x3838	28	\N	\N	\N	\N	\N
-90	2026-12-31 16:51:47.00819+00	2026-12-31 16:51:47.013756+00	168	2	1	0	0	89	e	\\x3839	29	\N	\N	\N	\N	\N
-91	2026-12-31 16:51:47.008192+00	2026-12-31 16:51:47.013756+00	170	2	1	0	0	90	e	\\x3930	30	\N	\N	\N	\N	\N
-92	2026-12-31 16:51:47.008195+00	2026-12-31 16:51:47.013756+00	172	2	1	0	0	91	e	\\x3931	31	\N	\N	\N	\N	\N
-93	2026-12-31 16:51:47.008211+00	2026-12-31 16:51:47.013756+00	174	2	1	0	0	92	e	\\x3932	32	\N	\N	\N	\N	\N
-94	2026-12-31 16:51:47.008214+00	2026-12-31 16:51:47.013756+00	176	2	1	0	0	93	e	\\x3933	33	\N	\N	\N	\N	\N
-95	2026-12-31 16:51:47.008216+00	2026-12-31 16:51:47.013756+00	178	2	1	0	0	94	e	\\x3934	34	\N	\N	\N	\N	\N
-96	2026-12-31 16:51:47.008218+00	2026-12-31 16:51:47.013756+00	180	2	1	0	0	95	e	\\x3935	35	\N	\N	\N	\N	\N
-97	2026-12-31 16:51:47.00822+00	2026-12-31 16:51:47.013756+00	182	2	1	0	0	96	e	\\x3936	36	\N	\N	\N	\N	\N
-98	2026-12-31 16:51:47.008222+00	2026-12-31 16:51:47.013756+00	184	2	1	0	0	97	e	\\x3937	37	\N	\N	\N	\N	\N
-99	2026-12-31 16:51:47.008224+00	2026-12-31 16:51:47.013756+00	186	2	1	0	0	98	e	\\x3938	38	\N	\N	\N	\N	\N
-100	2026-12-31 16:51:47.008226+00	2026-12-31 16:51:47.013756+00	188	2	1	0	0	99	e	\\x3939	39	\N	\N	\N	\N	\N
-101	2026-12-31 16:51:47.008228+00	2026-12-31 16:51:47.013756+00	190	3	1	0	0	100	e	\\x313030	40	\N	\N	\N	\N	\N
-102	2026-12-31 16:51:47.008231+00	2026-12-31 16:51:47.013756+00	193	3	1	0	0	101	e	\\x313031	41	\N	\N	\N	\N	\N
-103	2026-12-31 16:51:47.008233+00	2026-12-31 16:51:47.013756+00	196	3	1	0	0	102	e	\\x313032	42	\N	\N	\N	\N	\N
-104	2026-12-31 16:51:47.008235+00	2026-12-31 16:51:47.013756+00	199	3	1	0	0	103	e	\\x313033	43	\N	\N	\N	\N	\N
-105	2026-12-31 16:51:47.008237+00	2026-12-31 16:51:47.013756+00	202	3	1	0	0	104	e	\\x313034	44	\N	\N	\N	\N	\N
-106	2026-12-31 16:51:47.008239+00	2026-12-31 16:51:47.013756+00	205	3	1	0	0	105	e	\\x313035	45	\N	\N	\N	\N	\N
-107	2026-12-31 16:51:47.008241+00	2026-12-31 16:51:47.013756+00	208	3	1	0	0	106	e	\\x313036	46	\N	\N	\N	\N	\N
-108	2026-12-31 16:51:47.008243+00	2026-12-31 16:51:47.013756+00	211	3	1	0	0	107	e	\\x313037	47	\N	\N	\N	\N	\N
-109	2026-12-31 16:51:47.008261+00	2026-12-31 16:51:47.013756+00	214	3	1	0	0	108	e	\\x313038	48	\N	\N	\N	\N	\N
-110	2026-12-31 16:51:47.008263+00	2026-12-31 16:51:47.013756+00	217	3	1	0	0	109	e	\\x313039	49	\N	\N	\N	\N	\N
-111	2026-12-31 16:51:47.008265+00	2026-12-31 16:51:47.013756+00	220	3	1	0	0	110	e	\\x313130	50	\N	\N	\N	\N	\N
-112	2026-12-31 16:51:47.008267+00	2026-12-31 16:51:47.013756+00	223	3	1	0	0	111	e	\\x313131	51	\N	\N	\N	\N	\N
-113	2026-12-31 16:51:47.008269+00	2026-12-31 16:51:47.013756+00	226	3	1	0	0	112	e	\\x313132	52	\N	\N	\N	\N	\N
-114	2026-12-31 16:51:47.008271+00	2026-12-31 16:51:47.013756+00	229	3	1	0	0	113	e	\\x313133	53	\N	\N	\N	\N	\N
-115	2026-12-31 16:51:47.008273+00	2026-12-31 16:51:47.013756+00	232	3	1	0	0	114	e	\\x313134	54	\N	\N	\N	\N	\N
-116	2026-12-31 16:51:47.008275+00	2026-12-31 16:51:47.013756+00	235	3	1	0	0	115	e	\\x313135	55	\N	\N	\N	\N	\N
-117	2026-12-31 16:51:47.008277+00	2026-12-31 16:51:47.013756+00	238	3	1	0	0	116	e	\\x313136	56	\N	\N	\N	\N	\N
-118	2026-12-31 16:51:47.008279+00	2026-12-31 16:51:47.013756+00	241	3	1	0	0	117	e	\\x313137	57	\N	\N	\N	\N	\N
-119	2026-12-31 16:51:47.008282+00	2026-12-31 16:51:47.013756+00	244	3	1	0	0	118	e	\\x313138	58	\N	\N	\N	\N	\N
-120	2026-12-31 16:51:47.008284+00	2026-12-31 16:51:47.013756+00	247	3	1	0	0	119	e	\\x313139	59	\N	\N	\N	\N	\N
-121	2026-12-31 16:51:47.008286+00	2026-12-31 16:51:47.013756+00	250	3	1	0	0	120	e	\\x313230	0	\N	\N	\N	\N	\N
-122	2026-12-31 16:51:47.008288+00	2026-12-31 16:51:47.013756+00	253	3	1	0	0	121	e	\\x313231	1	\N	\N	\N	\N	\N
-123	2026-12-31 16:51:47.00829+00	2026-12-31 16:51:47.013756+00	256	3	1	0	0	122	e	\\x313232	2	\N	\N	\N	\N	\N
-124	2026-12-31 16:51:47.008292+00	2026-12-31 16:51:47.013756+00	259	3	1	0	0	123	e	\\x313233	3	\N	\N	\N	\N	\N
-125	2026-12-31 16:51:47.008309+00	2026-12-31 16:51:47.013756+00	262	3	1	0	0	124	e	\\x313234	4	\N	\N	\N	\N	\N
-126	2026-12-31 16:51:47.008313+00	2026-12-31 16:51:47.013756+00	265	3	1	0	0	125	e	\\x313235	5	\N	\N	\N	\N	\N
-127	2026-12-31 16:51:47.008315+00	2026-12-31 16:51:47.013756+00	268	3	1	0	0	126	e	\\x313236	6	\N	\N	\N	\N	\N
-128	2026-12-31 16:51:47.008317+00	2026-12-31 16:51:47.013756+00	271	3	1	0	0	127	e	\\x313237	7	\N	\N	\N	\N	\N
-129	2026-12-31 16:51:47.008319+00	2026-12-31 16:51:47.013756+00	274	3	1	0	0	128	e	\\x313238	8	\N	\N	\N	\N	\N
-130	2026-12-31 16:51:47.008321+00	2026-12-31 16:51:47.013756+00	277	3	1	0	0	129	e	\\x313239	9	\N	\N	\N	\N	\N
-131	2026-12-31 16:51:47.008323+00	2026-12-31 16:51:47.013756+00	280	3	1	0	0	130	e	\\x313330	10	\N	\N	\N	\N	\N
-132	2026-12-31 16:51:47.008325+00	2026-12-31 16:51:47.013756+00	283	3	1	0	0	131	e	\\x313331	11	\N	\N	\N	\N	\N
-133	2026-12-31 16:51:47.008328+00	2026-12-31 16:51:47.013756+00	286	3	1	0	0	132	e	\\x313332	12	\N	\N	\N	\N	\N
-134	2026-12-31 16:51:47.00833+00	2026-12-31 16:51:47.013756+00	289	3	1	0	0	133	e	\\x313333	13	\N	\N	\N	\N	\N
-135	2026-12-31 16:51:47.008332+00	2026-12-31 16:51:47.013756+00	292	3	1	0	0	134	e	\\x313334	14	\N	\N	\N	\N	\N
-136	2026-12-31 16:51:47.008334+00	2026-12-31 16:51:47.013756+00	295	3	1	0	0	135	e	\\x313335	15	\N	\N	\N	\N	\N
-137	2026-12-31 16:51:47.008336+00	2026-12-31 16:51:47.013756+00	298	3	1	0	0	136	e	\\x313336	16	\N	\N	\N	\N	\N
-138	2026-12-31 16:51:47.008338+00	2026-12-31 16:51:47.013756+00	301	3	1	0	0	137	e	\\x313337	17	\N	\N	\N	\N	\N
-139	2026-12-31 16:51:47.00834+00	2026-12-31 16:51:47.013756+00	304	3	1	0	0	138	e	\\x313338	18	\N	\N	\N	\N	\N
-140	2026-12-31 16:51:47.008342+00	2026-12-31 16:51:47.013756+00	307	3	1	0	0	139	e	\\x313339	19	\N	\N	\N	\N	\N
-141	2026-12-31 16:51:47.011279+00	2026-12-31 16:51:47.013756+00	310	3	1	0	0	140	e	\\x313430	20	\N	\N	\N	\N	\N
-142	2026-12-31 16:51:47.011312+00	2026-12-31 16:51:47.013756+00	313	3	1	0	0	141	e	\\x313431	21	\N	\N	\N	\N	\N
-143	2026-12-31 16:51:47.011316+00	2026-12-31 16:51:47.013756+00	316	3	1	0	0	142	e	\\x313432	22	\N	\N	\N	\N	\N
-144	2026-12-31 16:51:47.011319+00	2026-12-31 16:51:47.013756+00	319	3	1	0	0	143	e	\\x313433	23	\N	\N	\N	\N	\N
-145	2026-12-31 16:51:47.011322+00	2026-12-31 16:51:47.013756+00	322	3	1	0	0	144	e	\\x313434	24	\N	\N	\N	\N	\N
-146	2026-12-31 16:51:47.011325+00	2026-12-31 16:51:47.013756+00	325	3	1	0	0	145	e	\\x313435	25	\N	\N	\N	\N	\N
-147	2026-12-31 16:51:47.011328+00	2026-12-31 16:51:47.013756+00	328	3	1	0	0	146	e	\\x313436	26	\N	\N	\N	\N	\N
-148	2026-12-31 16:51:47.011331+00	2026-12-31 16:51:47.013756+00	331	3	1	0	0	147	e	\\x313437	27	\N	\N	\N	\N	\N
-149	2026-12-31 16:51:47.011334+00	2026-12-31 16:51:47.013756+00	334	3	1	0	0	148	e	\\x313438	28	\N	\N	\N	\N	\N
-150	2026-12-31 16:51:47.011337+00	2026-12-31 16:51:47.013756+00	337	3	1	0	0	149	e	\\x313439	29	\N	\N	\N	\N	\N
-151	2026-12-31 16:51:47.01134+00	2026-12-31 16:51:47.013756+00	340	3	1	0	0	150	e	\\x313530	30	\N	\N	\N	\N	\N
-152	2026-12-31 16:51:47.011343+00	2026-12-31 16:51:47.013756+00	343	3	1	0	0	151	e	\\x313531	31	\N	\N	\N	\N	\N
-153	2026-12-31 16:51:47.011346+00	2026-12-31 16:51:47.013756+00	346	3	1	0	0	152	e	\\x313532	32	\N	\N	\N	\N	\N
-154	2026-12-31 16:51:47.011349+00	2026-12-31 16:51:47.013756+00	349	3	1	0	0	153	e	\\x313533	33	\N	\N	\N	\N	\N
-155	2026-12-31 16:51:47.011352+00	2026-12-31 16:51:47.013756+00	352	3	1	0	0	154	e	\\x313534	34	\N	\N	\N	\N	\N
-156	2026-12-31 16:51:47.011355+00	2026-12-31 16:51:47.013756+00	355	3	1	0	0	155	e	\\x313535	35	\N	\N	\N	\N	\N
-157	2026-12-31 16:51:47.011374+00	2026-12-31 16:51:47.013756+00	358	3	1	0	0	156	e	\\x313536	36	\N	\N	\N	\N	\N
-158	2026-12-31 16:51:47.011377+00	2026-12-31 16:51:47.013756+00	361	3	1	0	0	157	e	\\x313537	37	\N	\N	\N	\N	\N
-159	2026-12-31 16:51:47.01138+00	2026-12-31 16:51:47.013756+00	364	3	1	0	0	158	e	\\x313538	38	\N	\N	\N	\N	\N
-160	2026-12-31 16:51:47.011383+00	2026-12-31 16:51:47.013756+00	367	3	1	0	0	159	e	\\x313539	39	\N	\N	\N	\N	\N
-161	2026-12-31 16:51:47.011386+00	2026-12-31 16:51:47.013756+00	370	3	1	0	0	160	e	\\x313630	40	\N	\N	\N	\N	\N
-162	2026-12-31 16:51:47.011389+00	2026-12-31 16:51:47.013756+00	373	3	1	0	0	161	e	\\x313631	41	\N	\N	\N	\N	\N
-163	2026-12-31 16:51:47.011392+00	2026-12-31 16:51:47.013756+00	376	3	1	0	0	162	e	\\x313632	42	\N	\N	\N	\N	\N
-164	2026-12-31 16:51:47.011395+00	2026-12-31 16:51:47.013756+00	379	3	1	0	0	163	e	\\x313633	43	\N	\N	\N	\N	\N
-165	2026-12-31 16:51:47.011398+00	2026-12-31 16:51:47.013756+00	382	3	1	0	0	164	e	\\x313634	44	\N	\N	\N	\N	\N
-166	2026-12-31 16:51:47.011401+00	2026-12-31 16:51:47.013756+00	385	3	1	0	0	165	e	\\x313635	45	\N	\N	\N	\N	\N
-167	2026-12-31 16:51:47.011404+00	2026-12-31 16:51:47.013756+00	388	3	1	0	0	166	e	\\x313636	46	\N	\N	\N	\N	\N
-168	2026-12-31 16:51:47.011407+00	2026-12-31 16:51:47.013756+00	391	3	1	0	0	167	e	\\x313637	47	\N	\N	\N	\N	\N
-169	2026-12-31 16:51:47.01141+00	2026-12-31 16:51:47.013756+00	394	3	1	0	0	168	e	\\x313638	48	\N	\N	\N	\N	\N
-170	2026-12-31 16:51:47.011412+00	2026-12-31 16:51:47.013756+00	397	3	1	0	0	169	e	\\x313639	49	\N	\N	\N	\N	\N
-171	2026-12-31 16:51:47.011416+00	2026-12-31 16:51:47.013756+00	400	3	1	0	0	170	e	\\x313730	50	\N	\N	\N	\N	\N
-172	2026-12-31 16:51:47.011419+00	2026-12-31 16:51:47.013756+00	403	3	1	0	0	171	e	\\x313731	51	\N	\N	\N	\N	\N
-173	2026-12-31 16:51:47.011436+00	2026-12-31 16:51:47.013756+00	406	3	1	0	0	172	e	\\x313732	52	\N	\N	\N	\N	\N
-174	2026-12-31 16:51:47.011439+00	2026-12-31 16:51:47.013756+00	409	3	1	0	0	173	e	\\x313733	53	\N	\N	\N	\N	\N
-175	2026-12-31 16:51:47.011442+00	2026-12-31 16:51:47.013756+00	412	3	1	0	0	174	e	\\x313734	54	\N	\N	\N	\N	\N
-176	2026-12-31 16:51:47.011445+00	2026-12-31 16:51:47.013756+00	415	3	1	0	0	175	e	\\x313735	55	\N	\N	\N	\N	\N
-177	2026-12-31 16:51:47.011448+00	2026-12-31 16:51:47.013756+00	418	3	1	0	0	176	e	\\x313736	56	\N	\N	\N	\N	\N
-178	2026-12-31 16:51:47.011451+00	2026-12-31 16:51:47.013756+00	421	3	1	0	0	177	e	\\x313737	57	\N	\N	\N	\N	\N
-179	2026-12-31 16:51:47.011454+00	2026-12-31 16:51:47.013756+00	424	3	1	0	0	178	e	\\x313738	58	\N	\N	\N	\N	\N
-180	2026-12-31 16:51:47.011457+00	2026-12-31 16:51:47.013756+00	427	3	1	0	0	179	e	\\x313739	59	\N	\N	\N	\N	\N
-181	2026-12-31 16:51:47.01146+00	2026-12-31 16:51:47.013756+00	430	3	1	0	0	180	e	\\x313830	\N	\N	\N	\N	\N	\N
-182	2026-12-31 16:51:47.05676+00	2026-12-31 16:51:47.061926+00	433	3	1	0	0	181	e	\\x313831	\N	\N	\N	\N	\N	\N
-183	2026-12-31 16:51:47.080863+00	2026-12-31 16:51:47.084338+00	436	3	1	0	0	182	e	\\x313832	\N	\N	\N	\N	\N	\N
-184	2026-12-31 16:51:47.100893+00	2026-12-31 16:51:47.101933+00	439	3	1	0	0	183	e	\\x313833	\N	\N	\N	\N	\N	\N
-185	2026-12-31 16:51:47.118781+00	2026-12-31 16:51:47.123014+00	442	3	1	0	0	184	e	\\x313834	\N	\N	\N	\N	\N	\N
-186	2026-12-31 16:51:47.137687+00	2026-12-31 16:51:47.138554+00	445	3	1	0	0	185	e	\\x313835	\N	\N	\N	\N	\N	\N
-187	2026-12-31 16:51:47.149043+00	2026-12-31 16:51:47.149978+00	448	3	1	0	0	186	e	\\x313836	\N	\N	\N	\N	\N	\N
-188	2026-12-31 16:51:47.164631+00	2026-12-31 16:51:47.16565+00	451	3	1	0	0	187	e	\\x313837	\N	\N	\N	\N	\N	\N
-189	2026-12-31 16:51:47.17662+00	2026-12-31 16:51:47.177842+00	454	3	1	0	0	188	e	\\x313838	\N	\N	\N	\N	\N	\N
-190	2026-12-31 16:51:47.186342+00	2026-12-31 16:51:47.187033+00	457	3	1	0	0	189	e	\\x313839	\N	\N	\N	\N	\N	\N
-191	2026-12-31 16:51:47.198022+00	2026-12-31 16:51:47.19889+00	460	3	1	0	0	190	e	\\x313930	\N	\N	\N	\N	\N	\N
-192	2026-12-31 16:51:47.212083+00	2026-12-31 16:51:47.212863+00	463	3	1	0	0	191	e	\\x313931	\N	\N	\N	\N	\N	\N
-193	2026-12-31 16:51:47.22929+00	2026-12-31 16:51:47.230422+00	466	3	1	0	0	192	e	\\x313932	\N	\N	\N	\N	\N	\N
-194	2026-12-31 16:51:47.243525+00	2026-12-31 16:51:47.244649+00	469	3	1	0	0	193	e	\\x313933	\N	\N	\N	\N	\N	\N
-195	2026-12-31 16:51:47.267949+00	2026-12-31 16:51:47.268977+00	472	3	1	0	0	194	e	\\x313934	\N	\N	\N	\N	\N	\N
-196	2026-12-31 16:51:47.286835+00	2026-12-31 16:51:47.287873+00	475	3	1	0	0	195	e	\\x313935	\N	\N	\N	\N	\N	\N
-197	2026-12-31 16:51:47.300089+00	2026-12-31 16:51:47.301778+00	478	3	1	0	0	196	e	\\x313936	\N	\N	\N	\N	\N	\N
-198	2026-12-31 16:51:47.318578+00	2026-12-31 16:51:47.319428+00	481	3	1	0	0	197	e	\\x313937	\N	\N	\N	\N	\N	\N
-199	2026-12-31 16:51:47.334792+00	2026-12-31 16:51:47.335999+00	484	3	1	0	0	198	e	\\x313938	\N	\N	\N	\N	\N	\N
-200	2026-12-31 16:51:47.348039+00	2026-12-31 16:51:47.349145+00	487	3	1	0	0	199	e	\\x313939	\N	\N	\N	\N	\N	\N
-201	2026-12-31 16:51:47.359546+00	2026-12-31 16:51:47.360675+00	490	3	1	0	0	200	e	\\x323030	\N	\N	\N	\N	\N	\N
-1	2026-12-31 16:51:53.068127+00	2026-12-31 16:51:53.069809+00	0	2	4	0	1	kept	blob	\\x00ff	kept	\N	\N	\N	\N	\N
-2	2026-12-31 16:51:53.068144+00	2026-12-31 16:51:53.069809+00	2	2	4	0	2	erased	blob	\\x	erased	\N	\N	\N	\N	\N
-5	2023-11-14 22:13:20.000011+00	2026-12-31 16:51:53.119409+00	72	19	5	0	0	10	placed	\\x7b226e223a31302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-7	2023-11-14 22:13:20.000012+00	2026-12-31 16:51:53.119409+00	108	19	5	1	0	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-8	2023-11-14 22:13:20.000013+00	2026-12-31 16:51:53.119409+00	127	19	5	1	0	12	placed	\\x7b226e223a31322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-9	2023-11-14 22:13:20.000014+00	2026-12-31 16:51:53.119409+00	146	19	5	1	0	13	placed	\\x7b226e223a31332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-6	2023-11-14 22:13:20.000015+00	2026-12-31 16:51:53.119409+00	91	19	5	0	0	14	placed	\\x7b226e223a31342c2022c3a9223a312e31307d	k4	c	d	p	\N	\N
-7	2023-11-14 22:13:20.000016+00	2026-12-31 16:51:53.169621+00	110	19	5	0	0	15	placed	\\x7b226e223a31352c2022c3a9223a312e31307d	k0	\N	\N	\N	s/1	{"h":"v"}
-10	2023-11-14 22:13:20.000017+00	2026-12-31 16:51:53.169621+00	165	19	5	1	0	16	placed	\\x7b226e223a31362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-11	2023-11-14 22:13:20.000018+00	2026-12-31 16:51:53.169621+00	184	19	5	1	0	17	placed	\\x7b226e223a31372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-12	2023-11-14 22:13:20.000019+00	2026-12-31 16:51:53.169621+00	203	19	5	1	0	18	placed	\\x7b226e223a31382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-8	2023-11-14 22:13:20.00002+00	2026-12-31 16:51:53.169621+00	129	19	5	0	0	19	placed	\\x7b226e223a31392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-9	2023-11-14 22:13:20.000021+00	2026-12-31 16:51:53.169621+00	148	19	5	0	0	20	placed	\\x7b226e223a32302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-13	2023-11-14 22:13:20.000022+00	2026-12-31 16:51:53.169621+00	222	19	5	1	0	21	placed	\\x7b226e223a32312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-14	2023-11-14 22:13:20.000023+00	2026-12-31 16:51:53.169621+00	241	19	5	1	0	22	placed	\\x7b226e223a32322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-15	2023-11-14 22:13:20.000024+00	2026-12-31 16:51:53.169621+00	260	19	5	1	0	23	placed	\\x7b226e223a32332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-10	2023-11-14 22:13:20.000025+00	2026-12-31 16:51:53.169621+00	167	19	5	0	0	24	placed	\\x7b226e223a32342c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-11	2023-11-14 22:13:20.000026+00	2026-12-31 16:51:53.169621+00	186	19	5	0	0	25	placed	\\x7b226e223a32352c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
-16	2023-11-14 22:13:20.000027+00	2026-12-31 16:51:53.169621+00	279	19	5	1	0	26	placed	\\x7b226e223a32362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
-17	2023-11-14 22:13:20.000028+00	2026-12-31 16:51:53.169621+00	298	19	5	1	0	27	placed	\\x7b226e223a32372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
-18	2023-11-14 22:13:20.000029+00	2026-12-31 16:51:53.169621+00	317	19	5	1	0	28	placed	\\x7b226e223a32382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
-12	2023-11-14 22:13:20.00003+00	2026-12-31 16:51:53.169621+00	205	19	5	0	0	29	placed	\\x7b226e223a32392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
-1	2026-12-31 16:51:53.262348+00	2026-12-31 16:51:53.308185+00	0	277	6	0	0	01a2cd03-e12e-76b0-8c4a-2e779f2e53d8	decided	\\x7b227374617465223a312c22656d6974746564223a5b7b22746f223a22636f756e7473222c2264656c61795f6d6963726f73223a32303030303030302c226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226b6579223a226b30222c2274696d65223a22323032362d31322d33315431363a35313a35332e3236313239395a222c227061796c6f6164223a7b226a736f6e223a2231227d2c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79222c22736368656d61223a6e756c6c2c2268656164657273223a7b7d7d5d7d	k0	10	10	tally	rheo.workflow/2	\N
-2	2026-12-31 16:51:53.289129+00	2026-12-31 16:51:53.322485+00	277	24	6	0	0	01a2cd03-e149-7143-8427-05458e6fa6db	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k1	11	11	tally	rheo.workflow/2	\N
-3	2026-12-31 16:51:53.289489+00	2026-12-31 16:51:53.322485+00	301	24	6	0	0	01a2cd03-e149-7143-8427-05482f0f73e9	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k4	c	14	tally	rheo.workflow/2	\N
-4	2026-12-31 16:51:53.294845+00	2026-12-31 16:51:53.322485+00	325	24	6	0	0	01a2cd03-e14e-7479-83a2-775ab033c500	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k2	12	12	tally	rheo.workflow/2	\N
-5	2026-12-31 16:51:53.295883+00	2026-12-31 16:51:53.322485+00	349	24	6	0	0	01a2cd03-e14f-7710-bac6-9e84a6bd6861	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k3	13	13	tally	rheo.workflow/2	\N
-6	2026-12-31 16:51:53.344804+00	2026-12-31 16:51:53.346293+00	373	24	6	0	0	01a2cd03-e180-71ac-816a-169058cee1ca	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k3	18	18	tally	rheo.workflow/2	\N
-7	2026-12-31 16:51:53.354707+00	2026-12-31 16:51:53.363427+00	397	24	6	0	0	01a2cd03-e18a-7318-bcf3-38d48e5aecc6	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k4	19	19	tally	rheo.workflow/2	\N
-8	2026-12-31 16:51:53.355176+00	2026-12-31 16:51:53.363427+00	421	24	6	0	0	01a2cd03-e18b-72a6-bddb-1b2e3ea834ab	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k2	17	17	tally	rheo.workflow/2	\N
-9	2026-12-31 16:51:53.36761+00	2026-12-31 16:51:53.389937+00	445	24	6	0	0	01a2cd03-e197-7623-80d2-7c1877f60d3f	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k1	16	16	tally	rheo.workflow/2	\N
-10	2026-12-31 16:51:53.37055+00	2026-12-31 16:51:53.389937+00	469	24	6	0	0	01a2cd03-e19a-75d6-9760-91c073ef7fe5	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k3	23	23	tally	rheo.workflow/2	\N
-11	2026-12-31 16:51:53.386103+00	2026-12-31 16:51:53.389937+00	493	24	6	0	0	01a2cd03-e1aa-7665-9e6b-78e0726e25c1	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k2	22	22	tally	rheo.workflow/2	\N
-1	2026-12-31 16:52:13.320733+00	2026-12-31 16:51:53.39218+00	0	156	7	0	1	ebceae26a42b4582eb9fcf121614bdfd	waiting.new	\\x7b226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226a736f6e223a747275652c22746f223a22636f756e7473222c226b6579223a226b30222c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79227d0a31	k0	217aab9a-7a62-85f2-b64a-870b328042d6	\N	\N	rheo-scheduled/1	\N
-12	2026-12-31 16:51:53.390723+00	2026-12-31 16:51:53.402441+00	517	24	6	0	0	01a2cd03-e1ae-73ad-88b5-c0f80e208f89	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k4	24	24	tally	rheo.workflow/2	\N
-13	2026-12-31 16:51:53.404348+00	2026-12-31 16:51:53.415538+00	541	0	6	0	1	sent:0:1	sent	\\x	\N	\N	\N	\N	\N	\N
-14	2026-12-31 16:51:53.43913+00	2026-12-31 16:51:53.440572+00	541	24	6	0	0	01a2cd03-e1df-7317-8337-01d364ba499e	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k3	28	28	tally	rheo.workflow/2	\N
-15	2026-12-31 16:51:53.444652+00	2026-12-31 16:51:53.473014+00	565	24	6	0	0	01a2cd03-e1e4-76dc-9134-65f4a8823cd1	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k2	27	27	tally	rheo.workflow/2	\N
-16	2026-12-31 16:51:53.453402+00	2026-12-31 16:51:53.473014+00	589	24	6	0	0	01a2cd03-e1ed-76b2-81bf-8719b8317d50	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k1	21	21	tally	rheo.workflow/2	\N
-17	2026-12-31 16:51:53.455516+00	2026-12-31 16:51:53.473014+00	613	24	6	0	0	01a2cd03-e1ef-7455-b9d0-17b5e45d4c1a	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k4	29	29	tally	rheo.workflow/2	\N
-18	2026-12-31 16:51:53.509699+00	2026-12-31 16:51:53.514094+00	637	24	6	0	0	01a2cd03-e225-7508-9c45-272d5657508b	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k0	15	15	tally	rheo.workflow/2	\N
-19	2026-12-31 16:51:53.510664+00	2026-12-31 16:51:53.546388+00	661	24	6	0	0	01a2cd03-e226-76f0-a28f-5de84e9c23e2	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k1	26	26	tally	rheo.workflow/2	\N
-20	2026-12-31 16:51:53.560399+00	2026-12-31 16:51:53.561433+00	685	24	6	0	0	01a2cd03-e258-7681-9dba-2512fb4840df	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k0	20	20	tally	rheo.workflow/2	\N
-21	2026-12-31 16:51:53.580199+00	2026-12-31 16:51:53.58212+00	709	24	6	0	0	01a2cd03-e26c-76a9-a569-fd94e8e127ea	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k0	25	25	tally	rheo.workflow/2	\N
+1	2027-01-01 04:12:07.896656+00	2027-01-01 04:12:07.91087+00	0	1	1	0	0	0	e	\\x30	0	\N	\N	\N	\N	\N
+2	2027-01-01 04:12:07.896693+00	2027-01-01 04:12:07.91087+00	1	1	1	0	0	1	e	\\x31	1	\N	\N	\N	\N	\N
+3	2027-01-01 04:12:07.896695+00	2027-01-01 04:12:07.91087+00	2	1	1	0	0	2	e	\\x32	2	\N	\N	\N	\N	\N
+4	2027-01-01 04:12:07.896698+00	2027-01-01 04:12:07.91087+00	3	1	1	0	0	3	e	\\x33	3	\N	\N	\N	\N	\N
+5	2027-01-01 04:12:07.8967+00	2027-01-01 04:12:07.91087+00	4	1	1	0	0	4	e	\\x34	4	\N	\N	\N	\N	\N
+6	2027-01-01 04:12:07.896703+00	2027-01-01 04:12:07.91087+00	5	1	1	0	0	5	e	\\x35	5	\N	\N	\N	\N	\N
+7	2027-01-01 04:12:07.896705+00	2027-01-01 04:12:07.91087+00	6	1	1	0	0	6	e	\\x36	6	\N	\N	\N	\N	\N
+8	2027-01-01 04:12:07.896707+00	2027-01-01 04:12:07.91087+00	7	1	1	0	0	7	e	\\x37	7	\N	\N	\N	\N	\N
+9	2027-01-01 04:12:07.896709+00	2027-01-01 04:12:07.91087+00	8	1	1	0	0	8	e	\\x38	8	\N	\N	\N	\N	\N
+10	2027-01-01 04:12:07.896711+00	2027-01-01 04:12:07.91087+00	9	1	1	0	0	9	e	\\x39	9	\N	\N	\N	\N	\N
+11	2027-01-01 04:12:07.896713+00	2027-01-01 04:12:07.91087+00	10	2	1	0	0	10	e	\\x3130	10	\N	\N	\N	\N	\N
+12	2027-01-01 04:12:07.896715+00	2027-01-01 04:12:07.91087+00	12	2	1	0	0	11	e	\\x3131	11	\N	\N	\N	\N	\N
+13	2027-01-01 04:12:07.896716+00	2027-01-01 04:12:07.91087+00	14	2	1	0	0	12	e	\\x3132	12	\N	\N	\N	\N	\N
+14	2027-01-01 04:12:07.896718+00	2027-01-01 04:12:07.91087+00	16	2	1	0	0	13	e	\\x3133	13	\N	\N	\N	\N	\N
+15	2027-01-01 04:12:07.89672+00	2027-01-01 04:12:07.91087+00	18	2	1	0	0	14	e	\\x3134	14	\N	\N	\N	\N	\N
+16	2027-01-01 04:12:07.896731+00	2027-01-01 04:12:07.91087+00	20	2	1	0	0	15	e	\\x3135	15	\N	\N	\N	\N	\N
+17	2027-01-01 04:12:07.896733+00	2027-01-01 04:12:07.91087+00	22	2	1	0	0	16	e	\\x3136	16	\N	\N	\N	\N	\N
+18	2027-01-01 04:12:07.896735+00	2027-01-01 04:12:07.91087+00	24	2	1	0	0	17	e	\\x3137	17	\N	\N	\N	\N	\N
+19	2027-01-01 04:12:07.896737+00	2027-01-01 04:12:07.91087+00	26	2	1	0	0	18	e	\\x3138	18	\N	\N	\N	\N	\N
+20	2027-01-01 04:12:07.896739+00	2027-01-01 04:12:07.91087+00	28	2	1	0	0	19	e	\\x3139	19	\N	\N	\N	\N	\N
+21	2027-01-01 04:12:07.896741+00	2027-01-01 04:12:07.91087+00	30	2	1	0	0	20	e	\\x3230	20	\N	\N	\N	\N	\N
+22	2027-01-01 04:12:07.896743+00	2027-01-01 04:12:07.91087+00	32	2	1	0	0	21	e	\\x3231	21	\N	\N	\N	\N	\N
+23	2027-01-01 04:12:07.896745+00	2027-01-01 04:12:07.91087+00	34	2	1	0	0	22	e	\\x3232	22	\N	\N	\N	\N	\N
+24	2027-01-01 04:12:07.896746+00	2027-01-01 04:12:07.91087+00	36	2	1	0	0	23	e	\\x3233	23	\N	\N	\N	\N	\N
+25	2027-01-01 04:12:07.896748+00	2027-01-01 04:12:07.91087+00	38	2	1	0	0	24	e	\\x3234	24	\N	\N	\N	\N	\N
+26	2027-01-01 04:12:07.89675+00	2027-01-01 04:12:07.91087+00	40	2	1	0	0	25	e	\\x3235	25	\N	\N	\N	\N	\N
+27	2027-01-01 04:12:07.896752+00	2027-01-01 04:12:07.91087+00	42	2	1	0	0	26	e	\\x3236	26	\N	\N	\N	\N	\N
+28	2027-01-01 04:12:07.896754+00	2027-01-01 04:12:07.91087+00	44	2	1	0	0	27	e	\\x3237	27	\N	\N	\N	\N	\N
+29	2027-01-01 04:12:07.896755+00	2027-01-01 04:12:07.91087+00	46	2	1	0	0	28	e	\\x3238	28	\N	\N	\N	\N	\N
+30	2027-01-01 04:12:07.896757+00	2027-01-01 04:12:07.91087+00	48	2	1	0	0	29	e	\\x3239	29	\N	\N	\N	\N	\N
+31	2027-01-01 04:12:07.896759+00	2027-01-01 04:12:07.91087+00	50	2	1	0	0	30	e	\\x3330	30	\N	\N	\N	\N	\N
+32	2027-01-01 04:12:07.89677+00	2027-01-01 04:12:07.91087+00	52	2	1	0	0	31	e	\\x3331	31	\N	\N	\N	\N	\N
+33	2027-01-01 04:12:07.896772+00	2027-01-01 04:12:07.91087+00	54	2	1	0	0	32	e	\\x3332	32	\N	\N	\N	\N	\N
+34	2027-01-01 04:12:07.896774+00	2027-01-01 04:12:07.91087+00	56	2	1	0	0	33	e	\\x3333	33	\N	\N	\N	\N	\N
+35	2027-01-01 04:12:07.896776+00	2027-01-01 04:12:07.91087+00	58	2	1	0	0	34	e	\\x3334	34	\N	\N	\N	\N	\N
+36	2027-01-01 04:12:07.896778+00	2027-01-01 04:12:07.91087+00	60	2	1	0	0	35	e	\\x3335	35	\N	\N	\N	\N	\N
+37	2027-01-01 04:12:07.896779+00	2027-01-01 04:12:07.91087+00	62	2	1	0	0	36	e	\\x3336	36	\N	\N	\N	\N	\N
+38	2027-01-01 04:12:07.896781+00	2027-01-01 04:12:07.91087+00	64	2	1	0	0	37	e	\\x3337	37	\N	\N	\N	\N	\N
+39	2027-01-01 04:12:07.896783+00	2027-01-01 04:12:07.91087+00	66	2	1	0	0	38	e	\\x3338	38	\N	\N	\N	\N	\N
+40	2027-01-01 04:12:07.896785+00	2027-01-01 04:12:07.91087+00	68	2	1	0	0	39	e	\\x3339	39	\N	\N	\N	\N	\N
+41	2027-01-01 04:12:07.896786+00	2027-01-01 04:12:07.91087+00	70	2	1	0	0	40	e	\\x3430	40	\N	\N	\N	\N	\N
+42	2027-01-01 04:12:07.896788+00	2027-01-01 04:12:07.91087+00	72	2	1	0	0	41	e	\\x3431	41	\N	\N	\N	\N	\N
+43	2027-01-01 04:12:07.89679+00	2027-01-01 04:12:07.91087+00	74	2	1	0	0	42	e	\\x3432	42	\N	\N	\N	\N	\N
+44	2027-01-01 04:12:07.896792+00	2027-01-01 04:12:07.91087+00	76	2	1	0	0	43	e	\\x3433	43	\N	\N	\N	\N	\N
+45	2027-01-01 04:12:07.896793+00	2027-01-01 04:12:07.91087+00	78	2	1	0	0	44	e	\\x3434	44	\N	\N	\N	\N	\N
+46	2027-01-01 04:12:07.896795+00	2027-01-01 04:12:07.91087+00	80	2	1	0	0	45	e	\\x3435	45	\N	\N	\N	\N	\N
+47	2027-01-01 04:12:07.896797+00	2027-01-01 04:12:07.91087+00	82	2	1	0	0	46	e	\\x3436	46	\N	\N	\N	\N	\N
+48	2027-01-01 04:12:07.896808+00	2027-01-01 04:12:07.91087+00	84	2	1	0	0	47	e	\\x3437	47	\N	\N	\N	\N	\N
+49	2027-01-01 04:12:07.896815+00	2027-01-01 04:12:07.91087+00	86	2	1	0	0	48	e	\\x3438	48	\N	\N	\N	\N	\N
+50	2027-01-01 04:12:07.896816+00	2027-01-01 04:12:07.91087+00	88	2	1	0	0	49	e	\\x3439	49	\N	\N	\N	\N	\N
+51	2027-01-01 04:12:07.896818+00	2027-01-01 04:12:07.91087+00	90	2	1	0	0	50	e	\\x3530	50	\N	\N	\N	\N	\N
+52	2027-01-01 04:12:07.89682+00	2027-01-01 04:12:07.91087+00	92	2	1	0	0	51	e	\\x3531	51	\N	\N	\N	\N	\N
+53	2027-01-01 04:12:07.896822+00	2027-01-01 04:12:07.91087+00	94	2	1	0	0	52	e	\\x3532	52	\N	\N	\N	\N	\N
+54	2027-01-01 04:12:07.896824+00	2027-01-01 04:12:07.91087+00	96	2	1	0	0	53	e	\\x3533	53	\N	\N	\N	\N	\N
+55	2027-01-01 04:12:07.896826+00	2027-01-01 04:12:07.91087+00	98	2	1	0	0	54	e	\\x3534	54	\N	\N	\N	\N	\N
+56	2027-01-01 04:12:07.896827+00	2027-01-01 04:12:07.91087+00	100	2	1	0	0	55	e	\\x3535	55	\N	\N	\N	\N	\N
+57	2027-01-01 04:12:07.896829+00	2027-01-01 04:12:07.91087+00	102	2	1	0	0	56	e	\\x3536	56	\N	\N	\N	\N	\N
+58	2027-01-01 04:12:07.896831+00	2027-01-01 04:12:07.91087+00	104	2	1	0	0	57	e	\\x3537	57	\N	\N	\N	\N	\N
+59	2027-01-01 04:12:07.896833+00	2027-01-01 04:12:07.91087+00	106	2	1	0	0	58	e	\\x3538	58	\N	\N	\N	\N	\N
+60	2027-01-01 04:12:07.896835+00	2027-01-01 04:12:07.91087+00	108	2	1	0	0	59	e	\\x3539	59	\N	\N	\N	\N	\N
+61	2027-01-01 04:12:08.217583+00	2027-01-01 04:12:08.220365+00	110	2	1	0	0	60	e	\\x3630	0	\N	\N	\N	\N	\N
+62	2027-01-01 04:12:08.217622+00	2027-01-01 04:12:08.220365+00	112	2	1	0	0	61	e	\\x3631	1	\N	\N	\N	\N	\N
+63	2027-01-01 04:12:08.217626+00	2027-01-01 04:12:08.220365+00	114	2	1	0	0	62	e	\\x3632	2	\N	\N	\N	\N	\N
+64	2027-01-01 04:12:08.217628+00	2027-01-01 04:12:08.220365+00	116	2	1	0	0	63	e	\\x3633	3	\N	\N	\N	\N	\N
+65	2027-01-01 04:12:08.217631+00	2027-01-01 04:12:08.220365+00	118	2	1	0	0	64	e	\\x3634	4	\N	\N	\N	\N	\N
+66	2027-01-01 04:12:08.217635+00	2027-01-01 04:12:08.220365+00	120	2	1	0	0	65	e	\\x3635	5	\N	\N	\N	\N	\N
+67	2027-01-01 04:12:08.217636+00	2027-01-01 04:12:08.220365+00	122	2	1	0	0	66	e	\\x3636	6	\N	\N	\N	\N	\N
+68	2027-01-01 04:12:08.217638+00	2027-01-01 04:12:08.220365+00	124	2	1	0	0	67	e	\\x3637	7	\N	\N	\N	\N	\N
+69	2027-01-01 04:12:08.21764+00	2027-01-01 04:12:08.220365+00	126	2	1	0	0	68	e	\\x3638	8	\N	\N	\N	\N	\N
+70	2027-01-01 04:12:08.217643+00	2027-01-01 04:12:08.220365+00	128	2	1	0	0	69	e	\\x3639	9	\N	\N	\N	\N	\N
+71	2027-01-01 04:12:08.217645+00	2027-01-01 04:12:08.220365+00	130	2	1	0	0	70	e	\\x3730	10	\N	\N	\N	\N	\N
+72	2027-01-01 04:12:08.217647+00	2027-01-01 04:12:08.220365+00	132	2	1	0	0	71	e	\\x3731	11	\N	\N	\N	\N	\N
+73	2027-01-01 04:12:08.217649+00	2027-01-01 04:12:08.220365+00	134	2	1	0	0	72	e	\\x3732	12	\N	\N	\N	\N	\N
+74	2027-01-01 04:12:08.217651+00	2027-01-01 04:12:08.220365+00	136	2	1	0	0	73	e	\\x3733	13	\N	\N	\N	\N	\N
+75	2027-01-01 04:12:08.217653+00	2027-01-01 04:12:08.220365+00	138	2	1	0	0	74	e	\\x3734	14	\N	\N	\N	\N	\N
+76	2027-01-01 04:12:08.217655+00	2027-01-01 04:12:08.220365+00	140	2	1	0	0	75	e	\\x3735	15	\N	\N	\N	\N	\N
+77	2027-01-01 04:12:08.217657+00	2027-01-01 04:12:08.220365+00	142	2	1	0	0	76	e	\\x3736	16	\N	\N	\N	\N	\N
+78	2027-01-01 04:12:08.217716+00	2027-01-01 04:12:08.220365+00	144	2	1	0	0	77	e	\\x3737	17	\N	\N	\N	\N	\N
+79	2027-01-01 04:12:08.217719+00	2027-01-01 04:12:08.220365+00	146	2	1	0	0	78	e	\\x3738	18	\N	\N	\N	\N	\N
+80	2027-01-01 04:12:08.217722+00	2027-01-01 04:12:08.220365+00	148	2	1	0	0	79	e	\\x3739	19	\N	\N	\N	\N	\N
+81	2027-01-01 04:12:08.217725+00	2027-01-01 04:12:08.220365+00	150	2	1	0	0	80	e	\\x3830	20	\N	\N	\N	\N	\N
+82	2027-01-01 04:12:08.217727+00	2027-01-01 04:12:08.220365+00	152	2	1	0	0	81	e	\\x3831	21	\N	\N	\N	\N	\N
+83	2027-01-01 04:12:08.21773+00	2027-01-01 04:12:08.220365+00	154	2	1	0	0	82	e	\\x3832	22	\N	\N	\N	\N	\N
+84	2027-01-01 04:12:08.217732+00	2027-01-01 04:12:08.220365+00	156	2	1	0	0	83	e	\\x3833	23	\N	\N	\N	\N	\N
+85	2027-01-01 04:12:08.217735+00	2027-01-01 04:12:08.220365+00	158	2	1	0	0	84	e	\\x3834	24	\N	\N	\N	\N	\N
+86	2027-01-01 04:12:08.217737+00	2027-01-01 04:12:08.220365+00	160	2	1	0	0	85	e	\\x3835	25	\N	\N	\N	\N	\N
+87	2027-01-01 04:12:08.21774+00	2027-01-01 04:12:08.220365+00	162	2	1	0	0	86	e	\\x3836	26	\N	\N	\N	\N	\N
+88	2027-01-01 04:12:08.217742+00	2027-01-01 04:12:08.220365+00	164	2	1	0	0	87	e	\\x3837	27	\N	\N	\N	\N	\N
+89	2027-01-01 04:12:08.217745+00	2027-01-01 04:12:08.220365+00	166	2	1	0	0	88	e	\\x3838	28	\N	\N	\N	\N	\N
+90	2027-01-01 04:12:08.217747+00	2027-01-01 04:12:08.220365+00	168	2	1	0	0	89	e	\\x3839	29	\N	\N	\N	\N	\N
+91	2027-01-01 04:12:08.21775+00	2027-01-01 04:12:08.220365+00	170	2	1	0	0	90	e	\\x3930	30	\N	\N	\N	\N	\N
+92	2027-01-01 04:12:08.217752+00	2027-01-01 04:12:08.220365+00	172	2	1	0	0	91	e	\\x3931	31	\N	\N	\N	\N	\N
+93	2027-01-01 04:12:08.217755+00	2027-01-01 04:12:08.220365+00	174	2	1	0	0	92	e	\\x3932	32	\N	\N	\N	\N	\N
+94	2027-01-01 04:12:08.217768+00	2027-01-01 04:12:08.220365+00	176	2	1	0	0	93	e	\\x3933	33	\N	\N	\N	\N	\N
+95	2027-01-01 04:12:08.217771+00	2027-01-01 04:12:08.220365+00	178	2	1	0	0	94	e	\\x3934	34	\N	\N	\N	\N	\N
+96	2027-01-01 04:12:08.217773+00	2027-01-01 04:12:08.220365+00	180	2	1	0	0	95	e	\\x3935	35	\N	\N	\N	\N	\N
+97	2027-01-01 04:12:08.217776+00	2027-01-01 04:12:08.220365+00	182	2	1	0	0	96	e	\\x3936	36	\N	\N	\N	\N	\N
+98	2027-01-01 04:12:08.217778+00	2027-01-01 04:12:08.220365+00	184	2	1	0	0	97	e	\\x3937	37	\N	\N	\N	\N	\N
+99	2027-01-01 04:12:08.217781+00	2027-01-01 04:12:08.220365+00	186	2	1	0	0	98	e	\\x3938	38	\N	\N	\N	\N	\N
+100	2027-01-01 04:12:08.217783+00	2027-01-01 04:12:08.220365+00	188	2	1	0	0	99	e	\\x3939	39	\N	\N	\N	\N	\N
+101	2027-01-01 04:12:08.217786+00	2027-01-01 04:12:08.220365+00	190	3	1	0	0	100	e	\\x313030	40	\N	\N	\N	\N	\N
+102	2027-01-01 04:12:08.217788+00	2027-01-01 04:12:08.220365+00	193	3	1	0	0	101	e	\\x313031	41	\N	\N	\N	\N	\N
+103	2027-01-01 04:12:08.217791+00	2027-01-01 04:12:08.220365+00	196	3	1	0	0	102	e	\\x313032	42	\N	\N	\N	\N	\N
+104	2027-01-01 04:12:08.217793+00	2027-01-01 04:12:08.220365+00	199	3	1	0	0	103	e	\\x313033	43	\N	\N	\N	\N	\N
+105	2027-01-01 04:12:08.217796+00	2027-01-01 04:12:08.220365+00	202	3	1	0	0	104	e	\\x313034	44	\N	\N	\N	\N	\N
+106	2027-01-01 04:12:08.217798+00	2027-01-01 04:12:08.220365+00	205	3	1	0	0	105	e	\\x313035	45	\N	\N	\N	\N	\N
+107	2027-01-01 04:12:08.217801+00	2027-01-01 04:12:08.220365+00	208	3	1	0	0	106	e	\\x313036	46	\N	\N	\N	\N	\N
+108	2027-01-01 04:12:08.217803+00	2027-01-01 04:12:08.220365+00	211	3	1	0	0	107	e	\\x313037	47	\N	\N	\N	\N	\N
+109	2027-01-01 04:12:08.217806+00	2027-01-01 04:12:08.220365+00	214	3	1	0	0	108	e	\\x313038	48	\N	\N	\N	\N	\N
+110	2027-01-01 04:12:08.217818+00	2027-01-01 04:12:08.220365+00	217	3	1	0	0	109	e	\\x313039	49	\N	\N	\N	\N	\N
+111	2027-01-01 04:12:08.21782+00	2027-01-01 04:12:08.220365+00	220	3	1	0	0	110	e	\\x313130	50	\N	\N	\N	\N	\N
+112	2027-01-01 04:12:08.217822+00	2027-01-01 04:12:08.220365+00	223	3	1	0	0	111	e	\\x313131	51	\N	\N	\N	\N	\N
+113	2027-01-01 04:12:08.217824+00	2027-01-01 04:12:08.220365+00	226	3	1	0	0	112	e	\\x313132	52	\N	\N	\N	\N	\N
+114	2027-01-01 04:12:08.217826+00	2027-01-01 04:12:08.220365+00	229	3	1	0	0	113	e	\\x313133	53	\N	\N	\N	\N	\N
+115	2027-01-01 04:12:08.217828+00	2027-01-01 04:12:08.220365+00	232	3	1	0	0	114	e	\\x313134	54	\N	\N	\N	\N	\N
+116	2027-01-01 04:12:08.21783+00	2027-01-01 04:12:08.220365+00	235	3	1	0	0	115	e	\\x313135	55	\N	\N	\N	\N	\N
+117	2027-01-01 04:12:08.217832+00	2027-01-01 04:12:08.220365+00	238	3	1	0	0	116	e	\\x313136	56	\N	\N	\N	\N	\N
+118	2027-01-01 04:12:08.217833+00	2027-01-01 04:12:08.220365+00	241	3	1	0	0	117	e	\\x313137	57	\N	\N	\N	\N	\N
+119	2027-01-01 04:12:08.217835+00	2027-01-01 04:12:08.220365+00	244	3	1	0	0	118	e	\\x313138	58	\N	\N	\N	\N	\N
+120	2027-01-01 04:12:08.217837+00	2027-01-01 04:12:08.220365+00	247	3	1	0	0	119	e	\\x313139	59	\N	\N	\N	\N	\N
+121	2027-01-01 04:12:08.217839+00	2027-01-01 04:12:08.220365+00	250	3	1	0	0	120	e	\\x313230	0	\N	\N	\N	\N	\N
+122	2027-01-01 04:12:08.217841+00	2027-01-01 04:12:08.220365+00	253	3	1	0	0	121	e	\\x313231	1	\N	\N	\N	\N	\N
+123	2027-01-01 04:12:08.217843+00	2027-01-01 04:12:08.220365+00	256	3	1	0	0	122	e	\\x313232	2	\N	\N	\N	\N	\N
+124	2027-01-01 04:12:08.217844+00	2027-01-01 04:12:08.220365+00	259	3	1	0	0	123	e	\\x313233	3	\N	\N	\N	\N	\N
+125	2027-01-01 04:12:08.217846+00	2027-01-01 04:12:08.220365+00	262	3	1	0	0	124	e	\\x313234	4	\N	\N	\N	\N	\N
+126	2027-01-01 04:12:08.217858+00	2027-01-01 04:12:08.220365+00	265	3	1	0	0	125	e	\\x313235	5	\N	\N	\N	\N	\N
+127	2027-01-01 04:12:08.21786+00	2027-01-01 04:12:08.220365+00	268	3	1	0	0	126	e	\\x313236	6	\N	\N	\N	\N	\N
+128	2027-01-01 04:12:08.217862+00	2027-01-01 04:12:08.220365+00	271	3	1	0	0	127	e	\\x313237	7	\N	\N	\N	\N	\N
+129	2027-01-01 04:12:08.217864+00	2027-01-01 04:12:08.220365+00	274	3	1	0	0	128	e	\\x313238	8	\N	\N	\N	\N	\N
+130	2027-01-01 04:12:08.217866+00	2027-01-01 04:12:08.220365+00	277	3	1	0	0	129	e	\\x313239	9	\N	\N	\N	\N	\N
+131	2027-01-01 04:12:08.217867+00	2027-01-01 04:12:08.220365+00	280	3	1	0	0	130	e	\\x313330	10	\N	\N	\N	\N	\N
+132	2027-01-01 04:12:08.217869+00	2027-01-01 04:12:08.220365+00	283	3	1	0	0	131	e	\\x313331	11	\N	\N	\N	\N	\N
+133	2027-01-01 04:12:08.217871+00	2027-01-01 04:12:08.220365+00	286	3	1	0	0	132	e	\\x313332	12	\N	\N	\N	\N	\N
+134	2027-01-01 04:12:08.217873+00	2027-01-01 04:12:08.220365+00	289	3	1	0	0	133	e	\\x313333	13	\N	\N	\N	\N	\N
+135	2027-01-01 04:12:08.217875+00	2027-01-01 04:12:08.220365+00	292	3	1	0	0	134	e	\\x313334	14	\N	\N	\N	\N	\N
+136	2027-01-01 04:12:08.217876+00	2027-01-01 04:12:08.220365+00	295	3	1	0	0	135	e	\\x313335	15	\N	\N	\N	\N	\N
+137	2027-01-01 04:12:08.217878+00	2027-01-01 04:12:08.220365+00	298	3	1	0	0	136	e	\\x313336	16	\N	\N	\N	\N	\N
+138	2027-01-01 04:12:08.21788+00	2027-01-01 04:12:08.220365+00	301	3	1	0	0	137	e	\\x313337	17	\N	\N	\N	\N	\N
+139	2027-01-01 04:12:08.217882+00	2027-01-01 04:12:08.220365+00	304	3	1	0	0	138	e	\\x313338	18	\N	\N	\N	\N	\N
+140	2027-01-01 04:12:08.217884+00	2027-01-01 04:12:08.220365+00	307	3	1	0	0	139	e	\\x313339	19	\N	\N	\N	\N	\N
+141	2027-01-01 04:12:08.217886+00	2027-01-01 04:12:08.220365+00	310	3	1	0	0	140	e	\\x313430	20	\N	\N	\N	\N	\N
+142	2027-01-01 04:12:08.217897+00	2027-01-01 04:12:08.220365+00	313	3	1	0	0	141	e	\\x313431	21	\N	\N	\N	\N	\N
+143	2027-01-01 04:12:08.217899+00	2027-01-01 04:12:08.220365+00	316	3	1	0	0	142	e	\\x313432	22	\N	\N	\N	\N	\N
+144	2027-01-01 04:12:08.217901+00	2027-01-01 04:12:08.220365+00	319	3	1	0	0	143	e	\\x313433	23	\N	\N	\N	\N	\N
+145	2027-01-01 04:12:08.217903+00	2027-01-01 04:12:08.220365+00	322	3	1	0	0	144	e	\\x313434	24	\N	\N	\N	\N	\N
+146	2027-01-01 04:12:08.217905+00	2027-01-01 04:12:08.220365+00	325	3	1	0	0	145	e	\\x313435	25	\N	\N	\N	\N	\N
+147	2027-01-01 04:12:08.217906+00	2027-01-01 04:12:08.220365+00	328	3	1	0	0	146	e	\\x313436	26	\N	\N	\N	\N	\N
+148	2027-01-01 04:12:08.217908+00	2027-01-01 04:12:08.220365+00	331	3	1	0	0	147	e	\\x313437	27	\N	\N	\N	\N	\N
+149	2027-01-01 04:12:08.21791+00	2027-01-01 04:12:08.220365+00	334	3	1	0	0	148	e	\\x313438	28	\N	\N	\N	\N	\N
+150	2027-01-01 04:12:08.217912+00	2027-01-01 04:12:08.220365+00	337	3	1	0	0	149	e	\\x313439	29	\N	\N	\N	\N	\N
+151	2027-01-01 04:12:08.217914+00	2027-01-01 04:12:08.220365+00	340	3	1	0	0	150	e	\\x313530	30	\N	\N	\N	\N	\N
+152	2027-01-01 04:12:08.217915+00	2027-01-01 04:12:08.220365+00	343	3	1	0	0	151	e	\\x313531	31	\N	\N	\N	\N	\N
+153	2027-01-01 04:12:08.217917+00	2027-01-01 04:12:08.220365+00	346	3	1	0	0	152	e	\\x313532	32	\N	\N	\N	\N	\N
+154	2027-01-01 04:12:08.217919+00	2027-01-01 04:12:08.220365+00	349	3	1	0	0	153	e	\\x313533	33	\N	\N	\N	\N	\N
+155	2027-01-01 04:12:08.217921+00	2027-01-01 04:12:08.220365+00	352	3	1	0	0	154	e	\\x313534	34	\N	\N	\N	\N	\N
+156	2027-01-01 04:12:08.217923+00	2027-01-01 04:12:08.220365+00	355	3	1	0	0	155	e	\\x313535	35	\N	\N	\N	\N	\N
+157	2027-01-01 04:12:08.217924+00	2027-01-01 04:12:08.220365+00	358	3	1	0	0	156	e	\\x313536	36	\N	\N	\N	\N	\N
+158	2027-01-01 04:12:08.217936+00	2027-01-01 04:12:08.220365+00	361	3	1	0	0	157	e	\\x313537	37	\N	\N	\N	\N	\N
+159	2027-01-01 04:12:08.217938+00	2027-01-01 04:12:08.220365+00	364	3	1	0	0	158	e	\\x313538	38	\N	\N	\N	\N	\N
+160	2027-01-01 04:12:08.217939+00	2027-01-01 04:12:08.220365+00	367	3	1	0	0	159	e	\\x313539	39	\N	\N	\N	\N	\N
+161	2027-01-01 04:12:08.217941+00	2027-01-01 04:12:08.220365+00	370	3	1	0	0	160	e	\\x313630	40	\N	\N	\N	\N	\N
+162	2027-01-01 04:12:08.217943+00	2027-01-01 04:12:08.220365+00	373	3	1	0	0	161	e	\\x313631	41	\N	\N	\N	\N	\N
+163	2027-01-01 04:12:08.217945+00	2027-01-01 04:12:08.220365+00	376	3	1	0	0	162	e	\\x313632	42	\N	\N	\N	\N	\N
+164	2027-01-01 04:12:08.217947+00	2027-01-01 04:12:08.220365+00	379	3	1	0	0	163	e	\\x313633	43	\N	\N	\N	\N	\N
+165	2027-01-01 04:12:08.217948+00	2027-01-01 04:12:08.220365+00	382	3	1	0	0	164	e	\\x313634	44	\N	\N	\N	\N	\N
+166	2027-01-01 04:12:08.21795+00	2027-01-01 04:12:08.220365+00	385	3	1	0	0	165	e	\\x313635	45	\N	\N	\N	\N	\N
+167	2027-01-01 04:12:08.217952+00	2027-01-01 04:12:08.220365+00	388	3	1	0	0	166	e	\\x313636	46	\N	\N	\N	\N	\N
+168	2027-01-01 04:12:08.217954+00	2027-01-01 04:12:08.220365+00	391	3	1	0	0	167	e	\\x313637	47	\N	\N	\N	\N	\N
+169	2027-01-01 04:12:08.217956+00	2027-01-01 04:12:08.220365+00	394	3	1	0	0	168	e	\\x313638	48	\N	\N	\N	\N	\N
+170	2027-01-01 04:12:08.217957+00	2027-01-01 04:12:08.220365+00	397	3	1	0	0	169	e	\\x313639	49	\N	\N	\N	\N	\N
+171	2027-01-01 04:12:08.217959+00	2027-01-01 04:12:08.220365+00	400	3	1	0	0	170	e	\\x313730	50	\N	\N	\N	\N	\N
+172	2027-01-01 04:12:08.217961+00	2027-01-01 04:12:08.220365+00	403	3	1	0	0	171	e	\\x313731	51	\N	\N	\N	\N	\N
+173	2027-01-01 04:12:08.217963+00	2027-01-01 04:12:08.220365+00	406	3	1	0	0	172	e	\\x313732	52	\N	\N	\N	\N	\N
+174	2027-01-01 04:12:08.217974+00	2027-01-01 04:12:08.220365+00	409	3	1	0	0	173	e	\\x313733	53	\N	\N	\N	\N	\N
+175	2027-01-01 04:12:08.217976+00	2027-01-01 04:12:08.220365+00	412	3	1	0	0	174	e	\\x313734	54	\N	\N	\N	\N	\N
+176	2027-01-01 04:12:08.217978+00	2027-01-01 04:12:08.220365+00	415	3	1	0	0	175	e	\\x313735	55	\N	\N	\N	\N	\N
+177	2027-01-01 04:12:08.21798+00	2027-01-01 04:12:08.220365+00	418	3	1	0	0	176	e	\\x313736	56	\N	\N	\N	\N	\N
+178	2027-01-01 04:12:08.217981+00	2027-01-01 04:12:08.220365+00	421	3	1	0	0	177	e	\\x313737	57	\N	\N	\N	\N	\N
+179	2027-01-01 04:12:08.217983+00	2027-01-01 04:12:08.220365+00	424	3	1	0	0	178	e	\\x313738	58	\N	\N	\N	\N	\N
+180	2027-01-01 04:12:08.217985+00	2027-01-01 04:12:08.220365+00	427	3	1	0	0	179	e	\\x313739	59	\N	\N	\N	\N	\N
+181	2027-01-01 04:12:08.217987+00	2027-01-01 04:12:08.220365+00	430	3	1	0	0	180	e	\\x313830	\N	\N	\N	\N	\N	\N
+182	2027-01-01 04:12:08.297765+00	2027-01-01 04:12:08.306725+00	433	3	1	0	0	181	e	\\x313831	\N	\N	\N	\N	\N	\N
+183	2027-01-01 04:12:08.409312+00	2027-01-01 04:12:08.410212+00	436	3	1	0	0	182	e	\\x313832	\N	\N	\N	\N	\N	\N
+184	2027-01-01 04:12:08.438125+00	2027-01-01 04:12:08.438862+00	439	3	1	0	0	183	e	\\x313833	\N	\N	\N	\N	\N	\N
+185	2027-01-01 04:12:08.472297+00	2027-01-01 04:12:08.476752+00	442	3	1	0	0	184	e	\\x313834	\N	\N	\N	\N	\N	\N
+186	2027-01-01 04:12:08.493579+00	2027-01-01 04:12:08.49715+00	445	3	1	0	0	185	e	\\x313835	\N	\N	\N	\N	\N	\N
+187	2027-01-01 04:12:08.517182+00	2027-01-01 04:12:08.520807+00	448	3	1	0	0	186	e	\\x313836	\N	\N	\N	\N	\N	\N
+188	2027-01-01 04:12:08.540677+00	2027-01-01 04:12:08.541517+00	451	3	1	0	0	187	e	\\x313837	\N	\N	\N	\N	\N	\N
+189	2027-01-01 04:12:08.56756+00	2027-01-01 04:12:08.570357+00	454	3	1	0	0	188	e	\\x313838	\N	\N	\N	\N	\N	\N
+190	2027-01-01 04:12:08.600644+00	2027-01-01 04:12:08.601387+00	457	3	1	0	0	189	e	\\x313839	\N	\N	\N	\N	\N	\N
+191	2027-01-01 04:12:08.619251+00	2027-01-01 04:12:08.619862+00	460	3	1	0	0	190	e	\\x313930	\N	\N	\N	\N	\N	\N
+192	2027-01-01 04:12:08.654017+00	2027-01-01 04:12:08.654705+00	463	3	1	0	0	191	e	\\x313931	\N	\N	\N	\N	\N	\N
+193	2027-01-01 04:12:08.688535+00	2027-01-01 04:12:08.689062+00	466	3	1	0	0	192	e	\\x313932	\N	\N	\N	\N	\N	\N
+194	2027-01-01 04:12:08.714583+00	2027-01-01 04:12:08.715577+00	469	3	1	0	0	193	e	\\x313933	\N	\N	\N	\N	\N	\N
+195	2027-01-01 04:12:08.744908+00	2027-01-01 04:12:08.745494+00	472	3	1	0	0	194	e	\\x313934	\N	\N	\N	\N	\N	\N
+196	2027-01-01 04:12:08.76544+00	2027-01-01 04:12:08.76602+00	475	3	1	0	0	195	e	\\x313935	\N	\N	\N	\N	\N	\N
+197	2027-01-01 04:12:08.788923+00	2027-01-01 04:12:08.789818+00	478	3	1	0	0	196	e	\\x313936	\N	\N	\N	\N	\N	\N
+198	2027-01-01 04:12:08.806501+00	2027-01-01 04:12:08.807113+00	481	3	1	0	0	197	e	\\x313937	\N	\N	\N	\N	\N	\N
+199	2027-01-01 04:12:08.832341+00	2027-01-01 04:12:08.832995+00	484	3	1	0	0	198	e	\\x313938	\N	\N	\N	\N	\N	\N
+200	2027-01-01 04:12:08.852132+00	2027-01-01 04:12:08.852996+00	487	3	1	0	0	199	e	\\x313939	\N	\N	\N	\N	\N	\N
+201	2027-01-01 04:12:08.881094+00	2027-01-01 04:12:08.881829+00	490	3	1	0	0	200	e	\\x323030	\N	\N	\N	\N	\N	\N
+1	2027-01-01 04:12:14.273687+00	2027-01-01 04:12:14.275342+00	0	2	4	0	1	kept	blob	\\x00ff	kept	\N	\N	\N	\N	\N
+2	2027-01-01 04:12:14.273701+00	2027-01-01 04:12:14.275342+00	2	2	4	0	2	erased	blob	\\x	erased	\N	\N	\N	\N	\N
+5	2023-11-14 22:13:20.000011+00	2027-01-01 04:12:14.357805+00	72	19	5	0	0	10	placed	\\x7b226e223a31302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+7	2023-11-14 22:13:20.000012+00	2027-01-01 04:12:14.357805+00	108	19	5	1	0	11	placed	\\x7b226e223a31312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+8	2023-11-14 22:13:20.000013+00	2027-01-01 04:12:14.357805+00	127	19	5	1	0	12	placed	\\x7b226e223a31322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+9	2023-11-14 22:13:20.000014+00	2027-01-01 04:12:14.357805+00	146	19	5	1	0	13	placed	\\x7b226e223a31332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+6	2023-11-14 22:13:20.000015+00	2027-01-01 04:12:14.357805+00	91	19	5	0	0	14	placed	\\x7b226e223a31342c2022c3a9223a312e31307d	k4	c	d	p	\N	\N
+7	2023-11-14 22:13:20.000016+00	2027-01-01 04:12:14.474576+00	110	19	5	0	0	15	placed	\\x7b226e223a31352c2022c3a9223a312e31307d	k0	\N	\N	\N	s/1	{"h":"v"}
+10	2023-11-14 22:13:20.000017+00	2027-01-01 04:12:14.474576+00	165	19	5	1	0	16	placed	\\x7b226e223a31362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+11	2023-11-14 22:13:20.000018+00	2027-01-01 04:12:14.474576+00	184	19	5	1	0	17	placed	\\x7b226e223a31372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+12	2023-11-14 22:13:20.000019+00	2027-01-01 04:12:14.474576+00	203	19	5	1	0	18	placed	\\x7b226e223a31382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+8	2023-11-14 22:13:20.00002+00	2027-01-01 04:12:14.474576+00	129	19	5	0	0	19	placed	\\x7b226e223a31392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+9	2023-11-14 22:13:20.000021+00	2027-01-01 04:12:14.474576+00	148	19	5	0	0	20	placed	\\x7b226e223a32302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+13	2023-11-14 22:13:20.000022+00	2027-01-01 04:12:14.474576+00	222	19	5	1	0	21	placed	\\x7b226e223a32312c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+14	2023-11-14 22:13:20.000023+00	2027-01-01 04:12:14.474576+00	241	19	5	1	0	22	placed	\\x7b226e223a32322c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+15	2023-11-14 22:13:20.000024+00	2027-01-01 04:12:14.474576+00	260	19	5	1	0	23	placed	\\x7b226e223a32332c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+10	2023-11-14 22:13:20.000025+00	2027-01-01 04:12:14.474576+00	167	19	5	0	0	24	placed	\\x7b226e223a32342c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+11	2023-11-14 22:13:20.000026+00	2027-01-01 04:12:14.474576+00	186	19	5	0	0	25	placed	\\x7b226e223a32352c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+16	2023-11-14 22:13:20.000027+00	2027-01-01 04:12:14.474576+00	279	19	5	1	0	26	placed	\\x7b226e223a32362c2022c3a9223a312e31307d	k1	\N	\N	\N	\N	\N
+17	2023-11-14 22:13:20.000028+00	2027-01-01 04:12:14.474576+00	298	19	5	1	0	27	placed	\\x7b226e223a32372c2022c3a9223a312e31307d	k2	\N	\N	\N	\N	\N
+18	2023-11-14 22:13:20.000029+00	2027-01-01 04:12:14.474576+00	317	19	5	1	0	28	placed	\\x7b226e223a32382c2022c3a9223a312e31307d	k3	\N	\N	\N	\N	\N
+12	2023-11-14 22:13:20.00003+00	2027-01-01 04:12:14.474576+00	205	19	5	0	0	29	placed	\\x7b226e223a32392c2022c3a9223a312e31307d	k4	\N	\N	\N	\N	\N
+1	2027-01-01 04:12:14.695557+00	2027-01-01 04:12:14.723317+00	0	24	6	0	0	01a2cf72-c3e7-74a8-8136-2b55eb0e4b8b	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k1	11	11	tally	rheo.workflow/2	\N
+2	2027-01-01 04:12:14.726815+00	2027-01-01 04:12:14.741753+00	24	24	6	0	0	01a2cf72-c406-71d1-8d69-1b5629c5a06f	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k2	12	12	tally	rheo.workflow/2	\N
+3	2027-01-01 04:12:14.749962+00	2027-01-01 04:12:14.760953+00	48	24	6	0	0	01a2cf72-c41d-732d-9316-a5b0934aea8a	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k4	c	14	tally	rheo.workflow/2	\N
+4	2027-01-01 04:12:14.786046+00	2027-01-01 04:12:14.787864+00	72	24	6	0	0	01a2cf72-c442-76b1-b9fd-807d53f387f9	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k1	16	16	tally	rheo.workflow/2	\N
+5	2027-01-01 04:12:14.790115+00	2027-01-01 04:12:14.792845+00	96	24	6	0	0	01a2cf72-c446-757d-bf54-a4c54065f8e0	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k4	19	19	tally	rheo.workflow/2	\N
+6	2027-01-01 04:12:14.799336+00	2027-01-01 04:12:14.805823+00	120	24	6	0	0	01a2cf72-c44f-76de-9951-13d9c9070d41	decided	\\x7b227374617465223a312c22656d6974746564223a5b5d7d	k3	13	13	tally	rheo.workflow/2	\N
+7	2027-01-01 04:12:14.810657+00	2027-01-01 04:12:14.811329+00	144	277	6	0	0	01a2cf72-c45a-760c-9e2e-558275579b1d	decided	\\x7b227374617465223a312c22656d6974746564223a5b7b22746f223a22636f756e7473222c2264656c61795f6d6963726f73223a32303030303030302c226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226b6579223a226b30222c2274696d65223a22323032372d30312d30315430343a31323a31342e3830393535315a222c227061796c6f6164223a7b226a736f6e223a2231227d2c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79222c22736368656d61223a6e756c6c2c2268656164657273223a7b7d7d5d7d	k0	10	10	tally	rheo.workflow/2	\N
+8	2027-01-01 04:12:14.823001+00	2027-01-01 04:12:14.826624+00	421	24	6	0	0	01a2cf72-c466-73af-a029-c11e528cffb6	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k3	18	18	tally	rheo.workflow/2	\N
+9	2027-01-01 04:12:14.83141+00	2027-01-01 04:12:14.833715+00	445	24	6	0	0	01a2cf72-c46f-72b5-80cf-76eaad8558e1	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k2	17	17	tally	rheo.workflow/2	\N
+1	2027-01-01 04:12:34.820183+00	2027-01-01 04:12:14.864862+00	0	156	7	0	1	ebceae26a42b4582eb9fcf121614bdfd	waiting.new	\\x7b226964223a2232313761616239612d376136322d383566322d623634612d383730623332383034326436222c2274797065223a22636f756e746564222c226a736f6e223a747275652c22746f223a22636f756e7473222c226b6579223a226b30222c22636f7272656c6174696f6e223a223130222c22636175736174696f6e223a223130222c2270726f6475636572223a2274616c6c79227d0a31	k0	217aab9a-7a62-85f2-b64a-870b328042d6	\N	\N	rheo-scheduled/1	\N
+10	2027-01-01 04:12:14.868162+00	2027-01-01 04:12:14.887039+00	469	24	6	0	0	01a2cf72-c494-774e-a810-d1ff2b7497e2	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k4	24	24	tally	rheo.workflow/2	\N
+11	2027-01-01 04:12:14.89122+00	2027-01-01 04:12:14.920979+00	493	24	6	0	0	01a2cf72-c4ab-7625-8060-b245e19065d2	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k3	23	23	tally	rheo.workflow/2	\N
+12	2027-01-01 04:12:14.892283+00	2027-01-01 04:12:14.920979+00	517	0	6	0	1	sent:0:7	sent	\\x	\N	\N	\N	\N	\N	\N
+13	2027-01-01 04:12:14.895001+00	2027-01-01 04:12:14.920979+00	517	24	6	0	0	01a2cf72-c4ae-7082-8f46-0756281aab87	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k1	21	21	tally	rheo.workflow/2	\N
+14	2027-01-01 04:12:14.898803+00	2027-01-01 04:12:14.920979+00	541	24	6	0	0	01a2cf72-c4b2-769b-9b9e-62f383ab9eef	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k2	22	22	tally	rheo.workflow/2	\N
+15	2027-01-01 04:12:14.970284+00	2027-01-01 04:12:14.971147+00	565	24	6	0	0	01a2cf72-c4fa-737c-8b4d-34a1a5198883	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k2	27	27	tally	rheo.workflow/2	\N
+16	2027-01-01 04:12:14.972731+00	2027-01-01 04:12:14.988196+00	589	24	6	0	0	01a2cf72-c4fc-73d6-856f-13fcffa82bd8	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k3	28	28	tally	rheo.workflow/2	\N
+17	2027-01-01 04:12:14.972918+00	2027-01-01 04:12:14.988196+00	613	24	6	0	0	01a2cf72-c4fc-73d6-856f-13ffc2e0a21b	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k4	29	29	tally	rheo.workflow/2	\N
+18	2027-01-01 04:12:14.976253+00	2027-01-01 04:12:14.988196+00	637	24	6	0	0	01a2cf72-c500-75c2-a696-a5697f51301a	decided	\\x7b227374617465223a322c22656d6974746564223a5b5d7d	k0	15	15	tally	rheo.workflow/2	\N
+19	2027-01-01 04:12:14.989773+00	2027-01-01 04:12:15.007523+00	661	24	6	0	0	01a2cf72-c50d-778a-bc1d-a2bc72f2bdf2	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k1	26	26	tally	rheo.workflow/2	\N
+20	2027-01-01 04:12:15.017914+00	2027-01-01 04:12:15.019768+00	685	24	6	0	0	01a2cf72-c529-7148-9abe-ba097e3675b0	decided	\\x7b227374617465223a332c22656d6974746564223a5b5d7d	k0	20	20	tally	rheo.workflow/2	\N
+21	2027-01-01 04:12:15.048254+00	2027-01-01 04:12:15.063833+00	709	24	6	0	0	01a2cf72-c548-774d-8827-5370dadde306	decided	\\x7b227374617465223a342c22656d6974746564223a5b5d7d	k0	25	25	tally	rheo.workflow/2	\N
 \.
 
 
@@ -4081,16 +4084,16 @@ COPY rheo.log (sequence, "time", recorded_at, bytes_before, bytes, stream, parti
 --
 
 COPY rheo.pages (group_id, generation, id, stream, partition, page) FROM stdin;
-3096025322792234613	0	6272311138316530565	1	0	\\x01011938746865207365727669636520746861742068616e646c6573206576656e7420313020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353820646964206e6f7420616e7377657220696e2074696d65328080a0f29afcb10618000100010000000000008080e00d04000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000008080c002610001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f0000000400010001000100011000000004000100010001000111000000040001000100010001120000000400010001000100011300000004000100010001000114000000040001000100010001150000000400010001000100011600000004000100010001000117000000040001000100010001180000bbd4eeaf
-3096025322792234613	0	2354155165463505116	1	0	\\x0100010085331588bfb90b57008080a0f29afcb1060c8080c0829bfcb1063b323200000000000b3c010b115a1d12
-8420011494692350426	0	2538944143431567147	1	0	\\x01010137746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d653c8080c0819bfcb1060201386fc8ff66ebec5f010001000100010000013d3c02000121dfdbf4000201e1fc34ff73b2866b010001000100010000013e3c020001b7efdc83000201ee165e263a5e73d4010001000100010000013f3c0200010dbed51a0002018bdbbe628540074e01000100010001000001403c0200019b8ed26d000201c61fddd47777224b010001000100010000014100010001381bb6f30002012b947be37d122def010001000100010000014200010001ae2bb184000201b78d6e7711c0f6e7010001000100010000014300010001147ab81d0002018e8a2ce49b690279010001000100010000014400010001824abf6a0002017721d2cd3242622c010001000100010000014500010001135700fa00020100ed7cde271e58190100010001000100000146000100018567078d000201a804423615dc444a010001000100010000014700010001e1255da1000201d247cbae262bc84f01000100010001000001480001000177155ad6000201147f5ddf31d4516b010001000100010000014900010001cd44534f000201468cdc045fa3db3f010001000100010000014a000100015b745438000201691324e291a82785010001000100010000014b00010001f8e130a60002017632d79865fa29e6010001000100010000014c000100016ed137d10002011e5b7a9cd1f67eb1010001000100010000014d00010001d4803e4800020117cd04150f542345010001000100010000014e0001000142b0393f00020176d103c29f59c94e010001000100010000014f00010001d3ad86af000201d727b51cb2f10094010001000100010000015000010001459d81d8000201ead6a148f738caf50100010001000100000151000100012276708a000201a0b35f1212664b6f010001000100010000015200010001b44677fd0002010bf332ebc73e5f780100010001000100000153000100010e177e640002018add257e0da35f53010001000100010000015400010001982779130002019ce7d1e9696035c20100010001000100000155000100013bb21d8d0002012c1f77cd7368a5b7010001000100010000015600010001ad821afa0002015774ac8cb04a9c5f01000100010001000001570001000117d3136300020156414097cd71066701000100010001000001580001000181e31414000201f6391dd50697e15901000100010001000001590001000110feab840002019138c26caa5a1335010001000100010000015a0001000186ceacf3000201fb8b9d8cc5604b62010001000100010000015b0001000163476b930002017b691ba8e8331eeb010001000100010000015c00010001f5776ce4000201b079620c189c9ce2010001000100010000015d000100014f26657d00020114534a9457acf3c6010001000100010000015e00010001d916620a000201316186654901e586010001000100010000015f000100017a830694000201305b06f05a02149f010001000100010000016000010001ecb301e3000201e9c2f1d88708a57601000100010001000001610001000156e2087a000201aefdbe0137b5617a010001000100010000016200010001c0d20f0d00020126ebcbc43221a9ae01000100010001000001630001000151cfb09d000201bc6209df4389910b010001000100010000016400010001c7ffb7ea000201847fd0ded1ce9ed5010001000100010000016500010001a4d12adc0002010fccc948934f913d01000100010001000001660001000132e12dab0002018d8e560ab45c477301000100010001000001670001000188b02432000201a08004420c73cb440100010001000100000168000100011e802345000201989adbc0a345ee71010001000100010000016900010001bd1547db000201df4ae71aad861781010001000100010000016a000100012b2540ac0002013765fc96700efc25010001000100010000016b0001000191744935000201596d91e056904831010001000100010000016c0001000107444e42000201109b0f27d90b0198010001000100010000016d000100019659f1d20002015f173e5fcada170e010001000100010000016e000100010069f6a5000201109df10e5962651a010001000100010000016f00010001e5e031c50002010ac37e19f54a1b0301000100010001000001700001000173d036b2000201b027d1f2d1c0cf41010001000100010000017100010001c9813f2b000201ae3e7d05d1dc58280100010001000100000172000100015fb1385c000201711856b66d34ca2f010001000100010000017300010001fc245cc2000201d54a397ebd0bd2020100010001000100000174000100016a145bb500020162595552efb68876010001000100010000017500010001d045522c00020172f243ce9c6437c80100010001000100000176000100014675555b00020111c150770fef0862010001000100010000017700010001d768eacb000201903e799b7e961e3e0100010001000100000178000100014158edbcf96837cc
-8420011494692350426	0	4404816167436367712	1	0	\\x010001002b07cc1d3f243c23008080c0819bfcb106018080c0819bfcb1063c783c004000003c017c01013cbbd08a
-3096025322792234613	0	8133055156727085232	1	0	\\x01010537746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203220646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203420646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203620646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203820646964206e6f7420616e7377657220696e2074696d650a808080809bfcb106040001000100000000012143799b154c50130000040001000100000000012143799b154c50130000040001000100000000012143799b154c50130000040001000100000000012143799b154c50130000040001000100000000012143799b154c5013008080c00411000100010001000100012143799b154c5013000004000100010001000101012143799b154c5013000004000100010001000102012143799b154c5013000004000100010001000103012143799b154c5013000004000100010001000104012143799b154c501300fca56ec8
-3096025322792234613	0	1972566965006806793	1	0	\\x0100020085331588bfb90b57008080a0f29afcb1060c8080c0829bfcb1063b323200000000000b3c010b00b0786003936ade7000808080809bfcb106028080c0849bfcb106090a0a00000a0000010a00b49e5529
-3096025322792234613	0	6010690984158369302	1	0	\\x01013d38746865207365727669636520746861742068616e646c6573206576656e7420363020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031383020646964206e6f7420616e7377657220696e2074696d6579808080809bfcb1067c000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000000004000100010000000000008080c003ed010001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f000000040001000100010001100000000400010001000100011100000004000100010001000112000000040001000100010001130000000400010001000100011400000004000100010001000115000000040001000100010001160000000400010001000100011700000004000100010001000118000000040001000100010001190000000400010001000100011a0000000400010001000100011b0000000400010001000100011c0000000400010001000100011d0000000400010001000100011e0000000400010001000100011f000000040001000100010001200000000400010001000100012100000004000100010001000122000000040001000100010001230000000400010001000100012400000004000100010001000125000000040001000100010001260000000400010001000100012700000004000100010001000128000000040001000100010001290000000400010001000100012a0000000400010001000100012b0000000400010001000100012c0000000400010001000100012d0000000400010001000100012e0000000400010001000100012f000000040001000100010001300000000400010001000100013100000004000100010001000132000000040001000100010001330000000400010001000100013400000004000100010001000135000000040001000100010001360000000400010001000100013700000004000100010001000138000000040001000100010001390000000400010001000100013a0000000400010001000100013b0000000400010001000100013c0000386d0cfd
-3096025322792234613	0	7391282777544369499	1	0	\\x0100030085331588bfb90b57008080a0f29afcb1060c8080c0829bfcb1063b323200000000000b3c010b00b0786003936ade7000808080809bfcb106028080c0849bfcb106090a0a00000a0000010a0000161667a59a436a5300808080809bfcb1063e8080c0839bfcb106b501797900000000003db501013d69028508
-8420011494692350426	0	5595139549202262640	1	0	\\x010100388080c0819bfcb1060a01c61fddd47777224b00017d00010001381bb6f30002012b947be37d122def00017e00010001ae2bb184000201b78d6e7711c0f6e700017f00010001147ab81d0002018e8a2ce49b6902790001800100010001824abf6a0002017721d2cd3242622c0001810100010001135700fa00020100ed7cde271e581900018201000100018567078d000201a804423615dc444a0001830100010001e1255da1000201d247cbae262bc84f000184010001000177155ad6000201147f5ddf31d4516b0001850100010001cd44534f000201468cdc045fa3db3f00018601000100015b745438000201691324e291a827850001870100010001f8e130a60002017632d79865fa29e600018801000100016ed137d10002011e5b7a9cd1f67eb10001890100010001d4803e4800020117cd04150f54234500018a010001000142b0393f00020176d103c29f59c94e00018b0100010001d3ad86af000201d727b51cb2f1009400018c0100010001459d81d8000201ead6a148f738caf500018d01000100012276708a000201a0b35f1212664b6f00018e0100010001b44677fd0002010bf332ebc73e5f7800018f01000100010e177e640002018add257e0da35f530001900100010001982779130002019ce7d1e9696035c200019101000100013bb21d8d0002012c1f77cd7368a5b70001920100010001ad821afa0002015774ac8cb04a9c5f000193010001000117d3136300020156414097cd710667000194010001000181e31414000201f6391dd50697e159000195010001000110feab840002019138c26caa5a1335000196010001000186ceacf3000201fb8b9d8cc5604b62000197010001000163476b930002017b691ba8e8331eeb0001980100010001f5776ce4000201b079620c189c9ce200019901000100014f26657d00020114534a9457acf3c600019a0100010001d916620a000201316186654901e58600019b01000100017a830694000201305b06f05a02149f00019c0100010001ecb301e3000201e9c2f1d88708a57600019d010001000156e2087a000201aefdbe0137b5617a00019e0100010001c0d20f0d00020126ebcbc43221a9ae00019f010001000151cfb09d000201bc6209df4389910b0001a00100010001c7ffb7ea000201847fd0ded1ce9ed50001a10100010001a4d12adc0002010fccc948934f913d0001a2010001000132e12dab0002018d8e560ab45c47730001a3010001000188b02432000201a08004420c73cb440001a401000100011e802345000201989adbc0a345ee710001a50100010001bd1547db000201df4ae71aad8617810001a601000100012b2540ac0002013765fc96700efc250001a7010001000191744935000201596d91e0569048310001a8010001000107444e42000201109b0f27d90b01980001a901000100019659f1d20002015f173e5fcada170e0001aa01000100010069f6a5000201109df10e5962651a0001ab0100010001e5e031c50002010ac37e19f54a1b030001ac010001000173d036b2000201b027d1f2d1c0cf410001ad0100010001c9813f2b000201ae3e7d05d1dc58280001ae01000100015fb1385c000201711856b66d34ca2f0001af0100010001fc245cc2000201d54a397ebd0bd2020001b001000100016a145bb500020162595552efb688760001b10100010001d045522c00020172f243ce9c6437c80001b201000100014675555b00020111c150770fef08620001b30100010001d768eacb000201903e799b7e961e3e0001b401000100014158edbc632ca5ad
-8420011494692350426	0	770086779828192969	1	0	\\x010002002b07cc1d3f243c23008080c0819bfcb106018080c0819bfcb1063c783c004000003c017c01010070aaf092c6eda54d008080c0819bfcb106058080c0819bfcb1063c380000380000007db401017df07c9e94
+1838768646494343134	0	5863416906387055957	1	0	\\x01011938746865207365727669636520746861742068616e646c6573206576656e7420313020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420313820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420323820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420333820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420343820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420353820646964206e6f7420616e7377657220696e2074696d65328080b084cbfeb10618000100010000000000008080d00d040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000080808004610001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f0000000400010001000100011000000004000100010001000111000000040001000100010001120000000400010001000100011300000004000100010001000114000000040001000100010001150000000400010001000100011600000004000100010001000117000000040001000100010001180000b77b8c2b
+1838768646494343134	0	5367153029369648322	1	0	\\x01000100556538539c0a5f51008080b084cbfeb1060c80808096cbfeb1063b323200000000000b3c010b6dca2322
+4854504164025278793	0	4805004904027242803	1	0	\\x01010137746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d653c8080c094cbfeb1060201386fc8ff66ebec5f010001000100010000013d0001000121dfdbf4000201e1fc34ff73b2866b010001000100010000013e00010001b7efdc83000201ee165e263a5e73d4010001000100010000013f000100010dbed51a0002018bdbbe628540074e0100010001000100000140000100019b8ed26d000201c61fddd47777224b010001000100010000014100010001381bb6f30002012b947be37d122def010001000100010000014200010001ae2bb184000201b78d6e7711c0f6e7010001000100010000014300010001147ab81d0002018e8a2ce49b690279010001000100010000014400010001824abf6a0002017721d2cd3242622c010001000100010000014500010001135700fa00020100ed7cde271e58190100010001000100000146000100018567078d000201a804423615dc444a010001000100010000014700010001e1255da1000201d247cbae262bc84f01000100010001000001480001000177155ad6000201147f5ddf31d4516b010001000100010000014900010001cd44534f000201468cdc045fa3db3f010001000100010000014a000100015b745438000201691324e291a82785010001000100010000014b00010001f8e130a60002017632d79865fa29e6010001000100010000014c000100016ed137d10002011e5b7a9cd1f67eb1010001000100010000014d00010001d4803e4800020117cd04150f542345010001000100010000014e0001000142b0393f00020176d103c29f59c94e010001000100010000014f00010001d3ad86af000201d727b51cb2f10094010001000100010000015000010001459d81d8000201ead6a148f738caf50100010001000100000151000100012276708a000201a0b35f1212664b6f010001000100010000015200010001b44677fd0002010bf332ebc73e5f780100010001000100000153000100010e177e640002018add257e0da35f53010001000100010000015400010001982779130002019ce7d1e9696035c20100010001000100000155000100013bb21d8d0002012c1f77cd7368a5b7010001000100010000015600010001ad821afa0002015774ac8cb04a9c5f01000100010001000001570001000117d3136300020156414097cd71066701000100010001000001580001000181e31414000201f6391dd50697e15901000100010001000001590001000110feab840002019138c26caa5a1335010001000100010000015a0001000186ceacf3000201fb8b9d8cc5604b62010001000100010000015b0001000163476b930002017b691ba8e8331eeb010001000100010000015c00010001f5776ce4000201b079620c189c9ce2010001000100010000015d000100014f26657d00020114534a9457acf3c6010001000100010000015e00010001d916620a000201316186654901e586010001000100010000015f000100017a830694000201305b06f05a02149f010001000100010000016000010001ecb301e3000201e9c2f1d88708a57601000100010001000001610001000156e2087a000201aefdbe0137b5617a010001000100010000016200010001c0d20f0d00020126ebcbc43221a9ae01000100010001000001630001000151cfb09d000201bc6209df4389910b010001000100010000016400010001c7ffb7ea000201847fd0ded1ce9ed5010001000100010000016500010001a4d12adc0002010fccc948934f913d01000100010001000001660001000132e12dab0002018d8e560ab45c477301000100010001000001670001000188b02432000201a08004420c73cb440100010001000100000168000100011e802345000201989adbc0a345ee71010001000100010000016900010001bd1547db000201df4ae71aad861781010001000100010000016a000100012b2540ac0002013765fc96700efc25010001000100010000016b0001000191744935000201596d91e056904831010001000100010000016c0001000107444e42000201109b0f27d90b0198010001000100010000000002015f173e5fcada170e01000100010001000000000201109df10e5962651a010001000100010000000002010ac37e19f54a1b0301000100010001000000000201b027d1f2d1c0cf4101000100010001000000000201ae3e7d05d1dc582801000100010001000000000201711856b66d34ca2f01000100010001000000000201d54a397ebd0bd2020100010001000100000000020162595552efb688760100010001000100000000020172f243ce9c6437c80100010001000100000000020111c150770fef086201000100010001000000000201903e799b7e961e3e0100010001000100000052108982
+4854504164025278793	0	4862285594833469049	1	0	\\x0100010033c18d9080ceae42008080c094cbfeb106018080c094cbfeb1063c6c3c003000003c016c0101c3ff6210
+4854504164025278793	0	6682354949654575350	1	0	\\x0101003c8080c094cbfeb1060201386fc8ff66ebec5f0001790001000121dfdbf4000201e1fc34ff73b2866b00017a00010001b7efdc83000201ee165e263a5e73d400017b000100010dbed51a0002018bdbbe628540074e00017c000100019b8ed26d000201c61fddd47777224b00017d00010001381bb6f30002012b947be37d122def00017e00010001ae2bb184000201b78d6e7711c0f6e700017f00010001147ab81d0002018e8a2ce49b6902790001800100010001824abf6a0002017721d2cd3242622c0001810100010001135700fa00020100ed7cde271e581900018201000100018567078d000201a804423615dc444a0001830100010001e1255da1000201d247cbae262bc84f000184010001000177155ad6000201147f5ddf31d4516b0001850100010001cd44534f000201468cdc045fa3db3f00018601000100015b745438000201691324e291a827850001870100010001f8e130a60002017632d79865fa29e600018801000100016ed137d10002011e5b7a9cd1f67eb10001890100010001d4803e4800020117cd04150f54234500018a010001000142b0393f00020176d103c29f59c94e00018b0100010001d3ad86af000201d727b51cb2f1009400018c0100010001459d81d8000201ead6a148f738caf500018d01000100012276708a000201a0b35f1212664b6f00018e0100010001b44677fd0002010bf332ebc73e5f7800018f01000100010e177e640002018add257e0da35f530001900100010001982779130002019ce7d1e9696035c200019101000100013bb21d8d0002012c1f77cd7368a5b70001920100010001ad821afa0002015774ac8cb04a9c5f000193010001000117d3136300020156414097cd710667000194010001000181e31414000201f6391dd50697e159000195010001000110feab840002019138c26caa5a1335000196010001000186ceacf3000201fb8b9d8cc5604b62000197010001000163476b930002017b691ba8e8331eeb0001980100010001f5776ce4000201b079620c189c9ce200019901000100014f26657d00020114534a9457acf3c600019a0100010001d916620a000201316186654901e58600019b01000100017a830694000201305b06f05a02149f00019c0100010001ecb301e3000201e9c2f1d88708a57600019d010001000156e2087a000201aefdbe0137b5617a00019e0100010001c0d20f0d00020126ebcbc43221a9ae00019f010001000151cfb09d000201bc6209df4389910b0001a00100010001c7ffb7ea000201847fd0ded1ce9ed50001a10100010001a4d12adc0002010fccc948934f913d0001a2010001000132e12dab0002018d8e560ab45c47730001a3010001000188b02432000201a08004420c73cb440001a401000100011e802345000201989adbc0a345ee710001a50100010001bd1547db000201df4ae71aad8617810001a601000100012b2540ac0002013765fc96700efc250001a7010001000191744935000201596d91e0569048310001a8010001000107444e42000201109b0f27d90b019800016d3c0200019659f1d20002015f173e5fcada170e00016e3c0200010069f6a5000201109df10e5962651a00016f3c020001e5e031c50002010ac37e19f54a1b030001703c02000173d036b2000201b027d1f2d1c0cf410001713c020001c9813f2b000201ae3e7d05d1dc58280001723c0200015fb1385c000201711856b66d34ca2f0001733c020001fc245cc2000201d54a397ebd0bd2020001743c0200016a145bb500020162595552efb688760001753c020001d045522c00020172f243ce9c6437c80001763c0200014675555b00020111c150770fef08620001773c020001d768eacb000201903e799b7e961e3e0001783c0200014158edbcee8bf862
+4854504164025278793	0	2587598940235659625	1	0	\\x0100020033c18d9080ceae42008080c094cbfeb106018080c094cbfeb1063c6c3c003000003c016c010100f6f83b0d6c7ebc5c008080c094cbfeb106018080c094cbfeb1063c3c0000480000006db401016d690ea17d
+1838768646494343134	0	3169058167314486575	1	0	\\x01010537746865207365727669636520746861742068616e646c6573206576656e74203020646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203220646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203420646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203620646964206e6f7420616e7377657220696e2074696d6537746865207365727669636520746861742068616e646c6573206576656e74203820646964206e6f7420616e7377657220696e2074696d650a80808092cbfeb1060400010001000000000107ab97371dc0645100000400010001000000000107ab97371dc0645100000400010001000000000107ab97371dc0645100000400010001000000000107ab97371dc0645100000400010001000000000107ab97371dc064510080808002110001000100010001000107ab97371dc064510000040001000100010001010107ab97371dc064510000040001000100010001020107ab97371dc064510000040001000100010001030107ab97371dc064510000040001000100010001040107ab97371dc064510077a47fc0
+1838768646494343134	0	3788054459192493892	1	0	\\x01000200556538539c0a5f51008080b084cbfeb1060c80808096cbfeb1063b323200000000000b3c010b002f9554df9cc1fa2b0080808092cbfeb1060280808094cbfeb106090a0a00000a0000010a00a1b55d74
+1838768646494343134	0	5800390211393530067	1	0	\\x01013d38746865207365727669636520746861742068616e646c6573206576656e7420363020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420363820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420373820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420383820646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393020646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393220646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393420646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393620646964206e6f7420616e7377657220696e2074696d6538746865207365727669636520746861742068616e646c6573206576656e7420393820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031303820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031313820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031323820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031333820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031343820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031353820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031363820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373020646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373220646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373420646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373620646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031373820646964206e6f7420616e7377657220696e2074696d6539746865207365727669636520746861742068616e646c6573206576656e742031383020646964206e6f7420616e7377657220696e2074696d657980808092cbfeb1067c0001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000000040001000100000000000080808001ed010001000100010001000000000400010001000100010100000004000100010001000102000000040001000100010001030000000400010001000100010400000004000100010001000105000000040001000100010001060000000400010001000100010700000004000100010001000108000000040001000100010001090000000400010001000100010a0000000400010001000100010b0000000400010001000100010c0000000400010001000100010d0000000400010001000100010e0000000400010001000100010f000000040001000100010001100000000400010001000100011100000004000100010001000112000000040001000100010001130000000400010001000100011400000004000100010001000115000000040001000100010001160000000400010001000100011700000004000100010001000118000000040001000100010001190000000400010001000100011a0000000400010001000100011b0000000400010001000100011c0000000400010001000100011d0000000400010001000100011e0000000400010001000100011f000000040001000100010001200000000400010001000100012100000004000100010001000122000000040001000100010001230000000400010001000100012400000004000100010001000125000000040001000100010001260000000400010001000100012700000004000100010001000128000000040001000100010001290000000400010001000100012a0000000400010001000100012b0000000400010001000100012c0000000400010001000100012d0000000400010001000100012e0000000400010001000100012f000000040001000100010001300000000400010001000100013100000004000100010001000132000000040001000100010001330000000400010001000100013400000004000100010001000135000000040001000100010001360000000400010001000100013700000004000100010001000138000000040001000100010001390000000400010001000100013a0000000400010001000100013b0000000400010001000100013c00005cd8fdc3
+1838768646494343134	0	5833061732060187052	1	0	\\x01000300556538539c0a5f51008080b084cbfeb1060c80808096cbfeb1063b323200000000000b3c010b002f9554df9cc1fa2b0080808092cbfeb1060280808094cbfeb106090a0a00000a0000010a0000d3a8c35c2a207f500080808092cbfeb1063e80808093cbfeb106b501797900000000003db501013dc8d91c67
 \.
 
 
@@ -4103,8 +4106,8 @@ COPY rheo.partitions (stream, partition, floor, recorded_at, bytes, deleted) FRO
 2	0	0	1970-01-01 00:00:00+00	0	0
 3	0	0	1970-01-01 00:00:00+00	0	0
 4	0	0	1970-01-01 00:00:00+00	0	0
-5	0	4	2026-12-31 16:51:53.099628+00	72	4
-5	1	6	2026-12-31 16:51:53.099628+00	108	6
+5	0	4	2027-01-01 04:12:14.328627+00	72	4
+5	1	6	2027-01-01 04:12:14.328627+00	108	6
 6	0	0	1970-01-01 00:00:00+00	0	0
 7	0	0	1970-01-01 00:00:00+00	0	0
 \.
@@ -4123,7 +4126,7 @@ COPY rheo.row_changes (xid, serial, stream, file, is_latest, staged, old_version
 --
 
 COPY rheo.staged (serial, xid, "time", stream, partition, format, id, type, payload, key, correlation, causation, producer, schema, headers) FROM stdin;
-1	840	2023-11-14 22:13:20.000001+00	2	0	0	0	placed	\\x7b226e223a302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
+1	1104	2023-11-14 22:13:20.000001+00	2	0	0	0	placed	\\x7b226e223a302c2022c3a9223a312e31307d	k0	\N	\N	\N	\N	\N
 \.
 
 
@@ -4132,13 +4135,13 @@ COPY rheo.staged (serial, xid, "time", stream, partition, format, id, type, payl
 --
 
 COPY rheo.streams (id, number, name, partitions, max_payload, tag, catalog, groups) FROM stdin;
-7119082499862510063	1	paged	1	4194304	6374299934683424107	\\x0201000000000002752ea5aca04af72a03616e790100010001000a808ece1c80a4a7da0680b48913808c8d9e020000000000dae9d7e1d7e3d974036b65790100010001010a808ece1c80a4a7da0680b48913808c8d9e020000000000000000001d20ec25	[{"id": 3096025322792234613, "name": "any", "epoch": 1, "start": [0]}, {"id": 8420011494692350426, "name": "key", "epoch": 1, "start": [0]}]
-5035519910340675394	2	outbox	1	4194304	8751044198318437985	\\x02010000000000000000000030876056	[]
-4240926041239885661	3	counts	1	4194304	2368838101257864316	\\x02010000000000000000000030876056	[]
-8965839491894604993	4	blobs	1	4194304	2624294992131546361	\\x02010000000000000000000030876056	[]
-638948154371775198	6	orders.tally.state	1	12582912	1552460024813601024	\\x02010000000001000000000095543c9d	[]
-7533427028575753049	5	orders	2	4194304	2712333438866024734	\\x020204060001e8070000045e7b256dc22bb152046275737901000204010601010a80b4891380a4a7da0680b48913808c8d9e020000000000e52b475373850f45046c61746502000204010601000a808ece1c80a4a7da0680897a808c8d9e020203012a0c01016e0105023238010000004891da754b07247a047365656e01000204010601020a808ece1c80a4a7da0680897a808c8d9e02000001000100b5ef79d695967c6d0574616c6c7901000204010601010a808ece1c80a4a7da0680897a808c8d9e0200000100010000000100bd3b7542	[{"id": 5958591896042699614, "name": "busy", "epoch": 1, "start": [4, 6]}, {"id": 4976342843632593893, "name": "late", "epoch": 1, "start": [4, 6]}, {"id": 8801167592469991752, "name": "seen", "epoch": 1, "start": [4, 6]}, {"id": 7889346217538875317, "name": "tally", "epoch": 1, "start": [4, 6]}]
-4689570437393125490	7	orders.rheo-scheduled	1	12582912	6100457765614135705	\\x020100018080bbdd8305000000012aa7b46c4a3eeb5c0673656e646572010001000100ffffffff0f80dac40980a4a7da0680897a808ece1c01030977616974696e672e2a0000000000000000a3675800	[{"id": 6695513760388654890, "name": "sender", "epoch": 1, "start": [0]}]
+2314834524705340770	1	paged	1	4194304	6235537541622787500	\\x0201000000000002decf6b7e579e841903616e790100010001000a808ece1c80a4a7da0680b48913808c8d9e02000000000049a16121d1a95e43036b65790100010001010a808ece1c80a4a7da0680b48913808c8d9e0200000000000000000085a29802	[{"id": 1838768646494343134, "name": "any", "epoch": 1, "start": [0]}, {"id": 4854504164025278793, "name": "key", "epoch": 1, "start": [0]}]
+5337662378077618882	2	outbox	1	4194304	6265675176574129699	\\x02010000000000000000000030876056	[]
+2284297953319466207	3	counts	1	4194304	1652790487010592968	\\x02010000000000000000000030876056	[]
+5056971522504931724	4	blobs	1	4194304	6217171079905323687	\\x02010000000000000000000030876056	[]
+7645366046694301584	6	orders.tally.state	1	12582912	8902081483576189361	\\x02010000000001000000000095543c9d	[]
+4267297810854797795	5	orders	2	4194304	3768208136132158502	\\x020204060001e8070000042e9e41ae76e3b863046275737901000204010601010a80b4891380a4a7da0680b48913808c8d9e0200000000000e90af90fde30339046c61746502000204010601000a808ece1c80a4a7da0680897a808c8d9e020203012a0c01016e010502323801000000b021a331c7b4ae5b047365656e01000204010601020a808ece1c80a4a7da0680897a808c8d9e020000010001009213d6c7fbde13750574616c6c7901000204010601010a808ece1c80a4a7da0680897a808c8d9e0200000100010000000100b88b9b92	[{"id": 7185743304338808366, "name": "busy", "epoch": 1, "start": [4, 6]}, {"id": 4108377963285680142, "name": "late", "epoch": 1, "start": [4, 6]}, {"id": 6606416471023362480, "name": "seen", "epoch": 1, "start": [4, 6]}, {"id": 8436331699965924242, "name": "tally", "epoch": 1, "start": [4, 6]}]
+8679506943971531437	7	orders.rheo-scheduled	1	12582912	541482367744927798	\\x020100018080bbdd830500000001a9054e2627b8c15b0673656e646572010001000100ffffffff0f80dac40980a4a7da0680897a808ece1c01030977616974696e672e2a00000000000000007ddc476d	[{"id": 6611768206242481577, "name": "sender", "epoch": 1, "start": [0]}]
 \.
 
 
@@ -4147,7 +4150,7 @@ COPY rheo.streams (id, number, name, partitions, max_payload, tag, catalog, grou
 --
 
 COPY rheo.tombstones (group_id, sequence, death, stream, partition) FROM stdin;
-5958591896042699614	10	5398941879920694209	5	1
+7185743304338808366	10	1006142979779298152	5	1
 \.
 
 
