@@ -54,7 +54,8 @@ impl Leased {
     pub fn answered(self, answer: Result<Settled, ErrorKind>) {
         let outcome = match answer {
             Ok(Settled::Applied) => Outcome::Ok,
-            Err(ErrorKind::OutcomeUnknown) => Outcome::Unknown,
+            // A verdict may have been stored, with no reply, before its group was deleted.
+            Err(ErrorKind::OutcomeUnknown | ErrorKind::NotFound) => Outcome::Unknown,
             Ok(_) | Err(_) => Outcome::Failed,
         };
         self.recorder.record(Fact::Confirmed { ticket: self.ticket, outcome });
