@@ -45,6 +45,11 @@ fn an_exports_damaged_state_is_refused_or_readable() {
 }
 
 #[test]
+fn an_exported_key_under_another_order_does_no_damage() {
+    (Target::named("export").check)(include_bytes!("found/key_under_any_order.bin"));
+}
+
+#[test]
 fn a_changed_receipt_settles_only_a_lease_that_was_given() {
     run("receipt", 1000);
 }

@@ -154,7 +154,8 @@ impl Ledger {
         for (standing, sequences) in self.take(|_| true, Some(&chosen.sequences)) {
             let Stage::Waiting { until } = standing.stage else { continue };
             for sequence in sequences.iter() {
-                let key = self.key_at(sequence);
+                // Only a damaged ledger has keys under another order, and none of those is chosen.
+                let key = self.key_at(sequence).filter(|key| chosen.keys.contains_key(key));
                 let slot = key.map_or(Slot { due: until, sequence }, |key| chosen.keys[&key]);
                 let waiting = vec![Waiting {
                     sequence,
