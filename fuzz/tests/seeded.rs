@@ -25,6 +25,11 @@ fn an_event_that_is_both_parked_and_open_does_no_further_damage() {
 }
 
 #[test]
+fn a_rejection_does_not_try_for_ever_on_a_damaged_page() {
+    (Target::named("state").check)(include_bytes!("found/reject_in_contradicted_page.bin"));
+}
+
+#[test]
 fn queries_round_trip_and_agree_with_serde_json() {
     run("query", 20_000);
 }

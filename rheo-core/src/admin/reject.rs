@@ -8,8 +8,8 @@ use crate::{
     catalog::Group,
     ledger::{Anchor, InLine, PagedKeys, Sequences, Stage},
     ledger_io::{Attempt, Change, Editor, Fetch, FoundBundles},
-    link::{Link, View, outran},
-    model::limits,
+    link::{Link, View, ledger_name, outran},
+    model::{envelope, limits},
     store::Ledgers,
 };
 
@@ -18,6 +18,10 @@ const DEFAULT_REASON: &str = "rejected by an operator";
 /// How far ahead of its turn an event can be rejected. Those before it become open, and this many
 /// leave a per-key ledger half its room.
 const REACH: u64 = 16 * 1024;
+
+/// Tries that may fail on one stored state. A try fails only if that state is out of date, so more
+/// than a few stale reads in a row mean that it is damaged.
+const FUTILE_TRIES: u32 = 16;
 
 /// A rejection about to be made, from [`Log::reject`](crate::Log::reject). Await it for the event,
 /// with the state that it was in.
@@ -68,6 +72,7 @@ impl Reject {
         let (_, group) = link.group_view(&self.stream, &self.group).await?;
         let id = (self.id.as_str(), self.partition);
         let record = locate::find(&link, &self.stream, id, slice::from_ref(&group)).await?;
+        let (partition, mut tried, mut tries) = (record.position().partition(), None, 0);
         loop {
             let (view, group) = link.group_view(&self.stream, &self.group).await?;
             let state = locate::state(&link, &view, &group, &record).await?;
@@ -76,6 +81,12 @@ impl Reject {
             }
             if self.try_once(&link, &view, &group, &record).await? {
                 return Ok(PendingEvent { record, state });
+            }
+            let stored = Some((view.tag, view.stored_ledger(&group, partition)?.0));
+            (tries, tried) = (if tried == stored { tries + 1 } else { 1 }, stored);
+            if tries == FUTILE_TRIES {
+                let damage = envelope::damaged("its pages contradict it");
+                return Err(damage.about(ledger_name(&view.stream, &group.name, partition)));
             }
         }
     }
