@@ -80,14 +80,7 @@ impl Network {
 
     fn count(&self) {
         self.world().state().calls += 1;
-        let scenario = &self.world().scenario;
-        let most = HOT_LOOP
-            * match scenario.workload {
-                Workload::Light if scenario.processors.is_empty() => 1,
-                // Processors add streams, and an erasure visits them all.
-                Workload::Light => 2,
-                _ => 4,
-            };
+        let most = HOT_LOOP * if self.world().scenario.workload == Workload::Light { 1 } else { 4 };
         let (now, mut state) = (Instant::now(), self.0.state());
         let (since, calls) = state.recent_calls;
         state.recent_calls =

@@ -1,7 +1,6 @@
 //! The work that each fixture was left in the middle of, and how a later release must finish it.
 
 use std::{
-    collections::BTreeSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -31,9 +30,9 @@ pub(crate) fn event(n: u64) -> Event {
     }
 }
 
-/// Notes what it is given. A batch comes again if its transaction fails, as MongoDB's do under load.
+/// Notes what it is given.
 #[derive(Clone, Default)]
-struct Seen(Arc<Mutex<BTreeSet<u64>>>);
+struct Seen(Arc<Mutex<Vec<u64>>>);
 
 impl<Tx: Send> Projector<Tx> for Seen {
     async fn apply(&mut self, _: &mut Tx, records: &[Record]) -> Result<(), Failure> {
@@ -65,7 +64,7 @@ async fn process(log: &Log, model: &impl ReadModel) -> Vec<u64> {
     let runner = log.runner(STREAM).with(Processor::projector("seen", model, seen.clone()));
     let runner = runner.with(Processor::workflow("tally", Tally)).until_caught_up().await.unwrap();
     within("the processors to catch up", runner.finished()).await.unwrap();
-    Vec::from_iter(seen.0.lock().unwrap().clone())
+    sorted(seen.0.lock().unwrap().clone())
 }
 
 /// Does the first half of the work. The consumer and the delivery must live until the dump is made.
