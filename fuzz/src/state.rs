@@ -10,7 +10,7 @@ use std::{
 };
 
 use rheo_core::{
-    ErrorKind, Result,
+    Error, ErrorKind, Result,
     prelude::*,
     scale_ledgers,
     store::{
@@ -109,14 +109,22 @@ pub(crate) fn check(bytes: &[u8]) {
             && (pages.is_empty() || log.pending(STREAM, GROUP).await.is_ok());
         if let Err(error) = work(&log).await {
             assert!(!is_whole, "a value that is whole gave {error:?}");
-            use ErrorKind::{Corrupt, Diverged, NotFound};
-            assert!(matches!(error.kind(), Corrupt | Diverged | NotFound), "{error:?}");
+            assert!(names_damage(&error), "{error:?}");
             assert!(error.to_string().contains(STREAM), "{error}");
         }
         if readable {
             log.lag(STREAM, GROUP).await.expect("Rheo has damaged it further");
         }
     });
+}
+
+fn names_damage(error: &Error) -> bool {
+    match error.kind() {
+        ErrorKind::Corrupt | ErrorKind::Diverged | ErrorKind::NotFound => true,
+        // A trim or a seek has met it after its first write. Any other kind would deny that write.
+        ErrorKind::OutcomeUnknown => error.to_string().contains(": damaged: "),
+        _ => false,
+    }
 }
 
 async fn work(log: &Log) -> Result<()> {

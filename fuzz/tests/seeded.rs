@@ -30,6 +30,11 @@ fn a_rejection_does_not_try_for_ever_on_a_damaged_page() {
 }
 
 #[test]
+fn a_trim_that_meets_damage_halfway_names_it() {
+    (Target::named("state").check)(include_bytes!("found/trim_of_contradicted_page.bin"));
+}
+
+#[test]
 fn queries_round_trip_and_agree_with_serde_json() {
     run("query", 20_000);
 }
@@ -52,6 +57,11 @@ fn an_exports_damaged_state_is_refused_or_readable() {
 #[test]
 fn an_exported_key_under_another_order_does_no_damage() {
     (Target::named("export").check)(include_bytes!("found/key_under_any_order.bin"));
+}
+
+#[test]
+fn pages_with_two_keys_in_one_slot_are_not_merged_for_ever() {
+    (Target::named("export").check)(include_bytes!("found/two_keys_in_a_slot.bin"));
 }
 
 #[test]

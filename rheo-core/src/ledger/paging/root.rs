@@ -79,9 +79,14 @@ impl PageWriter {
         let each = total.div_ceil(total.div_ceil(caps().page_events).max(1));
         let (mut entries, mut bundles) = (Vec::new(), bundles.into_iter().peekable());
         while bundles.peek().is_some() {
-            let mut size = 0;
-            let next = || bundles.next_if(|_| size < each).inspect(|bundle| size += bundle.size());
-            let mut page: Vec<_> = std::iter::from_fn(next).collect();
+            let (mut page, mut size) = (Vec::<Bundle>::new(), 0);
+            // Damage can put two keys in a slot. Pages that shared it would be merged for ever.
+            while let Some(bundle) = bundles
+                .next_if(|next| size < each || page.last().is_some_and(|it| it.slot == next.slot))
+            {
+                size += bundle.size();
+                page.push(bundle);
+            }
             limit_reasons(&mut page);
             let page = Arc::new(Page::new(page));
             let key = self.add(Loaded::Page(page.clone()));
