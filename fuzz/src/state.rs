@@ -146,8 +146,10 @@ async fn work(log: &Log) -> Result<()> {
     while let Ok(next) = timeout(5 * SECOND, consumer.next()).await {
         let Some(delivery) = next else {
             consumer.control().closed().await?;
-            let left = log.lag(STREAM, GROUP).await?.lag();
-            assert_eq!(left, 0, "the consumer said that it had caught up");
+            // A dead letter that blocks its key counts in the lag, with the events behind it.
+            let left = log.lag(STREAM, GROUP).await?;
+            let is_blocked = info.block_on_dead && left.blocking() > 0 && left.in_flight() == 0;
+            assert!(left.lag() == 0 || is_blocked, "the consumer caught up, and left {left:?}");
             break;
         };
         assert_eq!(delivery.id(), delivery.position().sequence().to_string());

@@ -35,6 +35,11 @@ fn a_trim_that_meets_damage_halfway_names_it() {
 }
 
 #[test]
+fn a_consumer_catches_up_beside_a_blocking_dead_letter() {
+    (Target::named("state").check)(include_bytes!("found/blocking_dead_letter.bin"));
+}
+
+#[test]
 fn queries_round_trip_and_agree_with_serde_json() {
     run("query", 20_000);
 }
