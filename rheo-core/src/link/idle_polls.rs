@@ -12,6 +12,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+use super::clock::timed;
 use crate::{
     Error, Result,
     store::{LastSeen, Ledgers, Snapshot, Store},
@@ -72,8 +73,7 @@ impl IdlePoller {
     /// A snapshot of the group's ledgers, for a session that has `seen` them before. If it expects no
     /// change, it gives the time to `gather` others, with whom it shares a call.
     ///
-    /// It comes with the instant at which the store was called, after any wait. The database's clock
-    /// is known only to within the time since then, and every delay is lengthened by that doubt.
+    /// It comes with the instant at which the store was called, after any wait: see [`timed`].
     pub(crate) async fn snapshot(
         &self,
         store: &dyn Store,
@@ -90,8 +90,8 @@ impl IdlePoller {
             Some(Finding::Unknown(permits)) => permits.acquire_owned().await.ok(),
             None => None,
         };
-        let (sent, tags) = (Instant::now(), seen.tags());
-        Ok((store.snapshot(&seen.stream, Ledgers::Group(seen.group), &tags).await?, sent))
+        let tags = seen.tags();
+        timed(|| store.snapshot(&seen.stream, Ledgers::Group(seen.group), &tags)).await
     }
 
     /// `None` if nobody shared the call, which was then not made.
@@ -150,12 +150,11 @@ async fn answer(store: &dyn Store, polls: Vec<Poll>) {
             })
         };
         let (seen, senders): (Vec<_>, Vec<_>) = std::iter::from_fn(fits).unzip();
-        let sent = Instant::now();
-        let found = store.unchanged(&seen).await.map_err(Error::of_a_read);
+        let found = timed(|| store.unchanged(&seen)).await.map_err(Error::of_a_read);
         for (index, sender) in senders.into_iter().enumerate() {
             drop(sender.send(match &found {
-                Ok(found) if found.holds.get(index) == Some(&true) => {
-                    Ok(Finding::Unchanged(found.now, sent))
+                Ok((found, sent)) if found.holds.get(index) == Some(&true) => {
+                    Ok(Finding::Unchanged(found.now, *sent))
                 }
                 Err(error) if error.is_transient() => Err(error.clone()),
                 // Any other fault may be one stream's, and each one's snapshot will show whose.

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use futures::TryFutureExt;
 use tokio::time::Instant;
 
-use super::{KnownStream, Link, clock::Clock};
+use super::{
+    KnownStream, Link,
+    clock::{Clock, timed},
+};
 use crate::{
     Error, ErrorKind, Result,
     catalog::{Catalog, Group, nearest},
@@ -115,11 +119,8 @@ impl Link {
     }
 
     pub(crate) async fn view_of(&self, stream: &StreamRef, ledgers: Ledgers) -> Result<View> {
-        let timed = || async {
-            let sent = Instant::now();
-            Ok((sent, self.store.snapshot(stream, ledgers, &[]).await.map_err(Error::of_a_read)?))
-        };
-        let (sent, snapshot) = self.retry(timed).await?;
+        let read = || self.store.snapshot(stream, ledgers, &[]).map_err(Error::of_a_read);
+        let (snapshot, sent) = self.retry(|| timed(read)).await?;
         let ledgers = snapshot.ledgers.into_iter();
         Ok(View {
             stream: stream.clone(),

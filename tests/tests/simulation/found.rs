@@ -10,6 +10,9 @@ use tokio::time::{sleep, timeout};
 
 const LEASE: Duration = Duration::from_secs(3);
 
+/// Under a minute, since a lease that ends later than that is shortened, as if the clock had been set back.
+const STALL: Duration = Duration::from_secs(40);
+
 /// Two processes over one database, which has stream `s` with one event, and group `g`.
 async fn pair() -> [(Log, Arc<FaultyStore>); 2] {
     let database = MemoryStore::default();
@@ -70,6 +73,49 @@ async fn clock_that_is_set_back_ends_no_extended_lease() {
     let (taken, extended) =
         tokio::join!(rival.receive("s", "g").wait(LEASE * 3 / 2).into_future(), extend);
     assert_eq!((taken.unwrap().len(), extended), (0, vec![Settled::Applied]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn stalled_poll_does_not_lengthen_a_delay() {
+    for poll in [Call::Snapshot, Call::Unchanged] {
+        let [(log, store), _] = pair().await;
+        log.create_group("s", "other").await.unwrap();
+        // Two idle consumers share their polls.
+        let other = log.consumer("s", "other");
+        let _other = if poll == Call::Unchanged { Some(other.await.unwrap()) } else { None };
+        log.update_group("s", "g").lease(STALL * 10).await.unwrap();
+        let mut consumer = log.consumer("s", "g").await.unwrap();
+        let held = consumer.next().await.unwrap();
+        sleep(LEASE).await;
+        store.on_next(1, poll, Fault::Freeze);
+        sleep(STALL).await;
+        assert_eq!(store.frozen(), 1);
+        store.heal();
+        // The snooze comes before the answer to any later poll.
+        store.on_all(Fault::Delay(LEASE / 10));
+        sleep(LEASE / 100).await;
+        held.snooze(LEASE);
+        timeout(LEASE * 2, consumer.next()).await.expect("the stall was added").unwrap().ack();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn stalled_snapshot_does_not_lengthen_a_lease() {
+    for earlier in 0..3 {
+        let [(log, store), (rival, _)] = pair().await;
+        store.on_next(earlier, Call::Snapshot, Fault::Delay(Duration::ZERO));
+        store.on_next(1, Call::Snapshot, Fault::Delay(STALL));
+        assert_eq!(log.receive("s", "g").await.unwrap().len(), 1);
+        let again = rival.receive("s", "g").wait(LEASE * 2).await.unwrap();
+        assert_eq!(again.len(), 1, "with {earlier} snapshots before the stall");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn database_whose_every_snapshot_stalls_still_answers() {
+    let [(log, store), _] = pair().await;
+    store.on_every(Call::Snapshot, Fault::Delay(STALL));
+    assert_eq!(timeout(STALL * 5, log.lag("s", "g")).await.unwrap().unwrap().lag(), 1);
 }
 
 #[tokio::test(start_paused = true)]
