@@ -139,11 +139,15 @@ impl Run {
         let mut new = Fleet::start(&self.new, "new");
         until("today's consumers to get work", async || {
             new.consumers().for_each(|it| it.assert_running("beside the release"));
-            old.producer.feed(&self.next_round());
-            let round = self.next_round();
-            new.producer.feed(&round);
-            let last = format!("query s --count --id {}", self.sent - 1);
-            until("today's producer", async || self.new.lines(&last).await == [1]).await;
+            // Consumers that have stopped can hold every key until their leases end. Each round that
+            // is added meanwhile has a second's worth of retries on one key.
+            if self.new.lag("keyed", "lag").await < 10 * ROUND {
+                old.producer.feed(&self.next_round());
+                let round = self.next_round();
+                new.producer.feed(&round);
+                let last = format!("query s --count --id {}", self.sent - 1);
+                until("today's producer", async || self.new.lines(&last).await == [1]).await;
+            }
             self.handled().iter().any(|line| line["by"] == "new")
                 && !new.printer.stdout().is_empty()
         })
