@@ -62,6 +62,9 @@ fn kill_9_at_random_moments_loses_no_acknowledged_event() {
         assert!(sequences.iter().copied().eq(1..=sequences.len() as u64), "a gap in {partition}");
     }
 
-    consumed.extend(numbers(&rheo.lines("consume s g --until-caught-up")));
+    // The kills leave up to a hundred suspects, each of which would wait seconds for a pipe's reader.
+    let printed = File::create(rheo.path("printed")).unwrap();
+    Running::new(rheo.command("consume s g --until-caught-up").stdout(printed)).wait().lines();
+    consumed.extend(numbers(&whole_lines(&rheo.read("printed"))));
     assert!(consumed.into_iter().eq(0..total));
 }

@@ -4,6 +4,9 @@
 
 use std::process::{Command, Stdio};
 
+use nix::sys::signal::Signal;
+use serde_json::json;
+
 use crate::{
     consume::untouched_rest,
     harness::{Rheo, Running, numbers, until, whole_lines},
@@ -83,4 +86,22 @@ fn a_line_is_acked_only_after_it_is_taken() {
     assert_eq!(rheo.one("lag s g")["lag"], 1);
     consumer.next_line();
     until("the event is acked", || rheo.one("lag s g")["lag"] == 0);
+}
+
+#[test]
+fn a_suspect_is_not_acked_early_for_the_events_behind_it() {
+    let rheo = Rheo::with_events(2);
+    rheo.one("group create s g --lease 1s");
+    for name in ["first", "second"] {
+        let doomed = rheo.start(&format!("consume s g --name {name}"));
+        let held = || rheo.lines("pending s g").iter().filter(|it| it["consumer"] == name).count();
+        until("it holds both events", || held() == 2);
+        doomed.signal(Signal::SIGKILL);
+    }
+    let mut consumer = rheo.start("consume s g");
+    consumer.next_line();
+    std::thread::sleep(std::time::Duration::from_millis(400));
+    let lag = rheo.one("lag s g");
+    assert_eq!(json!([lag["lag"], lag["in_flight"]]), json!([2, 1]));
+    until("the suspect is acked", || rheo.one("lag s g")["lag"] == 1);
 }

@@ -138,7 +138,8 @@ impl Printer<'_> {
                         Some(batch) = self.source.next(wanted) => break self.queued.extend(batch),
                         () = pipe.time_for_last_line(lines) => {}
                     }
-                    // On a quiet stream nothing waits for the ack, and the reader gets longer.
+                    // On a quiet stream nothing waits for the ack, and the reader gets longer. So it
+                    // does with a suspect that is out alone, which may yet kill the whole pipeline.
                     let is_awaited = self.source.is_over() || control.status().prefetched > 0;
                     if is_awaited || began.elapsed() >= LAST_LINE_AT_MOST.min(self.idle) {
                         return Ok(());
