@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The newest format that has been released. Recording writes only the fixtures of later ones.
-const RELEASED: u8 = 1;
+const RELEASED: u8 = 2;
 
 const SQLITE: &str = "sqlite.db";
 const POSTGRES: &str = "postgres.sql";
