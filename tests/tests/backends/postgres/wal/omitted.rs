@@ -1,5 +1,9 @@
 //! What a capture that omits a column makes of migrations that its reader has not seen yet.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
+
 use super::*;
 
 /// A capture that omits `secret`.
@@ -28,6 +32,8 @@ async fn commits(shop: &Shop) -> u64 {
     // A process reports its count when it ends.
     let processes = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()";
     until("the other sessions to end", async || shop.value(processes).await == "1").await;
+    // Before version 15, a query may be given counts that are up to half a second old.
+    sleep(Duration::from_millis(600)).await;
     let count = "SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()";
     shop.value(count).await.parse().unwrap()
 }
@@ -120,6 +126,6 @@ async fn a_drop_behind_a_backlog_costs_no_query_for_each_transaction() {
         let rows = new_rows(&shop).await;
         assert_eq!((rows.len(), rows[0].as_str()), (500, first_row));
         let queries = commits(&shop).await - before;
-        assert!(queries < 500, "{queries} queries after {migration}");
+        assert!((1..500).contains(&queries), "{queries} queries after {migration}");
     }
 }
