@@ -4,7 +4,7 @@
 //! of staged events like any other, and deletes them only once they are known to be in the
 //! log. Ids make it safe to do twice, whether by two processes at once or after a crash.
 
-use mongodb::bson::{Timestamp, oid::ObjectId, rawdoc};
+use mongodb::bson::{RawDocumentBuf, Timestamp, oid::ObjectId, rawdoc};
 use rheo_core::{
     ErrorKind, Result,
     store::{Batch, StreamRef},
@@ -22,6 +22,14 @@ use crate::{
 
 /// Events moved at a time: enough that the round trips around the insert cost little.
 const MOVED_AT_ONCE: usize = 2000;
+
+/// Where an event stands in the outbox.
+#[derive(Deserialize)]
+struct Place {
+    #[serde(rename = "_id")]
+    id: ObjectId,
+    staged: Timestamp,
+}
 
 /// Moves into the log what the outbox held when the call began, unless this user may not or the
 /// disk is full.
@@ -45,15 +53,8 @@ async fn move_all(
     stream: &StreamRef,
     contention: &mut Contention<'_>,
 ) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Place {
-        #[serde(rename = "_id")]
-        id: ObjectId,
-        staged: Timestamp,
-    }
-
     let partitions: Vec<u32> = (0..stream.partitions).collect();
-    let mut goal = None;
+    let (mut goal, mut oldest) = (None, None);
     loop {
         // The heads are read before the batch, and the batch afresh after each lost round. A mover
         // that stalls then finds its positions taken, and cannot bring back an event that has been
@@ -61,15 +62,19 @@ async fn move_all(
         let ends = snapshot::ends(db, stream, &partitions).await?;
         let Some(newest) = ends.staged else { return Ok(()) };
         let goal = *goal.get_or_insert(newest);
-        if ends.batches.block(&partitions) {
+        let is_blocked = ends.batches.block(&partitions);
+        if is_blocked {
             open_batch::wait(db, stream, &ends, &partitions, contention).await?;
-            continue;
-        } else if contention.gives_way(&ends, &partitions).await? {
+        }
+        if is_blocked || contention.gives_way(&ends, &partitions).await? {
+            // Others may be moving these events, while newer ones keep the outbox from being empty.
+            let Some(now) = oldest_staged(db, stream, goal).await? else { return Ok(()) };
+            if oldest.replace(now).is_some_and(|before| before != now) {
+                contention.gained();
+            }
             continue;
         }
-        let filter = rawdoc! { "stream": stream.id.0, "staged": { "$lte": goal } };
-        let mut find = find(&db.names.outbox, filter, MOVED_AT_ONCE);
-        find.append("sort", rawdoc! { "staged": 1 });
+        let find = find_oldest(db, stream, goal, MOVED_AT_ONCE);
         // A majority read can move on in time as it scans, and show only the later events of a
         // transaction that commits meanwhile.
         let reply = db.read_at(db.strictest_read(), find).await?;
@@ -93,6 +98,31 @@ async fn move_all(
         }
         contention.gained();
     }
+}
+
+/// The command that reads the first `most` events that were staged by `goal`.
+fn find_oldest(
+    db: &Connection,
+    stream: &StreamRef,
+    goal: Timestamp,
+    most: usize,
+) -> RawDocumentBuf {
+    let filter = rawdoc! { "stream": stream.id.0, "staged": { "$lte": goal } };
+    let mut find = find(&db.names.outbox, filter, most);
+    find.append("sort", rawdoc! { "staged": 1 });
+    find
+}
+
+/// When the first of those was staged, if any is left.
+async fn oldest_staged(
+    db: &Connection,
+    stream: &StreamRef,
+    goal: Timestamp,
+) -> Result<Option<Timestamp>> {
+    let mut find = find_oldest(db, stream, goal, 1);
+    find.append("projection", rawdoc! { "staged": 1 });
+    let first: Option<Place> = db.all(find).await?.pop();
+    Ok(first.map(|place| place.staged))
 }
 
 /// How many committed events wait in the outbox.

@@ -1,13 +1,17 @@
 //! Appending inside the caller's transaction.
 
 use futures::future::join_all;
-use mongodb::{ClientSession, bson::doc, options::WriteConcern};
+use mongodb::{
+    ClientSession,
+    bson::{Document, doc},
+    options::WriteConcern,
+};
 use rheo_mongo::{
     ErrorKind, Format, MongoLog,
     prelude::*,
     store::{GroupId, LastSeen, Ledgers},
 };
-use rheo_tests::wait::within;
+use rheo_tests::wait::{until, within};
 use tokio::task::JoinHandle;
 
 use super::{events, finish, keyed, log_at, numbered, spy::Spy, stored, stream, trim, url};
@@ -92,6 +96,38 @@ async fn movers_that_race_store_each_event_once_and_in_order() {
     }
     assert_eq!(stored(&logs[0]).await, Vec::from_iter(0..5100));
     finish(logs.remove(0)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reader_waits_for_no_turn_once_its_events_have_left_the_outbox() {
+    let url = url().await;
+    let (log, (spy, reader)) = (log_at(&url).await, Spy::open(&url).await);
+    let collection = |name| log.database().collection::<Document>(name);
+    let keep_turn = async || {
+        let now = doc! { "$multiply": [{ "$toLong": "$$NOW" }, 1000] };
+        let until = doc! { "$add": [now, 19_000_000] };
+        let turn = doc! { "since": 0_i64, "until": until, "partitions": [0] };
+        let streams = collection("rheo_streams");
+        let set = streams.update_one(doc! { "_id": "s" }, vec![doc! { "$set": { "turn": turn } }]);
+        set.write_concern(WriteConcern::majority()).await.unwrap();
+    };
+    commit(&log, numbered(0..1)).await;
+    keep_turn().await;
+    // The first read is the poll's, and the second tells the mover how far to go.
+    let mut stall = spy.stall_after(2, "aggregate");
+    let polled = poll(&reader);
+    stall.reached().await;
+
+    commit(&log, numbered(1..2)).await;
+    collection("rheo_outbox").delete_one(doc! { "id": "0" }).await.unwrap();
+    drop(stall);
+    until("the poll to end", async || {
+        keep_turn().await;
+        polled.is_finished()
+    })
+    .await;
+    assert_eq!(polled.await.unwrap(), 0);
+    finish(log).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
