@@ -61,6 +61,7 @@ mod snapshot;
 mod staged;
 mod transaction;
 mod unchanged;
+mod unfinished;
 mod url;
 mod writer;
 

@@ -10,6 +10,7 @@ use rheo_core::{
     store::{Batch, StreamRef},
 };
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use crate::{
     command::{aggregate, find},
@@ -34,8 +35,17 @@ struct Place {
 /// Moves into the log what the outbox held when the call began, unless this user may not or the
 /// disk is full.
 pub(crate) async fn promote(db: &Connection, stream: &StreamRef) -> Result<()> {
+    promote_until(db, stream, None).await
+}
+
+/// Like [`promote`], but begins no round after `until`.
+pub(crate) async fn promote_until(
+    db: &Connection,
+    stream: &StreamRef,
+    until: Option<Instant>,
+) -> Result<()> {
     let mut contention = Contention::new(db, stream);
-    let moved = move_all(db, stream, &mut contention).await;
+    let moved = run_rounds(db, stream, &mut contention, until).await;
     contention.leave().await;
     match moved {
         Ok(()) => Ok(()),
@@ -48,14 +58,15 @@ pub(crate) async fn promote(db: &Connection, stream: &StreamRef) -> Result<()> {
     }
 }
 
-async fn move_all(
+async fn run_rounds(
     db: &Connection,
     stream: &StreamRef,
     contention: &mut Contention<'_>,
+    until: Option<Instant>,
 ) -> Result<()> {
     let partitions: Vec<u32> = (0..stream.partitions).collect();
     let (mut goal, mut oldest) = (None, None);
-    loop {
+    while until.is_none_or(|until| Instant::now() < until) {
         // The heads are read before the batch, and the batch afresh after each lost round. A mover
         // that stalls then finds its positions taken, and cannot bring back an event that has been
         // moved, and since erased or trimmed.
@@ -98,6 +109,7 @@ async fn move_all(
         }
         contention.gained();
     }
+    Ok(())
 }
 
 /// The command that reads the first `most` events that were staged by `goal`.

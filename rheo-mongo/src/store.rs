@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use mongodb::bson::rawdoc;
 use rheo_core::{
-    Appended, ErrorKind, Field, Position, Problem, Record, Result,
+    Appended, Field, Position, Problem, Record, Result,
     store::{
         Batch, CatalogRow, DeadCount, DeadKey, DeadRow, GroupId, Hint, KeyScan, LastSeen,
         LatestRows, LedgerRow, Ledgers, Mark, Migrator, Notifier, PageKey, PageRow, Rows, Select,
@@ -22,7 +22,7 @@ use crate::{
     page::Pages,
     query,
     read::{self, Sizes},
-    retention, snapshot, staged, unchanged, writer,
+    retention, unchanged, unfinished, writer,
 };
 
 /// How long closing waits to send the last hints. Other processes poll about as often.
@@ -98,26 +98,7 @@ impl Store for MongoStore {
         ledgers: Ledgers,
         known: &[Tag],
     ) -> Result<Snapshot> {
-        let (mut snapshot, mut ends) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
-        let is_overdue = ends.batches.is_overdue(ends.now);
-        // Reading is safe without the indexes, and goes on.
-        if (is_overdue || ends.staged.is_some())
-            && indexes::missing(&self.db, stream).await?.is_none()
-        {
-            if is_overdue
-                && let Err(error) = open_batch::finish(&self.db, stream, &ends.batches).await
-                && !matches!(error.kind(), ErrorKind::Denied | ErrorKind::Full)
-            {
-                return Err(error);
-            }
-            if ends.staged.is_some() {
-                staged::promote(&self.db, stream).await?;
-            }
-            (snapshot, ends) = snapshot::snapshot(&self.db, stream, ledgers, known).await?;
-        }
-        if ends.staged.is_some() {
-            snapshot.staged = staged::count(&self.db, stream).await?;
-        }
+        let snapshot = unfinished::snapshot(&self.db, stream, ledgers, known).await?;
         self.journaled.wait_for(&self.db, &snapshot).await?;
         Ok(snapshot)
     }

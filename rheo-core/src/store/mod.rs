@@ -130,6 +130,9 @@ pub trait Store: Debug + Send + Sync + 'static {
     /// in that order. A consumer makes this call once a second, unless it is idle.
     ///
     /// A value whose tag is in `known` may come back with its bytes left out.
+    ///
+    /// A store with an outbox first moves its committed events into the log. Only a consumer's poll
+    /// has `known` tags, and it may leave some of those events for the next.
     async fn snapshot(
         &self,
         stream: &StreamRef,

@@ -6,6 +6,7 @@ mod conditions;
 mod faults;
 mod open;
 mod outbox;
+mod polls;
 mod query;
 mod servers;
 mod spy;

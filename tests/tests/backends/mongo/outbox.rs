@@ -29,8 +29,18 @@ pub(super) async fn commit(log: &MongoLog, events: Vec<Event>) {
     staging(log, events).await.commit_transaction().await.unwrap();
 }
 
-/// Polls the stream, which moves its staged events, and gives its head.
-fn poll(log: &MongoLog) -> JoinHandle<u64> {
+/// Gives an older writer the turn at the stream, for as long as a turn can last.
+pub(super) async fn keep_turn(log: &MongoLog) {
+    let now = doc! { "$multiply": [{ "$toLong": "$$NOW" }, 1000] };
+    let until = doc! { "$add": [now, 19_000_000] };
+    let turn = doc! { "since": 0_i64, "until": until, "partitions": [0] };
+    let streams = log.database().collection::<Document>("rheo_streams");
+    let set = streams.update_one(doc! { "_id": "s" }, vec![doc! { "$set": { "turn": turn } }]);
+    set.write_concern(WriteConcern::majority()).await.unwrap();
+}
+
+/// Reads the stream, which moves its staged events, and gives its head.
+fn read(log: &MongoLog) -> JoinHandle<u64> {
     let log = log.clone();
     tokio::spawn(async move {
         log.store().snapshot(&stream(&log).await, Ledgers::None, &[]).await.unwrap().heads[0]
@@ -91,7 +101,7 @@ async fn movers_that_race_store_each_event_once_and_in_order() {
     // More than one command stages, and several pages to move.
     commit(&logs[0], numbered(0..5100)).await;
 
-    for head in join_all(logs.iter().map(poll)).await {
+    for head in join_all(logs.iter().map(read)).await {
         assert_eq!(head.unwrap(), 5100);
     }
     assert_eq!(stored(&logs[0]).await, Vec::from_iter(0..5100));
@@ -102,31 +112,23 @@ async fn movers_that_race_store_each_event_once_and_in_order() {
 async fn reader_waits_for_no_turn_once_its_events_have_left_the_outbox() {
     let url = url().await;
     let (log, (spy, reader)) = (log_at(&url).await, Spy::open(&url).await);
-    let collection = |name| log.database().collection::<Document>(name);
-    let keep_turn = async || {
-        let now = doc! { "$multiply": [{ "$toLong": "$$NOW" }, 1000] };
-        let until = doc! { "$add": [now, 19_000_000] };
-        let turn = doc! { "since": 0_i64, "until": until, "partitions": [0] };
-        let streams = collection("rheo_streams");
-        let set = streams.update_one(doc! { "_id": "s" }, vec![doc! { "$set": { "turn": turn } }]);
-        set.write_concern(WriteConcern::majority()).await.unwrap();
-    };
     commit(&log, numbered(0..1)).await;
-    keep_turn().await;
-    // The first read is the poll's, and the second tells the mover how far to go.
+    keep_turn(&log).await;
+    // The first read is the snapshot's, and the second tells the mover how far to go.
     let mut stall = spy.stall_after(2, "aggregate");
-    let polled = poll(&reader);
+    let reading = read(&reader);
     stall.reached().await;
 
     commit(&log, numbered(1..2)).await;
-    collection("rheo_outbox").delete_one(doc! { "id": "0" }).await.unwrap();
+    let outbox = log.database().collection::<Document>("rheo_outbox");
+    outbox.delete_one(doc! { "id": "0" }).await.unwrap();
     drop(stall);
-    until("the poll to end", async || {
-        keep_turn().await;
-        polled.is_finished()
+    until("the read to end", async || {
+        keep_turn(&log).await;
+        reading.is_finished()
     })
     .await;
-    assert_eq!(polled.await.unwrap(), 0);
+    assert_eq!(reading.await.unwrap(), 0);
     finish(log).await;
 }
 
@@ -137,7 +139,7 @@ async fn mover_that_freezes_holds_up_nobody_and_brings_nothing_back() {
         let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
         commit(&log, numbered(0..3)).await;
         let mut stall = spy.stall(command);
-        let frozen = poll(&slow);
+        let frozen = read(&slow);
         stall.reached().await;
 
         log.append("s", numbered(3..6)).await.unwrap();
@@ -156,7 +158,7 @@ async fn erase_reaches_a_payload_that_a_mover_has_read() {
     let (log, (spy, slow)) = (log_at(&url).await, Spy::open(&url).await);
     commit(&log, keyed("k", 0..2)).await;
     let mut stall = spy.stall("insert");
-    let frozen = poll(&slow);
+    let frozen = read(&slow);
     stall.reached().await;
     log.store().erase(&stream(&log).await, "k").await.unwrap();
     drop(stall);
