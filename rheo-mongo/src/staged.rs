@@ -137,13 +137,15 @@ async fn oldest_staged(
     Ok(first.map(|place| place.staged))
 }
 
-/// How many committed events wait in the outbox.
-pub(crate) async fn count(db: &Connection, stream: &StreamRef) -> Result<u64> {
+/// How many committed events wait in the outbox, up to `most`.
+pub(crate) async fn count(db: &Connection, stream: &StreamRef, most: Option<i32>) -> Result<u64> {
     #[derive(Deserialize)]
     struct Count {
         staged: u64,
     }
-    let stages = [rawdoc! { "$match": { "stream": stream.id.0 } }, rawdoc! { "$count": "staged" }];
+    let mut stages = vec![rawdoc! { "$match": { "stream": stream.id.0 } }];
+    stages.extend(most.map(|most| rawdoc! { "$limit": most }));
+    stages.push(rawdoc! { "$count": "staged" });
     let count: Option<Count> = db.all(aggregate(&db.names.outbox, stages)).await?.pop();
     Ok(count.map_or(0, |count| count.staged))
 }

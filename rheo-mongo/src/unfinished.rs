@@ -22,6 +22,9 @@ use crate::{
 /// How long a poll goes on moving staged events. The next is then due, so a backlog gets no rest.
 const POLL_MOVES_FOR: Duration = Duration::from_secs(1);
 
+/// The most staged events that a poll counts. A count reads an index entry for each.
+const POLL_COUNTS: i32 = 10_000;
+
 pub(crate) async fn snapshot(
     db: &Connection,
     stream: &StreamRef,
@@ -44,8 +47,7 @@ pub(crate) async fn snapshot(
         (snapshot, ends) = snapshot::snapshot(db, stream, ledgers, known).await?;
     }
     if ends.staged.is_some() {
-        // A count reads the whole backlog's index entries.
-        snapshot.staged = if is_poll { 1 } else { staged::count(db, stream).await? };
+        snapshot.staged = staged::count(db, stream, is_poll.then_some(POLL_COUNTS)).await?;
     }
     Ok(snapshot)
 }

@@ -13,6 +13,9 @@ const WHEN_BUSY: Duration = Duration::from_millis(50);
 const FIRST_WAIT: Duration = Duration::from_millis(4);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
+/// The longest between polls that leave events in the outbox. No hint will tell of those again.
+const WHEN_STAGED: Duration = Duration::from_secs(1);
+
 /// The most that an idle poll waits for those of other sessions: time for a thousand to wake.
 const LONGEST_GATHER: Duration = Duration::from_millis(20);
 
@@ -28,6 +31,8 @@ pub(super) struct Polling {
     wait: Duration,
     /// The last poll showed nothing that the session had not known, so the next may not either.
     is_idle: bool,
+    /// The last poll left events in the outbox.
+    pub(super) has_staged: bool,
     /// How much sooner than usual the next poll comes.
     early: Duration,
     rng: Rng,
@@ -44,6 +49,7 @@ impl Polling {
             insisted: false,
             wait: FIRST_WAIT,
             is_idle: false,
+            has_staged: false,
             early: Duration::ZERO,
             rng,
         }
@@ -72,6 +78,7 @@ impl Polling {
             self.insisted.then_some(Duration::ZERO),
             self.hinted.then_some(if eager { Duration::ZERO } else { WHEN_BUSY }),
             blocked.then_some(self.wait),
+            self.has_staged.then_some(WHEN_STAGED),
         ];
         self.last + waits.into_iter().flatten().fold(self.usual_wait(), Duration::min)
     }

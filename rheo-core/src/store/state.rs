@@ -144,7 +144,7 @@ pub struct Snapshot {
     pub ledgers: Vec<LedgerBlob>,
     /// The last sequence of each partition, or its floor if that is higher.
     pub heads: Vec<u64>,
-    /// Committed staged events that this call did not move into the log. For a consumer's poll,
-    /// all that counts is whether there are any.
+    /// Committed staged events that this call did not move into the log. A consumer's poll may
+    /// stop counting at some thousands.
     pub staged: u64,
 }

@@ -156,6 +156,7 @@ impl Session {
         now: Instant,
     ) -> Result<()> {
         self.polling.found(!seen.matches(snapshot));
+        self.polling.has_staged = snapshot.staged > 0;
         self.membership.clock = Clock { reading: snapshot.now, sent, received: now };
         if snapshot.catalog.tag != self.catalog_tag {
             self.load(&Catalog::decode(&self.membership.stream, &snapshot.catalog.bytes)?)?;
@@ -178,7 +179,8 @@ impl Session {
             |of: fn(&Claimer) -> u64| self.claimers.iter().map(of).fold(0, u64::saturating_add);
         let missed = sum(|claimer| claimer.ledger.missed());
         let in_flight = sum(|claimer| claimer.ledger.in_flight());
-        self.membership.metrics.stands_at(sum(Claimer::lag), in_flight, missed);
+        let lag = sum(Claimer::lag).saturating_add(snapshot.staged);
+        self.membership.metrics.stands_at(lag, in_flight, missed);
         if missed > mem::replace(&mut self.missed, missed) {
             tracing::warn!(
                 missed,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mongodb::bson::doc;
 use rheo_mongo::{
-    Consumer, ErrorKind, MongoLog, Options,
+    ErrorKind, MongoLog, Options,
     prelude::*,
     store::{Ledgers, Snapshot},
 };
@@ -20,6 +20,8 @@ use super::{
 };
 
 const TIME_LIMIT_EXCEEDED: i32 = 50;
+/// Longer than any test waits.
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// The snapshot that a consumer takes.
 async fn poll(log: &MongoLog) -> Snapshot {
@@ -32,13 +34,6 @@ async fn read(log: &MongoLog) -> Result<Snapshot, ErrorKind> {
     log.store().snapshot(&stream(log).await, Ledgers::None, &[]).await.map_err(|it| it.kind())
 }
 
-async fn next_id(consumer: &mut Consumer) -> String {
-    let delivery = within("a delivery", consumer.next()).await.unwrap();
-    let id = delivery.id().to_owned();
-    delivery.ack();
-    id
-}
-
 #[tokio::test]
 async fn a_move_that_times_out_fails_a_read_but_not_a_poll() {
     let server = Failing::take().await;
@@ -49,7 +44,7 @@ async fn a_move_that_times_out_fails_a_read_but_not_a_poll() {
     server.fail(&["insert"], doc! { "errorCode": TIME_LIMIT_EXCEEDED }).await;
     assert_eq!(read(&log).await.unwrap_err(), ErrorKind::Unavailable);
     let polled = poll(&log).await;
-    assert_eq!((polled.heads[0], polled.staged > 0), (2, true));
+    assert_eq!((polled.heads[0], polled.staged), (2, 3));
     server.heal().await;
     let polled = poll(&log).await;
     assert_eq!((polled.heads[0], polled.staged), (5, 0));
@@ -79,7 +74,7 @@ async fn a_batch_that_cannot_be_finished_fails_a_read_but_not_a_poll() {
 async fn a_poll_leaves_staged_events_that_must_wait_for_a_later_one() {
     let url = url().await;
     let log = log_at(&url).await;
-    let patient = Options::new().timeout(Duration::from_secs(3600)).connect(&url).await.unwrap();
+    let patient = Options::new().timeout(HOUR).connect(&url).await.unwrap();
     log.append("s", numbered(0..2)).await.unwrap();
     commit(&log, numbered(2..5)).await;
 
@@ -91,33 +86,28 @@ async fn a_poll_leaves_staged_events_that_must_wait_for_a_later_one() {
     })
     .await;
     let polled = polled.await.unwrap();
-    assert_eq!((polled.heads[0], polled.staged > 0), (2, true));
+    assert_eq!((polled.heads[0], polled.staged), (2, 3));
     finish(log).await;
 }
 
 #[tokio::test]
-async fn a_consumer_alone_goes_on_with_a_move_that_its_polls_have_left() {
+async fn a_consumer_goes_back_to_staged_events_whatever_its_poll_interval() {
     let server = Failing::take().await;
-    let (log, (spy, watched)) = (log_at(&server.url).await, Spy::open(&server.url).await);
+    let log = log_at(&server.url).await;
     log.create_group("s", "g").await.unwrap();
-    let mut consumer = watched.consumer("s", "g").await.unwrap();
+    let mut consumer = log.consumer("s", "g").poll_interval(HOUR).await.unwrap();
     let namespace = events(log.database()).await.namespace().to_string();
-    let how = doc! { "errorCode": TIME_LIMIT_EXCEEDED, "namespace": namespace };
-    server.fail(&["insert"], how).await;
-    commit(&log, numbered(0..3)).await;
-    // More tries than the commit's hints can have caused.
-    let mut tries = 0;
-    until("the move to have failed", async || {
-        tries += spy.take().iter().filter(|it| it.contains_key("insert")).count();
-        tries > 4
-    })
-    .await;
+    let data = doc! {
+        "failCommands": ["insert"], "errorCode": TIME_LIMIT_EXCEEDED, "namespace": namespace,
+    };
+    // More failures than the consumer's start and the commit's hint cause polls.
+    let fail = doc! { "configureFailPoint": "failCommand", "mode": { "times": 8 }, "data": data };
+    server.server.admin(0, fail).await.unwrap();
+    commit(&log, numbered(7..8)).await;
 
-    server.heal().await;
-    for id in ["0", "1", "2"] {
-        assert_eq!(next_id(&mut consumer).await, id);
-    }
+    let delivery = within("the staged event", consumer.next()).await.unwrap();
+    assert_eq!(delivery.id(), "7");
+    delivery.ack_confirmed().await.unwrap();
     drop(consumer);
-    watched.close().await.unwrap();
     finish(log).await;
 }
